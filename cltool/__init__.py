@@ -1,0 +1,45 @@
+"""Domain-incremental learning: UDIL and its baselines. Each command of the CLI is a function here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cltool.errors import CltoolError, InputError, RunError
+
+if TYPE_CHECKING:
+    from cltool.analysis.divergence import divergence
+    from cltool.analysis.evaluate import evaluate
+    from cltool.streams.prepare import prepare
+    from cltool.training.listing import list_methods, list_presets, list_settings
+    from cltool.training.train import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "CltoolError",
+    "InputError",
+    "RunError",
+    "divergence",
+    "evaluate",
+    "list_methods",
+    "list_presets",
+    "list_settings",
+    "prepare",
+    "train",
+]
+
+# Loaded on first use: importing torch takes seconds, and `cltool --help` should not.
+_HOMES = {
+    "prepare": "streams.prepare",
+    "train": "training.train",
+    "evaluate": "analysis.evaluate",
+    "divergence": "analysis.divergence",
+    "list_methods": "training.listing",
+    "list_presets": "training.listing",
+    "list_settings": "training.listing",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'cltool' has no attribute {name!r}")
+        return getattr(import_module(f"cltool.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from cltool.cli.app import app
+
+app(prog_name="cltool")

@@ -1,0 +1,1 @@
+"""What can be measured on a stream or a run."""

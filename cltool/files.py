@@ -1,0 +1,32 @@
+"""Where files are cached, and how they come to exist whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import mkdtemp
+
+from platformdirs import user_cache_path
+
+DRAFT_PREFIX = ".partial-"
+
+
+def cache_home() -> Path:
+    return Path(os.environ.get("CLTOOL_HOME") or user_cache_path("cltool")).expanduser()
+
+
+@contextmanager
+def published(path: Path) -> Iterator[Path]:
+    """Yield a place to write a file or folder, which one rename moves to `path` if all goes well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    workplace = Path(mkdtemp(prefix=DRAFT_PREFIX, dir=path.parent))
+    draft = workplace / path.name
+    try:
+        yield draft
+        for file in draft.iterdir() if draft.is_dir() else [draft]:
+            with file.open("r+b") as handle:
+                os.fsync(handle.fileno())
+        draft.replace(path)
+    finally:
+        shutil.rmtree(workplace, ignore_errors=True)

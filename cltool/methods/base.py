@@ -1,0 +1,119 @@
+"""What a method is: a loss, the state behind it, and what happens when a domain begins and ends."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cltool.methods.memory import Memory
+from cltool.methods.optimizers import Optimizer
+from cltool.methods.samples import Domain, Samples
+from cltool.methods.settings import MemorySettings, MethodSettings
+from cltool.models.network import Network, Output
+
+S = TypeVar("S", bound=MethodSettings)
+
+
+@dataclass(frozen=True)
+class Setup(Generic[S]):
+    model: Network
+    settings: S
+    memory: MemorySettings
+    augment: Callable[[Tensor], Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A step's one run of the model, over the current batch followed by the replay batch."""
+
+    batch: Samples
+    replay: Samples | None
+    x: Tensor
+    """The inputs as the model saw them, after augmentation."""
+    y: Tensor
+    out: Output
+
+    def split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The current batch's and the replay batch's part of anything that has a row per sample."""
+        current, replayed = rows.split([len(self.batch), len(rows) - len(self.batch)])
+        return current, replayed
+
+    @property
+    def aux(self) -> Tensor:
+        """The model's own loss."""
+        return self.out.aux[: len(self.batch)].mean()
+
+
+class Method(nn.Module, Generic[S]):
+    """The base of all methods. By itself it minimises the cross-entropy of all rows of a pass.
+
+    Parameters, buffers and submodules outlive a domain: they are the checkpoint. Other attributes do not.
+
+    On a GPU, `step` is recorded once per domain and replayed. So within a domain it keeps its shapes, changes
+    state in place and never reads a tensor's value in Python. It draws from torch's default generators, which
+    the loop seeds for each hook and domain.
+    """
+
+    pools_domains: ClassVar[bool] = False
+    """Whether the whole stream arrives as one domain."""
+
+    def __init__(self, setup: Setup[S]) -> None:
+        super().__init__()
+        self.model = setup.model
+        self.settings = setup.settings
+        self.augment = setup.augment
+
+    @property
+    def deployed(self) -> Network:
+        """The model that is scored and shipped."""
+        return self.model
+
+    def begin(self, domain: Domain) -> None:
+        """Get ready for a domain's steps."""
+
+    def replay(self) -> Samples | None:
+        """Old samples to run through the model beside the current batch."""
+        return None
+
+    def loss(self, step: Pass) -> Tensor:
+        return F.cross_entropy(step.out.logits, step.y)
+
+    def step(self, batch: Samples, optimizer: Optimizer) -> Tensor:
+        """Update the model once and return the loss. Replace this to edit gradients or act after the update."""
+        step = self.run_model(batch, self.replay())
+        loss = self.loss(step) + step.aux
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    def end(self, domain: Domain) -> None:
+        """Keep what later domains will need."""
+
+    def details(self) -> dict[str, Any]:
+        """JSON values about the domain just learned, for its checkpoint."""
+        return {}
+
+    def run_model(self, batch: Samples, replay: Samples | None) -> Pass:
+        x, y = batch.x, batch.y
+        if replay:
+            x, y = torch.cat([x, replay.x]), torch.cat([y, replay.y])
+        if self.augment:
+            x = self.augment(x)
+        return Pass(batch, replay, x, y, self.model(x))
+
+
+class Rehearsal(Method[S]):
+    """A method that replays a memory, which it renews at the end of each domain."""
+
+    def __init__(self, setup: Setup[S]) -> None:
+        super().__init__(setup)
+        self.memory = Memory(setup.memory, setup.model.inputs)
+
+    def replay(self) -> Samples | None:
+        return self.memory.draw()
+
+    def end(self, domain: Domain) -> None:
+        self.memory.renew(domain)

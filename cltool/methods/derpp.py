@@ -1,0 +1,36 @@
+"""DER++, dark experience replay (Buzzega et al., NeurIPS 2020)."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cltool.methods.base import Pass, Rehearsal, Setup
+from cltool.methods.samples import Domain, Samples
+from cltool.methods.settings import DerppSettings
+
+
+class Derpp(Rehearsal[DerppSettings]):
+    """L = CE(B) + α MSE(R₁, stored logits) + β CE(R₂). A sample's logits are stored once, when it enters."""
+
+    logits: Tensor
+
+    def __init__(self, setup: Setup[DerppSettings]) -> None:
+        super().__init__(setup)
+        self.register_buffer("logits", torch.empty(0, len(self.model.head)))
+
+    def replay(self) -> Samples | None:
+        return self.memory.draw(times=1 if self.settings.shared_draw else 2)
+
+    def loss(self, step: Pass) -> Tensor:
+        current, replayed = step.split(step.out.logits)
+        loss = F.cross_entropy(current, step.batch.y)
+        if not step.replay:
+            return loss
+        first, second = slice(self.memory.batch_size), slice(-self.memory.batch_size, None)
+        dark = F.mse_loss(replayed[first], self.logits[step.replay.index[first]])
+        labelled = F.cross_entropy(replayed[second], step.replay.y[second])
+        return loss + self.settings.alpha * dark + self.settings.beta * labelled
+
+    def end(self, domain: Domain) -> None:
+        kept = self.memory.renew(domain)
+        self.logits = torch.cat([self.logits[kept], self.model.logits(self.memory.x[len(kept) :])])

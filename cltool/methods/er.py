@@ -1,0 +1,8 @@
+"""Experience replay (Riemer et al., ICLR 2019)."""
+
+from cltool.methods.base import Rehearsal
+from cltool.methods.settings import MethodSettings
+
+
+class Er(Rehearsal[MethodSettings]):
+    """L = CE(B ∪ R): one mean over the current and the replayed samples."""

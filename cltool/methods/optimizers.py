@@ -1,0 +1,104 @@
+"""torch's fused updates, over state that exists from the start and lies on the device.
+
+That makes a step capturable, and lets a checkpoint hold an optimiser as plain tensors on any device.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
+
+
+class Optimizer:
+    def __init__(self, parameters: Iterable[nn.Parameter], lr: float, weight_decay: float = 0) -> None:
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.lr = torch.tensor(lr, device=self.parameters[0].device)
+        self.weight_decay = weight_decay
+
+    def step(self) -> None:
+        """Apply the gradients and clear them. A parameter without one is left alone."""
+        gradients = {i: p.grad for i, p in enumerate(self.parameters) if p.grad is not None}
+        with torch.no_grad():
+            self._update(list(gradients), list(gradients.values()))
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def _update(self, active: list[int], gradients: list[Tensor]) -> None:
+        raise NotImplementedError
+
+    def _shared_options(self) -> dict[str, Any]:
+        return {"lr": self.lr, "weight_decay": self.weight_decay, "fused": True, "maximize": False}
+
+
+class Moments(nn.Module):
+    """Adam's state for one parameter."""
+
+    mean: Tensor
+    square: Tensor
+    steps: Tensor
+
+    def __init__(self, parameter: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros_like(parameter))
+        self.register_buffer("square", torch.zeros_like(parameter))
+        self.register_buffer("steps", parameter.new_zeros(()))
+
+    def grow(self, parameter: Tensor) -> None:
+        """Follow a parameter that has gained rows."""
+        fresh = torch.zeros_like(parameter)[len(self.mean) :]
+        self.mean, self.square = torch.cat([self.mean, fresh]), torch.cat([self.square, fresh])
+
+
+class Adam(Optimizer):
+    """With decoupled weight decay. It starts afresh unless it is given `moments` to carry on from."""
+
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        lr: float,
+        weight_decay: float = 0,
+        moments: Iterable[Moments] | None = None,
+    ) -> None:
+        super().__init__(parameters, lr, weight_decay)
+        self.moments = list(map(Moments, self.parameters) if moments is None else moments)
+
+    def _update(self, active: list[int], gradients: list[Tensor]) -> None:
+        moments = [self.moments[i] for i in active]
+        adam(
+            params=[self.parameters[i] for i in active],
+            grads=gradients,
+            exp_avgs=[state.mean for state in moments],
+            exp_avg_sqs=[state.square for state in moments],
+            max_exp_avg_sqs=[],
+            state_steps=[state.steps for state in moments],
+            beta1=0.9,
+            beta2=0.999,
+            eps=1e-8,
+            amsgrad=False,
+            decoupled_weight_decay=True,
+            capturable=True,
+            **self._shared_options(),
+        )
+
+
+class Sgd(Optimizer):
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], lr: float, weight_decay: float = 0, momentum: float = 0
+    ) -> None:
+        super().__init__(parameters, lr, weight_decay)
+        self.momentum = momentum
+        self.velocities = [torch.zeros_like(parameter) if momentum else None for parameter in self.parameters]
+
+    def _update(self, active: list[int], gradients: list[Tensor]) -> None:
+        sgd(
+            params=[self.parameters[i] for i in active],
+            d_p_list=gradients,
+            momentum_buffer_list=[self.velocities[i] for i in active],
+            momentum=self.momentum,
+            dampening=0,
+            nesterov=False,
+            **self._shared_options(),
+        )

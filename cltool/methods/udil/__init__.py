@@ -1,0 +1,1 @@
+"""UDIL (Shi and Wang, NeurIPS 2023). docs/methods.md states its losses in full."""

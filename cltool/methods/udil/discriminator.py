@@ -1,0 +1,33 @@
+"""d, which tells from a sample's features the domain that it came from."""
+
+from torch import Tensor, nn
+
+from cltool.methods.optimizers import Adam, Moments
+from cltool.methods.settings import UdilSettings
+from cltool.models.encoders import MLP
+from cltool.models.network import Head
+
+
+class Discriminator(nn.Module):
+    """It lives across domains, with its Adam moments unless they are to restart."""
+
+    def __init__(self, features: int, settings: UdilSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.body = MLP(features, settings.discriminator_width, settings.discriminator_depth)
+        self.head = Head(self.body.width, 1)
+        self.moments = nn.ModuleList(
+            [] if settings.discriminator_restart else map(Moments, self.parameters())
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.body(features))
+        return logits
+
+    def begin(self, domains: int) -> Adam:
+        """Give each of `domains` an output, and return the optimiser for the last one's steps."""
+        self.head.grow(domains)
+        moments = [state for state in self.moments if isinstance(state, Moments)]
+        for state, parameter in zip(moments, self.parameters(), strict=False):
+            state.grow(parameter)
+        return Adam(self.parameters(), self.settings.discriminator_lr, moments=moments or None)

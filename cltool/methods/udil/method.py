@@ -1,0 +1,123 @@
+"""UDIL's step: three losses from one encoder pass, each lowered by its own parameters."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cltool.methods.base import Pass, Rehearsal, Setup
+from cltool.methods.optimizers import Adam, Optimizer
+from cltool.methods.samples import Domain, Samples
+from cltool.methods.settings import UdilSettings
+from cltool.methods.teacher import Teacher
+from cltool.methods.udil.bound import Bound
+from cltool.methods.udil.contrastive import contrastive_loss
+from cltool.methods.udil.discriminator import Discriminator
+
+
+class Losses(NamedTuple):
+    model: Tensor
+    discriminator: Tensor
+    bound: Tensor
+
+
+@dataclass(frozen=True)
+class Past:
+    """What stands for the old domains while a new one is learned."""
+
+    teacher: Teacher
+    bound: Bound
+    coefficient_optimizer: Adam
+    discriminator_optimizer: Adam
+
+
+class Udil(Rehearsal[UdilSettings]):
+    def __init__(self, setup: Setup[UdilSettings]) -> None:
+        super().__init__(setup)
+        self.discriminator = Discriminator(self.model.encoder.width, self.settings)
+        self.past: Past | None = None
+
+    def begin(self, domain: Domain) -> None:
+        self.past = None
+        replayed = self.memory.batch_size
+        self.row_weights = torch.ones(domain.batch_size + replayed, device=self.memory.y.device)
+        self.batch_domain = torch.full_like(domain.samples.y[:1], domain.number).expand(domain.batch_size)
+        if replayed:
+            # In the contrastive loss, the whole batch weighs as much as one domain's part of the replay.
+            chunk = max(1, replayed // (domain.number + 1))
+            self.row_weights[: domain.batch_size] = min(1, chunk / domain.batch_size)
+            bound = Bound(self.memory, len(domain.samples), self.settings.complexity)
+            self.past = Past(
+                Teacher(self.model, domain, self.memory.samples, augmented=self.augment is not None),
+                bound,
+                Adam([bound.logits], self.settings.coefficient_lr),
+                self.discriminator.begin(domain.number + 1),
+            )
+
+    def step(self, batch: Samples, optimizer: Optimizer) -> Tensor:
+        if not (past := self.past):
+            return super().step(batch, optimizer)
+        step = self.run_model(batch, self.replay())
+        losses = self.losses(step, past)
+        model_loss = losses.model + step.aux
+        losses.discriminator.backward(inputs=past.discriminator_optimizer.parameters, retain_graph=True)
+        torch.autograd.backward([model_loss, losses.bound], inputs=[*optimizer.parameters, past.bound.logits])
+        for each in (optimizer, past.discriminator_optimizer, past.coefficient_optimizer):
+            each.step()
+        return model_loss.detach()
+
+    def loss(self, step: Pass) -> Tensor:
+        """The model's loss while there is nothing to replay."""
+        return super().loss(step) + self._contrast(step)
+
+    def losses(self, step: Pass, past: Past) -> Losses:
+        assert step.replay
+        settings, slots = self.settings, step.replay.index
+        coefficients, shares = past.bound.coefficients(), past.bound.shares(slots)
+        teacher_logits, teacher_features = past.teacher(step)
+        domain_logits = self.discriminator(step.out.features)
+
+        # Every Σ_i coefficient_i · (mean over M_i) becomes one weighted sum over the replayed rows.
+        alpha, beta, gamma = coefficients.detach() @ shares.T
+        beta_sum = coefficients.detach()[1].sum()
+
+        # V_l (eq. 14)
+        log_p = step.out.logits.log_softmax(1)
+        ce, replay_ce = step.split(F.nll_loss(log_p, step.y, reduction="none"))
+        kd, replay_kd = step.split(-(teacher_logits.softmax(1) * log_p).sum(1))
+        kd = kd.mean()
+        kd_weight = beta_sum if settings.kd_threshold is None else beta_sum * (kd < settings.kd_threshold)
+        model = ce.mean() + kd_weight * kd + gamma @ replay_ce + alpha @ replay_kd
+
+        # V_d (eq. 16)
+        weights = torch.cat([(beta_sum / len(step.batch)).expand(len(step.batch)), beta])
+        if settings.normalise_beta:
+            weights = weights / beta_sum.clamp(min=1e-12)
+        log_d = domain_logits.log_softmax(1)
+        domains = torch.cat([self.batch_domain, self.memory.domain[slots]])
+        discriminator = weights @ F.nll_loss(log_d, domains, reduction="none")
+
+        if settings.adversarial:
+            opposed = discriminator
+            if settings.confidence_target:
+                opposed = weights @ F.nll_loss(log_d, log_d.argmax(1), reduction="none")
+            model = model - settings.adversarial * opposed
+        if settings.feature_anchor:
+            drift = F.mse_loss(step.out.features[len(step.batch) :], teacher_features, reduction="sum")
+            model = model + settings.feature_anchor / len(slots) * drift
+
+        costs = past.bound.costs(step, shares, teacher_logits, domain_logits)
+        return Losses(model + self._contrast(step), discriminator, past.bound.value(coefficients, costs))
+
+    def _contrast(self, step: Pass) -> Tensor | float:
+        weight = self.settings.contrastive
+        return weight and weight * contrastive_loss(step.out.features, step.y, self.row_weights)
+
+    def details(self) -> dict[str, Any]:
+        if not self.past:
+            return {}
+        alpha, beta, gamma = self.past.bound.coefficients().tolist()
+        old_domains = (self.past.bound.domains + 1).tolist()
+        return {"coefficients": {"old_domains": old_domains, "alpha": alpha, "beta": beta, "gamma": gamma}}

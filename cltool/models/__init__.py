@@ -1,0 +1,1 @@
+"""Networks made of an encoder and a linear head."""

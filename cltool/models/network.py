@@ -1,0 +1,92 @@
+"""The model h = p ∘ e of the paper: an encoder and a linear head."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from cltool.errors import InputError
+from cltool.models.encoders import MLP, ResNet18, linear
+from cltool.models.preprocess import Preprocess
+from cltool.models.settings import ModelSettings
+from cltool.streams.manifest import Inputs
+
+INFERENCE_VALUES = 2**20
+"""Input values in one batch of inference: enough to fill a CPU's cache, and no more."""
+
+
+class Output(NamedTuple):
+    logits: Tensor
+    features: Tensor
+    aux: Tensor
+    """A loss of the model's own for each row, which every method adds for the current domain's rows."""
+
+
+class Head(nn.Module):
+    """A linear layer that can gain outputs."""
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__()
+        layer = linear(width, outputs)
+        self.weight, self.bias = layer.weight, layer.bias
+
+    def __len__(self) -> int:
+        return len(self.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return nn.functional.linear(features, self.weight, self.bias)
+
+    def grow(self, outputs: int) -> None:
+        """Extend to `outputs`, keeping what the present ones have learned."""
+        fresh = linear(self.weight.shape[1], outputs).to(self.weight.device)
+        self.weight, self.bias = (
+            nn.Parameter(torch.cat([old.detach(), new.detach()[len(old) :]]))
+            for old, new in ((self.weight, fresh.weight), (self.bias, fresh.bias))
+        )
+
+
+class Network(nn.Module):
+    def __init__(self, settings: ModelSettings, inputs: Inputs, classes: int, bfloat16: bool = False) -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.preprocess = Preprocess(settings, inputs)
+        self.encoder: MLP | ResNet18
+        if settings.encoder == "mlp":
+            self.encoder = MLP(prod(self.preprocess.shape), settings.width, settings.depth)
+        elif len(inputs.shape) == 3:
+            self.encoder = ResNet18(inputs.shape[2], bfloat16)
+        else:
+            raise InputError("model.encoder = resnet18 needs a stream of images. Set model.encoder=mlp.")
+        self.head = Head(self.encoder.width, classes)
+
+    def forward(self, x: Tensor, task: Tensor | None = None) -> Output:
+        """Run on samples as a stream stores them. All tasks share one head, so `task` changes nothing."""
+        features = self.encoder(self.preprocess(x))
+        return Output(self.head(features), features, features.new_zeros(len(x)))
+
+    def logits(self, x: Tensor) -> Tensor:
+        """Of any number of samples, leaving the model as it is."""
+        with self._frozen():
+            return torch.cat([self(batch).logits for batch in self._batches(x)])
+
+    def features(self, x: Tensor) -> Tensor:
+        """Of any number of samples, leaving the model as it is."""
+        with self._frozen():
+            return torch.cat([self(batch).features for batch in self._batches(x)])
+
+    def _batches(self, x: Tensor) -> tuple[Tensor, ...]:
+        scale = 16 if x.is_cuda else 1
+        return x.split(max(64, scale * INFERENCE_VALUES // prod(self.inputs.shape)))
+
+    @contextmanager
+    def _frozen(self) -> Iterator[None]:
+        was_training = self.training
+        self.eval()  # no_grad alone would still move BatchNorm's statistics
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.train(was_training)

@@ -1,0 +1,1 @@
+"""The stream format, and one module per source of data."""

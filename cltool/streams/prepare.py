@@ -1,0 +1,120 @@
+"""The `prepare` stage: from settings and a source to a stream file, made once."""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import file_digest, sha256
+from pathlib import Path
+from typing import Any
+
+from cltool import __version__
+from cltool.errors import InputError
+from cltool.files import cache_home
+from cltool.schema import dotted, require_sections, under
+from cltool.streams import core50, core50_files, hdballs, mnist, mnist_files
+from cltool.streams.manifest import DomainInfo
+from cltool.streams.reader import Stream, open_stream
+from cltool.streams.settings import (
+    BallsSettings,
+    Core50Settings,
+    DatasetSettings,
+    StreamSettings,
+    read_stream_settings,
+)
+from cltool.streams.writer import Draft, write_stream
+
+log = logging.getLogger(__name__)
+
+Sources = str | Path | Sequence[str | Path]
+GENERATED, STAND_IN, DOWNLOAD = "generated", "stand-in", "download"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    path: Path
+    digest: str
+    classes: list[str]
+    domains: list[DomainInfo]
+
+
+def prepare(
+    kind: str,
+    *,
+    source: Sources = (),
+    out: str | Path | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    force: bool = False,
+) -> Prepared:
+    """Write a stream to `out`, or to the cache. `settings` has the keys of --set, such as "stream.domains"."""
+    given = dotted(settings or {})
+    flags = {"kind": kind} | ({} if seed is None else {"seed": seed})
+    chosen = read_stream_settings(under("stream", given) | flags)
+    require_sections(given, {"stream": type(chosen)})
+    with prepared_stream(chosen, source, None if out is None else Path(out), force) as stream:
+        return Prepared(stream.path, stream.digest, stream.manifest.classes, stream.manifest.domains)
+
+
+@contextmanager
+def prepared_stream(
+    settings: StreamSettings, source: Sources = (), out: Path | None = None, force: bool = False
+) -> Iterator[Stream]:
+    """Open the stream that `settings` and `source` define, writing it first if need be."""
+    sources = [Path(source)] if isinstance(source, str | Path) else list(map(Path, source))
+    files, origin = _local_files(settings, sources)
+    recipe = {"settings": settings.model_dump(), "source": origin}
+    key = sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]
+    path = out or cache_home() / "streams" / f"{settings.kind}-{key}.h5"
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. --out names the stream's file, such as {path / 'stream.h5'}.")
+    if origin == STAND_IN:
+        log.warning("Using generated stand-in data, not the real data set. Pass --source for real data.")
+    if force or not path.exists():
+        log.info("Preparing %s", path)
+        with _draft(settings, _fetch(settings) if origin == DOWNLOAD else files) as draft:
+            write_stream(path, draft, recipe | {"cltool": __version__})
+    with open_stream(path) as stream:
+        if any(stream.recipe.get(name) != value for name, value in recipe.items()):
+            raise InputError(
+                f"{path} holds another stream. Choose another --out, or replace it with --force."
+            )
+        yield stream
+
+
+def _local_files(settings: StreamSettings, sources: list[Path]) -> tuple[list[Path], str]:
+    """The files that `sources` stand for, and a name for their content or for the lack of them."""
+    if not isinstance(settings, DatasetSettings):
+        if sources:
+            raise InputError(f"{settings.kind} is generated, and takes no --source.")
+        return [], GENERATED
+    if not sources:
+        return [], STAND_IN if settings.stand_in else DOWNLOAD
+    for source in sources:
+        if not source.exists():
+            raise InputError(f"--source {source} does not exist.")
+    files = (core50_files if isinstance(settings, Core50Settings) else mnist_files).locate(sources)
+    content = sha256()
+    for file in files:
+        with file.open("rb") as handle:
+            content.update(file_digest(handle, "sha256").digest())
+        if len(files) > 1:  # the name of a frame is its label
+            content.update(file.name.encode())
+    return files, f"sha256:{content.hexdigest()}"
+
+
+def _fetch(settings: StreamSettings) -> list[Path]:
+    return core50_files.fetch(settings.size) if isinstance(settings, Core50Settings) else mnist_files.fetch()
+
+
+@contextmanager
+def _draft(settings: StreamSettings, files: list[Path]) -> Iterator[Draft]:
+    match settings:
+        case BallsSettings():
+            yield hdballs.draft(settings)
+        case Core50Settings():
+            with core50.draft(settings, files) as draft:
+                yield draft
+        case DatasetSettings():
+            yield mnist.draft(settings, files)

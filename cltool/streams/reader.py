@@ -1,0 +1,124 @@
+"""Reading a stream. Nothing in the file is believed before it is checked."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from cltool.errors import InputError
+from cltool.streams.manifest import FORMAT, FORMAT_VERSION, PARTS, Manifest, Part, array_path
+
+SLAB_BYTES = 2**25
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An open stream whose content matches its digest."""
+
+    path: Path
+    digest: str
+    manifest: Manifest
+    recipe: dict[str, Any]
+    _file: h5py.File
+
+    def read(
+        self, domain: int, part: Part, rows: slice | NDArray[np.integer] = slice(None)
+    ) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """Inputs and labels of one domain. An array of `rows` must be increasing."""
+        return self._file[array_path(domain, part, "x")][rows], self._file[array_path(domain, part, "y")][
+            rows
+        ]
+
+
+@contextmanager
+def open_stream(path: Path) -> Iterator[Stream]:
+    """Open and verify a stream, in bounded memory."""
+    if not path.is_file():
+        raise InputError(f"There is no stream file at {path}. `cltool prepare` makes one.")
+    with _blaming(path):
+        # A published stream never changes, and network file systems refuse locks.
+        file = h5py.File(path, "r", locking=False)
+    with file:
+        with _blaming(path):
+            stream = _verified(path, file)
+        yield stream
+
+
+def content_digest(file: h5py.File, manifest: Manifest) -> str:
+    """SHA-256 of the manifest and all arrays, each of which must be what the manifest says."""
+    digest = sha256(_text(file, "manifest"))
+    inputs = manifest.inputs
+    for number, domain in enumerate(manifest.domains):
+        for part, count in zip(PARTS, (domain.train, domain.test), strict=True):
+            name = array_path(number, part, "x")
+            for x in _slabs(file, name, (count, *inputs.shape), inputs.dtype):
+                if x.dtype.kind == "f" and (np.isinf(x) if inputs.kind == "table" else ~np.isfinite(x)).any():
+                    raise ValueError(f"{name} holds a value that is not finite")
+                digest.update(x.data)
+            name = array_path(number, part, "y")
+            for y in _slabs(file, name, (count,), "int64"):
+                if y.min() < 0 or y.max() >= len(manifest.classes):
+                    raise ValueError(f"{name} holds a label outside the {len(manifest.classes)} classes")
+                digest.update(y.data)
+    return digest.hexdigest()
+
+
+def _verified(path: Path, file: h5py.File) -> Stream:
+    if not np.array_equal(file.attrs.get("format"), np.bytes_(FORMAT)):
+        raise ValueError("it is an HDF5 file of another program")
+    if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
+        raise InputError(f"{path} has stream format {version}, which needs a newer cltool.")
+    manifest = Manifest.model_validate_json(_text(file, "manifest"))
+    digest = content_digest(file, manifest)
+    if digest.encode() != file.attrs["digest"]:
+        raise ValueError("its content does not match its digest")
+    return Stream(path, digest, manifest, dict(json.loads(_text(file, "recipe"))), file)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        cause = "its manifest is malformed" if isinstance(error, ValidationError) else error
+        raise InputError(
+            f"{path} is damaged or not a cltool stream: {cause}.\nDelete it and prepare it again."
+        ) from error
+
+
+def _dataset(file: h5py.File, name: str) -> h5py.Dataset:
+    """A dataset that lies whole in this file: links and external storage would read other files."""
+    node = file
+    for step in name.split("/"):
+        if not isinstance(node, h5py.Group) or not isinstance(node.get(step, getlink=True), h5py.HardLink):
+            raise ValueError(f"{name} is missing or is a link")
+        node = node[step]
+    if not isinstance(node, h5py.Dataset) or node.is_virtual or node.external or node.chunks:
+        raise ValueError(f"{name} is not a plain contiguous array")
+    if not node.nbytes == node.id.get_storage_size() <= file.id.get_filesize():
+        raise ValueError(f"{name} declares more data than the file holds")
+    return node
+
+
+def _text(file: h5py.File, name: str) -> bytes:
+    dataset = _dataset(file, name)
+    if dataset.dtype.kind != "S" or dataset.shape != ():
+        raise ValueError(f"{name} is not a string")
+    return bytes(dataset[()])
+
+
+def _slabs(file: h5py.File, name: str, shape: tuple[int, ...], dtype: str) -> Iterator[NDArray[Any]]:
+    dataset = _dataset(file, name)
+    if (dataset.shape, dataset.dtype) != (shape, dtype):
+        raise ValueError(f"{name} is {dataset.dtype}{list(dataset.shape)}, not {dtype}{list(shape)}")
+    rows = max(1, SLAB_BYTES * len(dataset) // dataset.nbytes)
+    for start in range(0, len(dataset), rows):
+        yield dataset[start : start + rows]

@@ -1,0 +1,87 @@
+"""Replaying a step as a CUDA graph, which spares the host from launching each small kernel."""
+
+import logging
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+log = logging.getLogger(__name__)
+
+Step = Callable[[Tensor], None]
+"""Trains on the given rows of the current domain. All its effects are changes to tensors, in place."""
+
+WARM_UP_STEPS = 3
+
+
+class CudaRecorder:
+    """All that talks to CUDA's capture machinery."""
+
+    def __init__(self) -> None:
+        self.stream = torch.cuda.Stream()
+
+    def warm_up(self, step: Step, rows: Tensor) -> bool:
+        """Take a real step on the stream that will be recorded. Returns whether it waited for the host."""
+        self.stream.wait_stream(torch.cuda.current_stream())
+        mode = torch.cuda.get_sync_debug_mode()
+        with warnings.catch_warnings(record=True) as caught, torch.cuda.stream(self.stream):
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                step(rows)
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+        torch.cuda.current_stream().wait_stream(self.stream)
+        return any("called a synchronizing" in str(warning.message) for warning in caught)
+
+    def record(self, step: Step, rows: Tensor) -> Callable[[], None]:
+        """Capture `step` on `rows`, without executing it, and return the function that replays it."""
+        graph = torch.cuda.CUDAGraph()
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        random_state = generator.clone_state()
+        try:
+            # A failed capture leaves its stream current; the outer context puts that right.
+            with torch.cuda.stream(self.stream), torch.cuda.graph(graph, stream=self.stream):
+                step(rows)
+        except RuntimeError:
+            generator.graphsafe_set_state(random_state)  # it would otherwise stay in capture mode
+            raise
+        return graph.replay
+
+
+class GraphedStep:
+    """A step that runs eagerly a few times, is then recorded, and from there on is replayed.
+
+    The warm-up steps are real ones, so nothing has to be restored, and the result is that of eager steps.
+    """
+
+    def __init__(self, step: Step, recorder: CudaRecorder) -> None:
+        self.step, self.recorder = step, recorder
+        self.calls = 0
+        self.waits_for_host = False
+        self.replay: Callable[[], None] | None = None
+
+    def __call__(self, rows: Tensor) -> None:
+        self.calls += 1
+        if self.calls <= WARM_UP_STEPS:
+            self.waits_for_host = self.recorder.warm_up(self.step, rows)
+            return
+        if self.calls == WARM_UP_STEPS + 1:
+            self.rows = rows.clone()  # a graph reads from fixed addresses
+            self.replay = self._record()
+        if self.replay:
+            self.rows.copy_(rows)
+            self.replay()
+        else:
+            self.step(rows)
+
+    def _record(self) -> Callable[[], None] | None:
+        cause = "it reads a value from the GPU"
+        if not self.waits_for_host:
+            try:
+                return self.recorder.record(self.step, self.rows)
+            except RuntimeError as error:
+                cause = str(error).partition("\n")[0]
+        log.warning("The step cannot be captured as a CUDA graph (%s). Taking slower eager steps.", cause)
+        return None

@@ -1,0 +1,59 @@
+"""From a stream to tensors on the device, one domain at a time."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from cltool.methods.samples import Domain, Samples
+from cltool.models.network import Network
+from cltool.streams.manifest import Part
+from cltool.streams.reader import Stream
+from cltool.training.settings import TrainSettings
+
+
+def step_budget(stream: Stream, numbers: Sequence[int], settings: TrainSettings) -> int:
+    rows = (settings.training_rows(stream.manifest.domains[number].train) for number in numbers)
+    return sum(map(settings.steps_for, rows))
+
+
+def load_domain(
+    stream: Stream, numbers: Sequence[int], settings: TrainSettings, device: torch.device
+) -> Domain:
+    """The training samples of one domain, or of several pooled into one."""
+    counts = [settings.training_rows(stream.manifest.domains[number].train) for number in numbers]
+    total, inputs = sum(counts), stream.manifest.inputs
+    x = torch.empty(total, *inputs.shape, dtype=getattr(torch, inputs.dtype), device=device)
+    y = torch.empty(total, dtype=torch.long, device=device)
+    for number, x_part, y_part in zip(numbers, x.split(counts), y.split(counts), strict=True):
+        for place, array in zip(
+            (x_part, y_part), stream.read(number, "train", slice(len(y_part))), strict=True
+        ):
+            place.copy_(torch.from_numpy(array))
+    samples = Samples(x, y, torch.arange(total, device=device))
+    # BatchNorm needs two rows, so a lone sample is taken twice.
+    batch_size = min(settings.batch_size, max(total, 2))
+    return Domain(numbers[0], samples, step_budget(stream, numbers, settings), batch_size)
+
+
+def test_accuracy(model: Network, stream: Stream) -> list[float]:
+    """In percent, on every domain."""
+    return [_accuracy(model, stream, number, "test") for number in range(len(stream.manifest.domains))]
+
+
+def validation_accuracy(
+    model: Network, stream: Stream, learned: int, settings: TrainSettings
+) -> list[float | None]:
+    """In percent, on the held-out samples of each domain learned so far; None where there are none."""
+    scores: list[float | None] = []
+    for number, domain in enumerate(stream.manifest.domains[:learned]):
+        cut = settings.training_rows(domain.train)
+        scores.append(_accuracy(model, stream, number, "train", cut) if cut < domain.train else None)
+    return scores
+
+
+def _accuracy(model: Network, stream: Stream, number: int, part: Part, start: int = 0) -> float:
+    device = model.head.weight.device
+    x, y = (torch.from_numpy(array).to(device) for array in stream.read(number, part, slice(start, None)))
+    right: Tensor = model.logits(x).argmax(1) == y
+    return 100 * int(right.sum()) / len(y)

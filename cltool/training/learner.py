@@ -1,0 +1,144 @@
+"""The one loop. Learning one domain is the basic operation; a run is a series of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from math import ceil, isfinite
+from time import perf_counter
+
+import torch
+from torch import Tensor, nn
+
+from cltool.errors import InputError, RunError
+from cltool.methods.average import MovingAverage
+from cltool.methods.base import Setup
+from cltool.methods.optimizers import Adam, Optimizer, Sgd
+from cltool.methods.registry import Entry
+from cltool.methods.samples import Domain
+from cltool.models.network import Network
+from cltool.progress import Advance
+from cltool.seeds import derive_seed
+from cltool.streams.manifest import Inputs
+from cltool.training.capture import CudaRecorder, GraphedStep, Step
+from cltool.training.device import configure, seeded, uses_bfloat16
+from cltool.training.settings import RunSettings
+
+LOSS_READINGS = 20
+"""How often in a domain the host looks at the loss: its only waits for the device."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a domain's steps took, and their mean loss over each stretch."""
+
+    steps: int
+    seconds: float
+    losses: list[float]
+
+
+class Learner(nn.Module):
+    """A method with its model. Its `state_dict` is all that the next domain needs."""
+
+    def __init__(
+        self,
+        method: Entry,
+        settings: RunSettings,
+        inputs: Inputs,
+        classes: int,
+        seed: int,
+        device: torch.device,
+    ) -> None:
+        super().__init__()
+        self.settings, self.seed, self.device = settings.train, seed, device
+        if self.settings.flip and inputs.kind != "image":
+            raise InputError("train.flip needs a stream of images. Set train.flip=false.")
+        configure(device, self.settings)
+        with seeded(device, seed, "weights"):
+            model = Network(settings.model, inputs, classes, uses_bfloat16(device, self.settings))
+            augment = random_flip if self.settings.flip else None
+            self.method = method.load()(Setup(model, settings.method, settings.memory, augment))
+        decay = self.settings.average
+        self.average = MovingAverage(self.method.deployed, decay) if decay else None
+        self.to(device)
+
+    @property
+    def deployed(self) -> Network:
+        return self.average.model if self.average else self.method.deployed
+
+    def learn(self, domain: Domain, advance: Advance = lambda steps: None) -> Lesson:
+        with seeded(self.device, self.seed, "begin", domain.number):
+            self.method.begin(domain)
+        with seeded(self.device, self.seed, "steps", domain.number):
+            lesson = self._take_steps(domain, advance)
+        with seeded(self.device, self.seed, "end", domain.number):
+            self.method.end(domain)
+        if not all(tensor.isfinite().all() for tensor in self.parameters()):
+            raise _diverged("A weight", domain, domain.steps)
+        return lesson
+
+    def step_function(self, domain: Domain, loss_sum: Tensor) -> Step:
+        """The step for a domain that has begun: the same function on a CPU, on a GPU and in a graph."""
+        optimizer = self._optimizer()
+        steps_left = torch.tensor(domain.steps, device=self.device)
+
+        def step(rows: Tensor) -> None:
+            self.zero_grad()  # a capture that failed half-way leaves gradients behind
+            loss_sum.add_(self.method.step(domain.samples.take(rows), optimizer))
+            if self.average:
+                self.average.update(self.method.deployed)
+            if self.settings.schedule == "linear":
+                optimizer.lr.copy_(steps_left.sub_(1) * (self.settings.lr / domain.steps))
+
+        return GraphedStep(step, self._recorder) if self._recorder else step
+
+    def _take_steps(self, domain: Domain, advance: Advance) -> Lesson:
+        start = perf_counter()
+        loss_sum = torch.zeros((), device=self.device)
+        step = self.step_function(domain, loss_sum)
+        batches = self.batches(domain)
+        stretch = ceil(domain.steps / LOSS_READINGS)
+        losses = []
+        for done in range(0, domain.steps, stretch):
+            count = min(stretch, domain.steps - done)
+            for rows in islice(batches, count):
+                step(rows)
+                advance(1)
+            losses.append(loss_sum.item() / count)
+            if not isfinite(losses[-1]):
+                raise _diverged("The loss", domain, done + count)
+            loss_sum.zero_()
+        return Lesson(domain.steps, perf_counter() - start, losses)
+
+    def batches(self, domain: Domain) -> Iterator[Tensor]:
+        """Rows for each step. A batch runs on from one shuffled epoch into the next, so none is short."""
+        generator = torch.Generator(self.device).manual_seed(derive_seed(self.seed, "order", domain.number))
+        queue = torch.empty(0, dtype=torch.long, device=self.device)
+        while True:
+            while len(queue) < domain.batch_size:
+                epoch = torch.randperm(len(domain.samples), generator=generator, device=self.device)
+                queue = torch.cat([queue, epoch])
+            yield queue[: domain.batch_size]
+            queue = queue[domain.batch_size :]
+
+    def _optimizer(self) -> Optimizer:
+        settings, parameters = self.settings, self.method.model.parameters()
+        if settings.optimizer == "sgd":
+            return Sgd(parameters, settings.lr, settings.weight_decay, settings.momentum)
+        return Adam(parameters, settings.lr, settings.weight_decay)
+
+    @cached_property
+    def _recorder(self) -> CudaRecorder | None:
+        return CudaRecorder() if self.device.type == "cuda" and self.settings.graphs else None
+
+
+def random_flip(images: Tensor) -> Tensor:
+    mirrored = torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5
+    return torch.where(mirrored, images.flip(2), images)
+
+
+def _diverged(what: str, domain: Domain, step: int) -> RunError:
+    return RunError(
+        f"{what} is not finite by step {step} of domain {domain.number + 1}. Earlier checkpoints are intact.\n"
+        "Lower train.lr or the method's weights, and start again with --force or another --out."
+    )

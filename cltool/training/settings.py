@@ -1,0 +1,90 @@
+"""The settings of the loop, and all of a run's settings together."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import ceil
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from cltool.methods.registry import Entry
+from cltool.methods.settings import MemorySettings, MethodSettings
+from cltool.models.settings import ModelSettings
+from cltool.schema import Section, dotted, require_sections, under
+from cltool.streams.settings import StreamSettings, read_stream_settings
+
+
+class TrainSettings(Section):
+    epochs: int | None = Field(None, ge=1)
+    """Passes over each domain. Of epochs and steps, the one set with higher precedence holds."""
+    steps: int | None = Field(None, ge=1)
+    """Updates in each domain."""
+    batch_size: int = Field(128, ge=1)
+    """Samples of the current domain in a step."""
+    optimizer: Literal["adam", "sgd"] = "adam"
+    """adam or sgd. It restarts in each domain."""
+    lr: float = Field(1e-3, ge=0, le=1e38)
+    """Learning rate of the model."""
+    schedule: Literal["constant", "linear"] = "constant"
+    """constant, or linear: the rate falls to 0 within each domain."""
+    weight_decay: float = Field(0, ge=0)
+    """Decoupled from the gradient under adam, and added to it under sgd."""
+    momentum: float = Field(0, ge=0, lt=1)
+    """Momentum of sgd."""
+    average: float = Field(0, ge=0, lt=1)
+    """Deploy a moving average of the weights with this decay per step. 0 deploys the last weights."""
+    flip: bool = False
+    """Mirror each image left to right with probability ½."""
+    validation: float = Field(0, ge=0, lt=1)
+    """Share of each domain's training samples that is held out and scored apart, for tuning."""
+    graphs: bool = True
+    """On a GPU, record the step as a CUDA graph and replay it."""
+    precision: Literal["mixed", "full"] = "mixed"
+    """On a GPU, mixed uses TF32 products and runs ResNet in bfloat16; full is float32, as a CPU always is."""
+    deterministic: bool = False
+    """On a GPU, use only kernels that repeat bit for bit, which is slower. A CPU always repeats."""
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if (self.epochs is None) == (self.steps is None):
+            raise ValueError("set one of train.epochs and train.steps")
+        return self
+
+    def training_rows(self, rows: int) -> int:
+        """How many of a domain's `rows` are trained on. The rest, at its end, are for validation."""
+        return max(1, rows - ceil(round(self.validation * rows, 6)))
+
+    def steps_for(self, rows: int) -> int:
+        return self.steps or (self.epochs or 0) * ceil(rows / self.batch_size)
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    stream: StreamSettings | None
+    """None where the user gave a stream file."""
+    model: ModelSettings
+    train: TrainSettings
+    memory: MemorySettings
+    method: MethodSettings
+
+    @classmethod
+    def read(cls, flat: Mapping[str, Any], method: Entry, with_stream: bool) -> Self:
+        require_sections(flat, SECTIONS | {"method": method.settings})
+        return cls(
+            read_stream_settings(under("stream", flat)) if with_stream else None,
+            ModelSettings.read("model", under("model", flat)),
+            TrainSettings.read("train", under("train", flat)),
+            MemorySettings.read("memory", under("memory", flat)),
+            method.settings.read("method", under("method", flat)),
+        )
+
+    def as_dotted(self) -> dict[str, Any]:
+        return dotted({name: section.model_dump() for name, section in vars(self).items() if section})
+
+
+SECTIONS: dict[str, type[Section]] = {
+    "stream": StreamSettings,
+    "model": ModelSettings,
+    "train": TrainSettings,
+    "memory": MemorySettings,
+}
