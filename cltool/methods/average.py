@@ -21,7 +21,7 @@ class MovingAverage(nn.Module):
 
     @torch.no_grad()
     def update(self, model: Network) -> None:
-        """Move towards `model`. The first 1 / (1 - decay) updates take a plain mean, which forgets the start."""
+        """The first 1 / (1 - decay) updates take a plain mean, so the untrained weights leave no trace."""
         self.updates += 1
         rate = self.updates.reciprocal().clamp(min=1 - self.decay)
         for mine, theirs in zip(_floats(self.model), _floats(model), strict=True):

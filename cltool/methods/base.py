@@ -82,7 +82,7 @@ class Method(nn.Module, Generic[S]):
         return F.cross_entropy(step.out.logits, step.y)
 
     def step(self, batch: Samples, optimizer: Optimizer) -> Tensor:
-        """Update the model once and return the loss. Replace this to edit gradients or act after the update."""
+        """Update the model and return the loss. Override to edit gradients or to act after the update."""
         step = self.run_model(batch, self.replay())
         loss = self.loss(step) + step.aux
         loss.backward()

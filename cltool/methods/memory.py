@@ -59,7 +59,7 @@ class Memory(nn.Module):
         chosen = _in_turns(by_class, domains)[: self.settings.size].sort().values
         if self.settings.size and (lost := set(domains.tolist()) - set(domains[chosen].tolist())):
             log.warning(
-                "memory.size = %d is too small for a sample of every domain: domain %d is no longer replayed.",
+                "memory.size = %d cannot hold a sample of every domain: domain %d is no longer replayed.",
                 self.settings.size,
                 min(lost) + 1,
             )

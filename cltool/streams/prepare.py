@@ -48,7 +48,7 @@ def prepare(
     settings: Mapping[str, Any] | None = None,
     force: bool = False,
 ) -> Prepared:
-    """Write a stream to `out`, or to the cache. `settings` has the keys of --set, such as "stream.domains"."""
+    """Write a stream to `out`, or to the cache. `settings` has the keys of --set: {"stream.domains": 5}."""
     given = dotted(settings or {})
     flags = {"kind": kind} | ({} if seed is None else {"seed": seed})
     chosen = read_stream_settings(under("stream", given) | flags)

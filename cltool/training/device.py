@@ -15,7 +15,7 @@ from cltool.training.settings import TrainSettings
 
 
 def choose_device(name: str) -> torch.device:
-    # Adam's moments for dead units decay into denormals, which slow a CPU. Threads inherit this when they start.
+    # Adam's moments for dead units decay into denormals, which slow a CPU. New threads inherit this flag.
     torch.set_flush_denormal(True)
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name.strip().lower())
     if not match:

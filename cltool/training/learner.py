@@ -111,7 +111,7 @@ class Learner(nn.Module):
         return Lesson(domain.steps, perf_counter() - start, losses)
 
     def batches(self, domain: Domain) -> Iterator[Tensor]:
-        """Rows for each step. A batch runs on from one shuffled epoch into the next, so none is short."""
+        """Rows for each step. A batch runs on into the next shuffled epoch, so none is short."""
         generator = torch.Generator(self.device).manual_seed(derive_seed(self.seed, "order", domain.number))
         queue = torch.empty(0, dtype=torch.long, device=self.device)
         while True:

@@ -9,7 +9,7 @@ TEMPERATURE = 0.07
 FLOOR = 1e-6
 """The sum of exponentials mostly underflows to this, which leaves a plain pull within each class."""
 NEGLIGIBLE = -40
-"""exp of this is lost beside FLOOR. Lower exponents would only send a CPU down its slow path for underflow."""
+"""exp of this is lost beside FLOOR. Lower exponents only send a CPU down its slow path for underflow."""
 
 
 def contrastive_loss(features: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
@@ -23,7 +23,7 @@ def contrastive_loss(features: Tensor, labels: Tensor, weights: Tensor) -> Tenso
 
 
 class _Contrastive(torch.autograd.Function):
-    """With its gradient in closed form: one matrix product, where autograd needs two and dozens of kernels."""
+    """The gradient in closed form takes one matrix product; autograd needs two, and dozens of kernels."""
 
     @staticmethod
     def forward(ctx: Any, features: Tensor, labels: Tensor, weights: Tensor) -> Tensor:

@@ -1,0 +1,158 @@
+"""The `divergence` stage: how well a discriminator tells each domain from each other.
+
+By Lemma 6 of CoSCL (Wang et al., 2022), the empirical H-divergence is 2 (1 - the two sides' miss rates).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+from statistics import NormalDist
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cltool.analysis.probes import BATCH, Contests, Probes
+from cltool.errors import InputError, unknown
+from cltool.progress import Advance, progress_bar
+from cltool.seeds import derive_seed
+from cltool.streams.manifest import PARTS, Part
+from cltool.streams.reader import Stream, open_stream
+from cltool.training.device import choose_device, seeded
+from cltool.training.run import Run
+
+HIDDEN_UNITS = {"linear": 0, "mlp": 32}
+STEPS = 400
+CONFIDENCE = 0.95
+# The probe of CoSCL's supplement, C.2.
+BRIEF_EPOCHS, BRIEF_LR = 10, 1e-4
+
+
+@dataclass(frozen=True)
+class AgainstRest:
+    """One domain against all the others. A loss near ln 2 means that they cannot be told apart."""
+
+    domain: str
+    loss: float
+    error: float
+    divergence: float
+    brief_loss: float
+    """Of CoSCL's own short probe on unscaled values, which depends on their scale."""
+
+
+@dataclass(frozen=True)
+class Divergence:
+    domains: list[str]
+    matrix: list[list[float]]
+    lower: list[list[float]]
+    upper: list[list[float]]
+    confidence: float
+    one_against_rest: list[AgainstRest]
+    space: str
+    """What was compared: inputs or features."""
+    discriminator: str
+
+
+def divergence(
+    target: str | Path,
+    *,
+    stream: str | Path | None = None,
+    discriminator: str = "linear",
+    samples: int = 2000,
+    seed: int = 0,
+    device: str = "auto",
+) -> Divergence:
+    """Compare all domains of a stream file by their inputs, or of a run folder by its last model's features.
+
+    Discriminators learn from up to `samples` training rows a domain and are scored on as many test rows.
+    """
+    path, where, kind = Path(target), choose_device(device), discriminator.strip().lower()
+    if kind not in HIDDEN_UNITS:
+        raise unknown("discriminator", discriminator, HIDDEN_UNITS)
+    if samples < 10:
+        raise InputError(f"--samples {samples} is too few to estimate anything. Use 10 or more.")
+    if not path.exists():
+        raise InputError(f"There is no stream or run at {path}.")
+
+    encode: Callable[[Tensor], Tensor] = torch.nn.Flatten()
+    if is_run := path.is_dir():
+        run = Run(path)
+        learner = run.info().new_learner(where)
+        run.trained_checkpoints()[-1].restore(learner)
+        encode = learner.deployed.features
+    elif stream is not None:
+        raise InputError(f"{path} is a stream itself. --stream only tells where the stream of a run is.")
+
+    with run.stream(stream) if is_run else open_stream(path) as data:
+        names = data.manifest.names
+        fitting, scoring = (
+            [encode(_sample(data, number, part, samples, seed).to(where)) for number in range(len(names))]
+            for part in PARTS
+        )
+    with seeded(where, seed, "discriminators"):
+        return estimate(names, fitting, scoring, kind, "features" if is_run else "inputs")
+
+
+def estimate(
+    names: list[str], fitting: Sequence[Tensor], scoring: Sequence[Tensor], discriminator: str, space: str
+) -> Divergence:
+    """From each domain's (rows, features) to learn from, in random order, and to be scored on."""
+    matrices, against_rest = torch.zeros(3, 1, 1), []
+    if len(names) > 1:
+        hidden = HIDDEN_UNITS[discriminator]
+        brief_steps = BRIEF_EPOCHS * ceil(max(map(len, fitting)) / BATCH)
+        with progress_bar("Training discriminators", 2 * STEPS + brief_steps) as advance:
+            matrices = _pairwise(fitting, scoring, hidden, advance)
+            figures = _against_rest(fitting, scoring, hidden, brief_steps, advance)
+        against_rest = [AgainstRest(name, *row) for name, row in zip(names, figures.tolist(), strict=True)]
+    matrix, lower, upper = matrices.tolist()
+    return Divergence(names, matrix, lower, upper, CONFIDENCE, against_rest, space, discriminator)
+
+
+def _pairwise(fitting: Sequence[Tensor], scoring: Sequence[Tensor], hidden: int, advance: Advance) -> Tensor:
+    """(3, domains, domains): the estimates, and the two ends of their intervals."""
+    domains = len(fitting)
+    contests = Contests.pairs(domains, fitting[0].device)
+    probes = Probes(contests, fitting, hidden, standardise=True)
+    probes.converge(fitting, STEPS, advance)
+    misses = probes.scores(scoring).error
+
+    # Agresti and Caffo's interval adds a hit and a miss to each side, which keeps it honest near 0 and 2.
+    rows = misses.new_tensor([len(x) for x in scoring])[:, None]
+    padded = (misses * rows + 1) / (rows + 2)
+    variance = 2 * contests.balanced(padded * (1 - padded) / (rows + 2))
+    reach = 2 * NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * variance.sqrt()
+    value, centre = _from_error(contests.balanced(misses)), _from_error(contests.balanced(padded))
+    figures = torch.stack([value, value.minimum(centre - reach), value.maximum(centre + reach)]).clamp(0, 2)
+
+    matrices = torch.zeros(3, domains, domains)
+    first, second = torch.triu_indices(domains, domains, offset=1)
+    matrices[:, first, second] = matrices[:, second, first] = figures.cpu()
+    return matrices
+
+
+def _against_rest(
+    fitting: Sequence[Tensor], scoring: Sequence[Tensor], hidden: int, brief_steps: int, advance: Advance
+) -> Tensor:
+    """(domains, 4): the figures of `AgainstRest`."""
+    contests = Contests.one_against_rest(len(fitting), fitting[0].device)
+    converged = Probes(contests, fitting, hidden, standardise=True)
+    converged.converge(fitting, STEPS, advance)
+    brief = Probes(contests, fitting, hidden=0, standardise=False)
+    brief.fit(fitting, brief_steps, BRIEF_LR, advance)
+    loss, error = map(contests.balanced, converged.scores(scoring))
+    brief_loss = contests.balanced(brief.scores(scoring).loss)
+    return torch.stack([loss, error, _from_error(error).clamp(0, 2), brief_loss], dim=1)
+
+
+def _from_error(balanced_error: Tensor) -> Tensor:
+    return 2 * (1 - 2 * balanced_error)
+
+
+def _sample(stream: Stream, number: int, part: Part, limit: int, seed: int) -> Tensor:
+    """Up to `limit` inputs in random order. Each domain draws its own, as the interval assumes."""
+    random = np.random.default_rng(derive_seed(seed, "sample", number, part))
+    rows = random.permutation(getattr(stream.manifest.domains[number], part))[:limit]
+    x, _ = stream.read(number, part, np.sort(rows))
+    return torch.from_numpy(random.permutation(x))

@@ -1,0 +1,65 @@
+from itertools import combinations
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import cltool
+from cltool.cli import options
+from cltool.cli.frame import command_frame
+from cltool.cli.output import print_json, print_line, print_matrix, print_table
+
+if TYPE_CHECKING:
+    from cltool.analysis.divergence import Divergence
+
+
+def command(
+    target: Annotated[
+        Path,
+        Argument(metavar="STREAM|RUN", help="A stream, to compare inputs, or a run, to compare features."),
+    ],
+    stream: options.RunStream = None,
+    discriminator: Annotated[str, Option(metavar="linear|mlp", help="The hypothesis class H.")] = "linear",
+    samples: Annotated[
+        int, Option(metavar="N", help="Rows of a domain to learn from, and to score on.")
+    ] = 2000,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the sampling and the discriminators.")] = 0,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Estimate how far each domain is from each other."""
+    with command_frame(as_json, debug):
+        result = cltool.divergence(
+            target, stream=stream, discriminator=discriminator, samples=samples, seed=seed, device=device
+        )
+        (print_json if as_json else _print)(result)
+
+
+def _print(result: "Divergence") -> None:
+    print_line(
+        f"H-divergence of {result.space}, by {result.discriminator} discriminators (0 alike, 2 disjoint)"
+    )
+    labels = [str(number) for number in range(1, len(result.domains) + 1)]
+    print_matrix(labels, result.matrix, 2, ["{:.2f}".format, "{:.1f}".format])
+    if not (pairs := list(combinations(range(len(labels)), 2))):
+        return
+    print_line()
+    print_line(f"Mean over {len(pairs)} pair(s): {fmean(result.matrix[i][j] for i, j in pairs):.2f}", "bold")
+    for title, pick in (("Nearest", min), ("Furthest", max)):
+        i, j = pick(pairs, key=lambda pair: result.matrix[pair[0]][pair[1]])
+        interval = f"{result.confidence:.0%} interval {result.lower[i][j]:.2f} to {result.upper[i][j]:.2f}"
+        print_line(
+            f"{title}: {result.domains[i]} and {result.domains[j]}, {result.matrix[i][j]:.2f} ({interval})"
+        )
+    print_line()
+    print_line("Each domain against the rest (a loss of 0.693 is chance)")
+    print_table(
+        ["domain", "name", "divergence", "error", "loss", "brief loss"],
+        (
+            [label, row.domain, *(f"{x:.3f}" for x in (row.divergence, row.error, row.loss, row.brief_loss))]
+            for label, row in zip(labels, result.one_against_rest, strict=True)
+        ),
+        numbers=[0, 2, 3, 4, 5],
+    )

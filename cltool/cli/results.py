@@ -1,0 +1,47 @@
+"""A run's results as people read them."""
+
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from cltool.cli.output import print_line, print_matrix, print_table
+
+if TYPE_CHECKING:
+    from cltool.training.results import Results
+
+
+def percent(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.2f}"
+
+
+def print_results(results: "Results") -> None:
+    print_line("Test accuracy (%) on each domain (columns) after learning each domain (rows)")
+    first = results.learned - len(results.matrix) + 1
+    labels = [str(number) for number in range(first, results.learned + 1)]
+    print_matrix(labels, results.matrix, max(map(max, results.matrix)), ["{:.1f}".format, "{:.0f}".format])
+    print_line()
+    figures = {"ACC": results.acc, "forgetting": results.forgetting, "BWT": results.bwt, "FWT": results.fwt}
+    if results.validation_acc is not None:
+        figures["validation ACC"] = results.validation_acc
+    print_line("   ".join(f"{name} {percent(value)}" for name, value in figures.items()), "bold")
+    print_line(
+        f"{results.method}, {results.learned} of {len(results.domains)} domains, "
+        f"{results.steps:,} steps in {results.train_seconds:.1f} s, "
+        f"{results.parameters:,} parameters, {results.state_bytes / 1e6:.1f} MB of state"
+    )
+    print_line(f"Run: {results.run}")
+
+
+def print_coefficients(results: "Results") -> None:
+    def spread(values: list[float]) -> str:
+        return f"{fmean(values):.2f} ({min(values):.2f}-{max(values):.2f})"
+
+    print_line("Coefficients at the end of each domain: mean (and range) over the old domains")
+    print_table(
+        ["domain", "name", "α distil memory", "β distil current", "γ replay labels"],
+        (
+            [str(row["domain"]), results.domains[row["domain"] - 1]]
+            + [spread(row[name]) for name in ("alpha", "beta", "gamma")]
+            for row in results.coefficients
+        ),
+        numbers=[0],
+    )

@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import cltool
+from cltool.cli import options
+from cltool.cli.frame import command_frame
+from cltool.cli.output import print_json
+from cltool.cli.results import print_results
+
+
+def command(
+    method: Annotated[str, Argument(metavar="METHOD", help="See: cltool list methods.")],
+    preset: Annotated[str, Option(metavar="NAME|FILE.toml", help="See: cltool list presets.")],
+    stream: Annotated[
+        Path | None, Option(metavar="FILE.h5", help="A prepared stream, in place of the preset's.")
+    ] = None,
+    source: options.Sources = None,
+    out: Annotated[Path | None, Option(metavar="RUN", help="Default: runs/PRESET-METHOD-sSEED.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Seeds training. The data has stream.seed.")] = 0,
+    device: options.Device = "auto",
+    assignments: options.Assignments = None,
+    stop_after: Annotated[
+        int | None, Option(metavar="DOMAIN", help="Pause after this domain, from 1.")
+    ] = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Learn a stream's domains in turn. Repeat it to resume."""
+    with command_frame(as_json, debug):
+        settings = options.parse_assignments(assignments)
+        results = cltool.train(
+            method,
+            preset,
+            stream=stream,
+            source=source or (),
+            out=out,
+            seed=seed,
+            device=device,
+            settings=settings,
+            stop_after=stop_after,
+            force=force,
+        )
+        (print_json if as_json else print_results)(results)

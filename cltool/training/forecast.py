@@ -1,0 +1,37 @@
+"""Telling the user at the start that a run will be long."""
+
+import logging
+from time import perf_counter
+
+import torch
+
+from cltool.methods.base import Rehearsal
+from cltool.progress import duration
+from cltool.training.learner import Learner
+
+log = logging.getLogger(__name__)
+
+LONG_SECONDS = 1800
+PROBE_ROWS = 128
+
+
+def warn_if_long(learner: Learner, steps: int, fast_form: str | None) -> None:
+    """On a CPU, time the model alone. A method's own work comes on top, so the forecast is a lower bound."""
+    if learner.device.type != "cpu" or not steps:
+        return
+    method, rows = learner.method, learner.settings.batch_size
+    if isinstance(method, Rehearsal):
+        memory = method.memory.settings
+        rows += memory.size if memory.batch_size == "all" else min(memory.size, memory.batch_size)
+    probe = torch.zeros(PROBE_ROWS, *method.model.inputs.shape)
+
+    def forward_seconds() -> float:
+        start = perf_counter()
+        method.model.logits(probe)
+        return perf_counter() - start
+
+    # The first pass pays for set-up, and a backward pass costs about two forward ones.
+    seconds = 3 * min(forward_seconds() for _ in range(2)) * steps * rows / PROBE_ROWS
+    if seconds > LONG_SECONDS:
+        remedy = f"--preset {fast_form} is made for a CPU" if fast_form else "Use a GPU, or lower train.steps"
+        log.warning("On this CPU the run may take hours: %s or more. %s.", duration(seconds), remedy)

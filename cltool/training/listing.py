@@ -1,0 +1,57 @@
+"""What there is to choose from. Nothing here imports torch."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from cltool.methods.registry import METHODS
+from cltool.schema import Section
+from cltool.streams.settings import KINDS, StreamSettings
+from cltool.training.presets import load_preset, preset_names
+from cltool.training.settings import SECTIONS
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    default: Any
+    description: str
+    only_for: list[str]
+    """The kinds of stream or the methods that have this setting; empty if all do."""
+
+
+def list_methods() -> list[Choice]:
+    return [Choice(entry.name, entry.summary) for entry in METHODS]
+
+
+def list_presets() -> list[Choice]:
+    return [Choice(name, load_preset(name).description) for name in preset_names()]
+
+
+def list_settings() -> list[Setting]:
+    settings = [row for name, section in SECTIONS.items() for row in _rows(name, section, [])]
+    for section in dict.fromkeys(KINDS.values()):
+        kinds = [kind for kind in KINDS if KINDS[kind] is section]
+        settings += _rows("stream", section, kinds, skip=StreamSettings.model_fields)
+    for entry in METHODS:
+        settings += _rows("method", entry.settings, [entry.name])
+    order = [*SECTIONS, "method"]
+    return sorted(settings, key=lambda setting: order.index(setting.name.partition(".")[0]))
+
+
+def _rows(
+    name: str, section: type[Section], only_for: list[str], skip: Collection[str] = ()
+) -> list[Setting]:
+    return [
+        Setting(
+            f"{name}.{key}", None if field.is_required() else field.default, field.description or "", only_for
+        )
+        for key, field in section.model_fields.items()
+        if key not in skip
+    ]

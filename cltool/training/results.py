@@ -1,0 +1,64 @@
+"""What a run achieved, gathered from its checkpoints' records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from cltool.training import metrics
+from cltool.training.checkpoint import Record
+from cltool.training.run import Run
+
+
+@dataclass(frozen=True)
+class Results:
+    """Accuracies are in percent, over the domains learned so far. None is a value that is undefined."""
+
+    run: str
+    method: str
+    seed: int
+    domains: list[str]
+    learned: int
+    complete: bool
+    acc: float
+    bwt: float | None
+    fwt: float | None
+    forgetting: float | None
+    validation_acc: float | None
+    matrix: list[list[float]]
+    untrained: list[float]
+    coefficients: list[dict[str, Any]]
+    parameters: int
+    state_bytes: int
+    steps: int
+    train_seconds: float
+
+
+def summarise(run: Run, records: Sequence[Record]) -> Results:
+    info = run.info()
+    untrained, *trained = records
+    last, matrix = trained[-1], [record.accuracy for record in trained]
+    return Results(
+        run=str(run.path),
+        method=info.method,
+        seed=info.seed,
+        domains=info.manifest.names,
+        learned=last.learned,
+        complete=last.learned == len(info.manifest.domains),
+        acc=fmean(last.accuracy[: last.learned]),
+        bwt=metrics.backward_transfer(matrix),
+        fwt=metrics.forward_transfer(matrix, untrained.accuracy),
+        forgetting=metrics.forgetting(matrix),
+        validation_acc=metrics.mean(last.validation),
+        matrix=matrix,
+        untrained=untrained.accuracy,
+        coefficients=[
+            {"domain": record.learned} | record.details["coefficients"]
+            for record in trained
+            if "coefficients" in record.details
+        ],
+        parameters=last.parameters,
+        state_bytes=last.state_bytes,
+        steps=sum(record.steps for record in trained),
+        train_seconds=sum(record.train_seconds for record in trained),
+    )

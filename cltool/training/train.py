@@ -1,0 +1,159 @@
+"""The `train` stage: learn a stream's domains in turn, with a checkpoint after each."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from time import perf_counter
+from typing import Any
+
+from cltool.errors import InputError
+from cltool.methods.registry import find_method
+from cltool.progress import duration, progress_bar
+from cltool.schema import dotted, under
+from cltool.streams.prepare import Sources, prepared_stream
+from cltool.streams.reader import Stream, open_stream
+from cltool.training.checkpoint import Record
+from cltool.training.data import load_domain, step_budget, test_accuracy, validation_accuracy
+from cltool.training.device import choose_device, environment
+from cltool.training.forecast import warn_if_long
+from cltool.training.learner import Learner, Lesson
+from cltool.training.presets import load_preset, resolve
+from cltool.training.results import Results, summarise
+from cltool.training.run import START_AGAIN, Run, RunInfo
+from cltool.training.settings import RunSettings
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    method: str,
+    preset: str | Path,
+    *,
+    stream: str | Path | None = None,
+    source: Sources = (),
+    out: str | Path | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    settings: Mapping[str, Any] | None = None,
+    stop_after: int | None = None,
+    force: bool = False,
+) -> Results:
+    """Train, or continue the run in `out`. `settings` has the keys of --set, such as "train.lr"."""
+    entry, chosen = find_method(method), load_preset(preset)
+    resolved = resolve(chosen, entry, settings, with_stream=stream is None)
+    if stream is not None and under("stream", dotted(settings or {})):
+        log.warning("--stream replaces the whole stream section, so the stream.* settings are not used.")
+    if stop_after is not None and stop_after < 1:
+        raise InputError("--stop-after counts domains from 1.")
+    where = choose_device(device)
+    run = Run(Path(out or f"runs/{chosen.name}-{entry.name}-s{seed}"))
+    run.require_place()
+    if run.exists() and not force:  # before a stream is prepared in vain
+        run.require_settings(entry.name, seed, resolved)
+
+    with _open(resolved, stream, source) as data:
+        info = RunInfo(
+            method=entry.name,
+            preset=chosen.name,
+            seed=seed,
+            settings=resolved.as_dotted(),
+            stream_path=data.path.resolve(),
+            stream_digest=data.digest,
+            manifest=data.manifest,
+            environment=environment(where),
+        )
+        learner = info.new_learner(where)
+        with run.writing():
+            records = _take_up(run, info, data, learner, force)
+            stages = _stages(learner, data, records[-1].learned if records else 0, stop_after)
+            warn_if_long(learner, _steps(stages, data, learner), chosen.fast_form)
+            _learn(run, data, learner, records, stages)
+            results = summarise(run, records)
+            run.save_results(asdict(results))
+    return results
+
+
+def _open(
+    settings: RunSettings, stream: str | Path | None, source: Sources
+) -> AbstractContextManager[Stream]:
+    if settings.stream:
+        return prepared_stream(settings.stream, source)
+    if source:
+        raise InputError(
+            "--stream is data that is prepared already, so --source has no use. Pass one of them."
+        )
+    return open_stream(Path(stream or ""))
+
+
+def _take_up(run: Run, info: RunInfo, stream: Stream, learner: Learner, force: bool) -> list[Record]:
+    """Start the run, or bring `learner` to its last checkpoint. Returns the records so far."""
+    if force or not run.exists():
+        run.clear()
+        run.save_info(info)
+        return []
+    run.require_settings(info.method, info.seed, info.read_settings())
+    run.require_stream(stream, START_AGAIN)
+    if (stored := run.info()).stream_path != info.stream_path:
+        run.save_info(stored.model_copy(update={"stream_path": info.stream_path}))
+    if checkpoints := run.checkpoints():
+        checkpoints[-1].restore(learner)
+        learned = checkpoints[-1].record.learned
+        log.info("%s has learned %d of %d domains.", run.path, learned, len(stream.manifest.domains))
+    return [checkpoint.record for checkpoint in checkpoints]
+
+
+def _stages(learner: Learner, stream: Stream, learned: int, stop_after: int | None) -> list[range]:
+    """The domains still to learn, in the groups in which they arrive."""
+    remaining = range(len(stream.manifest.domains))[learned:]
+    if not learner.method.pools_domains:
+        return [range(n, n + 1) for n in remaining if stop_after is None or n < stop_after]
+    if stop_after:
+        log.warning("This method learns all domains at once, so --stop-after has no effect.")
+    return [remaining] if remaining else []
+
+
+def _steps(stages: Sequence[range], stream: Stream, learner: Learner) -> int:
+    return sum(step_budget(stream, stage, learner.settings) for stage in stages)
+
+
+def _learn(run: Run, stream: Stream, learner: Learner, records: list[Record], stages: list[range]) -> None:
+    """Learn and save each stage, adding to `records`."""
+
+    def save(stage: range, lesson: Lesson) -> None:
+        records.append(run.save_checkpoint(learner, _record(stream, learner, stage, lesson)).record)
+
+    if not records:
+        save(range(0), Lesson(0, 0, []))
+    done = sum(record.steps for record in records)
+    with progress_bar("Training", done + _steps(stages, stream, learner), done) as advance:
+        for position, stage in enumerate(stages, 1):
+            start = perf_counter()
+            lesson = learner.learn(load_domain(stream, stage, learner.settings, learner.device), advance)
+            save(stage, lesson)
+            left = (perf_counter() - start) * _steps(stages[position:], stream, learner) / lesson.steps
+            log.info(
+                "Learned %d of %d domains: ACC %.2f%s",
+                stage.stop,
+                len(stream.manifest.domains),
+                fmean(records[-1].accuracy[: stage.stop]),
+                f", about {duration(left)} left" if left >= 1 else "",
+            )
+
+
+def _record(stream: Stream, learner: Learner, stage: range, lesson: Lesson) -> Record:
+    return Record(
+        learned=stage.stop,
+        learned_before=stage.start,
+        accuracy=test_accuracy(learner.deployed, stream),
+        validation=validation_accuracy(learner.deployed, stream, stage.stop, learner.settings),
+        steps=lesson.steps,
+        train_seconds=lesson.seconds,
+        losses=lesson.losses,
+        details=learner.method.details(),
+        parameters=sum(parameter.numel() for parameter in learner.deployed.parameters()),
+        state_bytes=sum(tensor.nbytes for tensor in learner.state_dict().values()),
+        environment=environment(learner.device),
+    )
