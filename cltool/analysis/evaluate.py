@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cltool.errors import InputError
 from cltool.progress import progress_bar
-from cltool.training.data import test_accuracy, validation_accuracy
+from cltool.training.data import score_test, score_validation
 from cltool.training.device import choose_device
 from cltool.training.results import Results, summarise
 from cltool.training.run import Run
@@ -56,10 +56,10 @@ def evaluate(
     with folder.stream(stream) as data, progress_bar("Scoring", len(checkpoints)) as advance:
         for checkpoint in checkpoints:
             checkpoint.restore(learner)
-            scores: dict[str, object] = {"accuracy": test_accuracy(learner.deployed, data)}
+            scores: dict[str, object] = {"accuracy": score_test(learner.deployed, data)}
             if checkpoint is checkpoints[-1]:
                 learned = checkpoint.record.learned
-                scores["validation"] = validation_accuracy(learner.deployed, data, learned, learner.settings)
+                scores["validation"] = score_validation(learner.deployed, data, learned, learner.settings)
             records.append(checkpoint.record.model_copy(update=scores))
             advance(1)
 

@@ -20,8 +20,7 @@ class Entry:
     summary: str
 
     def load(self) -> "type[Method[Any]]":
-        method: type[Method[Any]] = resolve_name(f"cltool.methods.{self.code}")
-        return method
+        return resolve_name(f"cltool.methods.{self.code}")
 
 
 METHODS = [

@@ -34,7 +34,7 @@ class ResNet18(nn.Module):
         from torchvision.models import resnet18  # takes seconds, which an MLP should not pay
 
         super().__init__()
-        self.bfloat16 = bfloat16
+        self.autocast = bfloat16
         self.body = resnet18()
         self.body.fc = nn.Identity()
         if channels != 3:
@@ -43,6 +43,6 @@ class ResNet18(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # A graph cannot hold autocast's cache of converted weights.
-        with torch.autocast("cuda", torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
+        with torch.autocast("cuda", torch.bfloat16, enabled=self.autocast, cache_enabled=False):
             features: Tensor = self.body(x.permute(0, 3, 1, 2))  # stored pixels are channels-last already
         return features.float()

@@ -23,7 +23,7 @@ CATEGORIES = "plug_adapter mobile_phone scissor light_bulb can glass ball marker
 CLASSES = [f"{category}{number}" for category in CATEGORIES.split() for number in range(1, 6)]
 TEST_SHARE = 1 / 5
 GAP_SHARE = 1 / 15  # one second of a 15-second clip
-STAND_IN_CLIP = 15
+STAND_IN_OBJECTS, STAND_IN_CLIP = range(1, OBJECTS + 1, 5), 30  # one object of each category
 SLAB_ROWS = 512
 
 
@@ -84,5 +84,5 @@ def _stand_in_frames(settings: Core50Settings) -> list[Frame]:
     def picture(session: int, item: int, number: int) -> Image.Image:
         return Image.fromarray(stand_ins.frame(session, item, number, settings.size))
 
-    keys = product(range(1, settings.domains + 1), range(1, OBJECTS + 1), range(STAND_IN_CLIP))
+    keys = product(range(1, settings.domains + 1), STAND_IN_OBJECTS, range(STAND_IN_CLIP))
     return [Frame(*key, partial(picture, *key)) for key in keys]

@@ -108,7 +108,7 @@ def _read_idx(path: Path) -> NDArray[np.uint8]:
 
 def _read_npz(path: Path) -> list[NDArray[np.uint8]]:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             return [archive[name] for name in NPZ_ARRAYS]
     except (OSError, EOFError, KeyError, ValueError, BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read {path} as an npz file of {', '.join(NPZ_ARRAYS)}: {error}.") from error

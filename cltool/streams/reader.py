@@ -90,7 +90,8 @@ def _blaming(path: Path) -> Iterator[None]:
     except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
         cause = "its manifest is malformed" if isinstance(error, ValidationError) else error
         raise InputError(
-            f"{path} is damaged or not a cltool stream: {cause}.\nDelete it and prepare it again."
+            f"{path} is damaged or not a cltool stream: {cause}.\n"
+            "To replace it, prepare the stream again with --force."
         ) from error
 
 

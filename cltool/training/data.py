@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
 
 from cltool.methods.samples import Domain, Samples
 from cltool.models.network import Network
@@ -36,12 +35,12 @@ def load_domain(
     return Domain(numbers[0], samples, step_budget(stream, numbers, settings), batch_size)
 
 
-def test_accuracy(model: Network, stream: Stream) -> list[float]:
+def score_test(model: Network, stream: Stream) -> list[float]:
     """In percent, on every domain."""
     return [_accuracy(model, stream, number, "test") for number in range(len(stream.manifest.domains))]
 
 
-def validation_accuracy(
+def score_validation(
     model: Network, stream: Stream, learned: int, settings: TrainSettings
 ) -> list[float | None]:
     """In percent, on the held-out samples of each domain learned so far; None where there are none."""
@@ -55,5 +54,4 @@ def validation_accuracy(
 def _accuracy(model: Network, stream: Stream, number: int, part: Part, start: int = 0) -> float:
     device = model.head.weight.device
     x, y = (torch.from_numpy(array).to(device) for array in stream.read(number, part, slice(start, None)))
-    right: Tensor = model.logits(x).argmax(1) == y
-    return 100 * int(right.sum()) / len(y)
+    return 100 * int((model.logits(x).argmax(1) == y).sum()) / len(y)

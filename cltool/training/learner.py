@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from math import ceil, isfinite
 from time import perf_counter
@@ -60,6 +59,7 @@ class Learner(nn.Module):
             self.method = method.load()(Setup(model, settings.method, settings.memory, augment))
         decay = self.settings.average
         self.average = MovingAverage(self.method.deployed, decay) if decay else None
+        self.recorder = CudaRecorder() if device.type == "cuda" and self.settings.graphs else None
         self.to(device)
 
     @property
@@ -78,7 +78,7 @@ class Learner(nn.Module):
         return lesson
 
     def step_function(self, domain: Domain, loss_sum: Tensor) -> Step:
-        """The step for a domain that has begun: the same function on a CPU, on a GPU and in a graph."""
+        """The step for a domain that has begun: one function for a CPU, a GPU and a graph."""
         optimizer = self._optimizer()
         steps_left = torch.tensor(domain.steps, device=self.device)
 
@@ -90,7 +90,7 @@ class Learner(nn.Module):
             if self.settings.schedule == "linear":
                 optimizer.lr.copy_(steps_left.sub_(1) * (self.settings.lr / domain.steps))
 
-        return GraphedStep(step, self._recorder) if self._recorder else step
+        return GraphedStep(step, self.recorder) if self.recorder else step
 
     def _take_steps(self, domain: Domain, advance: Advance) -> Lesson:
         start = perf_counter()
@@ -127,10 +127,6 @@ class Learner(nn.Module):
             return Sgd(parameters, settings.lr, settings.weight_decay, settings.momentum)
         return Adam(parameters, settings.lr, settings.weight_decay)
 
-    @cached_property
-    def _recorder(self) -> CudaRecorder | None:
-        return CudaRecorder() if self.device.type == "cuda" and self.settings.graphs else None
-
 
 def random_flip(images: Tensor) -> Tensor:
     mirrored = torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5
@@ -139,6 +135,6 @@ def random_flip(images: Tensor) -> Tensor:
 
 def _diverged(what: str, domain: Domain, step: int) -> RunError:
     return RunError(
-        f"{what} is not finite by step {step} of domain {domain.number + 1}. Earlier checkpoints are intact.\n"
+        f"{what} is not finite by step {step} of domain {domain.number + 1}. Saved domains are intact.\n"
         "Lower train.lr or the method's weights, and start again with --force or another --out."
     )

@@ -16,7 +16,7 @@ from cltool.schema import dotted, under
 from cltool.streams.prepare import Sources, prepared_stream
 from cltool.streams.reader import Stream, open_stream
 from cltool.training.checkpoint import Record
-from cltool.training.data import load_domain, step_budget, test_accuracy, validation_accuracy
+from cltool.training.data import load_domain, score_test, score_validation, step_budget
 from cltool.training.device import choose_device, environment
 from cltool.training.forecast import warn_if_long
 from cltool.training.learner import Learner, Lesson
@@ -147,8 +147,8 @@ def _record(stream: Stream, learner: Learner, stage: range, lesson: Lesson) -> R
     return Record(
         learned=stage.stop,
         learned_before=stage.start,
-        accuracy=test_accuracy(learner.deployed, stream),
-        validation=validation_accuracy(learner.deployed, stream, stage.stop, learner.settings),
+        accuracy=score_test(learner.deployed, stream),
+        validation=score_validation(learner.deployed, stream, stage.stop, learner.settings),
         steps=lesson.steps,
         train_seconds=lesson.seconds,
         losses=lesson.losses,

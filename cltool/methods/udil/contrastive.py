@@ -18,8 +18,7 @@ def contrastive_loss(features: Tensor, labels: Tensor, weights: Tensor) -> Tenso
     Here s_jk = -‖f_j - f_k‖² / TEMPERATURE. Each row counts with its weight, as anchor and as partner. An
     anchor with no class mate is left out.
     """
-    loss: Tensor = _Contrastive.apply(features, labels, weights)
-    return loss
+    return _Contrastive.apply(features, labels, weights)
 
 
 class _Contrastive(torch.autograd.Function):

@@ -21,8 +21,7 @@ class Discriminator(nn.Module):
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.body(features))
-        return logits
+        return self.head(self.body(features))
 
     def begin(self, domains: int) -> Adam:
         """Give each of `domains` an output, and return the optimiser for the last one's steps."""

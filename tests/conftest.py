@@ -1,0 +1,91 @@
+import json
+import os
+import subprocess
+import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from cltool.cli.app import app
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+class Handler(SimpleHTTPRequestHandler):
+    """Serves a folder. Under /cut/ it promises a whole file and hangs up half-way."""
+
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        if not self.path.startswith("/cut/"):
+            return super().do_GET()
+        data = Path(self.directory, Path(self.path).name).read_bytes()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        return self.wfile.write(data[: len(data) // 2])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as httpd:
+        httpd.folder, httpd.url, httpd.requests = folder, f"http://127.0.0.1:{httpd.server_port}", []
+        threading.Thread(target=httpd.serve_forever, daemon=True).start()
+        yield httpd
+        httpd.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def sandbox(tmp_path, monkeypatch, server):
+    """Each test has its own folder and cache, and any download goes to our server on loopback."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CLTOOL_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("CLTOOL_MIRROR", server.url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    server.requests.clear()
+
+
+@pytest.fixture
+def cli():
+    """Runs a command line in this process, and checks its exit code."""
+
+    def run(line, exits=0):
+        result = CliRunner().invoke(app, line.split())
+        assert result.exit_code == exits, result.output
+        if "--json" in line:
+            result.json = json.loads(result.stdout)
+        return result
+
+    return run
+
+
+@pytest.fixture
+def installed():
+    """Runs the installed command, and returns its JSON and its stderr."""
+
+    def run(line):
+        result = subprocess.run(["cltool", *line.split(), "--json"], capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout), result.stderr
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("CLTOOL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("needs real data: set CLTOOL_TEST_DATA (see docs/development.md)")
+    return folder

@@ -1,0 +1,104 @@
+"""Small streams, learners and passes for the tests."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+import cltool
+from cltool.methods.base import Pass
+from cltool.methods.registry import METHODS, find_method
+from cltool.methods.samples import Domain, Samples
+from cltool.models.network import Output
+from cltool.streams.manifest import Inputs
+from cltool.streams.reader import open_stream
+from cltool.streams.writer import DomainDraft, Draft, Rows, write_stream
+from cltool.training.learner import Learner
+from cltool.training.presets import load_preset, resolve
+
+ROOT = Path(__file__).parents[1]
+METHOD_NAMES = [entry.name for entry in METHODS]
+NUMBERS = Inputs(kind="numbers", shape=(4,), dtype="float32")
+PICTURES = Inputs(kind="image", shape=(8, 8, 3), dtype="uint8")
+SMALL = {
+    "train.steps": 6,
+    "train.batch_size": 8,
+    "memory.size": 20,
+    "memory.batch_size": 6,
+    "model.width": 16,
+}
+RESNET = {"model.encoder": "resnet18", "train.flip": True, "train.steps": 2}
+
+
+def arrays(count, seed=0, inputs=NUMBERS, classes=3):
+    random = np.random.default_rng(seed)
+    y = np.arange(count) % classes
+    x = random.normal(seed, 1, (count, *inputs.shape)) + 3 * y.reshape(-1, *[1] * len(inputs.shape))
+    return (x if inputs.dtype == "float32" else (100 + 10 * x).clip(0, 255)).astype(inputs.dtype), y
+
+
+def rows(x, y):
+    return Rows(y, [x])
+
+
+def make_stream(path="stream.h5", sizes=(40, 40, 40), inputs=NUMBERS, names=None):
+    domains = [
+        DomainDraft(
+            names[n] if names else f"d{n}", rows(*arrays(size, n, inputs)), rows(*arrays(30, n, inputs))
+        )
+        for n, size in enumerate(sizes)
+    ]
+    write_stream(Path(path), Draft(["a", "b", "c"], inputs, domains), {})
+    return Path(path)
+
+
+def read_part(path, domain=0, part="train"):
+    with open_stream(Path(path)) as stream:
+        return stream.read(domain, part)
+
+
+def make_domain(number, count=40, steps=6, inputs=NUMBERS, classes=3, device="cpu"):
+    x, y = (torch.from_numpy(array).to(device) for array in arrays(count, number, inputs, classes))
+    return Domain(number, Samples(x, y, torch.arange(count, device=device)), steps, batch_size=8)
+
+
+def make_learner(method, settings=None, inputs=NUMBERS, classes=3, device="cpu"):
+    entry = find_method(method)
+    resolved = resolve(load_preset("rmnist-tiny"), entry, SMALL | (settings or {}), with_stream=False)
+    return Learner(entry, resolved, inputs, classes, 0, torch.device(device))
+
+
+def train_small(method="er", settings=None, stream="stream.h5", out="run", device="cpu", **options):
+    settings = SMALL | (settings or {})
+    return cltool.train(
+        method, "rmnist-tiny", stream=stream, out=out, settings=settings, device=device, **options
+    )
+
+
+def make_pass(logits, labels, current, slots=(), features=None):
+    """A pass with the given outputs: `current` rows of the batch, then the memory's `slots`."""
+    logits, y = torch.as_tensor(logits).float(), torch.tensor(labels)
+    x = torch.zeros(len(y), 4)
+    batch = Samples(x[:current], y[:current], torch.arange(current))
+    replay = Samples(x[current:], y[current:], torch.tensor(slots)) if slots else None
+    return Pass(batch, replay, x, y, Output(logits, x if features is None else features, torch.zeros(len(y))))
+
+
+def state(run, learned=None):
+    folders = sorted(Path(run, "checkpoints").iterdir())
+    return load_file(folders[-1 if learned is None else learned] / "state.safetensors")
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def flip_byte(path, position=None):
+    data = bytearray(Path(path).read_bytes())
+    data[len(data) // 2 if position is None else position] ^= 1
+    Path(path).write_bytes(data)

@@ -1,0 +1,186 @@
+"""That a step can be a CUDA graph: shown without a GPU, and checked on one where there is one."""
+
+import io
+import pickle
+
+import pytest
+import torch
+from helpers import (
+    METHOD_NAMES,
+    NUMBERS,
+    PICTURES,
+    RESNET,
+    assert_same,
+    make_domain,
+    make_learner,
+    make_stream,
+    train_small,
+)
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+aten = torch.ops.aten
+BUSY = {"train.average": 0.9, "train.schedule": "linear"}
+FORMS = {
+    "mlp": (NUMBERS, BUSY),
+    "whole memory, sgd": (
+        NUMBERS,
+        {"memory.batch_size": "all", "train.optimizer": "sgd", "train.momentum": 0.9},
+    ),
+    "resnet": (PICTURES, RESNET | BUSY | {"model.resolution": 4}),
+}
+
+
+class Tape(TorchDispatchMode):
+    """Records each kernel with the very tensors that it read and wrote, as a graph records addresses."""
+
+    def __init__(self):
+        super().__init__()
+        self.kernels = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        # The fused updates return nothing and have no meta kernel.
+        skipped = op.overloadpacket in (aten._fused_adamw_, aten._fused_sgd_) and args[0][0].is_meta
+        result = None if skipped else op(*args, **kwargs)
+        self.kernels.append((op, args, kwargs, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        for op, args, kwargs, recorded in self.kernels:
+            if not op.is_view:
+                for old, new in zip(tree_leaves(recorded), tree_leaves(op(*args, **kwargs)), strict=True):
+                    if old is not new:
+                        old.copy_(new)
+
+
+class TapeRecorder:
+    """Stands in for CUDA: after the recording no Python of the step runs, only its kernels."""
+
+    def __init__(self, waits=False):
+        self.waits = waits
+
+    def warm_up(self, step, rows):
+        step(rows)
+        return self.waits
+
+    def record(self, step, rows):
+        with Tape() as tape:
+            step(rows)
+        replays = iter([lambda: None])  # unlike a capture, the recording has taken the first step
+        return lambda: next(replays, tape.replay)()
+
+
+class FailingRecorder(TapeRecorder):
+    def record(self, step, rows):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+
+def on_meta(value):
+    """A deep copy in which every tensor is on the meta device, which has no values to hand to the host."""
+    twins = {}
+
+    class Writer(pickle.Pickler):
+        def persistent_id(self, item):
+            if isinstance(item, torch.Tensor):
+                twin = item.detach().to("meta")
+                twins.setdefault(
+                    id(item), torch.nn.Parameter(twin, item.requires_grad) if item.requires_grad else twin
+                )
+                return id(item)
+            return None
+
+    class Reader(pickle.Unpickler):
+        def persistent_load(self, key):
+            return twins[key]
+
+    Writer(buffer := io.BytesIO()).dump(value)
+    return Reader(io.BytesIO(buffer.getvalue())).load()
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("method", METHOD_NAMES)
+def test_a_step_needs_nothing_from_the_host(method, form):
+    inputs, settings = FORMS[form]
+    learner = make_learner(method, settings, inputs)
+    for number in range(2):
+        learner.method.begin(domain := make_domain(number, inputs=inputs))
+        ghost, ghost_domain = on_meta((learner, domain))
+        ghost.device = torch.device("meta")
+        step = ghost.step_function(ghost_domain, torch.zeros((), device="meta"))
+        rows = ghost_domain.samples.index[:8]
+        with Tape() as tape:
+            step(rows)
+        tensors = [leaf for kernel in tape.kernels for leaf in tree_leaves(kernel) if torch.is_tensor(leaf)]
+        assert tensors
+        assert all(tensor.is_meta for tensor in tensors)
+        assert aten.lift_fresh.default not in [op for op, *_ in tape.kernels]  # torch.tensor(...) in a step
+        learner.method.end(domain)
+
+
+def learned(method, form, steps, recorder=None, device="cpu", **settings):
+    inputs, base = FORMS[form]
+    learner = make_learner(
+        method, base | {f"train.{key}": v for key, v in settings.items()}, inputs, device=device
+    )
+    if recorder:
+        learner.recorder = recorder
+    lessons = [learner.learn(make_domain(n, steps=steps, inputs=inputs, device=device)) for n in range(3)]
+    return learner.state_dict(), [lesson.losses for lesson in lessons]
+
+
+@pytest.mark.parametrize("form", list(FORMS)[:2])
+@pytest.mark.parametrize("method", METHOD_NAMES)
+def test_replaying_the_kernels_alone_equals_eager_steps(method, form):
+    assert_same(learned(method, form, 12, TapeRecorder()), learned(method, form, 12))
+
+
+@pytest.mark.parametrize(
+    ("recorder", "cause"), [(FailingRecorder(), "not permitted"), (TapeRecorder(waits=True), "reads a value")]
+)
+def test_a_failed_capture_warns_and_goes_on_eagerly(recorder, cause, caplog):
+    assert_same(learned("udil", "mlp", 12, recorder), learned("udil", "mlp", 12))
+    assert cause in caplog.text
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("steps", [1, 4, 50])
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("method", METHOD_NAMES)
+def test_a_cuda_graph_equals_eager_steps(method, form, steps, caplog):
+    graphed, eager = (
+        learned(method, form, steps, device="cuda:0", graphs=graphs, deterministic=True)
+        for graphs in (True, False)
+    )
+    assert "cannot be captured" not in caplog.text
+    torch.testing.assert_close(graphed, eager)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("wait", [lambda loss: loss.item(), lambda loss: torch.cuda.synchronize()])
+def test_a_step_that_waits_falls_back_on_a_gpu(wait, caplog):
+    learner = make_learner("er", device="cuda:0")
+    loss = learner.method.loss
+    learner.method.loss = lambda step: (wait(loss(step)), loss(step))[1]
+    lessons = [learner.learn(make_domain(n, steps=40, device="cuda:0")) for n in range(2)]
+    assert "cannot be captured" in caplog.text
+    assert lessons[0].losses[-1] < lessons[0].losses[0]
+
+
+@pytest.mark.gpu
+def test_gpu_memory_levels_off():
+    learner, reserved = make_learner("udil", device="cuda:0"), []
+    for number in range(20):
+        learner.learn(make_domain(number, device="cuda:0"))
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] <= 1.25 * reserved[3]
+
+
+@pytest.mark.gpu
+def test_a_run_moves_between_gpu_and_cpu():
+    make_stream(inputs=PICTURES)
+    for stop, device in enumerate(["cuda", "cpu", "cuda"], 1):
+        assert (
+            train_small("udil", RESNET | {"train.steps": 6}, device=device, stop_after=stop).learned == stop
+        )
