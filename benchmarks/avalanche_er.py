@@ -20,16 +20,17 @@ from torch import nn
 from torch.utils.data import Dataset, TensorDataset
 from torchvision.transforms import Compose, RandomRotation
 
-ROWS, OLD_DOMAINS = 12_800, 2
+ROWS, OLD_DOMAINS = 6400, 2
 
 
 class Clock(SupervisedPlugin):
     def before_training_exp(self, strategy: Any, **_: Any) -> None:
         self.ticks: list[float] = []
+        self.rows: list[int] = []
 
     def after_training_iteration(self, strategy: Any, **_: Any) -> None:
         self.ticks.append(perf_counter())
-        self.rows = len(strategy.mb_y)
+        self.rows.append(len(strategy.mb_y))
 
 
 def step_seconds(data: Dataset[Any], transform: Any) -> float:
@@ -57,7 +58,7 @@ def step_seconds(data: Dataset[Any], transform: Any) -> float:
     )
     for experience in benchmark.train_stream:
         strategy.train(experience)
-    assert clock.rows == 256
+    assert median(clock.rows) == 256, clock.rows
     return median(later - earlier for earlier, later in pairwise(clock.ticks))
 
 

@@ -24,10 +24,10 @@ def main(
             run = timed_command(
                 "divergence", stream, "--discriminator", discriminator, "--device", "cpu", "--json"
             )
-            matrix = run.result["matrix"]
+            first_row = " ".join(f"{value:.2f}" for value in run.result["matrix"][0])
             print(
                 f"divergence of rmnist, {discriminator}: {run.seconds:.1f} s (target 60 for linear), "
-                f"{run.peak_bytes / 1e9:.2f} GB; from domain 1: {' '.join(f'{value:.2f}' for value in matrix[0])}"
+                f"{run.peak_bytes / 1e9:.2f} GB; from domain 1: {first_row}"
             )
 
 
