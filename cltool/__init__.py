@@ -8,7 +8,9 @@ from cltool.errors import CltoolError, InputError, RunError
 if TYPE_CHECKING:
     from cltool.analysis.divergence import divergence
     from cltool.analysis.evaluate import evaluate
+    from cltool.analysis.report.build import report
     from cltool.streams.prepare import prepare
+    from cltool.sweeps.run import sweep
     from cltool.training.listing import list_methods, list_presets, list_settings
     from cltool.training.train import train
 
@@ -23,6 +25,8 @@ __all__ = [
     "list_presets",
     "list_settings",
     "prepare",
+    "report",
+    "sweep",
     "train",
 ]
 
@@ -32,6 +36,8 @@ _HOMES = {
     "train": "training.train",
     "evaluate": "analysis.evaluate",
     "divergence": "analysis.divergence",
+    "sweep": "sweeps.run",
+    "report": "analysis.report.build",
     "list_methods": "training.listing",
     "list_presets": "training.listing",
     "list_settings": "training.listing",

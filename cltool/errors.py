@@ -24,3 +24,10 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     if close := get_close_matches(name, choices, n=1, cutoff=0.7):
         return InputError(f"Unknown {what} '{name}'. Did you mean '{close[0]}'?")
     return InputError(f"Unknown {what} '{name}'. Choose from: {', '.join(choices) or '(there are none)'}.")
+
+
+def describe(error: BaseException) -> str:
+    """Our own message, or the kind and first line of any other error."""
+    if isinstance(error, CltoolError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".partition("\n")[0]

@@ -1,13 +1,17 @@
 """Progress bars, drawn on stderr when it is a terminal."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 Advance = Callable[[int], None]
+
+_QUIET = ContextVar("quiet", default=False)
 
 
 @contextmanager
@@ -20,7 +24,7 @@ def progress_bar(title: str, total: int | None, done: int = 0) -> Iterator[Advan
         TimeRemainingColumn(),
         TextColumn("left"),
         console=Console(stderr=True),
-        disable=not sys.stderr.isatty(),
+        disable=_QUIET.get() or not sys.stderr.isatty(),
         redirect_stdout=False,
         refresh_per_second=4,
         speed_estimate_period=120,
@@ -31,7 +35,14 @@ def progress_bar(title: str, total: int | None, done: int = 0) -> Iterator[Advan
         yield lambda amount: bar.advance(task, amount)
 
 
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+@contextmanager
+def quietly() -> Iterator[None]:
+    """No bars and no lines of progress, for work that is one of many. Warnings still show."""
+    log = logging.getLogger("cltool")
+    level, token = log.level, _QUIET.set(True)
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+        _QUIET.reset(token)

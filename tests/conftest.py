@@ -12,6 +12,7 @@ import torch
 from typer.testing import CliRunner
 
 from cltool.cli.app import app
+from cltool.methods.registry import METHODS
 
 
 def pytest_runtest_setup(item):
@@ -55,6 +56,9 @@ def sandbox(tmp_path, monkeypatch, server):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     server.requests.clear()
+    built_in = list(METHODS)
+    yield
+    METHODS[:] = built_in  # without what a plugin has added
 
 
 @pytest.fixture

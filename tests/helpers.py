@@ -1,5 +1,6 @@
 """Small streams, learners and passes for the tests."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from cltool.methods.base import Pass
 from cltool.methods.registry import METHODS, find_method
 from cltool.methods.samples import Domain, Samples
 from cltool.models.network import Output
+from cltool.plugin import register_encoder
 from cltool.streams.manifest import Inputs
 from cltool.streams.reader import open_stream
 from cltool.streams.writer import DomainDraft, Draft, Rows, write_stream
@@ -29,6 +31,37 @@ SMALL = {
     "model.width": 16,
 }
 RESNET = {"model.encoder": "resnet18", "train.flip": True, "train.steps": 2}
+BUSY = {"train.average": 0.9, "train.schedule": "linear", "train.validation": 0.2}
+FORMS = {
+    "mlp": (NUMBERS, BUSY),
+    "whole memory, sgd": (
+        NUMBERS,
+        {"memory.batch_size": "all", "train.optimizer": "sgd", "train.momentum": 0.9},
+    ),
+    "reservoir": (NUMBERS, {"memory.policy": "reservoir", "memory.batch_size": 12}),
+    "batchnorm, dropout, flips": (PICTURES, BUSY | {"model.encoder": "small-cnn", "train.flip": True}),
+}
+
+
+@register_encoder("small-cnn")
+class SmallCnn(torch.nn.Sequential):
+    """All that makes ResNet hard for a method, and dropout too, at a thousandth of the cost."""
+
+    width = 4
+
+    def __init__(self, shape, settings):
+        nn = torch.nn
+        super().__init__(nn.Conv2d(3, 4, 8), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(0.2), nn.Flatten())
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, x):
+        return super().forward(x.permute(0, 3, 1, 2))
+
+
+def form_for(method, form):
+    """Methods that work by old domain take no reservoir, and get the rest of that form."""
+    inputs, settings = FORMS[form]
+    return inputs, settings | ({"memory.policy": "balanced"} if method in ("udil", "gem") else {})
 
 
 def arrays(count, seed=0, inputs=NUMBERS, classes=3):
@@ -96,6 +129,10 @@ def assert_same(first, second):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def code_blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
 def flip_byte(path, position=None):

@@ -2,15 +2,17 @@
 
 import io
 import pickle
+from itertools import product
 
 import pytest
 import torch
 from helpers import (
+    FORMS,
     METHOD_NAMES,
-    NUMBERS,
     PICTURES,
     RESNET,
     assert_same,
+    form_for,
     make_domain,
     make_learner,
     make_stream,
@@ -20,15 +22,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
-BUSY = {"train.average": 0.9, "train.schedule": "linear"}
-FORMS = {
-    "mlp": (NUMBERS, BUSY),
-    "whole memory, sgd": (
-        NUMBERS,
-        {"memory.batch_size": "all", "train.optimizer": "sgd", "train.momentum": 0.9},
-    ),
-    "resnet": (PICTURES, RESNET | BUSY | {"model.resolution": 4}),
-}
 
 
 class Tape(TorchDispatchMode):
@@ -99,13 +92,17 @@ def on_meta(value):
     return Reader(io.BytesIO(buffer.getvalue())).load()
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize(("method", "form"), [*product(METHOD_NAMES, FORMS), ("udil", "resnet")])
 def test_a_step_needs_nothing_from_the_host(method, form):
-    inputs, settings = FORMS[form]
+    inputs, settings = (
+        form_for(method, form) if form in FORMS else (PICTURES, RESNET | {"model.resolution": 4})
+    )
     learner = make_learner(method, settings, inputs)
     for number in range(2):
         learner.method.begin(domain := make_domain(number, inputs=inputs))
+        eager = learner.step_function(domain, torch.zeros(()))
+        while not learner.method.steady:
+            eager(torch.arange(8))
         ghost, ghost_domain = on_meta((learner, domain))
         ghost.device = torch.device("meta")
         step = ghost.step_function(ghost_domain, torch.zeros((), device="meta"))
@@ -116,11 +113,11 @@ def test_a_step_needs_nothing_from_the_host(method, form):
         assert tensors
         assert all(tensor.is_meta for tensor in tensors)
         assert aten.lift_fresh.default not in [op for op, *_ in tape.kernels]  # torch.tensor(...) in a step
-        learner.method.end(domain)
+        learner.learn(domain)
 
 
 def learned(method, form, steps, recorder=None, device="cpu", **settings):
-    inputs, base = FORMS[form]
+    inputs, base = form_for(method, form)
     learner = make_learner(
         method, base | {f"train.{key}": v for key, v in settings.items()}, inputs, device=device
     )
@@ -130,7 +127,7 @@ def learned(method, form, steps, recorder=None, device="cpu", **settings):
     return learner.state_dict(), [lesson.losses for lesson in lessons]
 
 
-@pytest.mark.parametrize("form", list(FORMS)[:2])
+@pytest.mark.parametrize("form", list(FORMS)[:3])
 @pytest.mark.parametrize("method", METHOD_NAMES)
 def test_replaying_the_kernels_alone_equals_eager_steps(method, form):
     assert_same(learned(method, form, 12, TapeRecorder()), learned(method, form, 12))

@@ -5,12 +5,14 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import (
+    FORMS,
     METHOD_NAMES,
     NUMBERS,
     PICTURES,
     RESNET,
     arrays,
     assert_same,
+    form_for,
     make_domain,
     make_learner,
     make_stream,
@@ -26,11 +28,10 @@ pytestmark = pytest.mark.parametrize("method", METHOD_NAMES)
 EXTRAS = {"train.average": 0.9, "train.schedule": "linear", "train.validation": 0.2}
 
 
-@pytest.mark.parametrize(
-    ("inputs", "settings"), [(NUMBERS, EXTRAS), (PICTURES, RESNET)], ids=["mlp", "resnet"]
-)
-def test_a_resumed_run_equals_an_unbroken_one(method, inputs, settings):
-    make_stream(inputs=inputs)
+@pytest.mark.parametrize("form", FORMS)
+def test_a_resumed_run_equals_an_unbroken_one(method, form):
+    inputs, settings = form_for(method, form)
+    make_stream(inputs=inputs, sizes=[12] * 3)
     unbroken = train_small(method, settings, out="unbroken")
     train_small(method, settings, stop_after=2)
     torch.manual_seed(123)  # the caller's random state is no part of a run
@@ -61,15 +62,31 @@ def test_a_step_runs_the_encoder_once_and_lowers_the_models_own_loss(method):
     learner = make_learner(method)
     learner.learn(make_domain(0))
     learner.method.begin(domain := make_domain(1))
-    model, passes = learner.method.model, []
-    model.knob = torch.nn.Parameter(torch.zeros(()))
+    model, passes, slopes = learner.method.model, [], []
+
+    def with_own_loss(module, inputs, out):
+        aux = 0 * out.logits.sum(1)
+        aux.register_hook(slopes.append)
+        return out._replace(aux=aux)
+
     model.encoder.register_forward_hook(lambda *_: passes.append(1))
-    model.register_forward_hook(lambda _, __, out: out._replace(aux=out.aux + model.knob))
+    model.register_forward_hook(with_own_loss)
     learner.step_function(domain, torch.zeros(()))(torch.arange(8))
-    assert len(passes) == 1
-    assert model.knob < 0
+    assert len(passes) == (2 if method in ("gem", "agem") else 1)  # these need the memory's own gradient
+    assert [slope[:8].tolist() for slope in slopes] == [[1 / 8] * 8]
+    assert not slopes[0][8:].any()
 
 
-def test_it_learns(method):
-    results = cltool.train(method, "rmnist-tiny", device="cpu")
-    assert results.acc > 50
+@pytest.mark.parametrize(
+    ("preset", "least"), [("hdballs-tiny", 60), ("pmnist-tiny", 50), ("rmnist-tiny", 50)]
+)
+def test_it_ends_well_above_chance(method, preset, least):
+    assert cltool.train(method, preset, device="cpu").acc > least
+
+
+def test_it_trains_resnet(method):
+    learner = make_learner(method, RESNET, PICTURES)
+    before = learner.deployed.encoder.body.conv1.weight.clone()
+    for number in range(2):
+        learner.learn(make_domain(number, count=2, steps=1, inputs=PICTURES))
+    assert not torch.equal(learner.deployed.encoder.body.conv1.weight, before)

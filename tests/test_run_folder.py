@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_same, flip_byte, make_stream, snapshot, state, train_small
+from helpers import PICTURES, RESNET, assert_same, flip_byte, make_stream, snapshot, state, train_small
 
 import cltool
 from cltool import InputError, RunError
@@ -24,6 +24,14 @@ def test_repeating_a_finished_run_reprints_it_and_changes_nothing():
     before = snapshot("run")
     assert train_small() == first
     assert snapshot("run") == before
+
+
+def test_resnet_resumes_bit_for_bit():
+    make_stream(inputs=PICTURES, sizes=[12, 12])
+    train_small("udil", RESNET, out="unbroken")
+    train_small("udil", RESNET, stop_after=1)
+    train_small("udil", RESNET)
+    assert_same(state("run"), state("unbroken"))
 
 
 def test_a_stopped_run_reports_the_domains_so_far():

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from cltool.methods.optimizers import Sgd
 from cltool.methods.teacher import Teacher
 from cltool.methods.udil.contrastive import contrastive_loss
+from cltool.methods.udil.fixed import fixed_coefficients
 
 PLAIN = {
     "adversarial": 0,
@@ -156,18 +157,18 @@ def test_the_discriminator_gains_an_output_a_domain_and_its_adam_carries_on(rest
     for number in range(3):
         learner.learn(make_domain(number))
     assert len(learner.method.discriminator.head) == 3
-    assert {state.steps.item() for state in learner.method.past.discriminator_optimizer.moments} == steps
+    assert {
+        state.steps.item() for state in learner.method.past.discriminator_optimizer.moments.values()
+    } == steps
 
 
 def test_a_cached_teacher_equals_a_live_one_and_neither_follows_the_model():
     method, batch = third_domain(replay=4)
-    cached, live = (
-        Teacher(method.model, make_domain(2), method.memory.samples, flag) for flag in (False, True)
-    )
+    cached, live = Teacher(method.model, make_domain(2), method.memory.x), Teacher(method.model)
     step = method.run_model(batch, method.replay())
     before = live(step)
     method.step(batch, Sgd(method.model.parameters(), lr=1))
-    assert (cached.cached, live.cached) == (True, False)
+    assert cached.domain_logits is not None
     assert_same(live(step), before)
     torch.testing.assert_close(cached(step), before)
 
@@ -194,3 +195,45 @@ def test_contrastive_without_class_mates_is_zero():
     loss.backward()
     assert loss == 0
     assert not features.grad.any()
+
+
+FIXED = {
+    "lwf": (0, 1, 0),
+    "er": (0, 0, 1),
+    "derpp": (1 / 2, 0, 1 / 2),
+    "icarl": (1, 0, 0),
+    "clser": (1 / 2, 0, 1 / 2),
+    "esmer": (0.20901, 0, 0.79099),
+    "bic": (2 / 5, 2 / 5, 1 / 5),
+}
+
+
+@pytest.mark.parametrize("name", FIXED)
+def test_fixed_coefficients_stay_at_their_column_of_the_table(name):
+    learner = udil(coefficients=name, adversarial=1, normalise_beta=True)
+    for number in range(3):
+        learner.learn(make_domain(number))
+    found = learner.method.details()["coefficients"]
+    for key, expected in zip(("alpha", "beta", "gamma"), FIXED[name], strict=True):
+        assert found[key] == pytest.approx([expected] * 2, abs=1e-5)
+
+
+@pytest.mark.parametrize("complexity", [0, 1, 10, 100])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_bounds_minimum_is_never_above_a_fixed_choice(seed, complexity):
+    bound = third_domain(complexity=complexity)[0].past.bound
+    costs = 2 * torch.rand(3, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
+
+    # α and γ enter linearly and alike, so the cheaper takes what β leaves: a convex problem in β alone.
+    def value(beta):
+        alpha_is_cheaper = costs[0] < costs[2]
+        coefficients = [(1 - beta) * alpha_is_cheaper, beta, (1 - beta) * ~alpha_is_cheaper]
+        return bound.value(torch.stack(coefficients), costs)
+
+    beta = torch.full([2], 0.5, dtype=torch.float64)
+    for _ in range(300):
+        (slope,) = torch.autograd.grad(value(beta.requires_grad_()), beta)
+        beta = (beta.detach() - slope / (1 + complexity)).clamp(0, 1)
+    for name in FIXED:
+        fixed = torch.tensor(fixed_coefficients(name, t=3), dtype=torch.float64)[:, None].expand(3, 2)
+        assert value(beta) <= bound.value(fixed, costs) + 1e-6

@@ -9,16 +9,16 @@ from math import ceil
 from pathlib import Path
 from statistics import NormalDist
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from cltool.analysis.probes import BATCH, Contests, Probes
 from cltool.errors import InputError, unknown
+from cltool.files import Paths
+from cltool.loading import load_plugins
 from cltool.progress import Advance, progress_bar
-from cltool.seeds import derive_seed
-from cltool.streams.manifest import PARTS, Part
-from cltool.streams.reader import Stream, open_stream
+from cltool.streams.manifest import PARTS
+from cltool.streams.reader import open_stream
 from cltool.training.device import choose_device, seeded
 from cltool.training.run import Run
 
@@ -62,6 +62,7 @@ def divergence(
     samples: int = 2000,
     seed: int = 0,
     device: str = "auto",
+    plugin: Paths = (),
 ) -> Divergence:
     """Compare all domains of a stream file by their inputs, or of a run folder by its last model's features.
 
@@ -75,19 +76,21 @@ def divergence(
     if not path.exists():
         raise InputError(f"There is no stream or run at {path}.")
 
+    load_plugins(plugin)
     encode: Callable[[Tensor], Tensor] = torch.nn.Flatten()
     if is_run := path.is_dir():
         run = Run(path)
-        learner = run.info().new_learner(where)
-        run.trained_checkpoints()[-1].restore(learner)
-        encode = learner.deployed.features
+        encode = run.last_model(where).features
     elif stream is not None:
         raise InputError(f"{path} is a stream itself. --stream only tells where the stream of a run is.")
 
     with run.stream(stream) if is_run else open_stream(path) as data:
         names = data.manifest.names
         fitting, scoring = (
-            [encode(_sample(data, number, part, samples, seed).to(where)) for number in range(len(names))]
+            [
+                encode(torch.from_numpy(data.sample(n, part, samples, seed)).to(where))
+                for n in range(len(names))
+            ]
             for part in PARTS
         )
     with seeded(where, seed, "discriminators"):
@@ -148,11 +151,3 @@ def _against_rest(
 
 def _from_error(balanced_error: Tensor) -> Tensor:
     return 2 * (1 - 2 * balanced_error)
-
-
-def _sample(stream: Stream, number: int, part: Part, limit: int, seed: int) -> Tensor:
-    """Up to `limit` inputs in random order. Each domain draws its own, as the interval assumes."""
-    random = np.random.default_rng(derive_seed(seed, "sample", number, part))
-    rows = random.permutation(getattr(stream.manifest.domains[number], part))[:limit]
-    x, _ = stream.read(number, part, np.sort(rows))
-    return torch.from_numpy(random.permutation(x))

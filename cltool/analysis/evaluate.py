@@ -6,6 +6,8 @@ from math import isfinite
 from pathlib import Path
 
 from cltool.errors import InputError
+from cltool.files import Paths
+from cltool.loading import load_plugins
 from cltool.progress import progress_bar
 from cltool.training.data import score_test, score_validation
 from cltool.training.device import choose_device
@@ -42,6 +44,7 @@ def evaluate(
     min_acc: float | None = None,
     max_forgetting: float | None = None,
     device: str = "auto",
+    plugin: Paths = (),
 ) -> Evaluation:
     """Recompute a run's results from its checkpoints. Limits are in percent. The run is only read."""
     for flag, limit in (("--min-acc", min_acc), ("--max-forgetting", max_forgetting)):
@@ -50,6 +53,7 @@ def evaluate(
     if min_acc is not None and 0 < min_acc <= 1:
         log.warning("--min-acc is in percent, so %g asks for almost nothing.", min_acc)
 
+    load_plugins(plugin)
     folder = Run(Path(run))
     learner = folder.info().new_learner(choose_device(device))
     checkpoints, records = folder.trained_checkpoints(), []

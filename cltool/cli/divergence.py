@@ -26,13 +26,20 @@ def command(
     ] = 2000,
     seed: Annotated[int, Option(metavar="N", help="Seeds the sampling and the discriminators.")] = 0,
     device: options.Device = "auto",
+    plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
     """Estimate how far each domain is from each other."""
     with command_frame(as_json, debug):
         result = cltool.divergence(
-            target, stream=stream, discriminator=discriminator, samples=samples, seed=seed, device=device
+            target,
+            stream=stream,
+            discriminator=discriminator,
+            samples=samples,
+            seed=seed,
+            device=device,
+            plugin=plugin or (),
         )
         (print_json if as_json else _print)(result)
 

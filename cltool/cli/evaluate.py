@@ -21,13 +21,19 @@ def command(
         float | None, Option(metavar="X", help="Exit 3 if forgetting is above X points.")
     ] = None,
     device: options.Device = "auto",
+    plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
     """Score a run again from its checkpoints, and check gates."""
     with command_frame(as_json, debug):
         result = cltool.evaluate(
-            run, stream=stream, min_acc=min_acc, max_forgetting=max_forgetting, device=device
+            run,
+            stream=stream,
+            min_acc=min_acc,
+            max_forgetting=max_forgetting,
+            device=device,
+            plugin=plugin or (),
         )
         (print_json if as_json else _print)(result)
     if not result.passed:

@@ -10,8 +10,9 @@ from types import FrameType
 
 import typer
 
-from cltool.cli.output import print_json, printable
-from cltool.errors import CltoolError
+from cltool.cli.output import print_json
+from cltool.errors import CltoolError, describe
+from cltool.text import printable
 
 FAILED, GATE_MISSED, INTERRUPTED, TERMINATED = 1, 3, 130, 143
 
@@ -69,5 +70,4 @@ def _explain(error: BaseException) -> tuple[int, str]:
             return TERMINATED, f"Terminated. {carry_on}"
         case OSError():
             return FAILED, f"{error}\n{carry_on}"
-    cause = str(error).partition("\n")[0]
-    return FAILED, f"{type(error).__name__}: {cause}\nRepeat the command with --debug for the traceback."
+    return FAILED, f"{describe(error)}\nRepeat the command with --debug for the traceback."

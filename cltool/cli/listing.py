@@ -1,4 +1,3 @@
-import json
 from enum import StrEnum
 from typing import Annotated
 
@@ -8,6 +7,8 @@ import cltool
 from cltool.cli import options
 from cltool.cli.frame import command_frame
 from cltool.cli.output import print_json, print_table
+from cltool.loading import load_plugins
+from cltool.text import as_typed
 
 
 class Topic(StrEnum):
@@ -20,26 +21,22 @@ def command(
     topic: Annotated[
         Topic | None, Argument(case_sensitive=False, help="Default: methods and presets.")
     ] = None,
+    plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
     """Show the methods, the presets or the settings."""
     with command_frame(as_json, debug):
+        load_plugins(plugin or ())
         topics = [topic] if topic else [Topic.methods, Topic.presets]
         found = {each.value: getattr(cltool, f"list_{each}")() for each in topics}
         if as_json:
             print_json(found)
         elif topic is Topic.settings:
-            rows = (
-                [s.name, _as_typed(s.default), ", ".join(s.only_for), s.description] for s in found[topic]
-            )
+            rows = ([s.name, as_typed(s.default), ", ".join(s.only_for), s.description] for s in found[topic])
             print_table(["setting", "default", "only for", "meaning"], rows)
         else:
             for name, choices in found.items():
                 print_table(
                     [name.removesuffix("s"), "description"], ([c.name, c.description] for c in choices)
                 )
-
-
-def _as_typed(value: object) -> str:
-    return "none" if value is None else json.dumps(value).strip('"')

@@ -12,10 +12,8 @@ from cltool.cli.results import print_results
 
 def command(
     method: Annotated[str, Argument(metavar="METHOD", help="See: cltool list methods.")],
-    preset: Annotated[str, Option(metavar="NAME|FILE.toml", help="See: cltool list presets.")],
-    stream: Annotated[
-        Path | None, Option(metavar="FILE.h5", help="A prepared stream, in place of the preset's.")
-    ] = None,
+    preset: options.Preset,
+    stream: options.Stream = None,
     source: options.Sources = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="Default: runs/PRESET-METHOD-sSEED.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds training. The data has stream.seed.")] = 0,
@@ -25,6 +23,7 @@ def command(
         int | None, Option(metavar="DOMAIN", help="Pause after this domain, from 1.")
     ] = None,
     force: options.Force = False,
+    plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
@@ -41,6 +40,7 @@ def command(
             device=device,
             settings=settings,
             stop_after=stop_after,
+            plugin=plugin or (),
             force=force,
         )
         (print_json if as_json else print_results)(results)

@@ -9,21 +9,25 @@ from cltool.models.network import Network
 
 
 class MovingAverage(nn.Module):
-    """Averages BatchNorm's statistics too, so that they fit the averaged weights."""
+    """It stays in eval mode and averages BatchNorm's statistics too, so that they fit its weights.
 
-    updates: Tensor
+    Until it has 1 / (1 - decay) terms it is their plain mean. Each update happens with probability `chance`.
+    """
 
-    def __init__(self, model: Network, decay: float) -> None:
+    terms: Tensor
+
+    def __init__(self, model: Network, decay: float, chance: float = 1, counts_start: bool = False) -> None:
         super().__init__()
-        self.model = deepcopy(model).requires_grad_(False)
-        self.decay = decay
-        self.register_buffer("updates", torch.zeros((), dtype=torch.long))
+        self.model = deepcopy(model).eval().requires_grad_(False)
+        self.decay, self.chance = decay, chance
+        self.register_buffer("terms", torch.tensor(int(counts_start)))
 
     @torch.no_grad()
     def update(self, model: Network) -> None:
-        """The first 1 / (1 - decay) updates take a plain mean, so the untrained weights leave no trace."""
-        self.updates += 1
-        rate = self.updates.reciprocal().clamp(min=1 - self.decay)
+        self.terms += 1
+        rate = self.terms.reciprocal().clamp(min=1 - self.decay)
+        if self.chance < 1:
+            rate *= torch.rand_like(rate) < self.chance
         for mine, theirs in zip(_floats(self.model), _floats(model), strict=True):
             mine.lerp_(theirs, rate)
 

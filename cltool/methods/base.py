@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cltool.methods.memory import Memory
 from cltool.methods.optimizers import Optimizer
 from cltool.methods.samples import Domain, Samples
 from cltool.methods.settings import MemorySettings, MethodSettings
@@ -71,6 +70,11 @@ class Method(nn.Module, Generic[S]):
         """The model that is scored and shipped."""
         return self.model
 
+    @property
+    def steady(self) -> bool:
+        """Whether the shapes of a step are final for this domain. It is recorded only once they are."""
+        return True
+
     def begin(self, domain: Domain) -> None:
         """Get ready for a domain's steps."""
 
@@ -82,12 +86,16 @@ class Method(nn.Module, Generic[S]):
         return F.cross_entropy(step.out.logits, step.y)
 
     def step(self, batch: Samples, optimizer: Optimizer) -> Tensor:
-        """Update the model and return the loss. Override to edit gradients or to act after the update."""
+        """Train on one batch, and return the loss."""
         step = self.run_model(batch, self.replay())
         loss = self.loss(step) + step.aux
         loss.backward()
-        optimizer.step()
+        self.update(step, optimizer)
         return loss.detach()
+
+    def update(self, step: Pass, optimizer: Optimizer) -> None:
+        """Apply the loss's gradients. Override to change them first, or to act afterwards."""
+        optimizer.step()
 
     def end(self, domain: Domain) -> None:
         """Keep what later domains will need."""
@@ -103,17 +111,3 @@ class Method(nn.Module, Generic[S]):
         if self.augment:
             x = self.augment(x)
         return Pass(batch, replay, x, y, self.model(x))
-
-
-class Rehearsal(Method[S]):
-    """A method that replays a memory, which it renews at the end of each domain."""
-
-    def __init__(self, setup: Setup[S]) -> None:
-        super().__init__(setup)
-        self.memory = Memory(setup.memory, setup.model.inputs)
-
-    def replay(self) -> Samples | None:
-        return self.memory.draw()
-
-    def end(self, domain: Domain) -> None:
-        self.memory.renew(domain)

@@ -4,7 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cltool.methods.base import Pass, Rehearsal, Setup
+from cltool.methods.base import Pass, Setup
+from cltool.methods.memory import Memory
+from cltool.methods.rehearsal import Rehearsal
+from cltool.methods.reservoir import Reservoir
 from cltool.methods.samples import Domain, Samples
 from cltool.methods.settings import DerppSettings
 
@@ -16,7 +19,7 @@ class Derpp(Rehearsal[DerppSettings]):
 
     def __init__(self, setup: Setup[DerppSettings]) -> None:
         super().__init__(setup)
-        self.register_buffer("logits", torch.empty(0, len(self.model.head)))
+        self.register_buffer("logits", torch.zeros(len(self.memory.y), len(self.model.head)))
 
     def replay(self) -> Samples | None:
         return self.memory.draw(times=1 if self.settings.shared_draw else 2)
@@ -31,6 +34,9 @@ class Derpp(Rehearsal[DerppSettings]):
         labelled = F.cross_entropy(replayed[second], step.replay.y[second])
         return loss + self.settings.alpha * dark + self.settings.beta * labelled
 
-    def end(self, domain: Domain) -> None:
-        kept = self.memory.renew(domain)
-        self.logits = torch.cat([self.logits[kept], self.model.logits(self.memory.x[len(kept) :])])
+    def offer(self, reservoir: Reservoir, step: Pass) -> None:
+        reservoir.write(self.logits, reservoir.offer(step.batch), step.split(step.out.logits.detach())[0])
+
+    def renew(self, memory: Memory, domain: Domain) -> None:
+        kept = memory.renew(domain)
+        self.logits = torch.cat([self.logits[kept], self.model.logits(memory.x[len(kept) :])])

@@ -36,8 +36,7 @@ class Memory(nn.Module):
     @property
     def batch_size(self) -> int:
         """The rows of one draw."""
-        wanted = self.settings.batch_size
-        return len(self) if wanted == "all" else min(wanted, len(self))
+        return min(self.settings.full_batch, len(self))
 
     def draw(self, times: int = 1) -> Samples | None:
         """`times` independent replay batches, one after another, each drawn without replacement."""
@@ -48,16 +47,21 @@ class Memory(nn.Module):
         keys = torch.rand(times, len(self), device=self.y.device)
         return self.samples.take(keys.topk(self.batch_size).indices.flatten())
 
-    def renew(self, domain: Domain) -> Tensor:
-        """Make room for samples of `domain`, and return the old slots that stay. They now come first."""
+    def renew(self, domain: Domain, earliest: bool = False) -> Tensor:
+        """Make room for samples of `domain`, and return the old slots that stay. They now come first.
+
+        Within a domain and class, random samples are kept, or the `earliest` ones.
+        """
+        if not self.settings.size:
+            return self.samples.index
         new = domain.samples
         labels = torch.cat([self.y, new.y]).cpu()
         domains = torch.cat([self.domain.cpu(), torch.full([len(new)], domain.number)])
         # Classes take turns within their domain, and domains take turns at the memory.
-        shuffled = torch.randperm(len(labels))
-        by_class = _in_turns(shuffled, domains * (labels.max() + 1) + labels)
+        queue = torch.arange(len(labels)) if earliest else torch.randperm(len(labels))
+        by_class = _in_turns(queue, domains * (labels.max() + 1) + labels)
         chosen = _in_turns(by_class, domains)[: self.settings.size].sort().values
-        if self.settings.size and (lost := set(domains.tolist()) - set(domains[chosen].tolist())):
+        if lost := set(domains.tolist()) - set(domains[chosen].tolist()):
             log.warning(
                 "memory.size = %d cannot hold a sample of every domain: domain %d is no longer replayed.",
                 self.settings.size,

@@ -3,7 +3,7 @@
 That makes a step capturable, and lets a checkpoint hold an optimiser as plain tensors on any device.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -14,19 +14,22 @@ from torch.optim.sgd import sgd
 
 class Optimizer:
     def __init__(self, parameters: Iterable[nn.Parameter], lr: float, weight_decay: float = 0) -> None:
-        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
         self.lr = torch.tensor(lr, device=self.parameters[0].device)
         self.weight_decay = weight_decay
 
+    def gradients(self) -> dict[Tensor, Tensor]:
+        return {parameter: parameter.grad for parameter in self.parameters if parameter.grad is not None}
+
     def step(self) -> None:
         """Apply the gradients and clear them. A parameter without one is left alone."""
-        gradients = {i: p.grad for i, p in enumerate(self.parameters) if p.grad is not None}
+        gradients = self.gradients()
         with torch.no_grad():
             self._update(list(gradients), list(gradients.values()))
         for parameter in self.parameters:
             parameter.grad = None
 
-    def _update(self, active: list[int], gradients: list[Tensor]) -> None:
+    def _update(self, active: list[Tensor], gradients: list[Tensor]) -> None:
         raise NotImplementedError
 
     def _shared_options(self) -> dict[str, Any]:
@@ -60,15 +63,15 @@ class Adam(Optimizer):
         parameters: Iterable[nn.Parameter],
         lr: float,
         weight_decay: float = 0,
-        moments: Iterable[Moments] | None = None,
+        moments: Sequence[Moments] = (),
     ) -> None:
         super().__init__(parameters, lr, weight_decay)
-        self.moments = list(map(Moments, self.parameters) if moments is None else moments)
+        self.moments = dict(zip(self.parameters, moments or map(Moments, self.parameters), strict=True))
 
-    def _update(self, active: list[int], gradients: list[Tensor]) -> None:
-        moments = [self.moments[i] for i in active]
+    def _update(self, active: list[Tensor], gradients: list[Tensor]) -> None:
+        moments = [self.moments[parameter] for parameter in active]
         adam(
-            params=[self.parameters[i] for i in active],
+            params=active,
             grads=gradients,
             exp_avgs=[state.mean for state in moments],
             exp_avg_sqs=[state.square for state in moments],
@@ -90,13 +93,13 @@ class Sgd(Optimizer):
     ) -> None:
         super().__init__(parameters, lr, weight_decay)
         self.momentum = momentum
-        self.velocities = [torch.zeros_like(parameter) if momentum else None for parameter in self.parameters]
+        self.velocities = {p: torch.zeros_like(p) if momentum else None for p in self.parameters}
 
-    def _update(self, active: list[int], gradients: list[Tensor]) -> None:
+    def _update(self, active: list[Tensor], gradients: list[Tensor]) -> None:
         sgd(
-            params=[self.parameters[i] for i in active],
+            params=active,
             d_p_list=gradients,
-            momentum_buffer_list=[self.velocities[i] for i in active],
+            momentum_buffer_list=[self.velocities[parameter] for parameter in active],
             momentum=self.momentum,
             dampening=0,
             nesterov=False,

@@ -12,6 +12,13 @@ class MemorySettings(Section):
     """Samples kept from all earlier domains together."""
     batch_size: PositiveInt | Literal["all"] = 128
     """Samples replayed in a step, or all."""
+    policy: Literal["balanced", "reservoir"] = "balanced"
+    """balanced is filled evenly when a domain ends; reservoir is a uniform sample, written in every step."""
+
+    @property
+    def full_batch(self) -> int:
+        """The rows of one draw from a full memory."""
+        return self.size if self.batch_size == "all" else min(self.size, self.batch_size)
 
 
 class MethodSettings(Section):
@@ -52,3 +59,73 @@ class UdilSettings(MethodSettings):
     """Divide the discriminator's loss by Σβ."""
     confidence_target: bool = False
     """Set the encoder against the discriminator's own prediction, in place of the true domain."""
+    coefficients: Literal["adaptive", "lwf", "er", "derpp", "icarl", "clser", "esmer", "bic"] = "adaptive"
+    """adaptive, or fixed to those that give the loss of lwf, er, derpp, icarl, clser, esmer or bic."""
+
+
+class OewcSettings(MethodSettings):
+    strength: float = Field(100, ge=0)
+    """λ, the weight of the penalty. It does not carry over from one kind of Fisher to another."""
+    decay: float = Field(1, ge=0, le=1)
+    """γ, the share of the old importance that is kept after each domain."""
+    fisher: Literal["model", "empirical", "mammoth"] = "model"
+    """Labels drawn from the model, the true labels (empirical), or those weighted by their probability."""
+    fisher_samples: int | None = Field(None, ge=1)
+    """Estimate the Fisher diagonal on at most this many samples of a domain."""
+
+
+class SiSettings(MethodSettings):
+    strength: float = Field(1, ge=0)
+    """c, the weight of the penalty."""
+    damping: float = Field(0.1, gt=0)
+    """ξ, which keeps the importance finite for a weight that hardly moved."""
+
+
+class BicSettings(MethodSettings):
+    temperature: float = Field(2, gt=0)
+    """τ, the temperature of distillation."""
+
+
+class LwfSettings(BicSettings):
+    strength: float = Field(1, ge=0)
+    """α, the weight of distillation."""
+    grows: bool = True
+    """Multiply that weight by the number of old domains."""
+
+
+class GemSettings(MethodSettings):
+    margin: float = Field(0.5, ge=0)
+    """γ, the least share of each old domain's gradient that a corrected step takes on."""
+    ridge: float = Field(1e-3, gt=0)
+    """ε, added to the diagonal of the quadratic programme."""
+
+
+class IcarlSettings(MethodSettings):
+    herding: bool = False
+    """Store the samples that best keep the mean feature of each domain and class, in place of random ones."""
+
+
+class ClserSettings(MethodSettings):
+    consistency: float = Field(1, ge=0)
+    """λ, the weight of the squared error against the averaged models' logits."""
+    plastic_decay: float = Field(0.99, ge=0, lt=1)
+    """Decay of the plastic average in each of its updates."""
+    plastic_chance: float = Field(1, ge=0, le=1)
+    """Probability that a step updates the plastic average."""
+    stable_decay: float = Field(0.99, ge=0, lt=1)
+    """Decay of the stable average, which is the deployed model."""
+    stable_chance: float = Field(0.8, ge=0, le=1)
+    """Probability that a step updates the stable average."""
+
+
+class EsmerSettings(MethodSettings):
+    consistency: float = Field(0.15, ge=0)
+    """λ, the weight of the squared error against the stable model's logits."""
+    decay: float = Field(0.99, ge=0, lt=1)
+    """Decay of the stable average, which is the deployed model."""
+    chance: float = Field(1, ge=0, le=1)
+    """Probability that a step updates the stable average."""
+    margin: float = Field(1.2, gt=0)
+    """β: a sample is familiar while its loss is within this multiple of the usual one."""
+    warm_up: float = Field(0.1, ge=0, lt=1)
+    """Share of each domain's steps in which neither the usual loss nor a reservoir is updated."""

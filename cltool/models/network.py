@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cltool.errors import InputError
 from cltool.models.encoders import MLP, ResNet18, linear
 from cltool.models.preprocess import Preprocess
-from cltool.models.settings import ModelSettings
+from cltool.models.settings import PLUGIN_ENCODERS, ModelSettings
 from cltool.streams.manifest import Inputs
 
 INFERENCE_VALUES = 2**20
@@ -53,8 +53,11 @@ class Network(nn.Module):
         super().__init__()
         self.inputs = inputs
         self.preprocess = Preprocess(settings, inputs)
-        self.encoder: MLP | ResNet18
-        if settings.encoder == "mlp":
+        self.encoder: Any
+        """A module with the number of its features in `width`."""
+        if settings.encoder in PLUGIN_ENCODERS:
+            self.encoder = PLUGIN_ENCODERS[settings.encoder](self.preprocess.shape, settings)
+        elif settings.encoder == "mlp":
             self.encoder = MLP(prod(self.preprocess.shape), settings.width, settings.depth)
         elif len(inputs.shape) == 3:
             self.encoder = ResNet18(inputs.shape[2], bfloat16)
@@ -69,12 +72,12 @@ class Network(nn.Module):
 
     def logits(self, x: Tensor) -> Tensor:
         """Of any number of samples, leaving the model as it is."""
-        with self._frozen():
+        with self.evaluating(), torch.no_grad():
             return torch.cat([self(batch).logits for batch in self._batches(x)])
 
     def features(self, x: Tensor) -> Tensor:
         """Of any number of samples, leaving the model as it is."""
-        with self._frozen():
+        with self.evaluating(), torch.no_grad():
             return torch.cat([self(batch).features for batch in self._batches(x)])
 
     def _batches(self, x: Tensor) -> tuple[Tensor, ...]:
@@ -82,11 +85,11 @@ class Network(nn.Module):
         return x.split(max(64, scale * INFERENCE_VALUES // prod(self.inputs.shape)))
 
     @contextmanager
-    def _frozen(self) -> Iterator[None]:
+    def evaluating(self) -> Iterator[None]:
+        """Eval mode for a while: no_grad alone would still move BatchNorm's statistics."""
         was_training = self.training
-        self.eval()  # no_grad alone would still move BatchNorm's statistics
+        self.eval()
         try:
-            with torch.no_grad():
-                yield
+            yield
         finally:
             self.train(was_training)

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import file_digest, sha256
@@ -11,7 +11,7 @@ from typing import Any
 
 from cltool import __version__
 from cltool.errors import InputError
-from cltool.files import cache_home
+from cltool.files import Paths, as_paths, cache_home
 from cltool.schema import dotted, require_sections, under
 from cltool.streams import core50, core50_files, hdballs, mnist, mnist_files
 from cltool.streams.manifest import DomainInfo
@@ -27,7 +27,6 @@ from cltool.streams.writer import Draft, write_stream
 
 log = logging.getLogger(__name__)
 
-Sources = str | Path | Sequence[str | Path]
 GENERATED, STAND_IN, DOWNLOAD = "generated", "stand-in", "download"
 
 
@@ -42,7 +41,7 @@ class Prepared:
 def prepare(
     kind: str,
     *,
-    source: Sources = (),
+    source: Paths = (),
     out: str | Path | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -59,11 +58,10 @@ def prepare(
 
 @contextmanager
 def prepared_stream(
-    settings: StreamSettings, source: Sources = (), out: Path | None = None, force: bool = False
+    settings: StreamSettings, source: Paths = (), out: Path | None = None, force: bool = False
 ) -> Iterator[Stream]:
     """Open the stream that `settings` and `source` define, writing it first if need be."""
-    sources = [Path(source)] if isinstance(source, str | Path) else list(map(Path, source))
-    files, origin = _local_files(settings, sources)
+    files, origin = _local_files(settings, as_paths(source))
     recipe = {"settings": settings.model_dump(), "source": origin}
     key = sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]
     path = out or cache_home() / "streams" / f"{settings.kind}-{key}.h5"

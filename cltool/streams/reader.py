@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from cltool.errors import InputError
+from cltool.seeds import derive_seed
 from cltool.streams.manifest import FORMAT, FORMAT_VERSION, PARTS, Manifest, Part, array_path
 
 SLAB_BYTES = 2**25
@@ -36,6 +37,12 @@ class Stream:
         return self._file[array_path(domain, part, "x")][rows], self._file[array_path(domain, part, "y")][
             rows
         ]
+
+    def sample(self, domain: int, part: Part, limit: int, seed: int) -> NDArray[Any]:
+        """Up to `limit` inputs in random order, drawn independently of any other domain's."""
+        random = np.random.default_rng(derive_seed(seed, "sample", domain, part))
+        rows = random.permutation(getattr(self.manifest.domains[domain], part))[:limit]
+        return random.permutation(self.read(domain, part, np.sort(rows))[0])
 
 
 @contextmanager

@@ -51,18 +51,21 @@ class CudaRecorder:
 
 
 class GraphedStep:
-    """A step that runs eagerly a few times, is then recorded, and from there on is replayed.
+    """A step that runs eagerly until its shapes are steady and a few times more, and then as a graph.
 
     The warm-up steps are real ones, so nothing has to be restored, and the result is that of eager steps.
     """
 
-    def __init__(self, step: Step, recorder: CudaRecorder) -> None:
-        self.step, self.recorder = step, recorder
+    def __init__(self, step: Step, recorder: CudaRecorder, steady: Callable[[], bool]) -> None:
+        self.step, self.recorder, self.steady = step, recorder, steady
         self.calls = 0
         self.waits_for_host = False
         self.replay: Callable[[], None] | None = None
 
     def __call__(self, rows: Tensor) -> None:
+        if not self.calls and not self.steady():
+            self.step(rows)
+            return
         self.calls += 1
         if self.calls <= WARM_UP_STEPS:
             self.waits_for_host = self.recorder.warm_up(self.step, rows)

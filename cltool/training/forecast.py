@@ -5,8 +5,8 @@ from time import perf_counter
 
 import torch
 
-from cltool.methods.base import Rehearsal
-from cltool.progress import duration
+from cltool.methods.rehearsal import Rehearsal
+from cltool.text import duration
 from cltool.training.learner import Learner
 
 log = logging.getLogger(__name__)
@@ -21,8 +21,7 @@ def warn_if_long(learner: Learner, steps: int, fast_form: str | None) -> None:
         return
     method, rows = learner.method, learner.settings.batch_size
     if isinstance(method, Rehearsal):
-        memory = method.memory.settings
-        rows += memory.size if memory.batch_size == "all" else min(memory.size, memory.batch_size)
+        rows += method.memory.settings.full_batch
     probe = torch.zeros(PROBE_ROWS, *method.model.inputs.shape)
 
     def forward_seconds() -> float:

@@ -90,7 +90,7 @@ class Learner(nn.Module):
             if self.settings.schedule == "linear":
                 optimizer.lr.copy_(steps_left.sub_(1) * (self.settings.lr / domain.steps))
 
-        return GraphedStep(step, self.recorder) if self.recorder else step
+        return GraphedStep(step, self.recorder, lambda: self.method.steady) if self.recorder else step
 
     def _take_steps(self, domain: Domain, advance: Advance) -> Lesson:
         start = perf_counter()

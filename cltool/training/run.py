@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from filelock import FileLock, Timeout
@@ -14,11 +14,12 @@ from filelock import FileLock, Timeout
 from cltool.errors import InputError
 from cltool.files import DRAFT_PREFIX, published
 from cltool.methods.registry import find_method
+from cltool.models.network import Network
 from cltool.streams.manifest import Manifest, Stored
 from cltool.streams.reader import Stream, open_stream
 from cltool.training.checkpoint import Checkpoint, Record
 from cltool.training.learner import Learner
-from cltool.training.sealed import read_sealed, write_sealed
+from cltool.training.sealed import checksum, read_sealed, write_sealed
 from cltool.training.settings import RunSettings
 
 INFO, RESULTS, CHECKPOINTS, LOCK = "run.json", "results.json", "checkpoints", ".lock"
@@ -34,6 +35,26 @@ class RunInfo(Stored):
     stream_digest: str
     manifest: Manifest
     environment: dict[str, str | int]
+    """Where the run was started. Each checkpoint records its own."""
+
+    @classmethod
+    def of(cls, method: str, preset: str, seed: int, settings: RunSettings, stream: Stream) -> Self:
+        return cls(
+            method=method,
+            preset=preset,
+            seed=seed,
+            settings=settings.as_dotted(),
+            stream_path=stream.path.resolve(),
+            stream_digest=stream.digest,
+            manifest=stream.manifest,
+            environment={},
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for runs that differ in nothing but their seed. The digest stands for stream.*."""
+        settings = {key: value for key, value in self.settings.items() if not key.startswith("stream.")}
+        return checksum({"method": self.method, "settings": settings, "stream": self.stream_digest})
 
     def read_settings(self) -> RunSettings:
         return RunSettings.read(self.settings, find_method(self.method), "stream.kind" in self.settings)
@@ -74,6 +95,15 @@ class Run:
         if len(checkpoints := self.checkpoints()) < 2:
             raise InputError(f"{self.path} has not learned a domain yet. Repeat its train command.")
         return checkpoints
+
+    def is_finished(self) -> bool:
+        """Whether the last domain has a checkpoint. It is not verified here."""
+        return self.exists() and self._checkpoint_folder(len(self.info().manifest.domains)).is_dir()
+
+    def last_model(self, device: torch.device) -> Network:
+        learner = self.info().new_learner(device)
+        self.trained_checkpoints()[-1].restore(learner)
+        return learner.deployed
 
     @contextmanager
     def stream(self, path: str | Path | None = None) -> Iterator[Stream]:
@@ -137,12 +167,15 @@ class Run:
             write_sealed(draft, info)
 
     def save_checkpoint(self, learner: Learner, record: Record) -> Checkpoint:
-        return Checkpoint.save(self.path / CHECKPOINTS / f"{record.learned:03}", learner, record)
+        return Checkpoint.save(self._checkpoint_folder(record.learned), learner, record)
 
     def save_results(self, results: dict[str, Any]) -> None:
         """A copy for people and scripts. cltool itself reads results from the checkpoints."""
         with published(self.path / RESULTS) as draft:
             draft.write_text(json.dumps(results, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+
+    def _checkpoint_folder(self, learned: int) -> Path:
+        return self.path / CHECKPOINTS / f"{learned:03}"
 
     def _checkpoint_folders(self) -> list[Path]:
         folders = (folder for folder in (self.path / CHECKPOINTS).glob("*") if folder.name.isdecimal())

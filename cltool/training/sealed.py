@@ -15,7 +15,7 @@ T = TypeVar("T", bound=Stored)
 
 def write_sealed(path: Path, value: Stored) -> None:
     content = {"format_version": RUN_FORMAT_VERSION} | value.model_dump(mode="json")
-    path.write_text(json.dumps(content | {"checksum": _checksum(content)}, indent=1) + "\n", encoding="utf-8")
+    path.write_text(json.dumps(content | {"checksum": checksum(content)}, indent=1) + "\n", encoding="utf-8")
 
 
 def read_sealed(path: Path, kind: type[T], remedy: str) -> T:
@@ -25,12 +25,12 @@ def read_sealed(path: Path, kind: type[T], remedy: str) -> T:
             raise InputError(
                 f"{path} has run format {content['format_version']}, which needs a newer cltool."
             )
-        if content.pop("checksum") != _checksum(content):
+        if content.pop("checksum") != checksum(content):
             raise ValueError("wrong checksum")
         return kind.model_validate(content)
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is missing, damaged or edited. {remedy}") from error
 
 
-def _checksum(content: dict[str, Any]) -> str:
+def checksum(content: dict[str, Any]) -> str:
     return sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -9,12 +9,17 @@ from statistics import fmean
 from time import perf_counter
 from typing import Any
 
+import torch
+
 from cltool.errors import InputError
+from cltool.files import Paths
+from cltool.loading import load_plugins
 from cltool.methods.registry import find_method
-from cltool.progress import duration, progress_bar
+from cltool.progress import progress_bar
 from cltool.schema import dotted, under
-from cltool.streams.prepare import Sources, prepared_stream
+from cltool.streams.prepare import prepared_stream
 from cltool.streams.reader import Stream, open_stream
+from cltool.text import duration
 from cltool.training.checkpoint import Record
 from cltool.training.data import load_domain, score_test, score_validation, step_budget
 from cltool.training.device import choose_device, environment
@@ -33,19 +38,20 @@ def train(
     preset: str | Path,
     *,
     stream: str | Path | None = None,
-    source: Sources = (),
+    source: Paths = (),
     out: str | Path | None = None,
     seed: int = 0,
     device: str = "auto",
     settings: Mapping[str, Any] | None = None,
     stop_after: int | None = None,
+    plugin: Paths = (),
     force: bool = False,
 ) -> Results:
-    """Train, or continue the run in `out`. `settings` has the keys of --set, such as "train.lr"."""
+    """Train, or continue the run in `out`. `settings` has the keys of --set: {"train.lr": 0.01}."""
+    load_plugins(plugin)
     entry, chosen = find_method(method), load_preset(preset)
     resolved = resolve(chosen, entry, settings, with_stream=stream is None)
-    if stream is not None and under("stream", dotted(settings or {})):
-        log.warning("--stream replaces the whole stream section, so the stream.* settings are not used.")
+    check_data_options(stream, source, settings)
     if stop_after is not None and stop_after < 1:
         raise InputError("--stop-after counts domains from 1.")
     where = choose_device(device)
@@ -53,39 +59,47 @@ def train(
     run.require_place()
     if run.exists() and not force:  # before a stream is prepared in vain
         run.require_settings(entry.name, seed, resolved)
-
-    with _open(resolved, stream, source) as data:
-        info = RunInfo(
-            method=entry.name,
-            preset=chosen.name,
-            seed=seed,
-            settings=resolved.as_dotted(),
-            stream_path=data.path.resolve(),
-            stream_digest=data.digest,
-            manifest=data.manifest,
-            environment=environment(where),
-        )
-        learner = info.new_learner(where)
-        with run.writing():
-            records = _take_up(run, info, data, learner, force)
-            stages = _stages(learner, data, records[-1].learned if records else 0, stop_after)
-            warn_if_long(learner, _steps(stages, data, learner), chosen.fast_form)
-            _learn(run, data, learner, records, stages)
-            results = summarise(run, records)
-            run.save_results(asdict(results))
-    return results
+    with stream_for(resolved, stream, source) as data:
+        info = RunInfo.of(entry.name, chosen.name, seed, resolved, data)
+        return carry_out(run, info, data, where, stop_after, force, chosen.fast_form)
 
 
-def _open(
-    settings: RunSettings, stream: str | Path | None, source: Sources
-) -> AbstractContextManager[Stream]:
-    if settings.stream:
-        return prepared_stream(settings.stream, source)
-    if source:
+def check_data_options(stream: str | Path | None, source: Paths, settings: Mapping[str, Any] | None) -> None:
+    if stream is not None and source:
         raise InputError(
             "--stream is data that is prepared already, so --source has no use. Pass one of them."
         )
-    return open_stream(Path(stream or ""))
+    if stream is not None and under("stream", dotted(settings or {})):
+        log.warning("--stream replaces the whole stream section, so the stream.* settings are not used.")
+
+
+def stream_for(
+    settings: RunSettings, stream: str | Path | None, source: Paths
+) -> AbstractContextManager[Stream]:
+    return prepared_stream(settings.stream, source) if settings.stream else open_stream(Path(stream or ""))
+
+
+def carry_out(
+    run: Run,
+    info: RunInfo,
+    stream: Stream,
+    device: torch.device,
+    stop_after: int | None = None,
+    force: bool = False,
+    fast_form: str | None = None,
+) -> Results:
+    """Do what remains of the run that `info` describes."""
+    learner = info.new_learner(device)
+    with run.writing():
+        records = _take_up(
+            run, info.model_copy(update={"environment": environment(device)}), stream, learner, force
+        )
+        stages = _stages(learner, stream, records[-1].learned if records else 0, stop_after)
+        warn_if_long(learner, _steps(stages, stream, learner), fast_form)
+        _learn(run, stream, learner, records, stages)
+        results = summarise(run, records)
+        run.save_results(asdict(results))
+    return results
 
 
 def _take_up(run: Run, info: RunInfo, stream: Stream, learner: Learner, force: bool) -> list[Record]:
@@ -152,7 +166,7 @@ def _record(stream: Stream, learner: Learner, stage: range, lesson: Lesson) -> R
         steps=lesson.steps,
         train_seconds=lesson.seconds,
         losses=lesson.losses,
-        details=learner.method.details(),
+        details=learner.method.details() if stage else {},
         parameters=sum(parameter.numel() for parameter in learner.deployed.parameters()),
         state_bytes=sum(tensor.nbytes for tensor in learner.state_dict().values()),
         environment=environment(learner.device),

@@ -24,6 +24,10 @@ class Bound:
         """α, β and γ as the rows of a (3, K) tensor."""
         return self.logits.softmax(0)
 
+    def set(self, coefficients: tuple[float, float, float]) -> None:
+        """Give every old domain the same (α, β, γ)."""
+        self.logits.data.copy_(torch.tensor(coefficients, dtype=torch.float32).log()[:, None])
+
     def shares(self, slots: Tensor) -> Tensor:
         """(R, K): `values @ shares` is the mean of the replayed rows' values in each old domain."""
         return self._shares.index_select(0, slots)

@@ -29,4 +29,4 @@ class Discriminator(nn.Module):
         moments = [state for state in self.moments if isinstance(state, Moments)]
         for state, parameter in zip(moments, self.parameters(), strict=False):
             state.grow(parameter)
-        return Adam(self.parameters(), self.settings.discriminator_lr, moments=moments or None)
+        return Adam(self.parameters(), self.settings.discriminator_lr, moments=moments)

@@ -7,14 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cltool.methods.base import Pass, Rehearsal, Setup
+from cltool.methods.base import Pass, Setup
 from cltool.methods.optimizers import Adam, Optimizer
+from cltool.methods.rehearsal import PerDomainRehearsal
 from cltool.methods.samples import Domain, Samples
 from cltool.methods.settings import UdilSettings
 from cltool.methods.teacher import Teacher
 from cltool.methods.udil.bound import Bound
 from cltool.methods.udil.contrastive import contrastive_loss
 from cltool.methods.udil.discriminator import Discriminator
+from cltool.methods.udil.fixed import fixed_coefficients
 
 
 class Losses(NamedTuple):
@@ -33,7 +35,7 @@ class Past:
     discriminator_optimizer: Adam
 
 
-class Udil(Rehearsal[UdilSettings]):
+class Udil(PerDomainRehearsal[UdilSettings]):
     def __init__(self, setup: Setup[UdilSettings]) -> None:
         super().__init__(setup)
         self.discriminator = Discriminator(self.model.encoder.width, self.settings)
@@ -49,10 +51,13 @@ class Udil(Rehearsal[UdilSettings]):
             chunk = max(1, replayed // (domain.number + 1))
             self.row_weights[: domain.batch_size] = min(1, chunk / domain.batch_size)
             bound = Bound(self.memory, len(domain.samples), self.settings.complexity)
+            adaptive = self.settings.coefficients == "adaptive"
+            if not adaptive:
+                bound.set(fixed_coefficients(self.settings.coefficients, domain.number + 1))
             self.past = Past(
-                Teacher(self.model, domain, self.memory.samples, augmented=self.augment is not None),
+                self.previous_model(domain),
                 bound,
-                Adam([bound.logits], self.settings.coefficient_lr),
+                Adam([bound.logits], self.settings.coefficient_lr if adaptive else 0),
                 self.discriminator.begin(domain.number + 1),
             )
 

@@ -1,0 +1,1 @@
+"""Many runs as one table or page."""

@@ -1,0 +1,62 @@
+"""The `report` command: a table of finished runs, from their checkpoints' records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cltool.analysis.report import text
+from cltool.analysis.report.table import Row, Span, find_runs, tabulate
+from cltool.errors import InputError, unknown
+from cltool.files import Paths, as_paths, published
+from cltool.loading import load_plugins
+
+WRITERS = {"md": text.markdown, "csv": text.comma_separated, "latex": text.latex}
+SUFFIXES = {".csv": "csv", ".tex": "latex", ".html": "html", ".htm": "html"}
+
+
+@dataclass(frozen=True)
+class Report:
+    rows: list[Row]
+    format: str
+    text: str
+
+
+def report(
+    runs: Paths,
+    *,
+    format: str | None = None,
+    out: str | Path | None = None,
+    spans: Sequence[Span] = (),
+    plugin: Paths = (),
+    force: bool = False,
+) -> Report:
+    """Tabulate the runs at and below `runs`. The format follows the suffix of `out`, or else is Markdown.
+
+    Each of `spans`, such as (1, 5), adds the mean of the running ACC after each of those domains.
+    """
+    form = (format or SUFFIXES.get(Path(out or "").suffix.lower(), "md")).strip().lower()
+    if form not in (formats := [*WRITERS, "html"]):
+        raise unknown("format", form, formats)
+    if any(not 1 <= first <= last for first, last in spans):
+        raise InputError("A span runs from a domain to a later one, counted from 1, as in --spans 1-5,6-10.")
+    load_plugins(plugin)
+    found = find_runs(as_paths(runs))
+    rows = tabulate(found, spans)
+    if form == "html":
+        from cltool.analysis.report.page import html  # matplotlib is slow to import
+
+        content = html(rows, found)
+    else:
+        content = WRITERS[form](rows)
+    if out is not None:
+        _write(Path(out), content.encode(), force)
+    return Report(rows, form, content)
+
+
+def _write(path: Path, content: bytes, force: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"--out {path} is a folder. Name a file.")
+    if path.exists() and not force and path.read_bytes() != content:
+        raise InputError(f"{path} exists. Choose another --out, or replace it with --force.")
+    with published(path) as draft:
+        draft.write_bytes(content)

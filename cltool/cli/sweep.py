@@ -1,0 +1,79 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+import cltool
+from cltool.cli import options
+from cltool.cli.frame import FAILED, command_frame, tell
+from cltool.cli.output import print_json, print_line, print_table
+from cltool.errors import InputError
+
+if TYPE_CHECKING:
+    from cltool.analysis.report.text import Cells
+    from cltool.sweeps.run import Sweep
+
+
+def command(
+    preset: options.Preset,
+    methods: Annotated[str, Option(metavar="A,B,C", help="Method names, or all.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the trials' runs.")],
+    seeds: Annotated[str, Option(metavar="0,1,2", help="Seeds of training.")] = "0",
+    grid: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=V1,V2", help="Values to try, judged on validation data; repeatable."),
+    ] = None,
+    jobs: Annotated[int, Option(metavar="N", help="Trials at a time, spread over the visible GPUs.")] = 1,
+    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")] = None,
+    stream: options.Stream = None,
+    source: options.Sources = None,
+    device: options.Device = "auto",
+    assignments: options.Assignments = None,
+    plugin: options.Plugins = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Run methods x seeds x grid. Repeat it to run what is missing."""
+    with command_frame(as_json, debug):
+        try:
+            numbers = list(map(int, options.parse_list(seeds)))
+        except ValueError:
+            raise InputError(f"--seeds takes whole numbers, such as 0,1,2, not '{seeds}'.") from None
+        result = cltool.sweep(
+            preset,
+            options.parse_list(methods),
+            numbers,
+            out=out,
+            grid={
+                key: options.parse_list(text)
+                for key, text in options.parse_assignments(grid, "--grid").items()
+            },
+            jobs=jobs,
+            cluster=cluster,
+            stream=stream,
+            source=source or (),
+            device=device,
+            settings=options.parse_assignments(assignments),
+            plugin=plugin or (),
+        )
+        (print_json if as_json else _print)(result)
+    if result.failed:
+        tell(f"Error: {len(result.failed)} of {len(result.trials)} trials failed; the causes are above.")
+        raise Exit(FAILED)
+
+
+def _print(result: "Sweep") -> None:
+    from cltool.analysis.report.text import cells
+
+    def show(table: "Cells") -> None:
+        print_table(
+            table.headings, table.rows(), numbers=range(len(table.name_headings), len(table.headings))
+        )
+        print_line()
+
+    if result.best:  # test figures only for the winners, so that they cannot sway the choice
+        show(cells(result.rows, ["validation_acc"]))
+        print_line("Chosen on validation data")
+    if rows := result.best or result.rows:
+        show(cells(rows))
+    print_line(f"Runs: {result.out}")

@@ -1,0 +1,27 @@
+"""Running the files that a user names with --plugin. No other code is ever loaded."""
+
+import sys
+from hashlib import sha256
+from traceback import extract_tb
+from types import ModuleType
+
+from cltool.errors import InputError
+from cltool.files import Paths, as_paths
+
+
+def load_plugins(files: Paths) -> None:
+    for path in as_paths(files):
+        if not path.is_file():
+            raise InputError(f"There is no plugin file at {path}.")
+        name = f"cltool_plugin_{sha256(bytes(path.resolve())).hexdigest()[:12]}"
+        # pydantic reads the settings' help texts from the source, which it finds through sys.modules.
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path.resolve())
+        try:
+            exec(compile(path.read_bytes(), module.__file__, "exec"), vars(module))
+        except Exception as error:
+            lines = [
+                frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == module.__file__
+            ]
+            place = f"{path}, line {lines[-1]}" if lines else path
+            raise InputError(f"The plugin {place} failed: {type(error).__name__}: {error}") from error

@@ -1,0 +1,46 @@
+"""CLS-ER, replay with complementary learning systems (Arani et al., ICLR 2022)."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cltool.methods.average import MovingAverage
+from cltool.methods.base import Pass, Setup
+from cltool.methods.optimizers import Optimizer
+from cltool.methods.rehearsal import Rehearsal
+from cltool.methods.settings import ClserSettings
+from cltool.models.network import Network
+
+
+class Clser(Rehearsal[ClserSettings]):
+    """L = CE(B ∪ R) + λ MSE(R, the logits of whichever average is surer of each sample's label)."""
+
+    def __init__(self, setup: Setup[ClserSettings]) -> None:
+        super().__init__(setup)
+        settings = self.settings
+        self.plastic = MovingAverage(
+            self.model, settings.plastic_decay, settings.plastic_chance, counts_start=True
+        )
+        self.stable = MovingAverage(
+            self.model, settings.stable_decay, settings.stable_chance, counts_start=True
+        )
+
+    @property
+    def deployed(self) -> Network:
+        return self.stable.model
+
+    def loss(self, step: Pass) -> Tensor:
+        if not step.replay:
+            return super().loss(step)
+        _, x = step.split(step.x)
+        stable, plastic = self.stable.model(x).logits, self.plastic.model(x).logits
+        stable_is_surer = (stable.softmax(1) > plastic.softmax(1)).gather(1, step.replay.y[:, None])
+        consistency = F.mse_loss(
+            step.split(step.out.logits)[1], torch.where(stable_is_surer, stable, plastic)
+        )
+        return super().loss(step) + self.settings.consistency * consistency
+
+    def update(self, step: Pass, optimizer: Optimizer) -> None:
+        super().update(step, optimizer)
+        self.plastic.update(self.model)
+        self.stable.update(self.model)

@@ -1,0 +1,77 @@
+"""ESM-ER, replay with error sensitivity modulation (Sarfraz et al., ICLR 2023)."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cltool.methods.average import MovingAverage
+from cltool.methods.base import Pass, Setup
+from cltool.methods.memory import Memory
+from cltool.methods.optimizers import Optimizer
+from cltool.methods.rehearsal import Rehearsal
+from cltool.methods.reservoir import Reservoir
+from cltool.methods.samples import Domain
+from cltool.methods.settings import EsmerSettings
+from cltool.models.network import Network
+
+ERROR_DECAY = 0.99
+
+
+class Esmer(Rehearsal[EsmerSettings]):
+    """L = mean of w · CE over B + CE(R) + λ MSE(R, stable logits).
+
+    A sample whose loss e under the stable model is far above the usual μ gets w = μ / e, and is not stored.
+    """
+
+    usual_error: Tensor
+
+    def __init__(self, setup: Setup[EsmerSettings]) -> None:
+        super().__init__(setup)
+        self.stable = MovingAverage(self.model, self.settings.decay, self.settings.chance, counts_start=True)
+        self.register_buffer("usual_error", torch.zeros(()))
+
+    @property
+    def deployed(self) -> Network:
+        return self.stable.model
+
+    def begin(self, domain: Domain) -> None:
+        self.warm_up_left = torch.tensor(
+            int(self.settings.warm_up * domain.steps), device=self.usual_error.device
+        )
+
+    def loss(self, step: Pass) -> Tensor:
+        current, replayed = step.split(step.out.logits)
+        stable_current, stable_replayed = step.split(self.stable.model(step.x).logits)
+        self.errors = F.cross_entropy(stable_current, step.batch.y, reduction="none")
+        weights = torch.where(self._familiar(self.errors), 1, self.usual_error / self.errors.clamp(min=1e-30))
+        loss = (weights * F.cross_entropy(current, step.batch.y, reduction="none")).mean()
+        if not step.replay:
+            return loss
+        consistency = F.mse_loss(replayed, stable_replayed)
+        return loss + F.cross_entropy(replayed, step.replay.y) + self.settings.consistency * consistency
+
+    def update(self, step: Pass, optimizer: Optimizer) -> None:
+        super().update(step, optimizer)
+        self.stable.update(self.model)
+        errors = self.errors
+        typical = errors <= errors.mean() + errors.std(correction=min(1, len(errors) - 1))
+        rate = self.stable.terms.reciprocal().clamp(min=1 - ERROR_DECAY) * (self.warm_up_left <= 0)
+        self.usual_error.lerp_((errors * typical).sum() / typical.sum().clamp(min=1), rate)
+        self.warm_up_left -= 1
+
+    def offer(self, reservoir: Reservoir, step: Pass) -> None:
+        reservoir.offer(step.batch, self._familiar(self.errors) & (self.warm_up_left <= 0))
+
+    def renew(self, memory: Memory, domain: Domain) -> None:
+        samples = domain.samples
+        familiar = self._familiar(
+            F.cross_entropy(self.stable.model.logits(samples.x), samples.y, reduction="none")
+        )
+        memory.renew(
+            replace(domain, samples=samples.take(samples.index[familiar])) if familiar.any() else domain
+        )
+
+    def _familiar(self, errors: Tensor) -> Tensor:
+        return (errors <= self.settings.margin * self.usual_error) | (self.usual_error == 0)

@@ -1,0 +1,71 @@
+"""The diagonal of the Fisher information: the mean square of single samples' gradients."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cltool.methods.samples import Samples
+from cltool.models.network import Head, Network
+
+Variant = Literal["model", "empirical", "mammoth"]
+CHUNK_ROWS = 2048
+
+
+def diagonal_fisher(model: Network, samples: Samples, variant: Variant) -> list[Tensor]:
+    """One tensor for each parameter, from the model in eval mode."""
+    labels, weights = samples.y, torch.ones_like(samples.y, dtype=torch.float32)
+    if variant != "empirical":
+        p = model.logits(samples.x).softmax(1)
+        if variant == "model":
+            labels = p.multinomial(1)[:, 0]
+        else:
+            weights = p.gather(1, labels[:, None])[:, 0].sqrt()
+
+    layers = [module for module in model.modules() if list(module.parameters(recurse=False))]
+    sums = {parameter: torch.zeros_like(parameter) for parameter in model.parameters()}
+    only_linear = all(isinstance(layer, nn.Linear | Head) for layer in layers)
+    with model.evaluating():
+        for chunk in zip(*(rows.split(CHUNK_ROWS) for rows in (samples.x, labels, weights)), strict=True):
+            squares = _by_layers(model, layers, *chunk) if only_linear else None
+            for parameter, square in squares or _by_samples(model, *chunk):
+                sums[parameter] += square
+    return [total / len(samples) for total in sums.values()]
+
+
+def _by_layers(
+    model: Network, layers: list[nn.Module], x: Tensor, y: Tensor, weights: Tensor
+) -> list[tuple[nn.Parameter, Tensor]] | None:
+    """A linear layer's gradient for one sample is an outer product d aᵀ, so the squares sum to (D²)ᵀ A².
+
+    None if a layer serves a sample more than once, where that does not hold.
+    """
+    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+
+    def note(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        calls.append((layer, inputs[0].detach(), output))
+        return output.clone()  # the activation that follows works in place
+
+    hooks = [layer.register_forward_hook(note) for layer in layers]
+    loss = weights @ F.cross_entropy(model(x).logits, y, reduction="none")
+    for hook in hooks:
+        hook.remove()
+    if len(calls) != len(layers) or any(a.shape[:-1] != y.shape for _, a, _ in calls):
+        return None
+    squares: list[tuple[nn.Parameter, Tensor]] = []
+    for (layer, a, _), d in zip(calls, torch.autograd.grad(loss, [call[2] for call in calls]), strict=True):
+        squares += zip(layer.parameters(), (d.square().T @ a.square(), d.square().sum(0)), strict=False)
+    return squares
+
+
+def _by_samples(
+    model: Network, x: Tensor, y: Tensor, weights: Tensor
+) -> Iterator[tuple[nn.Parameter, Tensor]]:
+    """Any other model needs a backward pass for each sample."""
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    for sample, label, weight in zip(x.split(1), y.split(1), weights, strict=True):
+        loss = weight * F.cross_entropy(model(sample).logits, label)
+        for parameter, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True):
+            yield parameter, gradient.square_()

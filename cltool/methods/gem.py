@@ -1,0 +1,88 @@
+"""Gradient episodic memory (Lopez-Paz and Ranzato, NeurIPS 2017)."""
+
+import logging
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cltool.methods.base import Pass
+from cltool.methods.optimizers import Optimizer
+from cltool.methods.rehearsal import PerDomainRehearsal
+from cltool.methods.samples import Domain
+from cltool.methods.settings import GemSettings
+
+log = logging.getLogger(__name__)
+
+ROUNDS = 10
+TOLERANCE = 1e-4
+
+
+class Gem(PerDomainRehearsal[GemSettings]):
+    """Steps along the gradient nearest to ∇CE(B) that raises no old domain's loss on its memory."""
+
+    def begin(self, domain: Domain) -> None:
+        stored = self.memory.samples
+        slots = (stored.index[self.memory.domain == old] for old in self.memory.domain.unique())
+        # BatchNorm needs two rows, and a lone sample taken twice has the same mean loss.
+        self.old_domains = [stored.take(rows.expand(max(len(rows), 2))) for rows in slots]
+        size = sum(weight.numel() for weight in self.model.parameters() if weight.requires_grad)
+        self.gradients = torch.empty(len(self.old_domains) + 1, size, device=stored.y.device)
+        self.worst_residual = torch.zeros((), dtype=torch.float64, device=stored.y.device)
+
+    def replay(self) -> None:
+        """Each old domain has a pass of its own, for a gradient of its own."""
+
+    def update(self, step: Pass, optimizer: Optimizer) -> None:
+        if self.old_domains:
+            current = optimizer.gradients()
+            sizes = [weight.numel() for weight in current]
+            rows = self.gradients[:, : sum(sizes)]
+            for row, old in zip(rows, self.old_domains, strict=False):
+                parts = torch.autograd.grad(self.loss(self.run_model(old, None)), list(current))
+                torch.cat([part.flatten() for part in parts], out=row)
+            torch.cat([part.flatten() for part in current.values()], out=rows[-1])
+            change, residual = correction(rows, self.settings.margin, self.settings.ridge)
+            for gradient, part in zip(current.values(), change.split(sizes), strict=True):
+                gradient += part.view(gradient.shape)
+            self.worst_residual.clamp_(min=residual)
+        optimizer.step()
+
+    def end(self, domain: Domain) -> None:
+        super().end(domain)
+        if self.worst_residual > TOLERANCE:
+            log.warning("GEM's programme was not solved exactly in some steps. A larger method.ridge helps.")
+
+    def details(self) -> dict[str, Any]:
+        return {"worst_residual": self.worst_residual.item()}
+
+
+def correction(gradients: Tensor, margin: float, ridge: float) -> tuple[Tensor, Tensor]:
+    """What to add to g, given the rows of G followed by g, and how far from optimal the solver ended.
+
+    That is Gᵀv with v = argmin ½ vᵀ(GGᵀ + ridge·I)v + (Gg)ᵀv over v ≥ margin, or 0 if Gg ≥ 0 already.
+    """
+    old = gradients[:-1]
+    products = (old @ gradients.T).double()
+    p, overlaps = products[:, :-1], products[:, -1]
+    p.diagonal().add_(ridge)
+    c = overlaps + margin * p.sum(1)
+
+    # Active sets on u = v - margin, for a fixed number of rounds, since the host must not be asked.
+    free = c < 0
+    for _ in range(ROUNDS):
+        u = _solve(p * (free[:, None] & free) + torch.diag_embed(~free), -c * free)
+        free = torch.where(free, u > 0, p @ u + c < 0)
+    u = u.clamp(min=0)
+    violated = overlaps.amin() < 0
+    return old.T @ (violated * (u + margin)).to(old.dtype), violated * u.minimum(p @ u + c).abs().amax()
+
+
+def _solve(matrix: Tensor, target: Tensor) -> Tensor:
+    """Gauss-Jordan elimination of a positive definite system. A library solver would wait for the host."""
+    system = torch.cat([matrix, target[:, None]], dim=1)
+    for i, pivot_row in enumerate(system):
+        row = pivot_row / pivot_row[i]
+        system -= system[:, i, None] * row
+        pivot_row.copy_(row)
+    return system[:, -1]

@@ -1,0 +1,63 @@
+"""iCaRL (Rebuffi et al., CVPR 2017) for domains.
+
+It predicts by its logits: one mean of exemplars for each class would fit many domains badly.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cltool.errors import InputError
+from cltool.methods.base import Pass, Setup
+from cltool.methods.memory import Memory
+from cltool.methods.rehearsal import Rehearsal
+from cltool.methods.samples import Domain
+from cltool.methods.settings import IcarlSettings
+
+
+class Icarl(Rehearsal[IcarlSettings]):
+    """L = BCE(B, onehot(y)) + |R| / |B| · BCE(R, σ(old logits)), each summed over classes."""
+
+    def __init__(self, setup: Setup[IcarlSettings]) -> None:
+        if setup.settings.herding and setup.memory.policy != "balanced":
+            raise InputError(
+                "method.herding chooses samples when a domain ends: it needs memory.policy=balanced."
+            )
+        super().__init__(setup)
+
+    def begin(self, domain: Domain) -> None:
+        self.teacher = self.previous_model(domain) if domain.number else None
+
+    def loss(self, step: Pass) -> Tensor:
+        logits = step.out.logits
+        targets = torch.zeros_like(logits[: len(step.batch)]).scatter_(1, step.batch.y[:, None], 1)
+        if self.teacher:
+            old_logits, _ = self.teacher(step)
+            targets = torch.cat([targets, step.split(old_logits)[1].sigmoid()])
+        return F.binary_cross_entropy_with_logits(logits[: len(targets)], targets, reduction="sum") / len(
+            step.batch
+        )
+
+    def renew(self, memory: Memory, domain: Domain) -> None:
+        if self.settings.herding:
+            samples = domain.samples
+            features = F.normalize(self.model.features(samples.x))
+            classes = (samples.index[samples.y == label] for label in samples.y.unique())
+            picks = torch.cat([rows[herd(features[rows], memory.settings.size)] for rows in classes])
+            domain = replace(domain, samples=samples.take(picks))
+        memory.renew(domain, earliest=self.settings.herding)
+
+
+def herd(features: Tensor, count: int) -> list[int]:
+    """Rows in the order that keeps the mean of those picked so far nearest to the mean of all."""
+    mean, costs = features.mean(0), features.square().sum(1)
+    shortfall = torch.zeros_like(mean)
+    picks = []
+    for _ in range(min(count, len(features))):
+        shortfall += mean
+        picks.append(int((costs - 2 * (features @ shortfall)).argmin()))
+        shortfall -= features[picks[-1]]
+        costs[picks[-1]] = torch.inf
+    return picks

@@ -1,0 +1,26 @@
+"""Learning without forgetting (Li and Hoiem, ECCV 2016), with one shared head."""
+
+from torch import Tensor
+
+from cltool.methods.base import Method, Pass
+from cltool.methods.samples import Domain
+from cltool.methods.settings import LwfSettings
+from cltool.methods.teacher import Teacher, distillation
+
+
+class Lwf(Method[LwfSettings]):
+    """L = CE(B) + λ_t KD_τ(B)."""
+
+    def begin(self, domain: Domain) -> None:
+        self.weight = self.settings.strength * (
+            domain.number if self.settings.grows else min(domain.number, 1)
+        )
+        self.teacher = Teacher(self.model, None if self.augment else domain) if self.weight else None
+
+    def loss(self, step: Pass) -> Tensor:
+        if not self.teacher:
+            return super().loss(step)
+        old_logits, _ = self.teacher(step)
+        return super().loss(step) + self.weight * distillation(
+            step.out.logits, old_logits, self.settings.temperature
+        )

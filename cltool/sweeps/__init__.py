@@ -1,0 +1,1 @@
+"""Many runs at once: in this process, in a pool of processes, or on a Dask cluster."""

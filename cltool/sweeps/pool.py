@@ -1,0 +1,74 @@
+"""Running trials in processes on this machine."""
+
+import os
+import signal
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing import get_context
+from multiprocessing.connection import Connection
+from threading import Thread
+
+import torch
+
+from cltool.sweeps.trial import Outcomes, Trial, run_trial
+
+
+def run_here(trials: list[Trial], device: str) -> Outcomes:
+    for trial in trials:
+        yield trial, run_trial(trial, device)
+
+
+def run_in_pool(trials: list[Trial], devices: list[str]) -> Outcomes:
+    """One process for each of `devices`, sharing the CPU's threads evenly.
+
+    Each process has an executor to itself: in a shared one, a process that dies takes the others' work along.
+    """
+    context = get_context("spawn")  # neither CUDA nor an open HDF5 file survives a fork
+    lifeline, holder = context.Pipe(duplex=False)
+    threads = max(1, torch.get_num_threads() // len(devices))
+
+    def new_worker() -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(1, context, initializer=_start_worker, initargs=(lifeline, threads))
+
+    workers = [new_worker() for _ in devices]
+    waiting = iter(trials)
+    running: dict[Future[str | None], tuple[int, Trial]] = {}
+
+    def start_next(slot: int) -> None:
+        if trial := next(waiting, None):
+            running[workers[slot].submit(run_trial, trial, devices[slot])] = slot, trial
+
+    try:
+        for slot in range(len(workers)):
+            start_next(slot)
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                slot, trial = running.pop(future)
+                try:
+                    failure = future.result()
+                except BrokenProcessPool:
+                    failure = "Its process died, perhaps for lack of memory."
+                    workers[slot] = new_worker()
+                start_next(slot)
+                yield trial, failure
+    finally:
+        if running:
+            holder.close()
+        for worker in workers:
+            worker.shutdown()
+
+
+def spread_devices(device: str, jobs: int) -> list[str]:
+    """A device for each job: the visible GPUs in turn, unless the user named one device."""
+    gpus = torch.cuda.device_count() if device.strip().lower() in ("auto", "cuda") else 0
+    return [f"cuda:{job % gpus}" if gpus and torch.cuda.is_available() else device for job in range(jobs)]
+
+
+def _start_worker(lifeline: Connection, threads: int) -> None:
+    def exit_when_let_go() -> None:
+        lifeline.poll(None)  # ends when the sweep closes its side, or is killed
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the sweep's to answer
+    torch.set_num_threads(threads)
+    Thread(target=exit_when_let_go, daemon=True).start()

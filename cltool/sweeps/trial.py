@@ -1,0 +1,49 @@
+"""One run of a sweep, in a form that can be sent to another process."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cltool.errors import CltoolError, describe
+from cltool.loading import load_plugins
+from cltool.progress import quietly
+from cltool.streams.reader import open_stream
+from cltool.training.device import choose_device
+from cltool.training.run import Run, RunInfo
+from cltool.training.train import carry_out
+
+Outcomes = Generator[tuple["Trial", str | None], None, None]
+"""Each trial as it ends, and why it failed if it did."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    info: RunInfo
+    point: dict[str, Any]
+    """Its values of the grid."""
+    folder: Path
+    plugins: list[Path]
+
+    @property
+    def run(self) -> Run:
+        """Named by its settings and data, so that a sweep finds it again and no other trial can claim it."""
+        info = self.info
+        return Run(self.folder / f"{info.method}-{info.fingerprint[:8]}-s{info.seed}")
+
+    def is_finished(self) -> bool:
+        try:
+            return self.run.is_finished() and bool(self.run.checkpoints())
+        except CltoolError:
+            return False  # running it reports the damage
+
+
+def run_trial(trial: Trial, device: str) -> str | None:
+    """Train, and return why that failed if it did."""
+    try:
+        load_plugins(trial.plugins)
+        with quietly(), open_stream(trial.info.stream_path) as stream:
+            carry_out(trial.run, trial.info, stream, choose_device(device))
+    except Exception as error:
+        return describe(error)
+    return None

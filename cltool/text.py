@@ -1,0 +1,19 @@
+"""Values as people read and type them."""
+
+import json
+
+
+def printable(text: str) -> str:
+    """With control codes spelt out, so that a name cannot steer a terminal or break a table."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def as_typed(value: object) -> str:
+    """A setting's value as --set takes it."""
+    return "none" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
