@@ -18,6 +18,7 @@ from cltool.training.learner import Learner
 from cltool.training.presets import load_preset, resolve
 
 DIGITS = Inputs(kind="image", shape=(28, 28, 1), dtype="uint8")
+OLD_DOMAINS = 10
 DOMAIN_ROWS = 12_800
 METER = """
 import resource, subprocess, sys, time
@@ -34,16 +35,18 @@ def random_domain(number: int, batch_size: int, device: torch.device) -> Domain:
 
 
 def ready_step(
-    method: str, device: torch.device, settings: Mapping[str, Any] | None = None, old_domains: int = 10
+    method: str, device: torch.device, settings: Mapping[str, Any] | None = None
 ) -> Callable[[], None]:
     """The loop's own step under the `rmnist` preset, half-way through a stream of random images."""
     entry = find_method(method)
     resolved = resolve(load_preset("rmnist"), entry, settings)
     learner = Learner(entry, resolved, DIGITS, classes=10, seed=0, device=device)
-    for number in range(old_domains + 1):
+    for number in range(OLD_DOMAINS + 1):
         domain = random_domain(number, resolved.train.batch_size, device)
-        if number < old_domains:
-            learner.learn(Domain(number, domain.samples, 2, domain.batch_size))
+        if number < OLD_DOMAINS:
+            learner.learn(
+                Domain(number, domain.samples.take(domain.samples.index[:1000]), 2, domain.batch_size)
+            )
     learner.method.begin(domain)
     step, batches = learner.step_function(domain, torch.zeros((), device=device)), learner.batches(domain)
     return lambda: step(next(batches))

@@ -50,7 +50,9 @@ def main(
     print(f"  {times['udil'] * speed / work:.2f} times what matmul needs for that work (target 1.3)")
 
     steps = {
-        "cltool": ready_step("er", cpu, {"memory.batch_size": 128}),
+        "cltool": ready_step(
+            "er", cpu, {"memory.batch_size": 128, "train.optimizer": "adam", "train.lr": 1e-5}
+        ),
         "plain loop": plain_er_step(fused=False),
         "plain loop, fused Adam": plain_er_step(fused=True),
     }

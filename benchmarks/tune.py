@@ -1,4 +1,4 @@
-"""The six trials that each baseline gets on a -fast preset, judged on the validation data of a shorter stream.
+"""The six trials that each baseline gets on a -fast preset, judged on a shorter stream's validation data.
 
 The stream has 8 domains, with the full one's 20 stored samples for each, and the MLP has width 256.
 """

@@ -1,6 +1,6 @@
 """Domain-incremental learning: UDIL and its baselines. Each command of the CLI is a function here."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from cltool.errors import CltoolError, InputError, RunError
@@ -8,6 +8,7 @@ from cltool.errors import CltoolError, InputError, RunError
 if TYPE_CHECKING:
     from cltool.analysis.divergence import divergence
     from cltool.analysis.evaluate import evaluate
+    from cltool.analysis.evaluate import evaluate as eval  # noqa: F401 (kept out of __all__)
     from cltool.analysis.report.build import report
     from cltool.streams.prepare import prepare
     from cltool.sweeps.run import sweep
@@ -32,15 +33,16 @@ __all__ = [
 
 # Loaded on first use: importing torch takes seconds, and `cltool --help` should not.
 _HOMES = {
-    "prepare": "streams.prepare",
-    "train": "training.train",
-    "evaluate": "analysis.evaluate",
-    "divergence": "analysis.divergence",
-    "sweep": "sweeps.run",
-    "report": "analysis.report.build",
-    "list_methods": "training.listing",
-    "list_presets": "training.listing",
-    "list_settings": "training.listing",
+    "prepare": "streams.prepare:prepare",
+    "train": "training.train:train",
+    "evaluate": "analysis.evaluate:evaluate",
+    "eval": "analysis.evaluate:evaluate",
+    "divergence": "analysis.divergence:divergence",
+    "sweep": "sweeps.run:sweep",
+    "report": "analysis.report.build:report",
+    "list_methods": "training.listing:list_methods",
+    "list_presets": "training.listing:list_presets",
+    "list_settings": "training.listing:list_settings",
 }
 
 if not TYPE_CHECKING:
@@ -48,4 +50,4 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'cltool' has no attribute {name!r}")
-        return getattr(import_module(f"cltool.{_HOMES[name]}"), name)
+        return resolve_name(f"cltool.{_HOMES[name]}")

@@ -34,5 +34,9 @@ def published(path: Path) -> Iterator[Path]:
             with file.open("r+b") as handle:
                 os.fsync(handle.fileno())
         draft.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # a full disk does not say where
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
     finally:
         shutil.rmtree(workplace, ignore_errors=True)

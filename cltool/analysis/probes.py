@@ -18,6 +18,9 @@ from cltool.progress import Advance
 BATCH = 128
 """Rows of each domain in a step. Equal numbers are what balances the sides."""
 CHECK_EVERY = 20
+EARLY_CHECKS = (3, 6, 12)
+"""A faint difference is learned within a few steps, and after that noise is."""
+WIDEST_RANGE = 6
 SCORING_ROWS = 512
 
 
@@ -70,13 +73,10 @@ class Probes(nn.Module):
         if samples[0].dtype == torch.uint8:
             self.scale /= 255
         if standardise:
-            moments = (torch.var_mean(x.float(), 0, correction=0) for x in samples)
-            variances, means = map(torch.stack, zip(*moments, strict=True))
-            deviation = (variances.mean(0) + means.var(0, correction=0)).sqrt()
-            self.shift, self.scale = means.mean(0), torch.where(deviation > 0, 1 / deviation, 0)
+            self.shift, self.scale = _scaling(samples)
 
-        # A linear one starts at 0, so that directions without signal add no noise.
-        spread = 0.3 * features**-0.5 if hidden else 0
+        # Weights start at or near 0, so that directions without signal add no noise.
+        spread = 0.01 * features**-0.5 if hidden else 0
         self.weight = nn.Parameter(spread * torch.randn(count, hidden or 1, features, device=device))
         self.bias = nn.Parameter(torch.zeros(count, hidden or 1, device=device))
         self.mix = nn.Parameter(torch.randn(count, hidden, device=device) / max(hidden, 1) ** 0.5)
@@ -127,7 +127,7 @@ class Probes(nn.Module):
         for step, batch in zip(range(1, steps + 1), _batches(fitting), strict=False):
             self._step(batch, optimizer)
             optimizer.lr.fill_(lr * (1 - step / steps))
-            if step % CHECK_EVERY == 0:
+            if step % CHECK_EVERY == 0 or step in EARLY_CHECKS:
                 loss = self.contests.balanced(self.scores(checking).loss)
                 for kept, parameter in zip(best, self.parameters(), strict=True):
                     kept[loss < best_loss] = parameter.detach()[loss < best_loss]
@@ -139,6 +139,16 @@ class Probes(nn.Module):
     def _step(self, batch: Tensor, optimizer: Adam) -> None:
         self.contests.balanced(F.softplus(-self.margins(batch)).mean(1)).sum().backward()
         optimizer.step()
+
+
+def _scaling(samples: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Each feature's mean, and the factor that brings it to about unit size."""
+    summaries = ((*torch.var_mean(x.float(), 0, correction=0), *x.float().aminmax(dim=0)) for x in samples)
+    variances, means, lows, highs = map(torch.stack, zip(*summaries, strict=True))
+    deviation = (variances.mean(0) + means.var(0, correction=0)).sqrt()
+    # By its deviation alone, a pixel that is seldom lit would become a huge outlier whenever it is.
+    size = deviation.maximum((highs.amax(0) - lows.amin(0)) / WIDEST_RANGE)
+    return means.mean(0), torch.where(size > 0, 1 / size, 0)
 
 
 def _batches(samples: Sequence[Tensor]) -> Iterator[Tensor]:

@@ -1,0 +1,31 @@
+"""The examples in the docs run as they are written. Those of plugins.md are in test_plugins.py."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import code_blocks
+
+
+def test_a_bash_script_chains_the_four_stages():
+    (script,) = code_blocks("docs/commands.md", "bash")
+    output = subprocess.run(["bash", "-e", "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "H-divergence of inputs" in output
+    assert "Gate --min-acc 60: passed" in output
+    assert '"space": "features"' in output
+
+
+@pytest.mark.parametrize(
+    ("page", "made"), [("settings", "runs/mine-derpp-s0/results.json"), ("sweeps", "table.html")]
+)
+def test_commands(page, made, cli):
+    Path("mine.toml").write_text(*code_blocks("docs/settings.md", "toml"))
+    for line in "".join(code_blocks(f"docs/{page}.md", "bash")).splitlines():
+        cli(line.removeprefix("cltool "))
+    assert Path(made).is_file()
+
+
+@pytest.mark.parametrize(("page", "printed"), [("commands", "True"), ("formats", "(1600, 100)")])
+def test_python(page, printed, capsys):
+    exec(*code_blocks(f"docs/{page}.md", "python"), {})
+    assert printed in capsys.readouterr().out
