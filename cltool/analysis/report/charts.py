@@ -38,7 +38,7 @@ class Chart:
 
 def accuracy_over_domains(groups: Mapping[str, Seeds]) -> Chart:
     chart = Chart("ACC on the domains learned so far: mean ± sd over seeds")
-    with _drawing(chart, "domains learned", "ACC (%)", size=(10, 4.5)) as axes:
+    with _drawing(chart, "domains learned", "ACC (%)", size=(12, 4)) as axes:
         lines = []
         for number, runs in enumerate(groups.values()):
             domains = list(runs[0].running_acc())
@@ -75,7 +75,7 @@ def loss_curves(runs: Seeds) -> Chart:
 
 
 def coefficients(runs: Seeds) -> Chart:
-    chart = Chart("Coefficients, mean over old domains and seeds")
+    chart = Chart("Coefficients, mean over old domains")
     with _drawing(chart, "domain", "") as axes:
         domains = [row["domain"] for row in runs[0].results.coefficients]
         for name, label in (("alpha", "α"), ("beta", "β"), ("gamma", "γ")):
