@@ -8,7 +8,8 @@ from typer import Argument, Option
 import cltool
 from cltool.cli import options
 from cltool.cli.frame import command_frame
-from cltool.cli.output import print_json, print_line, print_matrix, print_table
+from cltool.cli.heat_map import print_matrix
+from cltool.cli.output import print_json, print_line, print_table
 
 if TYPE_CHECKING:
     from cltool.analysis.divergence import Divergence
@@ -53,7 +54,9 @@ def _print(result: "Divergence") -> None:
     if not (pairs := list(combinations(range(len(labels)), 2))):
         return
     print_line()
-    print_line(f"Mean over {len(pairs)} pair(s): {fmean(result.matrix[i][j] for i, j in pairs):.2f}", "bold")
+    print_line(
+        f"Mean over {len(pairs)} pair(s): {fmean(result.matrix[i][j] for i, j in pairs):.2f}", bold=True
+    )
     for title, pick in (("Nearest", min), ("Furthest", max)):
         i, j = pick(pairs, key=lambda pair: result.matrix[pair[0]][pair[1]])
         interval = f"{result.confidence:.0%} interval {result.lower[i][j]:.2f} to {result.upper[i][j]:.2f}"

@@ -47,7 +47,7 @@ def _print(result: "Evaluation") -> None:
         print_line()
     print_results(result)
     for gate in result.gates:
-        print_line(_verdict(gate), "green" if gate.passed else "bold red")
+        print_line(_verdict(gate), tint="green" if gate.passed else "red")
 
 
 def _verdict(gate: "Gate") -> str:

@@ -3,7 +3,8 @@
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from cltool.cli.output import print_line, print_matrix, print_table
+from cltool.cli.heat_map import print_matrix
+from cltool.cli.output import print_line, print_table
 
 if TYPE_CHECKING:
     from cltool.training.results import Results
@@ -22,7 +23,7 @@ def print_results(results: "Results") -> None:
     figures = {"ACC": results.acc, "forgetting": results.forgetting, "BWT": results.bwt, "FWT": results.fwt}
     if results.validation_acc is not None:
         figures["validation ACC"] = results.validation_acc
-    print_line("   ".join(f"{name} {percent(value)}" for name, value in figures.items()), "bold")
+    print_line("   ".join(f"{name} {percent(value)}" for name, value in figures.items()), bold=True)
     print_line(
         f"{results.method}, {results.learned} of {len(results.domains)} domains, "
         f"{results.steps:,} steps in {results.train_seconds:.1f} s, "
