@@ -14,7 +14,7 @@ def load_plugins(files: Paths) -> None:
         if not path.is_file():
             raise InputError(f"There is no plugin file at {path}.")
         name = f"cltool_plugin_{sha256(bytes(path.resolve())).hexdigest()[:12]}"
-        # pydantic reads the settings' help texts from the source, which it finds through sys.modules.
+        # The settings' help texts are read from the source, which is found through sys.modules.
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path.resolve())
         try:

@@ -11,9 +11,7 @@ from cltool.errors import InputError, unknown
 class Section(BaseModel):
     """A group of settings. The string under each field is its help text."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @field_validator("*", mode="before")
     @classmethod

@@ -1,7 +1,12 @@
 """What there is to choose from. Nothing here imports torch."""
 
+import ast
+import inspect
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from cltool.methods.registry import METHODS
@@ -50,8 +55,29 @@ def _rows(
 ) -> list[Setting]:
     return [
         Setting(
-            f"{name}.{key}", None if field.is_required() else field.default, field.description or "", only_for
+            f"{name}.{key}",
+            None if field.is_required() else field.default,
+            field.description or _help(section, key),
+            only_for,
         )
         for key, field in section.model_fields.items()
         if key not in skip
     ]
+
+
+def _help(section: type[Section], key: str) -> str:
+    owner = next(base for base in section.__mro__ if key in inspect.get_annotations(base))
+    return _field_docstrings(owner.__module__).get((owner.__name__, key), "")
+
+
+@cache
+def _field_docstrings(module: str) -> dict[tuple[str, str], str]:
+    """The string under each field of each class. pydantic can read these, but slows every start to do so."""
+    found = {}
+    for node in ast.parse(inspect.getsource(sys.modules[module])).body:
+        if isinstance(node, ast.ClassDef):
+            for pair in pairwise(node.body):
+                match pair:
+                    case ast.AnnAssign(ast.Name(field)), ast.Expr(ast.Constant(str(text))):
+                        found[node.name, field] = " ".join(text.split())
+    return found
