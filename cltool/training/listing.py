@@ -3,15 +3,14 @@
 import ast
 import inspect
 import sys
-from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from typing import Any
 
 from cltool.methods.registry import METHODS
 from cltool.schema import Section
-from cltool.streams.settings import KINDS, StreamSettings
+from cltool.streams.settings import KINDS
 from cltool.training.presets import load_preset, preset_names
 from cltool.training.settings import SECTIONS
 
@@ -40,29 +39,21 @@ def list_presets() -> list[Choice]:
 
 
 def list_settings() -> list[Setting]:
-    settings = [row for name, section in SECTIONS.items() for row in _rows(name, section, [])]
-    for section in dict.fromkeys(KINDS.values()):
-        kinds = [kind for kind in KINDS if KINDS[kind] is section]
-        settings += _rows("stream", section, kinds, skip=StreamSettings.model_fields)
-    for entry in METHODS:
-        settings += _rows("method", entry.settings, [entry.name])
-    order = [*SECTIONS, "method"]
-    return sorted(settings, key=lambda setting: order.index(setting.name.partition(".")[0]))
-
-
-def _rows(
-    name: str, section: type[Section], only_for: list[str], skip: Collection[str] = ()
-) -> list[Setting]:
-    return [
-        Setting(
-            f"{name}.{key}",
-            None if field.is_required() else field.default,
-            field.description or _help(section, key),
-            only_for,
-        )
-        for key, field in section.model_fields.items()
-        if key not in skip
+    """A setting that several kinds of stream or several methods share is listed once."""
+    sections = [
+        *(("stream", section, [kind]) for kind, section in KINDS.items()),
+        *((name, section, []) for name, section in SECTIONS.items() if name != "stream"),
+        *(("method", entry.settings, [entry.name]) for entry in METHODS),
     ]
+    listed: dict[tuple[str, str, str], Setting] = {}
+    for name, section, users in sections:
+        for key, field in section.model_fields.items():
+            default = None if field.is_required() else field.default
+            setting = Setting(f"{name}.{key}", default, field.description or _help(section, key), [])
+            listed.setdefault((setting.name, repr(default), setting.description), setting).only_for.extend(
+                users
+            )
+    return [replace(each, only_for=[]) if each.only_for == list(KINDS) else each for each in listed.values()]
 
 
 def _help(section: type[Section], key: str) -> str:
