@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
 from statistics import fmean
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 
 from cltool.analysis.report.table import FinishedRun
 
-STYLE = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a name is a $
     "svg.fonttype": "none",
     "svg.hashsalt": "cltool",
