@@ -14,6 +14,10 @@ from typer.testing import CliRunner
 from cltool.cli.app import app
 from cltool.methods.registry import METHODS
 
+# Tests run side by side, and results repeat bit for bit only at one thread count.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():

@@ -56,16 +56,6 @@ def files(sandbox):
     Path("trouble.py").write_text(TROUBLE)
 
 
-@pytest.fixture
-def one_thread(monkeypatch):
-    """Results repeat bit for bit only at one thread count."""
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def accuracies(result):
     return [(row["method"], row["n"], row["figures"]["acc"], row["figures"]["fwt"]) for row in result["rows"]]
 
@@ -134,7 +124,7 @@ def test_a_slip_fails_before_anything_starts(options, named, cli):
     assert not Path("out").exists()
 
 
-def test_in_a_pool_a_trial_that_fails_or_dies_spoils_no_other(cli, one_thread):
+def test_in_a_pool_a_trial_that_fails_or_dies_spoils_no_other(cli):
     line = f"{SWEEP} --plugin trouble.py --json --methods"
     serial = cli(f"{line} raises,er,udil --out serial", exits=1).json
     pooled = cli(f"{line} dies,raises,er,udil --out pooled --jobs 2", exits=1).json
@@ -174,7 +164,7 @@ def test_jobs_take_the_visible_gpus_in_turn(monkeypatch):
 
 
 @pytest.fixture
-def cluster(one_thread):
+def cluster():
     """A scheduler and two workers in processes of their own, with every port on loopback."""
     pytest.importorskip("distributed")
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
