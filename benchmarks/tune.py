@@ -11,7 +11,7 @@ import typer
 
 import cltool
 
-SHORTENED = {"stream.domains": 8, "memory.size": 160, "model.width": 256}
+SHORTENED = {"stream.domains": 8, "memory.size": 160, "model.width": 256, "train.scoring": "final"}
 THREE_RATES, TWO_RATES = {"train.lr": [0.03, 0.1, 0.3]}, {"train.lr": [0.03, 0.1]}
 SCHEDULES = {"train.schedule": ["constant", "linear"]}
 GRIDS = {

@@ -60,7 +60,9 @@ def evaluate(
     with folder.stream(stream) as data, progress_bar("Scoring", len(checkpoints)) as advance:
         for checkpoint in checkpoints:
             checkpoint.restore(learner)
-            scores: dict[str, object] = {"accuracy": score_test(learner.deployed, data)}
+            scores: dict[str, object] = {
+                "accuracy": score_test(learner.deployed, data, len(data.manifest.domains))
+            }
             if checkpoint is checkpoints[-1]:
                 learned = checkpoint.record.learned
                 scores["validation"] = score_validation(learner.deployed, data, learned, learner.settings)
@@ -77,7 +79,8 @@ def check_gates(results: Results, min_acc: float | None, max_forgetting: float |
     """Where forgetting is undefined, after one domain or after joint training, its gate passes."""
     gates = []
     if min_acc is not None:
-        gates.append(Gate("min-acc", min_acc, results.acc, results.acc >= min_acc - ROUNDING))
+        passed = results.acc is not None and results.acc >= min_acc - ROUNDING
+        gates.append(Gate("min-acc", min_acc, results.acc, passed))
     if max_forgetting is not None:
         passed = results.forgetting is None or results.forgetting <= max_forgetting + ROUNDING
         gates.append(Gate("max-forgetting", max_forgetting, results.forgetting, passed))

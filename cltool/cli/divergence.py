@@ -50,7 +50,7 @@ def _print(result: "Divergence") -> None:
         f"H-divergence of {result.space}, by {result.discriminator} discriminators (0 alike, 2 disjoint)"
     )
     labels = [str(number) for number in range(1, len(result.domains) + 1)]
-    print_matrix(labels, result.matrix, 2, ["{:.2f}".format, "{:.1f}".format])
+    print_matrix(labels, result.matrix, ["{:.2f}".format, "{:.1f}".format], top=2)
     if not (pairs := list(combinations(range(len(labels)), 2))):
         return
     print_line()

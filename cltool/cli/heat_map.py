@@ -12,20 +12,24 @@ SHADES = (17, 18, 24, 30, 36, 72, 78, 114, 149, 185, 227)
 
 def print_matrix(
     labels: Sequence[str],
-    rows: Sequence[Sequence[float]],
-    top: float,
+    rows: Sequence[Sequence[float | None]],
     forms: Sequence[Callable[[float], str]],
+    top: float | None = None,
 ) -> None:
     """A heat map of values up to `top`, written in the first of `forms` that fits the screen."""
     columns, margin = len(rows[0]), max(map(len, labels))
+    values = [value for row in rows for value in row if value is not None] or [0]
     for form in forms:
-        cell = 1 + max(len(str(columns)), *(len(form(value)) for row in rows for value in row))
+        cell = 1 + max(len(str(columns)), *(len(form(value)) for value in values))
         if margin + cell * columns <= screen_width():
             break
-    bottom = min(map(min, rows))
+    bottom, reach = min(values), (top or max(values)) - min(values) or 1
     print_line(" " * margin + "".join(f"{number:>{cell}}" for number in range(1, columns + 1)), bold=True)
     for label, row in zip(labels, rows, strict=True):
-        cells = (_shaded(f"{form(value):>{cell}}", (value - bottom) / (top - bottom or 1)) for value in row)
+        cells = (
+            f"{'-':>{cell}}" if value is None else _shaded(f"{form(value):>{cell}}", (value - bottom) / reach)
+            for value in row
+        )
         echo(f"{label:>{margin}}{''.join(cells)}", color=colour())
 
 

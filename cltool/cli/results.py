@@ -18,7 +18,7 @@ def print_results(results: "Results") -> None:
     print_line("Test accuracy (%) on each domain (columns) after learning each domain (rows)")
     first = results.learned - len(results.matrix) + 1
     labels = [str(number) for number in range(first, results.learned + 1)]
-    print_matrix(labels, results.matrix, max(map(max, results.matrix)), ["{:.1f}".format, "{:.0f}".format])
+    print_matrix(labels, results.matrix, ["{:.1f}".format, "{:.0f}".format])
     print_line()
     figures = {"ACC": results.acc, "forgetting": results.forgetting, "BWT": results.bwt, "FWT": results.fwt}
     if results.validation_acc is not None:

@@ -56,7 +56,8 @@ def _by_layers(
         return None
     squares: list[tuple[nn.Parameter, Tensor]] = []
     for (layer, a, _), d in zip(calls, torch.autograd.grad(loss, [call[2] for call in calls]), strict=True):
-        squares += zip(layer.parameters(), (d.square().T @ a.square(), d.square().sum(0)), strict=False)
+        a, d = a.float().square(), d.float().square()
+        squares += zip(layer.parameters(), (d.T @ a, d.sum(0)), strict=False)
     return squares
 
 

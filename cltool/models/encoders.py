@@ -1,4 +1,4 @@
-"""Encoders: each maps preprocessed samples to `width` float32 features."""
+"""Encoders: each maps preprocessed samples to `width` features."""
 
 from itertools import pairwise
 
@@ -30,11 +30,10 @@ class MLP(nn.Module):
 class ResNet18(nn.Module):
     width = 512
 
-    def __init__(self, channels: int, bfloat16: bool) -> None:
+    def __init__(self, channels: int) -> None:
         from torchvision.models import resnet18  # takes seconds, which an MLP should not pay
 
         super().__init__()
-        self.autocast = bfloat16
         self.body = resnet18()
         self.body.fc = nn.Identity()
         if channels != 3:
@@ -42,7 +41,4 @@ class ResNet18(nn.Module):
         self.body.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
-        # A graph cannot hold autocast's cache of converted weights.
-        with torch.autocast("cuda", torch.bfloat16, enabled=self.autocast, cache_enabled=False):
-            features: Tensor = self.body(x.permute(0, 3, 1, 2))  # stored pixels are channels-last already
-        return features.float()
+        return self.body(x.permute(0, 3, 1, 2))  # stored pixels are channels-last already

@@ -1,7 +1,7 @@
 """The model h = p ∘ e of the paper: an encoder and a linear head."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from math import prod
 from typing import Any, NamedTuple
 
@@ -51,7 +51,7 @@ class Head(nn.Module):
 class Network(nn.Module):
     def __init__(self, settings: ModelSettings, inputs: Inputs, classes: int, bfloat16: bool = False) -> None:
         super().__init__()
-        self.inputs = inputs
+        self.inputs, self.in_bfloat16 = inputs, bfloat16
         self.preprocess = Preprocess(settings, inputs)
         self.encoder: Any
         """A module with the number of its features in `width`."""
@@ -60,15 +60,23 @@ class Network(nn.Module):
         elif settings.encoder == "mlp":
             self.encoder = MLP(prod(self.preprocess.shape), settings.width, settings.depth)
         elif len(inputs.shape) == 3:
-            self.encoder = ResNet18(inputs.shape[2], bfloat16)
+            self.encoder = ResNet18(inputs.shape[2])
         else:
             raise InputError("model.encoder = resnet18 needs a stream of images. Set model.encoder=mlp.")
         self.head = Head(self.encoder.width, classes)
 
     def forward(self, x: Tensor, task: Tensor | None = None) -> Output:
         """Run on samples as a stream stores them. All tasks share one head, so `task` changes nothing."""
-        features = self.encoder(self.preprocess(x))
+        with self.precision():
+            features = self.encoder(self.preprocess(x)).float()
         return Output(self.head(features), features, features.new_zeros(len(x)))
+
+    def precision(self) -> AbstractContextManager[object]:
+        """Within this, matrix products take the encoder's type. The head and all losses stay in float32."""
+        if not self.in_bfloat16:
+            return nullcontext()
+        # A graph cannot hold autocast's cache of converted weights.
+        return torch.autocast(self.head.weight.device.type, torch.bfloat16, cache_enabled=False)
 
     def logits(self, x: Tensor) -> Tensor:
         """Of any number of samples, leaving the model as it is."""

@@ -13,6 +13,7 @@ from torch import nn
 from cltool.errors import InputError
 from cltool.files import published
 from cltool.streams.manifest import Stored
+from cltool.training.metrics import average
 from cltool.training.sealed import read_sealed, write_sealed
 
 STATE, RECORD = "state.safetensors", "record.json"
@@ -22,7 +23,7 @@ class Record(Stored):
     learned: int
     """Domains learned so far: 0 for the untrained model."""
     learned_before: int = 0
-    accuracy: list[float]
+    accuracy: list[float | None]
     validation: list[float | None] = Field(default_factory=list)
     steps: int = 0
     train_seconds: float = 0
@@ -32,6 +33,11 @@ class Record(Stored):
     state_bytes: int
     environment: dict[str, str | int]
     state_sha256: str = ""
+
+    @property
+    def acc(self) -> float | None:
+        """The mean test accuracy on the domains learned so far."""
+        return average(self.accuracy[: self.learned])
 
 
 @dataclass(frozen=True)

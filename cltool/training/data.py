@@ -35,9 +35,10 @@ def load_domain(
     return Domain(numbers[0], samples, step_budget(stream, numbers, settings), batch_size)
 
 
-def score_test(model: Network, stream: Stream) -> list[float]:
-    """In percent, on every domain."""
-    return [_accuracy(model, stream, number, "test") for number in range(len(stream.manifest.domains))]
+def score_test(model: Network, stream: Stream, scored: int) -> list[float | None]:
+    """In percent, on the first `scored` domains. The others get None."""
+    numbers = range(len(stream.manifest.domains))
+    return [_accuracy(model, stream, number, "test") if number < scored else None for number in numbers]
 
 
 def score_validation(

@@ -11,7 +11,7 @@ import torch
 from cltool import __version__
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
-from cltool.training.settings import TrainSettings
+from cltool.training.settings import RunSettings, TrainSettings
 
 
 def choose_device(name: str) -> torch.device:
@@ -38,12 +38,20 @@ def configure(device: torch.device, settings: TrainSettings) -> None:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(settings.deterministic)
     torch.backends.cudnn.benchmark = not settings.deterministic
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = settings.precision == "mixed"
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = settings.precision != "full"
 
 
-def uses_bfloat16(device: torch.device, settings: TrainSettings) -> bool:
-    mixed = device.type == "cuda" and settings.precision == "mixed"
-    return mixed and torch.cuda.is_bf16_supported(including_emulation=False)
+def uses_bfloat16(device: torch.device, settings: RunSettings) -> bool:
+    """Only where the hardware has it: emulated, it is many times slower than float32."""
+    precision = settings.train.precision
+    if device.type == "cuda":
+        asked = precision == "bfloat16" or (precision == "mixed" and settings.model.encoder == "resnet18")
+        return asked and torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and precision == "bfloat16" and _cpu_has_bfloat16()
+
+
+def _cpu_has_bfloat16() -> bool:
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @contextmanager

@@ -54,7 +54,7 @@ class Learner(nn.Module):
             raise InputError("train.flip needs a stream of images. Set train.flip=false.")
         configure(device, self.settings)
         with seeded(device, seed, "weights"):
-            model = Network(settings.model, inputs, classes, uses_bfloat16(device, self.settings))
+            model = Network(settings.model, inputs, classes, uses_bfloat16(device, settings))
             augment = random_flip if self.settings.flip else None
             self.method = method.load()(Setup(model, settings.method, settings.memory, augment))
         decay = self.settings.average

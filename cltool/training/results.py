@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 from cltool.training import metrics
@@ -20,13 +19,13 @@ class Results:
     domains: list[str]
     learned: int
     complete: bool
-    acc: float
+    acc: float | None
     bwt: float | None
     fwt: float | None
     forgetting: float | None
     validation_acc: float | None
-    matrix: list[list[float]]
-    untrained: list[float]
+    matrix: list[list[float | None]]
+    untrained: list[float | None]
     coefficients: list[dict[str, Any]]
     parameters: int
     state_bytes: int
@@ -45,11 +44,11 @@ def summarise(run: Run, records: Sequence[Record]) -> Results:
         domains=info.manifest.names,
         learned=last.learned,
         complete=last.learned == len(info.manifest.domains),
-        acc=fmean(last.accuracy[: last.learned]),
+        acc=last.acc,
         bwt=metrics.backward_transfer(matrix),
         fwt=metrics.forward_transfer(matrix, untrained.accuracy),
         forgetting=metrics.forgetting(matrix),
-        validation_acc=metrics.mean(last.validation),
+        validation_acc=metrics.average(score for score in last.validation if score is not None),
         matrix=matrix,
         untrained=untrained.accuracy,
         coefficients=[

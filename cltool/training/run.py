@@ -24,6 +24,8 @@ from cltool.training.settings import RunSettings
 
 INFO, RESULTS, CHECKPOINTS, LOCK = "run.json", "results.json", "checkpoints", ".lock"
 START_AGAIN = "Choose another --out, or start again with --force."
+LATER_SETTINGS: dict[str, Any] = {"train.scoring": "all"}
+"""Settings that the first release lacked, each at the value that does what it did."""
 
 
 class RunInfo(Stored):
@@ -53,7 +55,11 @@ class RunInfo(Stored):
     @property
     def fingerprint(self) -> str:
         """Equal for runs that differ in nothing but their seed. The digest stands for stream.*."""
-        settings = {key: value for key, value in self.settings.items() if not key.startswith("stream.")}
+        settings = {
+            key: value
+            for key, value in self.settings.items()
+            if not key.startswith("stream.") and (key, value) not in LATER_SETTINGS.items()
+        }
         return checksum({"method": self.method, "settings": settings, "stream": self.stream_digest})
 
     def read_settings(self) -> RunSettings:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
-from statistics import fmean
 from time import perf_counter
 from typing import Any
 
@@ -149,20 +148,21 @@ def _learn(run: Run, stream: Stream, learner: Learner, records: list[Record], st
             save(stage, lesson)
             left = (perf_counter() - start) * _steps(stages[position:], stream, learner) / lesson.steps
             log.info(
-                "Learned %d of %d domains: ACC %.2f%s",
+                "Learned %d of %d domains%s%s",
                 stage.stop,
                 len(stream.manifest.domains),
-                fmean(records[-1].accuracy[: stage.stop]),
+                "" if records[-1].acc is None else f": ACC {records[-1].acc:.2f}",
                 f", about {duration(left)} left" if left >= 1 else "",
             )
 
 
 def _record(stream: Stream, learner: Learner, stage: range, lesson: Lesson) -> Record:
+    scored = learner.settings.scored_domains(stage.stop, len(stream.manifest.domains))
     return Record(
         learned=stage.stop,
         learned_before=stage.start,
-        accuracy=score_test(learner.deployed, stream),
-        validation=score_validation(learner.deployed, stream, stage.stop, learner.settings),
+        accuracy=score_test(learner.deployed, stream, scored),
+        validation=score_validation(learner.deployed, stream, min(scored, stage.stop), learner.settings),
         steps=lesson.steps,
         train_seconds=lesson.seconds,
         losses=lesson.losses,

@@ -56,7 +56,7 @@ def accuracy_over_domains(groups: Mapping[str, Seeds]) -> Chart:
 
 def heat_map(runs: Seeds) -> Chart:
     chart = Chart("Test accuracy (%), mean over seeds")
-    matrix = np.mean([run.results.matrix for run in runs], axis=0)
+    matrix = np.array([run.results.matrix for run in runs], dtype=float).mean(0)  # None becomes a blank
     rows, columns = matrix.shape
     with _drawing(chart, "domain tested", "domains learned") as axes:
         extent = (0.5, columns + 0.5, columns + 0.5, columns - rows + 0.5)

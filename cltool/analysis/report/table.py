@@ -29,7 +29,7 @@ class FinishedRun:
 
     def running_acc(self) -> dict[int, float]:
         """ACC over the domains learned so far, by their number."""
-        return {record.learned: fmean(record.accuracy[: record.learned]) for record in self.records[1:]}
+        return {record.learned: record.acc for record in self.records if record.acc is not None}
 
 
 @dataclass(frozen=True)
