@@ -35,10 +35,12 @@ def main(
     preset: str,
     out: Annotated[Path, typer.Option(help="The folder for the trials.")],
     source: Annotated[Path | None, typer.Option(help="A local MNIST, in place of the download.")] = None,
+    methods: Annotated[str, typer.Option(help="Separated by commas.")] = ",".join(GRIDS),
     jobs: int = 1,
 ) -> None:
     """Print each method's winner as a section of the preset."""
-    for method, grid in GRIDS.items():
+    for method in methods.split(","):
+        grid = GRIDS[method]
         result = cltool.sweep(
             preset, [method], out=out, grid=grid, settings=SHORTENED, source=source or (), jobs=jobs
         )
