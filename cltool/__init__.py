@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from cltool.analysis.evaluate import evaluate
     from cltool.analysis.evaluate import evaluate as eval  # noqa: F401 (kept out of __all__)
     from cltool.analysis.report.build import report
+    from cltool.deploy.export import export
+    from cltool.deploy.predict import predict
     from cltool.streams.prepare import prepare
     from cltool.sweeps.run import sweep
     from cltool.training.listing import list_methods, list_presets, list_settings
     from cltool.training.train import train
+    from cltool.training.update import update
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,13 +25,16 @@ __all__ = [
     "RunError",
     "divergence",
     "evaluate",
+    "export",
     "list_methods",
     "list_presets",
     "list_settings",
+    "predict",
     "prepare",
     "report",
     "sweep",
     "train",
+    "update",
 ]
 
 # Loaded on first use: importing torch takes seconds, and `cltool --help` should not.
@@ -38,6 +44,9 @@ _HOMES = {
     "evaluate": "analysis.evaluate:evaluate",
     "eval": "analysis.evaluate:evaluate",
     "divergence": "analysis.divergence:divergence",
+    "update": "training.update:update",
+    "predict": "deploy.predict:predict",
+    "export": "deploy.export:export",
     "sweep": "sweeps.run:sweep",
     "report": "analysis.report.build:report",
     "list_methods": "training.listing:list_methods",

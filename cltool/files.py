@@ -1,5 +1,6 @@
 """Where files are cached, and how they come to exist whole or not at all."""
 
+import filecmp
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,8 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from platformdirs import user_cache_path
+
+from cltool.errors import InputError
 
 DRAFT_PREFIX = ".partial-"
 
@@ -40,3 +43,14 @@ def published(path: Path) -> Iterator[Path]:
         raise
     finally:
         shutil.rmtree(workplace, ignore_errors=True)
+
+
+@contextmanager
+def output_file(path: Path, force: bool) -> Iterator[Path]:
+    """As `published`, for a user's --out: only `force` replaces a file that has other content."""
+    if path.is_dir():
+        raise InputError(f"--out {path} is a folder. Name a file.")
+    with published(path) as draft:
+        yield draft
+        if path.exists() and not force and not filecmp.cmp(path, draft, shallow=False):
+            raise InputError(f"{path} exists. Choose another --out, or replace it with --force.")

@@ -1,11 +1,18 @@
 """The base of all settings, and the dotted keys (`train.lr`) by which users name them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from cltool.errors import InputError, unknown
+
+VERBATIM = "verbatim"
+"""Marks a setting that holds the user's own text, such as a column's name. Other words ignore case."""
+Text = Annotated[str | None, VERBATIM]
+Texts = Annotated[
+    tuple[str, ...], VERBATIM, BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
 
 
 class Section(BaseModel):
@@ -16,9 +23,10 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+        field = cls.model_fields[str(info.field_name)]
+        if isinstance(value, bool) and field.annotation is not bool:
             raise ValueError("this is not an on/off setting")
-        if isinstance(value, str):
+        if isinstance(value, str) and VERBATIM not in field.metadata:
             word = value.strip().lower()
             return None if word in ("none", "null") else word  # TOML has no null of its own
         return value

@@ -1,11 +1,17 @@
 """Values as people read and type them."""
 
 import json
+import re
 
 
 def printable(text: str) -> str:
     """With control codes spelt out, so that a name cannot steer a terminal or break a table."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def as_cell(text: str) -> str:
+    """With an apostrophe before what a spreadsheet would run as a formula. A signed number is none."""
+    return re.sub(r"^(?=\s*[=+\-@])(?![+-]\d+(\.\d+)?\Z)", "'", text)
 
 
 def as_typed(value: object) -> str:

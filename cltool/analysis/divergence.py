@@ -1,153 +1,190 @@
-"""The `divergence` stage: how well a discriminator tells each domain from each other.
+"""The `divergence` stage: how far domains are from each other, or new data is from each of them."""
 
-By Lemma 6 of CoSCL (Wang et al., 2022), the empirical H-divergence is 2 (1 - the two sides' miss rates).
-"""
-
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from math import ceil
 from pathlib import Path
-from statistics import NormalDist
+from typing import Any, overload
 
 import torch
 from torch import Tensor
 
-from cltool.analysis.probes import BATCH, Contests, Probes
+from cltool.analysis.h_divergence import CONFIDENCE, HIDDEN_UNITS, STEPS, Divergence, estimate, pairwise
 from cltool.errors import InputError, unknown
 from cltool.files import Paths
 from cltool.loading import load_plugins
-from cltool.progress import Advance, progress_bar
-from cltool.streams.manifest import PARTS
+from cltool.models.preprocess import Columns
+from cltool.progress import progress_bar
+from cltool.streams import later
+from cltool.streams.manifest import Manifest
+from cltool.streams.names import some
 from cltool.streams.reader import open_stream
+from cltool.streams.settings import Dialect
+from cltool.training.data import read_part
 from cltool.training.device import choose_device, seeded
-from cltool.training.run import Run
+from cltool.training.evidence import Evidence, halves
+from cltool.training.gates import Gate
+from cltool.training.trained import Trained
 
-HIDDEN_UNITS = {"linear": 0, "mlp": 32}
-STEPS = 400
-CONFIDENCE = 0.95
-# The probe of CoSCL's supplement, C.2.
-BRIEF_EPOCHS, BRIEF_LR = 10, 1e-4
+log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class AgainstRest:
-    """One domain against all the others. A loss near ln 2 means that they cannot be told apart."""
-
-    domain: str
-    loss: float
-    error: float
-    divergence: float
-    brief_loss: float
-    """Of CoSCL's own short probe on unscaled values, which depends on their scale."""
+FEWEST_SAMPLES, FEW_SAMPLES = 10, 60
+NONE_KEPT = "Pass the run's --stream, or train with train.keep_test above 0."
 
 
 @dataclass(frozen=True)
-class Divergence:
+class Drift:
+    """New data against each domain. A domain of which no samples are left has None."""
+
     domains: list[str]
-    matrix: list[list[float]]
-    lower: list[list[float]]
-    upper: list[list[float]]
+    divergence: list[float | None]
+    lower: list[float | None]
+    upper: list[float | None]
     confidence: float
-    one_against_rest: list[AgainstRest]
+    nearest: str
+    samples: int
+    """Of the new data."""
     space: str
-    """What was compared: inputs or features."""
     discriminator: str
+    gates: list[Gate]
+
+    @property
+    def passed(self) -> bool:
+        return all(gate.passed for gate in self.gates)
 
 
+@dataclass(frozen=True)
+class Space:
+    """A stream's inputs or a run's features."""
+
+    name: str
+    manifest: Manifest
+    learned: int
+    evidence: Evidence
+    encoded: Callable[[Tensor], Tensor]
+    """From stored samples to the form that `evidence` has."""
+    place: Callable[[Tensor], Tensor]
+    """From that form to a point."""
+
+    def draws(self, number: int, most: int, seed: int) -> list[Tensor] | None:
+        draws = self.evidence.two_samples(number, most, seed)
+        return list(map(self.place, draws)) if draws else None
+
+
+@overload
+def divergence(target: str | Path, *, against: None = None, **options: Any) -> Divergence: ...
+@overload
+def divergence(target: str | Path, *, against: str | Path, **options: Any) -> Drift: ...
 def divergence(
     target: str | Path,
     *,
+    against: str | Path | None = None,
+    max: float | None = None,
     stream: str | Path | None = None,
     discriminator: str = "linear",
     samples: int = 2000,
     seed: int = 0,
     device: str = "auto",
     plugin: Paths = (),
-) -> Divergence:
-    """Compare all domains of a stream file by their inputs, or of a run folder by its last model's features.
+    **reading: Any,
+) -> Divergence | Drift:
+    """Compare the domains of a stream file by their inputs, or of a run folder by its last model's features.
 
-    Discriminators learn from up to `samples` training rows a domain and are scored on as many test rows.
+    With `against`, a table or images without labels, compare that data with each domain. `max` is a gate on
+    the nearest, and `reading` takes a table's encoding, decimal, missing and sheet.
+    Discriminators learn from up to `samples` rows a side and are scored on as many others.
     """
-    path, where, kind = Path(target), choose_device(device), discriminator.strip().lower()
+    where, kind, dialect = (
+        choose_device(device),
+        discriminator.strip().lower(),
+        Dialect.read("stream", reading),
+    )
     if kind not in HIDDEN_UNITS:
         raise unknown("discriminator", discriminator, HIDDEN_UNITS)
-    if samples < 10:
-        raise InputError(f"--samples {samples} is too few to estimate anything. Use 10 or more.")
+    if samples < FEWEST_SAMPLES:
+        raise InputError(
+            f"--samples {samples} is too few to estimate anything. Use {FEWEST_SAMPLES} or more."
+        )
+    if max is not None and (against is None or not 0 <= max <= 2):
+        raise InputError(
+            "--max takes a divergence from 0 to 2, and is a gate on the data given with --against."
+        )
+    load_plugins(plugin)
+    with _space(Path(target), stream, where, seed) as space, seeded(where, seed, "discriminators"):
+        if against is None:
+            return _among(space, kind, samples, seed)
+        new = later.sample(Path(against), space.manifest, dialect, 2 * samples, seed)
+        if len(new) < FEWEST_SAMPLES:
+            raise InputError(
+                f"{against} has {len(new)} sample(s). An estimate needs {FEWEST_SAMPLES} or more."
+            )
+        draws = [space.place(space.encoded(x)) for x in halves(torch.from_numpy(new), samples, seed)]
+        return _against(space, draws, kind, samples, seed, max)
+
+
+@contextmanager
+def _space(path: Path, stream: str | Path | None, device: torch.device, seed: int) -> Iterator[Space]:
     if not path.exists():
         raise InputError(f"There is no stream or run at {path}.")
-
-    load_plugins(plugin)
-    encode: Callable[[Tensor], Tensor] = torch.nn.Flatten()
-    if is_run := path.is_dir():
-        run = Run(path)
-        encode = run.last_model(where).features
-    elif stream is not None:
+    if path.is_dir():
+        trained = Trained(path, device)
+        features = trained.learner.deployed.features
+        with trained.evidence(stream) as evidence:
+            yield Space(
+                "features",
+                trained.manifest,
+                trained.learned,
+                evidence,
+                trained.encoded,
+                lambda x: features(x.to(device)),
+            )
+        return
+    if stream is not None:
         raise InputError(f"{path} is a stream itself. --stream only tells where the stream of a run is.")
-
-    with run.stream(stream) if is_run else open_stream(path) as data:
-        names = data.manifest.names
-        fitting, scoring = (
-            [
-                encode(torch.from_numpy(data.sample(n, part, samples, seed)).to(where))
-                for n in range(len(names))
-            ]
-            for part in PARTS
+    with open_stream(path) as data:
+        manifest, origin = data.manifest, data.manifest.origin
+        flatten: torch.nn.Module = torch.nn.Flatten()
+        if manifest.inputs.kind == "table":
+            with seeded(device, seed, "codes"):
+                flatten = Columns(manifest.inputs)
+            flatten.fit(read_part(data, 0, "train")[0])
+        evidence = Evidence(data, by_time=bool(origin and origin.by_time))
+        yield Space(
+            "inputs", manifest, len(manifest.domains), evidence, lambda x: x, lambda x: flatten(x).to(device)
         )
-    with seeded(where, seed, "discriminators"):
-        return estimate(names, fitting, scoring, kind, "features" if is_run else "inputs")
 
 
-def estimate(
-    names: list[str], fitting: Sequence[Tensor], scoring: Sequence[Tensor], discriminator: str, space: str
-) -> Divergence:
-    """From each domain's (rows, features) to learn from, in random order, and to be scored on."""
-    matrices, against_rest = torch.zeros(3, 1, 1), []
-    if len(names) > 1:
-        hidden = HIDDEN_UNITS[discriminator]
-        brief_steps = BRIEF_EPOCHS * ceil(max(map(len, fitting)) / BATCH)
-        with progress_bar("Training discriminators", 2 * STEPS + brief_steps) as advance:
-            matrices = _pairwise(fitting, scoring, hidden, advance)
-            figures = _against_rest(fitting, scoring, hidden, brief_steps, advance)
-        against_rest = [AgainstRest(name, *row) for name, row in zip(names, figures.tolist(), strict=True)]
-    matrix, lower, upper = matrices.tolist()
-    return Divergence(names, matrix, lower, upper, CONFIDENCE, against_rest, space, discriminator)
+def _among(space: Space, kind: str, samples: int, seed: int) -> Divergence:
+    names, fitting, scoring = space.manifest.names, [], []
+    for number, name in enumerate(names):
+        if not (draws := space.draws(number, samples, seed)):
+            raise InputError(f"There are too few samples left of the domain '{name}'. {NONE_KEPT}")
+        fitting.append(draws[0])
+        scoring.append(draws[1])
+    return estimate(names, fitting, scoring, kind, space.name)
 
 
-def _pairwise(fitting: Sequence[Tensor], scoring: Sequence[Tensor], hidden: int, advance: Advance) -> Tensor:
-    """(3, domains, domains): the estimates, and the two ends of their intervals."""
-    domains = len(fitting)
-    contests = Contests.pairs(domains, fitting[0].device)
-    probes = Probes(contests, fitting, hidden, standardise=True)
-    probes.converge(fitting, STEPS, advance)
-    misses = probes.scores(scoring).error
-
-    # Agresti and Caffo's interval adds a hit and a miss to each side, which keeps it honest near 0 and 2.
-    rows = misses.new_tensor([len(x) for x in scoring])[:, None]
-    padded = (misses * rows + 1) / (rows + 2)
-    variance = 2 * contests.balanced(padded * (1 - padded) / (rows + 2))
-    reach = 2 * NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * variance.sqrt()
-    value, centre = _from_error(contests.balanced(misses)), _from_error(contests.balanced(padded))
-    figures = torch.stack([value, value.minimum(centre - reach), value.maximum(centre + reach)]).clamp(0, 2)
-
-    matrices = torch.zeros(3, domains, domains)
-    first, second = torch.triu_indices(domains, domains, offset=1)
-    matrices[:, first, second] = matrices[:, second, first] = figures.cpu()
-    return matrices
-
-
-def _against_rest(
-    fitting: Sequence[Tensor], scoring: Sequence[Tensor], hidden: int, brief_steps: int, advance: Advance
-) -> Tensor:
-    """(domains, 4): the figures of `AgainstRest`."""
-    contests = Contests.one_against_rest(len(fitting), fitting[0].device)
-    converged = Probes(contests, fitting, hidden, standardise=True)
-    converged.converge(fitting, STEPS, advance)
-    brief = Probes(contests, fitting, hidden=0, standardise=False)
-    brief.fit(fitting, brief_steps, BRIEF_LR, advance)
-    loss, error = map(contests.balanced, converged.scores(scoring))
-    brief_loss = contests.balanced(brief.scores(scoring).loss)
-    return torch.stack([loss, error, _from_error(error).clamp(0, 2), brief_loss], dim=1)
-
-
-def _from_error(balanced_error: Tensor) -> Tensor:
-    return 2 * (1 - 2 * balanced_error)
+def _against(
+    space: Space, new: Sequence[Tensor], kind: str, samples: int, seed: int, limit: float | None
+) -> Drift:
+    names, count = space.manifest.names[: space.learned], sum(map(len, new))
+    figures: dict[int, list[float]] = {}
+    few = []
+    with progress_bar("Training discriminators", len(names) * STEPS) as advance:
+        for number, name in enumerate(names):
+            if old := space.draws(number, samples, seed):
+                fitting, scoring = zip(old, new, strict=True)
+                figures[number] = pairwise(fitting, scoring, HIDDEN_UNITS[kind], advance)[:, 0, 1].tolist()
+                few += [name] if min(count, sum(map(len, old))) < FEW_SAMPLES else []
+    if not figures:
+        raise InputError(f"There are too few samples left of any domain. {NONE_KEPT}")
+    if few:
+        log.warning("Few samples are at hand for %s, so drift may go unseen there.", some(few))
+    nearest = min(figures, key=lambda number: figures[number][0])
+    least = figures[nearest][0]
+    gates = [] if limit is None else [Gate("max", limit, least, least <= limit + 1e-6)]  # float32's rounding
+    values, lower, upper = (
+        [figures[n][part] if n in figures else None for n in range(len(names))] for part in range(3)
+    )
+    return Drift(names, values, lower, upper, CONFIDENCE, names[nearest], count, space.name, kind, gates)

@@ -1,40 +1,34 @@
 """The `eval` stage: score every checkpoint of a run again, and hold the result against gates."""
 
-import logging
+from collections import Counter
 from dataclasses import dataclass
-from math import isfinite
 from pathlib import Path
 
-from cltool.errors import InputError
 from cltool.files import Paths
 from cltool.loading import load_plugins
+from cltool.models.network import Network
 from cltool.progress import progress_bar
-from cltool.training.data import score_test, score_validation
+from cltool.training.data import accuracy, predicted, score_validation
 from cltool.training.device import choose_device
-from cltool.training.results import Results, summarise
-from cltool.training.run import Run
+from cltool.training.evidence import Evidence
+from cltool.training.gates import Gated, Limits
+from cltool.training.metrics import average
+from cltool.training.results import summarise
+from cltool.training.trained import Trained
 
-log = logging.getLogger(__name__)
-
-ROUNDING = 1e-9
-"""A mean that equals its limit on paper passes, whatever its last bit."""
-
-
-@dataclass(frozen=True)
-class Gate:
-    name: str
-    limit: float
-    value: float | None
-    passed: bool
+MOST_CONFUSED_CLASSES = 1000
 
 
 @dataclass(frozen=True)
-class Evaluation(Results):
-    gates: list[Gate]
+class Evaluation(Gated):
+    """The figures by class are the last model's, on the test samples of all learned domains together."""
 
-    @property
-    def passed(self) -> bool:
-        return all(gate.passed for gate in self.gates)
+    classes: list[str]
+    balanced_acc: float | None
+    """The mean recall of the classes that occur."""
+    recall: list[float | None]
+    confusion: list[list[int]] | None
+    """Samples by true class (rows) and predicted class. None for more than 1,000 classes."""
 
 
 def evaluate(
@@ -47,41 +41,45 @@ def evaluate(
     plugin: Paths = (),
 ) -> Evaluation:
     """Recompute a run's results from its checkpoints. Limits are in percent. The run is only read."""
-    for flag, limit in (("--min-acc", min_acc), ("--max-forgetting", max_forgetting)):
-        if limit is not None and not isfinite(limit):
-            raise InputError(f"{flag} takes a number in percent, not {limit}.")
-    if min_acc is not None and 0 < min_acc <= 1:
-        log.warning("--min-acc is in percent, so %g asks for almost nothing.", min_acc)
-
+    limits = Limits(min_acc, max_forgetting)
     load_plugins(plugin)
-    folder = Run(Path(run))
-    learner = folder.info().new_learner(choose_device(device))
-    checkpoints, records = folder.trained_checkpoints(), []
-    with folder.stream(stream) as data, progress_bar("Scoring", len(checkpoints)) as advance:
-        for checkpoint in checkpoints:
+    trained = Trained(run, choose_device(device))
+    trained.warn_if_unfinished()
+    learner, classes, records = trained.learner, trained.manifest.classes, []
+    with trained.evidence(stream) as evidence, progress_bar("Scoring", len(trained.checkpoints)) as advance:
+        for checkpoint in trained.checkpoints:
             checkpoint.restore(learner)
-            scores: dict[str, object] = {
-                "accuracy": score_test(learner.deployed, data, len(data.manifest.domains))
-            }
-            if checkpoint is checkpoints[-1]:
-                learned = checkpoint.record.learned
-                scores["validation"] = score_validation(learner.deployed, data, learned, learner.settings)
-            records.append(checkpoint.record.model_copy(update=scores))
+            scores = [
+                accuracy(learner.deployed, evidence.test(n)) for n in range(len(trained.manifest.domains))
+            ]
+            records.append(checkpoint.record.model_copy(update={"accuracy": scores, "rescored": []}))
             advance(1)
+        if evidence.stream and not evidence.updated:
+            validation = score_validation(
+                learner.deployed, evidence.stream, trained.learned, learner.settings
+            )
+            records[-1] = records[-1].model_copy(update={"validation": validation})
+        pairs = _pairs(learner.deployed, evidence, trained.learned)
 
-    results = summarise(folder, records)
-    if not results.complete:
-        log.warning("%s is unfinished: these figures cover its first %d domain(s).", run, results.learned)
-    return Evaluation(**vars(results), gates=check_gates(results, min_acc, max_forgetting))
+    results, labels = summarise(trained.run, records), range(len(classes))
+    totals = Counter[int]()
+    for (label, _), samples in pairs.items():
+        totals[label] += samples
+    recall = [100 * pairs[label, label] / totals[label] if totals[label] else None for label in labels]
+    is_listed = len(classes) <= MOST_CONFUSED_CLASSES
+    return Evaluation(
+        **vars(results),
+        gates=limits.check(results),
+        classes=classes,
+        balanced_acc=average(each for each in recall if each is not None),
+        recall=recall,
+        confusion=[[pairs[label, said] for said in labels] for label in labels] if is_listed else None,
+    )
 
 
-def check_gates(results: Results, min_acc: float | None, max_forgetting: float | None) -> list[Gate]:
-    """Where forgetting is undefined, after one domain or after joint training, its gate passes."""
-    gates = []
-    if min_acc is not None:
-        passed = results.acc is not None and results.acc >= min_acc - ROUNDING
-        gates.append(Gate("min-acc", min_acc, results.acc, passed))
-    if max_forgetting is not None:
-        passed = results.forgetting is None or results.forgetting <= max_forgetting + ROUNDING
-        gates.append(Gate("max-forgetting", max_forgetting, results.forgetting, passed))
-    return gates
+def _pairs(model: Network, evidence: Evidence, domains: int) -> Counter[tuple[int, int]]:
+    """How often each true class meets each predicted one."""
+    pairs = Counter[tuple[int, int]]()
+    for x, y in filter(None, map(evidence.test, range(domains))):
+        pairs.update(zip(y.tolist(), predicted(model, x).tolist(), strict=True))
+    return pairs

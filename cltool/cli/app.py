@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from cltool import __version__
-from cltool.cli import divergence, evaluate, listing, prepare, report, sweep, train
+from cltool.cli import divergence, evaluate, export, listing, predict, prepare, report, sweep, train, update
 
 app = typer.Typer(
     add_completion=False,
@@ -18,6 +18,9 @@ app.command("prepare")(prepare.command)
 app.command("train")(train.command)
 app.command("eval")(evaluate.command)
 app.command("divergence")(divergence.command)
+app.command("update")(update.command)
+app.command("predict")(predict.command)
+app.command("export")(export.command)
 app.command("sweep")(sweep.command)
 app.command("report")(report.command)
 app.command("list")(listing.command)

@@ -8,11 +8,14 @@ from typer import Argument, Option
 import cltool
 from cltool.cli import options
 from cltool.cli.frame import command_frame
+from cltool.cli.gates import exit_if_missed, print_gates
 from cltool.cli.heat_map import print_matrix
 from cltool.cli.output import print_json, print_line, print_table
+from cltool.cli.results import percent
 
 if TYPE_CHECKING:
-    from cltool.analysis.divergence import Divergence
+    from cltool.analysis.divergence import Drift
+    from cltool.analysis.h_divergence import Divergence
 
 
 def command(
@@ -20,35 +23,64 @@ def command(
         Path,
         Argument(metavar="STREAM|RUN", help="A stream, to compare inputs, or a run, to compare features."),
     ],
+    against: Annotated[
+        Path | None, Option(metavar="DATA", help="New data, to compare with each domain.")
+    ] = None,
+    limit: Annotated[
+        float | None, Option("--max", metavar="X", help="Exit 3 if even the nearest is further than X.")
+    ] = None,
     stream: options.RunStream = None,
     discriminator: Annotated[str, Option(metavar="linear|mlp", help="The hypothesis class H.")] = "linear",
     samples: Annotated[
         int, Option(metavar="N", help="Rows of a domain to learn from, and to score on.")
     ] = 2000,
     seed: Annotated[int, Option(metavar="N", help="Seeds the sampling and the discriminators.")] = 0,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    missing: options.Missing = None,
+    sheet: options.Sheet = None,
     device: options.Device = "auto",
     plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Estimate how far each domain is from each other."""
+    """Estimate how far each domain is from each other, or from new data."""
+    flags = options.given(encoding=encoding, decimal=decimal, missing=missing, sheet=sheet, plugin=plugin)
+    flags |= options.given(
+        max=limit, stream=stream, discriminator=discriminator, samples=samples, seed=seed, device=device
+    )
     with command_frame(as_json, debug):
-        result = cltool.divergence(
-            target,
-            stream=stream,
-            discriminator=discriminator,
-            samples=samples,
-            seed=seed,
-            device=device,
-            plugin=plugin or (),
-        )
-        (print_json if as_json else _print)(result)
+        if against is None:
+            (print_json if as_json else _print)(cltool.divergence(target, **flags))
+            return
+        drift = cltool.divergence(target, against=against, **flags)
+        (print_json if as_json else _print_drift)(drift)
+    exit_if_missed(drift.gates)
 
 
-def _print(result: "Divergence") -> None:
+def _print_title(result: "Divergence | Drift") -> None:
     print_line(
         f"H-divergence of {result.space}, by {result.discriminator} discriminators (0 alike, 2 disjoint)"
     )
+
+
+def _print_drift(result: "Drift") -> None:
+    _print_title(result)
+    rows = zip(result.domains, result.divergence, result.lower, result.upper, strict=True)
+    print_table(
+        ["domain", "name", "divergence", f"{result.confidence:.0%} interval"],
+        (
+            [str(n), name, percent(value), "" if value is None else f"{lower:.2f} to {upper:.2f}"]
+            for n, (name, value, lower, upper) in enumerate(rows, 1)
+        ),
+        numbers=[0, 2],
+    )
+    print_line(f"Nearest to {result.samples:,} new samples: {result.nearest}", bold=True)
+    print_gates(result.gates)
+
+
+def _print(result: "Divergence") -> None:
+    _print_title(result)
     labels = [str(number) for number in range(1, len(result.domains) + 1)]
     print_matrix(labels, result.matrix, ["{:.2f}".format, "{:.1f}".format], top=2)
     if not (pairs := list(combinations(range(len(labels)), 2))):

@@ -1,9 +1,9 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from cltool.errors import InputError
 
@@ -12,7 +12,8 @@ Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error."
 Force = Annotated[bool, Option("--force", help="Replace what is at --out.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="Where to compute.")]
 Sources = Annotated[
-    list[Path] | None, Option("--source", metavar="PATH", help="A local copy, in place of the download.")
+    list[Path] | None,
+    Option("--source", metavar="PATH", help="Your data, or a copy in place of the download."),
 ]
 Assignments = Annotated[
     list[str] | None,
@@ -28,6 +29,22 @@ Stream = Annotated[
 RunStream = Annotated[
     Path | None, Option("--stream", metavar="FILE.h5", help="The run's stream, if it has moved.")
 ]
+Run = Annotated[Path, Argument(metavar="RUN", help="A folder made by train.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A table, or a folder or archive of images.")]
+MinAcc = Annotated[float | None, Option(metavar="X", help="Exit 3 if ACC is below X percent.")]
+MaxForgetting = Annotated[float | None, Option(metavar="X", help="Exit 3 if forgetting is above X points.")]
+
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a table that is not UTF-8, such as cp1252.")]
+Decimal = Annotated[str | None, Option(metavar=".|,", help="A table's decimal mark, where it is ambiguous.")]
+Missing = Annotated[
+    list[str] | None, Option(metavar="TEXT", help="A value that stands for a gap; repeatable.")
+]
+DateFormat = Annotated[str | None, Option(metavar="FORMAT", help="Of ambiguous dates, such as %d/%m/%Y.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def parse_assignments(assignments: list[str] | None, flag: str = "--set") -> dict[str, str]:

@@ -58,6 +58,8 @@ class Method(nn.Module, Generic[S]):
 
     pools_domains: ClassVar[bool] = False
     """Whether the whole stream arrives as one domain."""
+    takes_steps: ClassVar[bool] = True
+    """If not, the method learns a domain in `end`."""
 
     def __init__(self, setup: Setup[S]) -> None:
         super().__init__()
@@ -74,6 +76,9 @@ class Method(nn.Module, Generic[S]):
     def steady(self) -> bool:
         """Whether the shapes of a step are final for this domain. It is recorded only once they are."""
         return True
+
+    def add_classes(self, classes: int) -> None:
+        """Extend any state that has an entry per class. Every network's head has grown already."""
 
     def begin(self, domain: Domain) -> None:
         """Get ready for a domain's steps."""

@@ -10,6 +10,7 @@ from cltool.methods.rehearsal import Rehearsal
 from cltool.methods.reservoir import Reservoir
 from cltool.methods.samples import Domain, Samples
 from cltool.methods.settings import DerppSettings
+from cltool.models.network import padded
 
 
 class Derpp(Rehearsal[DerppSettings]):
@@ -20,6 +21,9 @@ class Derpp(Rehearsal[DerppSettings]):
     def __init__(self, setup: Setup[DerppSettings]) -> None:
         super().__init__(setup)
         self.register_buffer("logits", torch.zeros(len(self.memory.y), len(self.model.head)))
+
+    def add_classes(self, classes: int) -> None:
+        self.logits = padded(self.logits, 1, classes, self.logits.mean(1, keepdim=True))
 
     def replay(self) -> Samples | None:
         return self.memory.draw(times=1 if self.settings.shared_draw else 2)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cltool.methods.layers import Linear, trace
 from cltool.methods.samples import Samples
-from cltool.models.network import Head, Network
+from cltool.models.network import Network
 
 Variant = Literal["model", "empirical", "mammoth"]
 CHUNK_ROWS = 2048
@@ -26,7 +27,7 @@ def diagonal_fisher(model: Network, samples: Samples, variant: Variant) -> list[
 
     layers = [module for module in model.modules() if list(module.parameters(recurse=False))]
     sums = {parameter: torch.zeros_like(parameter) for parameter in model.parameters()}
-    only_linear = all(isinstance(layer, nn.Linear | Head) for layer in layers)
+    only_linear = all(isinstance(layer, Linear) for layer in layers)
     with model.evaluating():
         for chunk in zip(*(rows.split(CHUNK_ROWS) for rows in (samples.x, labels, weights)), strict=True):
             squares = _by_layers(model, layers, *chunk) if only_linear else None
@@ -42,21 +43,12 @@ def _by_layers(
 
     None if a layer serves a sample more than once, where that does not hold.
     """
-    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
-
-    def note(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-        calls.append((layer, inputs[0].detach(), output))
-        return output.clone()  # the activation that follows works in place
-
-    hooks = [layer.register_forward_hook(note) for layer in layers]
-    loss = weights @ F.cross_entropy(model(x).logits, y, reduction="none")
-    for hook in hooks:
-        hook.remove()
-    if len(calls) != len(layers) or any(a.shape[:-1] != y.shape for _, a, _ in calls):
+    calls = trace(model, layers, x, y, weights)
+    if len(calls) != len(layers) or any(call.inputs.shape[:-1] != y.shape for call in calls):
         return None
     squares: list[tuple[nn.Parameter, Tensor]] = []
-    for (layer, a, _), d in zip(calls, torch.autograd.grad(loss, [call[2] for call in calls]), strict=True):
-        a, d = a.float().square(), d.float().square()
+    for layer, inputs, slopes in calls:
+        a, d = inputs.square(), slopes.square()
         squares += zip(layer.parameters(), (d.T @ a, d.sum(0)), strict=False)
     return squares
 

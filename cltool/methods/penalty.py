@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from cltool.models.network import Network
+from cltool.models.network import Network, padded
 
 
 class Penalty(nn.Module):
@@ -16,6 +16,9 @@ class Penalty(nn.Module):
 
     def begin(self, model: Network) -> None:
         self.weights = list(model.parameters())
+        for importance, weight in zip(self.importance, self.weights, strict=True):
+            if importance.shape != weight.shape:  # the head has gained classes
+                importance.data = padded(importance.data, 0, len(weight))
         self.anchors = [weight.detach().clone() for weight in self.weights]
         self.active = self.strength > 0 and any(importance.any() for importance in self.importance)
 

@@ -29,6 +29,7 @@ class Entry:
 
 METHODS = [
     Entry("udil", "udil.method:Udil", s.UdilSettings, "Replay and distillation, weighted by an error bound"),
+    Entry("udil-plus", "udil.plus:UdilPlus", s.UdilPlusSettings, "Distillation on views, and an anchor"),
     Entry("finetune", "finetune:Finetune", s.MethodSettings, "Learns each domain and keeps nothing"),
     Entry("joint", "joint:Joint", s.MethodSettings, "Learns all domains at once: the upper reference"),
     Entry("oewc", "oewc:Oewc", s.OewcSettings, "Online EWC: holds weights by their Fisher information"),
@@ -42,6 +43,7 @@ METHODS = [
     Entry("esmer", "esmer:Esmer", s.EsmerSettings, "ESM-ER: replay that damps surprising samples"),
     Entry("icarl", "icarl:Icarl", s.IcarlSettings, "iCaRL: distils the previous model on the memory"),
     Entry("bic", "bic:Bic", s.BicSettings, "BiC: labels and distillation on all samples"),
+    Entry("ranpac", "ranpac:Ranpac", s.RanpacSettings, "RanPAC: ridge regression on random features"),
 ]
 
 
@@ -71,4 +73,4 @@ def find_method(name: str) -> Entry:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[-_\s]", "", name.lower().replace("++", "pp"))
+    return re.sub(r"[-_\s]", "", name.lower().replace("++", "pp").replace("+", "plus"))

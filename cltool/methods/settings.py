@@ -63,6 +63,34 @@ class UdilSettings(MethodSettings):
     """adaptive, or fixed to those that give the loss of lwf, er, derpp, icarl, clser, esmer or bic."""
 
 
+class UdilPlusSettings(MethodSettings):
+    distillation: float = Field(0.05, ge=0)
+    """w_kd, the weight for each old domain of the squared error against the previous model's logits."""
+    labels: float = Field(0, ge=0)
+    """w_ce, the weight for each old domain of the cross-entropy against the stored labels."""
+    mix: float = Field(0.5, ge=0, le=1)
+    """A view lies up to this share of the way from its stored sample to a partner from the same domain."""
+    swap: float = Field(0.1, ge=0, le=1)
+    """Probability that a value of a view is the partner's."""
+    shift: float = Field(0, ge=0)
+    """A view of an image is moved and stretched by up to this many pixels."""
+    noise: float = Field(0.2, ge=0)
+    """Gaussian noise on a view, in standard deviations of the inputs."""
+    anchor: float = Field(0.5, ge=0)
+    """κ, the weight for each old domain of the curvature anchor. 0 also spares its state."""
+    anchor_samples: int = Field(4096, ge=1)
+    """Measure a domain's curvature on at most this many samples."""
+    anchor_width: int = Field(1024, ge=1)
+    """A layer with more inputs or outputs goes without the anchor, whose size grows with their square."""
+
+
+class RanpacSettings(MethodSettings):
+    width: int = Field(2048, ge=1, le=20_000)
+    """Random features. A checkpoint takes 4 bytes times the square of this."""
+    ridge: float | None = Field(None, gt=0)
+    """λ. By default it is chosen on held-out training samples."""
+
+
 class OewcSettings(MethodSettings):
     strength: float = Field(100, ge=0)
     """λ, the weight of the penalty. It does not carry over from one kind of Fisher to another."""

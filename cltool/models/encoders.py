@@ -17,7 +17,7 @@ def linear(inputs: int, outputs: int) -> nn.Linear:
 class MLP(nn.Module):
     def __init__(self, inputs: int, width: int, depth: int) -> None:
         super().__init__()
-        self.width = width
+        self.width = width if depth else inputs
         self.layers = nn.ModuleList(linear(*sizes) for sizes in pairwise([inputs] + [width] * depth))
 
     def forward(self, x: Tensor) -> Tensor:

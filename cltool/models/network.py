@@ -10,12 +10,11 @@ from torch import Tensor, nn
 
 from cltool.errors import InputError
 from cltool.models.encoders import MLP, ResNet18, linear
-from cltool.models.preprocess import Preprocess
+from cltool.models.inference import batches
+from cltool.models.preprocess import preprocess_for
+from cltool.models.pretrained import Backbone
 from cltool.models.settings import PLUGIN_ENCODERS, ModelSettings
 from cltool.streams.manifest import Inputs
-
-INFERENCE_VALUES = 2**20
-"""Input values in one batch of inference: enough to fill a CPU's cache, and no more."""
 
 
 class Output(NamedTuple):
@@ -47,18 +46,32 @@ class Head(nn.Module):
             for old, new in ((self.weight, fresh.weight), (self.bias, fresh.bias))
         )
 
+    def add_classes(self, classes: int) -> None:
+        """Extend to `classes`. A new logit starts as the mean of the old ones, so no prediction changes."""
+        for tensor in (self.weight, self.bias):
+            tensor.data = padded(tensor.data, 0, classes, tensor.data.mean(0))
+
+
+def padded(tensor: Tensor, dim: int, size: int, fill: Tensor | float = 0) -> Tensor:
+    """Lengthened along `dim` to `size`."""
+    shape = list(tensor.shape)
+    shape[dim] = size - shape[dim]
+    return torch.cat([tensor, tensor.new_zeros(shape) + fill], dim)
+
 
 class Network(nn.Module):
     def __init__(self, settings: ModelSettings, inputs: Inputs, classes: int, bfloat16: bool = False) -> None:
         super().__init__()
         self.inputs, self.in_bfloat16 = inputs, bfloat16
-        self.preprocess = Preprocess(settings, inputs)
+        self.preprocess = preprocess_for(settings, inputs)
         self.encoder: Any
         """A module with the number of its features in `width`."""
         if settings.encoder in PLUGIN_ENCODERS:
             self.encoder = PLUGIN_ENCODERS[settings.encoder](self.preprocess.shape, settings)
-        elif settings.encoder == "mlp":
+        elif settings.encoder == "mlp" or settings.on_features:
             self.encoder = MLP(prod(self.preprocess.shape), settings.width, settings.depth)
+        elif settings.pretrained:
+            self.encoder = Backbone(settings, self.preprocess.shape)
         elif len(inputs.shape) == 3:
             self.encoder = ResNet18(inputs.shape[2])
         else:
@@ -69,7 +82,7 @@ class Network(nn.Module):
         """Run on samples as a stream stores them. All tasks share one head, so `task` changes nothing."""
         with self.precision():
             features = self.encoder(self.preprocess(x)).float()
-        return Output(self.head(features), features, features.new_zeros(len(x)))
+        return Output(self.head(features), features, features.new_zeros(x.shape[0]))
 
     def precision(self) -> AbstractContextManager[object]:
         """Within this, matrix products take the encoder's type. The head and all losses stay in float32."""
@@ -81,16 +94,12 @@ class Network(nn.Module):
     def logits(self, x: Tensor) -> Tensor:
         """Of any number of samples, leaving the model as it is."""
         with self.evaluating(), torch.no_grad():
-            return torch.cat([self(batch).logits for batch in self._batches(x)])
+            return torch.cat([self(batch).logits for batch in batches(x, self.encoder.width)])
 
     def features(self, x: Tensor) -> Tensor:
         """Of any number of samples, leaving the model as it is."""
         with self.evaluating(), torch.no_grad():
-            return torch.cat([self(batch).features for batch in self._batches(x)])
-
-    def _batches(self, x: Tensor) -> tuple[Tensor, ...]:
-        scale = 16 if x.is_cuda else 1
-        return x.split(max(64, scale * INFERENCE_VALUES // prod(self.inputs.shape)))
+            return torch.cat([self(batch).features for batch in batches(x, self.encoder.width)])
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

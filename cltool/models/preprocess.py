@@ -1,5 +1,7 @@
 """From stored samples to what an encoder takes. It is part of the model, so it travels with a checkpoint."""
 
+from math import ceil
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -10,28 +12,55 @@ from cltool.streams.manifest import Inputs
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+FITTED_VALUES = 2**22
+NORMAL_IQR = 1.349
+FURTHEST = 1e6
+CODES, CODE_WIDTH = 1024, 16
 
 
 class Preprocess(nn.Module):
+    shape: tuple[int, ...]
+    """Of one sample, on its way out."""
+    is_fitted = False
+    """Whether it needs `fit`."""
+
+    def fit(self, x: Tensor) -> None:
+        """Take the measure of the first domain's training samples."""
+
+    def level(self, x: Tensor) -> Tensor:
+        """Stored samples in units in which a step of one size means as much in any of their values."""
+        return x.float()
+
+    def unlevel(self, x: Tensor) -> Tensor:
+        return x
+
+
+def preprocess_for(settings: ModelSettings, inputs: Inputs) -> Preprocess:
+    if inputs.kind == "features":
+        return Centred(inputs)
+    if settings.resolution and inputs.kind != "image":
+        raise InputError("model.resolution needs a stream of images. Set model.resolution=none.")
+    return Columns(inputs) if inputs.kind == "table" else Rescaled(settings, inputs)
+
+
+class Rescaled(Preprocess):
+    """Pixels and plain numbers, by constants."""
+
     scale: Tensor
     offset: Tensor
 
     def __init__(self, settings: ModelSettings, inputs: Inputs) -> None:
         super().__init__()
         scale, offset = torch.tensor([1 / 255 if inputs.dtype == "uint8" else 1.0]), torch.zeros(1)
-        if settings.scaling == "imagenet":
+        if settings.scaling == "imagenet" and not settings.pretrained:
             if inputs.shape[2:] != (3,):
                 raise InputError("model.scaling = imagenet needs colour images. Set model.scaling=unit.")
             deviation = torch.tensor(IMAGENET_DEVIATION)
             scale, offset = scale / deviation, -torch.tensor(IMAGENET_MEAN) / deviation
         self.register_buffer("scale", scale)
         self.register_buffer("offset", offset)
-
         self.shape = inputs.shape
-        """Of one sample, on its way out."""
         if settings.resolution:
-            if inputs.kind != "image":
-                raise InputError("model.resolution needs a stream of images. Set model.resolution=none.")
             self.shape = (*(min(side, settings.resolution) for side in inputs.shape[:2]), inputs.shape[2])
 
     def forward(self, x: Tensor) -> Tensor:
@@ -39,3 +68,97 @@ class Preprocess(nn.Module):
         if x.shape[1:] != self.shape:
             x = F.interpolate(x.permute(0, 3, 1, 2), self.shape[:2], mode="area").permute(0, 2, 3, 1)
         return torch.addcmul(self.offset, x, self.scale)
+
+
+class Centred(Preprocess):
+    """A frozen encoder's features. They share one scale, since one that is quiet now may be loud later."""
+
+    is_fitted = True
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        self.shape = inputs.shape
+        self.register_buffer("centre", torch.zeros(inputs.shape))
+        self.register_buffer("spread", torch.ones(()))
+
+    def fit(self, x: Tensor) -> None:
+        self.centre.copy_(x.mean(0))
+        self.spread.copy_(_first_positive((x - self.centre).square().mean().sqrt(), x.abs().mean()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.centre) / self.spread
+
+
+class Columns(Preprocess):
+    """A table. A number becomes asinh((x - median) / spread): linear in the bulk, logarithmic in the tails.
+
+    A category becomes a fixed code, so that one first seen later needs no new weights. A gap becomes 0,
+    and sets a flag in the columns that had gaps from the start.
+    """
+
+    is_fitted = True
+    centre: Tensor
+    spread: Tensor
+    codes: Tensor
+    is_category: Tensor
+    numeric: Tensor
+    flagged: Tensor
+    categorical: Tensor
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        columns = inputs.columns or []
+        is_category = torch.tensor([column.categories is not None for column in columns])
+        has_gaps = torch.tensor([column.gaps for column in columns])
+        self.register_buffer("is_category", is_category, persistent=False)
+        for name, mask in (("numeric", ~is_category), ("flagged", has_gaps), ("categorical", is_category)):
+            self.register_buffer(name, mask.nonzero()[:, 0], persistent=False)
+        self.register_buffer("centre", torch.zeros(len(columns)))
+        self.register_buffer("spread", torch.ones(len(columns)))
+        # Row 0 is a gap. The first categories are one-hot, and later ones point in random directions.
+        codes = [
+            torch.zeros(1, CODE_WIDTH),
+            torch.eye(CODE_WIDTH),
+            torch.randn(CODES - CODE_WIDTH, CODE_WIDTH),
+        ]
+        self.register_buffer("codes", 2 * F.normalize(torch.cat(codes)))
+        self.shape = (len(self.numeric) + len(self.flagged) + CODE_WIDTH * len(self.categorical),)
+
+    def fit(self, x: Tensor) -> None:
+        x = x[:: min(ceil(x.numel() / FITTED_VALUES), ceil(len(x) / 100))].double()
+        low, median, high = torch.cat(
+            [part.nanquantile(x.new_tensor([0.25, 0.5, 0.75]), 0) for part in x.split(1024, 1)], 1
+        )
+        deviation = (x - median).square().nanmean(0).sqrt()
+        self.centre.copy_(median.nan_to_num())
+        sizes = ((high - low) / NORMAL_IQR, deviation, median.abs())
+        self.spread.copy_(_first_positive(*(size.float() for size in sizes)))
+
+    def level(self, x: Tensor) -> Tensor:
+        return torch.where(
+            self.is_category, x, ((x - self.centre) / self.spread).clamp(-FURTHEST, FURTHEST).asinh()
+        )
+
+    def unlevel(self, x: Tensor) -> Tensor:
+        return torch.where(self.is_category, x, x.sinh() * self.spread + self.centre)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gaps = x.isnan()
+        x = torch.where(gaps, 0, self.level(x))
+        parts = [x.index_select(1, self.numeric)] if len(self.numeric) else []
+        if len(self.flagged):
+            parts.append(gaps.index_select(1, self.flagged).float())
+        if len(self.categorical):
+            rows = torch.where(gaps, 0, x.long() % CODES + 1).index_select(1, self.categorical)
+            parts.append(self.codes[rows].flatten(1))
+        return torch.cat(parts, 1)
+
+
+def _first_positive(*sizes: Tensor) -> Tensor:
+    """For each element, the first of `sizes` that can be divided by, or else 1."""
+    chosen = torch.ones_like(sizes[0])
+    for size in reversed(sizes):
+        chosen = torch.where((size > 0) & size.isfinite(), size, chosen)
+    return chosen

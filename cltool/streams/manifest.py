@@ -1,8 +1,13 @@
 """What a stream file says about itself. docs/formats.md describes the layout."""
 
-from typing import Literal
+from math import prod
+from operator import not_
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+
+from cltool.streams import limits
+from cltool.streams.settings import Dialect
 
 FORMAT = "cltool-stream"
 FORMAT_VERSION = 1
@@ -12,7 +17,10 @@ PARTS: tuple[Part, ...] = ("train", "test")
 
 
 class Stored(BaseModel):
-    """A JSON value that is kept in a file."""
+    """A JSON value that is kept in a file.
+
+    A field that the first release lacked is left out while it is empty, which keeps digests as they were.
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
@@ -21,17 +29,30 @@ class Column(Stored):
     name: str
     categories: list[str] | None = None
     """For a categorical column, the names of the codes 0, 1, ..."""
+    gaps: bool = Field(default=False, exclude_if=not_)
+    """Whether this numeric column has missing values in the first domain, from which a model can learn."""
 
 
 class Inputs(Stored):
     """The form of one sample."""
 
-    kind: Literal["image", "numbers", "table"]
-    """In an image neighbours are related, in numbers they are not; a table has columns, and NaN for gaps."""
+    kind: Literal["image", "numbers", "table", "features"]
+    """In an image neighbours are related, in numbers they are not; a table has columns, and NaN for gaps.
+    Features are those of a frozen encoder."""
     shape: tuple[PositiveInt, ...] = Field(min_length=1)
     """Pixels are (height, width, channels)."""
     dtype: Literal["uint8", "float32"]
-    columns: list[Column] | None = None
+    columns: list[Column] | None = Field(default=None, max_length=limits.COLUMNS)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if prod(self.shape) > limits.SAMPLE_VALUES:
+            raise ValueError(f"a sample has more than {limits.SAMPLE_VALUES:,} values")
+        if self.kind == "image" and len(self.shape) != 3:
+            raise ValueError("an image lacks a height, a width or channels")
+        if self.kind == "table" and self.shape != (len(self.columns or ()),):
+            raise ValueError("the columns do not match the shape")
+        return self
 
 
 class DomainInfo(Stored):
@@ -40,12 +61,26 @@ class DomainInfo(Stored):
     test: PositiveInt
     classes: list[NonNegativeInt]
     """The labels that occur in this domain."""
+    content: str = Field(default="", exclude_if=not_)
+    """For a user's own data, a hash of the samples that ignores their order and their split."""
+
+
+class Origin(Stored):
+    """How a user's own data was read and split. Data that comes later is treated alike."""
+
+    seed: int
+    test_share: float = Field(gt=0, lt=1)
+    by_time: bool = False
+    label: str | None = None
+    time: str | None = None
+    dialect: Dialect | None = None
 
 
 class Manifest(Stored):
-    classes: list[str] = Field(min_length=1)
+    classes: list[str] = Field(min_length=1, max_length=limits.CLASSES)
     inputs: Inputs
-    domains: list[DomainInfo] = Field(min_length=1)
+    domains: list[DomainInfo] = Field(min_length=1, max_length=limits.DOMAINS)
+    origin: Origin | None = Field(default=None, exclude_if=not_)
 
     @property
     def names(self) -> list[str]:

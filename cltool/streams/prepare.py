@@ -14,15 +14,20 @@ from cltool.errors import InputError
 from cltool.files import Paths, as_paths, cache_home
 from cltool.schema import dotted, require_sections, under
 from cltool.streams import core50, core50_files, hdballs, mnist, mnist_files
+from cltool.streams.images import drafts as images
 from cltool.streams.manifest import DomainInfo
 from cltool.streams.reader import Stream, open_stream
 from cltool.streams.settings import (
     BallsSettings,
     Core50Settings,
     DatasetSettings,
+    ImagesSettings,
+    OwnDataSettings,
     StreamSettings,
+    TableSettings,
     read_stream_settings,
 )
+from cltool.streams.sources import files_below
 from cltool.streams.writer import Draft, write_stream
 
 log = logging.getLogger(__name__)
@@ -46,10 +51,14 @@ def prepare(
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     force: bool = False,
+    **flags: Any,
 ) -> Prepared:
-    """Write a stream to `out`, or to the cache. `settings` has the keys of --set: {"stream.domains": 5}."""
+    """Write a stream to `out`, or to the cache. `settings` has the keys of --set: {"stream.domains": 5}.
+
+    Any setting of the stream may also be given as a flag is, by its short name: label="gas".
+    """
     given = dotted(settings or {})
-    flags = {"kind": kind} | ({} if seed is None else {"seed": seed})
+    flags = {key: value for key, value in (flags | {"kind": kind, "seed": seed}).items() if value is not None}
     chosen = read_stream_settings(under("stream", given) | flags)
     require_sections(given, {"stream": type(chosen)})
     with prepared_stream(chosen, source, None if out is None else Path(out), force) as stream:
@@ -62,7 +71,7 @@ def prepared_stream(
 ) -> Iterator[Stream]:
     """Open the stream that `settings` and `source` define, writing it first if need be."""
     files, origin = _local_files(settings, as_paths(source))
-    recipe = {"settings": settings.model_dump(), "source": origin}
+    recipe = {"settings": settings.model_dump(mode="json"), "source": origin}
     key = sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]
     path = out or cache_home() / "streams" / f"{settings.kind}-{key}.h5"
     if path.is_dir():
@@ -83,23 +92,40 @@ def prepared_stream(
 
 def _local_files(settings: StreamSettings, sources: list[Path]) -> tuple[list[Path], str]:
     """The files that `sources` stand for, and a name for their content or for the lack of them."""
-    if not isinstance(settings, DatasetSettings):
+    if isinstance(settings, BallsSettings):
         if sources:
             raise InputError(f"{settings.kind} is generated, and takes no --source.")
         return [], GENERATED
     if not sources:
+        if not isinstance(settings, DatasetSettings):
+            raise InputError(
+                f"Say where your {settings.kind} data is with --source, or pass a prepared --stream."
+            )
         return [], STAND_IN if settings.stand_in else DOWNLOAD
     for source in sources:
         if not source.exists():
             raise InputError(f"--source {source} does not exist.")
-    files = (core50_files if isinstance(settings, Core50Settings) else mnist_files).locate(sources)
-    content = sha256()
-    for file in files:
-        with file.open("rb") as handle:
-            content.update(file_digest(handle, "sha256").digest())
-        if len(files) > 1:  # the name of a frame is its label
-            content.update(file.name.encode())
+    files, content = _locate(settings, sources), sha256()
+    for place in files:
+        for file in filter(Path.is_file, files_below(place) if place.is_dir() else [place]):
+            with file.open("rb") as handle:
+                content.update(file_digest(handle, "sha256").digest())
+            if len(files) > 1 or isinstance(settings, OwnDataSettings):  # names give labels and domains
+                content.update(bytes(file.relative_to(place.parent)))
     return files, f"sha256:{content.hexdigest()}"
+
+
+def _locate(settings: StreamSettings, sources: list[Path]) -> list[Path]:
+    match settings:
+        case TableSettings():
+            from cltool.streams.tables import drafts as tables  # pandas is slow to import
+
+            return tables.locate(sources)
+        case ImagesSettings():
+            return sources
+        case Core50Settings():
+            return core50_files.locate(sources)
+    return mnist_files.locate(sources)
 
 
 def _fetch(settings: StreamSettings) -> list[Path]:
@@ -109,6 +135,13 @@ def _fetch(settings: StreamSettings) -> list[Path]:
 @contextmanager
 def _draft(settings: StreamSettings, files: list[Path]) -> Iterator[Draft]:
     match settings:
+        case TableSettings():
+            from cltool.streams.tables import drafts as tables
+
+            yield tables.draft(settings, files)
+        case ImagesSettings():
+            with images.draft(settings, files) as draft:
+                yield draft
         case BallsSettings():
             yield hdballs.draft(settings)
         case Core50Settings():

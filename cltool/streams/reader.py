@@ -34,9 +34,10 @@ class Stream:
         self, domain: int, part: Part, rows: slice | NDArray[np.integer] = slice(None)
     ) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """Inputs and labels of one domain. An array of `rows` must be increasing."""
-        return self._file[array_path(domain, part, "x")][rows], self._file[array_path(domain, part, "y")][
-            rows
-        ]
+        return self._file[array_path(domain, part, "x")][rows], self.labels(domain, part)[rows]
+
+    def labels(self, domain: int, part: Part) -> NDArray[np.int64]:
+        return self._file[array_path(domain, part, "y")][:]
 
     def sample(self, domain: int, part: Part, limit: int, seed: int) -> NDArray[Any]:
         """Up to `limit` inputs in random order, drawn independently of any other domain's."""

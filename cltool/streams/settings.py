@@ -1,29 +1,33 @@
 """The settings of each kind of stream."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from cltool.errors import InputError, unknown
-from cltool.schema import Section
+from cltool.schema import Section, Text, Texts
+from cltool.streams import limits
 
 
 class StreamSettings(Section):
     kind: str
-    """hdballs, pmnist, rmnist or core50."""
-    domains: int = Field(20, ge=1)
-    """Number of domains. A shorter stream is the beginning of a longer one."""
+    """table or images for your own data, or hdballs, pmnist, rmnist or core50."""
     seed: int = Field(0, ge=0)
     """Seeds the data: centres, permutations, angles and splits."""
 
 
-class BallsSettings(StreamSettings):
+class BenchmarkSettings(StreamSettings):
+    domains: int = Field(20, ge=1, le=limits.DOMAINS)
+    """Number of domains. A shorter stream is the beginning of a longer one."""
+
+
+class BallsSettings(BenchmarkSettings):
     samples: int = Field(2000, ge=5)
     """Points in a domain, of which a fifth are for testing."""
 
 
-class DatasetSettings(StreamSettings):
+class DatasetSettings(BenchmarkSettings):
     """A stream made from a public data set."""
 
     stand_in: bool = False
@@ -43,7 +47,63 @@ class Core50Settings(DatasetSettings):
     """Larger frames are shrunk to this many pixels a side. Up to 32, the small archive is downloaded."""
 
 
+class OwnDataSettings(StreamSettings):
+    domains: int | None = Field(None, ge=1)
+    """Keep only this many domains, from the first."""
+    test_share: float = Field(0.2, gt=0, lt=1)
+    """Share of each domain that is kept for testing."""
+
+
+class ImagesSettings(OwnDataSettings):
+    size: int = Field(128, ge=4, le=limits.IMAGE_SIDE)
+    """Images are resized to this many pixels a side."""
+
+
+class Dialect(Section):
+    """What a table's file cannot say about itself."""
+
+    encoding: Text = None
+    """Of a text file that is not UTF-8, such as cp1252 or utf-16."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, where the numbers do not show it. The other mark then groups thousands."""
+    missing: Texts = ()
+    """Values that stand for a gap, besides an empty cell and, among numbers, the likes of NA and ?."""
+    date_format: Text = None
+    """Of dates that are ambiguous, in strptime's codes: %d/%m/%Y."""
+    sheet: Text = None
+    """The sheet of a workbook, where several hold the columns."""
+    merge_spellings: bool = False
+    """Take names that differ only in letter case or a final .0 as one class, category or domain."""
+
+
+class TableSettings(Dialect, OwnDataSettings):
+    label: Text = None
+    """The column to predict."""
+    drop: Texts = ()
+    """Columns to leave out."""
+    categorical: Texts = ()
+    """Columns whose values are names, though they look like numbers."""
+    domain: Text = None
+    """The column that names each row's domain."""
+    time: Text = None
+    """The column of dates by which rows are cut into domains."""
+    every: Literal["day", "week", "month", "quarter", "year"] | None = None
+    """The period that makes one domain."""
+    chunks: int | None = Field(None, ge=1, le=limits.DOMAINS)
+    """Cut the rows, in their order, into this many domains."""
+
+    @model_validator(mode="after")
+    def _one_cut(self) -> Self:
+        if sum(cut is not None for cut in (self.domain, self.time, self.chunks)) > 1:
+            raise ValueError("give only one of --domain, --time and --chunks")
+        if (self.time is None) != (self.every is None):
+            raise ValueError("--time COLUMN and --every day|week|month|quarter|year go together")
+        return self
+
+
 KINDS: dict[str, type[StreamSettings]] = {
+    "table": TableSettings,
+    "images": ImagesSettings,
     "hdballs": BallsSettings,
     "pmnist": DatasetSettings,
     "rmnist": DatasetSettings,

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cltool.files import published
-from cltool.progress import progress_bar
-from cltool.streams.manifest import FORMAT, FORMAT_VERSION, PARTS, DomainInfo, Inputs, Manifest, array_path
+from cltool.progress import Advance, progress_bar
+from cltool.streams import limits
+from cltool.streams.manifest import (
+    FORMAT,
+    FORMAT_VERSION,
+    PARTS,
+    DomainInfo,
+    Inputs,
+    Manifest,
+    Origin,
+    array_path,
+)
 from cltool.streams.reader import content_digest
 
 
@@ -40,37 +51,57 @@ class Draft:
     classes: list[str]
     inputs: Inputs
     domains: list[DomainDraft]
+    origin: Origin | None = None
 
 
 def write_stream(path: Path, draft: Draft, recipe: Mapping[str, Any]) -> None:
     """Write `draft` to `path`, which keeps what it held unless the whole write succeeds."""
-    manifest = Manifest(classes=draft.classes, inputs=draft.inputs, domains=list(map(_info, draft.domains)))
-    total = sum(domain.train + domain.test for domain in manifest.domains)
+    limits.require_at_most(limits.DOMAINS, len(draft.domains), "domains", "Cut the data more coarsely.")
+    limits.require_at_most(limits.CLASSES, len(draft.classes), "classes", "Is that the right label?")
+    total = sum(len(domain.train.y) + len(domain.test.y) for domain in draft.domains)
     with (
         published(path) as place,
         # From HDF5 1.10 on, the file's own structure is checksummed.
         h5py.File(place, "x", libver=("v110", "v110"), locking=False) as file,
         progress_bar(f"Writing {path.name}", total) as advance,
     ):
+        domains = [_write_domain(file, draft, number, advance) for number in range(len(draft.domains))]
+        manifest = Manifest(classes=draft.classes, inputs=draft.inputs, domains=domains, origin=draft.origin)
         file["manifest"] = np.bytes_(manifest.model_dump_json().encode())
         file["recipe"] = np.bytes_(json.dumps(recipe))
-        for number, domain in enumerate(draft.domains):
-            for part, rows in zip(PARTS, (domain.train, domain.test), strict=True):
-                file[array_path(number, part, "y")] = rows.y.astype(np.int64)
-                shape = (len(rows.y), *draft.inputs.shape)
-                x = file.create_dataset(array_path(number, part, "x"), shape, draft.inputs.dtype)
-                filled = 0
-                for slab in rows.slabs:
-                    x[filled : filled + len(slab)] = slab
-                    filled += len(slab)
-                    advance(len(slab))
-                if filled != len(rows.y):
-                    raise ValueError(f"domain {domain.name} has {filled} inputs for {len(rows.y)} labels")
         file.attrs["format"] = np.bytes_(FORMAT)
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["digest"] = np.bytes_(content_digest(file, manifest))
 
 
-def _info(domain: DomainDraft) -> DomainInfo:
-    classes = np.union1d(domain.train.y, domain.test.y).tolist()
-    return DomainInfo(name=domain.name, train=len(domain.train.y), test=len(domain.test.y), classes=classes)
+def _write_domain(file: h5py.File, draft: Draft, number: int, advance: Advance) -> DomainInfo:
+    domain, content = draft.domains[number], 0
+    for part, rows in zip(PARTS, (domain.train, domain.test), strict=True):
+        file[array_path(number, part, "y")] = rows.y.astype(np.int64)
+        x = file.create_dataset(
+            array_path(number, part, "x"), (len(rows.y), *draft.inputs.shape), draft.inputs.dtype
+        )
+        filled = 0
+        for slab in rows.slabs:
+            place = slice(filled, filled + len(slab))
+            x[place], filled = slab, place.stop
+            if draft.origin:
+                content += _sum_of_hashes(slab, rows.y[place])
+            advance(len(slab))
+        if filled != len(rows.y):
+            raise ValueError(f"domain {domain.name} has {filled} inputs for {len(rows.y)} labels")
+    return DomainInfo(
+        name=domain.name,
+        train=len(domain.train.y),
+        test=len(domain.test.y),
+        classes=np.union1d(domain.train.y, domain.test.y).tolist(),
+        content=f"{content:x}" if draft.origin else "",
+    )
+
+
+def _sum_of_hashes(x: NDArray[Any], y: NDArray[np.integer]) -> int:
+    hashes = (
+        blake2b(sample.tobytes(), digest_size=16, salt=label.to_bytes(8))
+        for sample, label in zip(x, y.tolist(), strict=True)
+    )
+    return sum(int.from_bytes(each.digest()) for each in hashes)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 from threading import Lock
-from typing import Any
 
 import cltool
 from cltool.errors import InputError, describe
+from cltool.extras import optional
 from cltool.sweeps.trial import Outcomes, Trial, run_trial
 
 _ONE_AT_A_TIME = Lock()
@@ -13,13 +13,7 @@ _ONE_AT_A_TIME = Lock()
 
 
 def run_on_cluster(trials: list[Trial], address: str, device: str) -> Outcomes:
-    try:
-        import distributed
-    except ImportError:
-        raise InputError(
-            '--cluster needs Dask. In the cltool checkout, run: pip install ".[cluster]"'
-        ) from None
-    dask: Any = distributed
+    dask = optional("distributed", "cluster", "--cluster")
     try:
         client = dask.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:

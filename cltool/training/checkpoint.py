@@ -1,22 +1,25 @@
 """A checkpoint: the learner's tensors and a record of the domain, published together and never rewritten."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import file_digest, sha256
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import safetensors.torch
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from cltool.errors import InputError
 from cltool.files import published
-from cltool.streams.manifest import Stored
+from cltool.streams.manifest import Manifest, Stored
 from cltool.training.metrics import average
 from cltool.training.sealed import read_sealed, write_sealed
 
-STATE, RECORD = "state.safetensors", "record.json"
+STATE, ENCODER, RECORD = "state.safetensors", "encoder.safetensors", "record.json"
+
+Tensors = Mapping[str, Tensor]
 
 
 class Record(Stored):
@@ -33,6 +36,14 @@ class Record(Stored):
     state_bytes: int
     environment: dict[str, str | int]
     state_sha256: str = ""
+    attachments: dict[Annotated[str, Field(pattern=r"^[\w-]+\.safetensors$")], str] = Field(
+        default_factory=dict
+    )
+    """The SHA-256 of each further file in the checkpoint."""
+    manifest: Manifest | None = None
+    """After an update: all domains, classes and categories, where the run's stream has only the first."""
+    rescored: list[list[float | None]] = Field(default_factory=list)
+    """After an update: every earlier checkpoint's accuracy, on the same samples as this one's."""
 
     @property
     def acc(self) -> float | None:
@@ -46,39 +57,57 @@ class Checkpoint:
     record: Record
 
     @classmethod
-    def save(cls, folder: Path, module: nn.Module, record: Record) -> Self:
-        # safetensors takes neither channels-last tensors nor ones that share memory.
-        layout = torch.contiguous_format
-        tensors = {
-            key: value.to("cpu", memory_format=layout, copy=True)
-            for key, value in module.state_dict().items()
-        }
-        data = safetensors.torch.save(tensors)
-        record = record.model_copy(update={"state_sha256": sha256(data).hexdigest()})
+    def save(cls, folder: Path, record: Record, state: Tensors, attachments: Mapping[str, Tensors]) -> Self:
         with published(folder) as draft:
             draft.mkdir()
-            (draft / STATE).write_bytes(data)
+            digests = {name: _write(draft / name, tensors) for name, tensors in attachments.items()}
+            record = record.model_copy(
+                update={"state_sha256": _write(draft / STATE, state), "attachments": digests}
+            )
             write_sealed(draft / RECORD, record)
         return cls(folder, record)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        remedy = f"Delete {folder} and any later checkpoint, then repeat the train command."
+        remedy = f"Delete {folder} and any later checkpoint, then repeat the command that made it."
         record = read_sealed(folder / RECORD, Record, remedy)
-        if (folder / STATE).is_file():
-            with (folder / STATE).open("rb") as state:
-                if file_digest(state, "sha256").hexdigest() == record.state_sha256:
-                    return cls(folder, record)
-        raise InputError(f"{folder / STATE} is missing or damaged. {remedy}")
+        for name, digest in ({STATE: record.state_sha256} | record.attachments).items():
+            if _digest(folder / name) != digest:
+                raise InputError(f"{folder / name} is missing or damaged. {remedy}")
+        return cls(folder, record)
 
-    def restore(self, module: nn.Module) -> None:
-        """Give `module` the saved state. Tensors that grow, as a memory or a head does, are resized."""
-        path = self.folder / STATE
+    def read(self, name: str) -> dict[str, Tensor]:
         try:
-            saved = safetensors.torch.load(path.read_bytes())
+            return safetensors.torch.load((self.folder / name).read_bytes())
+        except (FileNotFoundError, safetensors.SafetensorError) as error:
+            raise InputError(f"{self.folder / name} does not hold tensors.") from error
+
+    def restore(self, module: nn.Module, name: str = STATE) -> None:
+        """Give `module` the saved state. Tensors that grow, as a memory or a head does, are resized."""
+        saved = self.read(name)
+        try:
             for key, tensor in module.state_dict(keep_vars=True).items():
                 if tensor.shape != saved[key].shape:
                     tensor.data = tensor.new_empty(saved[key].shape)
             module.load_state_dict(saved)
-        except (KeyError, RuntimeError, safetensors.SafetensorError) as error:
-            raise InputError(f"{path} does not hold the state of this run's method and model.") from error
+        except (KeyError, RuntimeError) as error:
+            raise InputError(
+                f"{self.folder / name} does not hold the state of this run's method and model."
+            ) from error
+
+
+def _write(path: Path, tensors: Tensors) -> str:
+    # safetensors takes neither channels-last tensors nor ones that share memory.
+    layout = torch.contiguous_format
+    data = safetensors.torch.save(
+        {key: value.to("cpu", memory_format=layout, copy=True) for key, value in tensors.items()}
+    )
+    path.write_bytes(data)
+    return sha256(data).hexdigest()
+
+
+def _digest(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()

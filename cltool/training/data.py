@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from cltool.methods.samples import Domain, Samples
 from cltool.models.network import Network
 from cltool.streams.manifest import Part
 from cltool.streams.reader import Stream
 from cltool.training.settings import TrainSettings
+
+Labelled = tuple[Tensor, Tensor]
+"""Inputs and their labels."""
 
 
 def step_budget(stream: Stream, numbers: Sequence[int], settings: TrainSettings) -> int:
@@ -35,24 +39,37 @@ def load_domain(
     return Domain(numbers[0], samples, step_budget(stream, numbers, settings), batch_size)
 
 
-def score_test(model: Network, stream: Stream, scored: int) -> list[float | None]:
-    """In percent, on the first `scored` domains. The others get None."""
+def read_part(stream: Stream, number: int, part: Part, start: int = 0) -> Labelled:
+    x, y = stream.read(number, part, slice(start, None))
+    return torch.from_numpy(x), torch.from_numpy(y)
+
+
+def predicted(model: Network, x: Tensor) -> Tensor:
+    return model.logits(x.to(model.head.weight.device)).argmax(1).cpu()
+
+
+def accuracy(model: Network, samples: Labelled | None) -> float | None:
+    """In percent."""
+    if samples is None:
+        return None
+    x, y = samples
+    return 100 * int((predicted(model, x) == y).sum()) / len(y)
+
+
+def score_test(model: Network, stream: Stream, scored: range) -> list[float | None]:
+    """On the `scored` domains. The others get None."""
     numbers = range(len(stream.manifest.domains))
-    return [_accuracy(model, stream, number, "test") if number < scored else None for number in numbers]
+    return [accuracy(model, read_part(stream, n, "test")) if n in scored else None for n in numbers]
 
 
 def score_validation(
     model: Network, stream: Stream, learned: int, settings: TrainSettings
 ) -> list[float | None]:
-    """In percent, on the held-out samples of each domain learned so far; None where there are none."""
-    scores: list[float | None] = []
+    """On the held-out samples of each domain learned so far; None where there are none."""
+    scores = []
     for number, domain in enumerate(stream.manifest.domains[:learned]):
         cut = settings.training_rows(domain.train)
-        scores.append(_accuracy(model, stream, number, "train", cut) if cut < domain.train else None)
+        scores.append(
+            accuracy(model, read_part(stream, number, "train", cut)) if cut < domain.train else None
+        )
     return scores
-
-
-def _accuracy(model: Network, stream: Stream, number: int, part: Part, start: int = 0) -> float:
-    device = model.head.weight.device
-    x, y = (torch.from_numpy(array).to(device) for array in stream.read(number, part, slice(start, None)))
-    return 100 * int((model.logits(x).argmax(1) == y).sum()) / len(y)

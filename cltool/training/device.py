@@ -45,7 +45,9 @@ def uses_bfloat16(device: torch.device, settings: RunSettings) -> bool:
     """Only where the hardware has it: emulated, it is many times slower than float32."""
     precision = settings.train.precision
     if device.type == "cuda":
-        asked = precision == "bfloat16" or (precision == "mixed" and settings.model.encoder == "resnet18")
+        model = settings.model
+        is_large = model.encoder == "resnet18" or (model.pretrained is not None and not model.frozen)
+        asked = precision == "bfloat16" or (precision == "mixed" and is_large)
         return asked and torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and precision == "bfloat16" and _cpu_has_bfloat16()
 

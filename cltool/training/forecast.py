@@ -17,7 +17,7 @@ PROBE_ROWS = 128
 
 def warn_if_long(learner: Learner, steps: int, fast_form: str | None) -> None:
     """On a CPU, time the model alone. A method's own work comes on top, so the forecast is a lower bound."""
-    if learner.device.type != "cpu" or not steps:
+    if learner.device.type != "cpu" or not steps or not learner.method.takes_steps:
         return
     method, rows = learner.method, learner.settings.batch_size
     if isinstance(method, Rehearsal):

@@ -16,6 +16,7 @@ from cltool.methods.optimizers import Adam, Optimizer, Sgd
 from cltool.methods.registry import Entry
 from cltool.methods.samples import Domain
 from cltool.models.network import Network
+from cltool.models.pretrained import Backbone, FrozenEncoder
 from cltool.progress import Advance
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import Inputs
@@ -29,7 +30,7 @@ LOSS_READINGS = 20
 
 @dataclass(frozen=True)
 class Lesson:
-    """What a domain's steps took, and their mean loss over each stretch."""
+    """What a domain's steps (or its fit without steps) took, and their mean loss over each stretch."""
 
     steps: int
     seconds: float
@@ -50,15 +51,23 @@ class Learner(nn.Module):
     ) -> None:
         super().__init__()
         self.settings, self.seed, self.device = settings.train, seed, device
-        if self.settings.flip and inputs.kind != "image":
-            raise InputError("train.flip needs a stream of images. Set train.flip=false.")
+        if self.settings.flip and (inputs.kind != "image" or settings.model.on_features):
+            raise InputError(
+                "train.flip needs a stream of images and an encoder that is not frozen. Set train.flip=false."
+            )
         configure(device, self.settings)
         with seeded(device, seed, "weights"):
+            self.frozen = (
+                FrozenEncoder(settings.model, inputs, device) if settings.model.on_features else None
+            )
+            inputs = self.frozen.outputs if self.frozen else inputs
             model = Network(settings.model, inputs, classes, uses_bfloat16(device, settings))
             augment = random_flip if self.settings.flip else None
             self.method = method.load()(Setup(model, settings.method, settings.memory, augment))
         decay = self.settings.average
-        self.average = MovingAverage(self.method.deployed, decay) if decay else None
+        self.average = (
+            MovingAverage(self.method.deployed, decay) if decay and self.method.takes_steps else None
+        )
         self.recorder = CudaRecorder() if device.type == "cuda" and self.settings.graphs else None
         self.to(device)
 
@@ -66,13 +75,34 @@ class Learner(nn.Module):
     def deployed(self) -> Network:
         return self.average.model if self.average else self.method.deployed
 
+    @property
+    def networks(self) -> list[Network]:
+        """The model, and the copies of it that outlive a domain."""
+        return [module for module in self.modules() if isinstance(module, Network)]
+
+    def fetch_weights(self) -> None:
+        """Give a pretrained encoder its weights. Only a new run does this, and then it holds them."""
+        for module in self.frozen.module.modules() if self.frozen else self.modules():
+            if isinstance(module, Backbone):
+                module.fetch()
+
+    def add_classes(self, classes: int) -> None:
+        if classes > len(self.deployed.head):
+            for network in self.networks:
+                network.head.add_classes(classes)
+            self.method.add_classes(classes)
+
     def learn(self, domain: Domain, advance: Advance = lambda steps: None) -> Lesson:
         with seeded(self.device, self.seed, "begin", domain.number):
             self.method.begin(domain)
         with seeded(self.device, self.seed, "steps", domain.number):
-            lesson = self._take_steps(domain, advance)
+            lesson = self._take_steps(domain, advance) if self.method.takes_steps else None
+        start = perf_counter()
         with seeded(self.device, self.seed, "end", domain.number):
             self.method.end(domain)
+        if not lesson:
+            lesson = Lesson(0, perf_counter() - start, [])
+            advance(domain.steps)
         if not all(tensor.isfinite().all() for tensor in self.parameters()):
             raise _diverged("A weight", domain, domain.steps)
         return lesson

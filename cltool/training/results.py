@@ -33,24 +33,30 @@ class Results:
     train_seconds: float
 
 
+def accuracies(records: Sequence[Record]) -> list[list[float | None]]:
+    """A row for each checkpoint, from the untrained one."""
+    *earlier, last = records
+    return [*(last.rescored or (record.accuracy for record in earlier)), last.accuracy]
+
+
 def summarise(run: Run, records: Sequence[Record]) -> Results:
     info = run.info()
-    untrained, *trained = records
-    last, matrix = trained[-1], [record.accuracy for record in trained]
+    trained, last, names = records[1:], records[-1], info.manifest_after(records).names
+    untrained, *matrix = accuracies(records)
     return Results(
         run=str(run.path),
         method=info.method,
         seed=info.seed,
-        domains=info.manifest.names,
+        domains=names,
         learned=last.learned,
-        complete=last.learned == len(info.manifest.domains),
+        complete=last.learned == len(names),
         acc=last.acc,
         bwt=metrics.backward_transfer(matrix),
-        fwt=metrics.forward_transfer(matrix, untrained.accuracy),
+        fwt=metrics.forward_transfer(matrix, untrained),
         forgetting=metrics.forgetting(matrix),
         validation_acc=metrics.average(score for score in last.validation if score is not None),
         matrix=matrix,
-        untrained=untrained.accuracy,
+        untrained=untrained,
         coefficients=[
             {"domain": record.learned} | record.details["coefficients"]
             for record in trained

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,17 +14,21 @@ from filelock import FileLock, Timeout
 from cltool.errors import InputError
 from cltool.files import DRAFT_PREFIX, published
 from cltool.methods.registry import find_method
-from cltool.models.network import Network
 from cltool.streams.manifest import Manifest, Stored
 from cltool.streams.reader import Stream, open_stream
-from cltool.training.checkpoint import Checkpoint, Record
+from cltool.training.checkpoint import Checkpoint, Record, Tensors
 from cltool.training.learner import Learner
 from cltool.training.sealed import checksum, read_sealed, write_sealed
 from cltool.training.settings import RunSettings
 
 INFO, RESULTS, CHECKPOINTS, LOCK = "run.json", "results.json", "checkpoints", ".lock"
 START_AGAIN = "Choose another --out, or start again with --force."
-LATER_SETTINGS: dict[str, Any] = {"train.scoring": "all"}
+LATER_SETTINGS: dict[str, Any] = {
+    "train.scoring": "all",
+    "train.keep_test": 1000,
+    "model.weights": None,
+    "model.frozen": True,
+}
 """Settings that the first release lacked, each at the value that does what it did."""
 
 
@@ -61,6 +65,10 @@ class RunInfo(Stored):
             if not key.startswith("stream.") and (key, value) not in LATER_SETTINGS.items()
         }
         return checksum({"method": self.method, "settings": settings, "stream": self.stream_digest})
+
+    def manifest_after(self, records: Sequence[Record]) -> Manifest:
+        """The stream's, with what updates have added."""
+        return records[-1].manifest or self.manifest
 
     def read_settings(self) -> RunSettings:
         return RunSettings.read(self.settings, find_method(self.method), "stream.kind" in self.settings)
@@ -106,11 +114,6 @@ class Run:
         """Whether the last domain has a checkpoint. It is not verified here."""
         return self.exists() and self._checkpoint_folder(len(self.info().manifest.domains)).is_dir()
 
-    def last_model(self, device: torch.device) -> Network:
-        learner = self.info().new_learner(device)
-        self.trained_checkpoints()[-1].restore(learner)
-        return learner.deployed
-
     @contextmanager
     def stream(self, path: str | Path | None = None) -> Iterator[Stream]:
         """The run's stream: at `path`, or where it was in training."""
@@ -153,9 +156,7 @@ class Run:
         try:
             held = FileLock(self.path / LOCK).acquire(blocking=False)
         except Timeout:
-            raise InputError(
-                f"Another cltool is writing to {self.path}. Wait, or choose another --out."
-            ) from None
+            raise InputError(f"Another cltool is writing to {self.path}. Wait for it to finish.") from None
         with held:
             for folder in (self.path, self.path / CHECKPOINTS):
                 for draft in folder.glob(f"{DRAFT_PREFIX}*"):
@@ -172,8 +173,12 @@ class Run:
         with published(self.path / INFO) as draft:
             write_sealed(draft, info)
 
-    def save_checkpoint(self, learner: Learner, record: Record) -> Checkpoint:
-        return Checkpoint.save(self._checkpoint_folder(record.learned), learner, record)
+    def save_checkpoint(
+        self, learner: Learner, record: Record, attachments: Mapping[str, Tensors]
+    ) -> Checkpoint:
+        return Checkpoint.save(
+            self._checkpoint_folder(record.learned), record, learner.state_dict(), attachments
+        )
 
     def save_results(self, results: dict[str, Any]) -> None:
         """A copy for people and scripts. cltool itself reads results from the checkpoints."""

@@ -37,13 +37,16 @@ class TrainSettings(Section):
     """Mirror each image left to right with probability ½."""
     validation: float = Field(0, ge=0, lt=1)
     """Share of each domain's training samples that is held out and scored apart, for tuning."""
-    scoring: Literal["all", "needed", "final"] = "all"
-    """After each domain, score all domains, or those needed for the metrics; or only the final model."""
+    scoring: Literal["all", "diagonal", "final"] = "all"
+    """What is scored after each domain but the last: all domains; that one and the next (diagonal), which
+    leaves forgetting undefined; or none (final), which leaves only ACC. eval always scores all."""
+    keep_test: int = Field(1000, ge=0)
+    """Test samples of each domain of your own data that the run keeps, to score it once the data is gone."""
     graphs: bool = True
     """On a GPU, record the step as a CUDA graph and replay it."""
     precision: Literal["full", "mixed", "bfloat16"] = "mixed"
-    """full is float32. So is mixed, but for TF32 and a bfloat16 ResNet on a GPU. bfloat16 runs any encoder
-    in that type wherever it is native, on a CPU too."""
+    """full is float32. So is mixed, but for TF32 and a bfloat16 ResNet or fine-tuned encoder on a GPU.
+    bfloat16 runs any encoder that learns in that type wherever it is native, on a CPU too."""
     deterministic: bool = False
     """On a GPU, use only kernels that repeat bit for bit, which is slower. A CPU always repeats."""
 
@@ -57,12 +60,13 @@ class TrainSettings(Section):
         """How many of a domain's `rows` are trained on. The rest, at its end, are for validation."""
         return max(1, rows - ceil(round(self.validation * rows, 6)))
 
-    def scored_domains(self, learned: int, domains: int) -> int:
-        """How many of a stream's `domains`, from the first, are scored once `learned` of them are learned."""
+    def scored_domains(self, learned: int, domains: int) -> range:
+        """Those of a stream's `domains` that are scored once `learned` of them are learned."""
+        if self.scoring == "all" or learned == domains:
+            return range(domains)
         if self.scoring == "final":
-            return domains if learned == domains else 0
-        # Forward transfer needs the next domain, and the untrained model on all.
-        return min(learned + 1, domains) if self.scoring == "needed" and learned else domains
+            return range(0)
+        return range(learned - 1, learned + 1) if learned else range(domains)
 
     def steps_for(self, rows: int) -> int:
         return self.steps or (self.epochs or 0) * ceil(rows / self.batch_size)

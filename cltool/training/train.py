@@ -19,15 +19,18 @@ from cltool.schema import dotted, under
 from cltool.streams.prepare import prepared_stream
 from cltool.streams.reader import Stream, open_stream
 from cltool.text import duration
-from cltool.training.checkpoint import Record
+from cltool.training.checkpoint import ENCODER, Record, Tensors
 from cltool.training.data import load_domain, score_test, score_validation, step_budget
 from cltool.training.device import choose_device, environment
+from cltool.training.evidence import as_attachment, to_keep
+from cltool.training.features import as_learned
 from cltool.training.forecast import warn_if_long
 from cltool.training.learner import Learner, Lesson
 from cltool.training.presets import load_preset, resolve
 from cltool.training.results import Results, summarise
 from cltool.training.run import START_AGAIN, Run, RunInfo
 from cltool.training.settings import RunSettings
+from cltool.training.trained import resume
 
 log = logging.getLogger(__name__)
 
@@ -90,32 +93,45 @@ def carry_out(
     """Do what remains of the run that `info` describes."""
     learner = info.new_learner(device)
     with run.writing():
-        records = _take_up(
-            run, info.model_copy(update={"environment": environment(device)}), stream, learner, force
-        )
-        stages = _stages(learner, stream, records[-1].learned if records else 0, stop_after)
-        warn_if_long(learner, _steps(stages, stream, learner), fast_form)
-        _learn(run, stream, learner, records, stages)
+        records = [] if force or not run.exists() else _take_up(run, info, stream, learner)
+        if not records:
+            learner.fetch_weights()  # first, so that a failed download costs no earlier run
+            run.clear()
+            run.save_info(info.model_copy(update={"environment": environment(device)}))
+        if stages := _stages(learner, stream, records[-1].learned if records else 0, stop_after):
+            warn_if_long(learner, _steps(stages, stream, learner), fast_form)
+            with as_learned(stream, learner.frozen) as data:
+                records = records or [_begin(run, data, learner)]
+                _learn(run, data, learner, records, stages, is_own_data=bool(info.manifest.origin))
         results = summarise(run, records)
         run.save_results(asdict(results))
     return results
 
 
-def _take_up(run: Run, info: RunInfo, stream: Stream, learner: Learner, force: bool) -> list[Record]:
-    """Start the run, or bring `learner` to its last checkpoint. Returns the records so far."""
-    if force or not run.exists():
-        run.clear()
-        run.save_info(info)
-        return []
+def _take_up(run: Run, info: RunInfo, stream: Stream, learner: Learner) -> list[Record]:
+    """Bring `learner` to the run's last checkpoint, and return the records so far."""
     run.require_settings(info.method, info.seed, info.read_settings())
     run.require_stream(stream, START_AGAIN)
     if (stored := run.info()).stream_path != info.stream_path:
         run.save_info(stored.model_copy(update={"stream_path": info.stream_path}))
-    if checkpoints := run.checkpoints():
-        checkpoints[-1].restore(learner)
-        learned = checkpoints[-1].record.learned
-        log.info("%s has learned %d of %d domains.", run.path, learned, len(stream.manifest.domains))
-    return [checkpoint.record for checkpoint in checkpoints]
+    checkpoints = run.checkpoints()
+    if records := [checkpoint.record for checkpoint in checkpoints]:
+        resume(learner, checkpoints)
+        domains = len(info.manifest_after(records).domains)
+        log.info("%s has learned %d of %d domains.", run.path, records[-1].learned, domains)
+    return records
+
+
+def _begin(run: Run, stream: Stream, learner: Learner) -> Record:
+    """Fit the preprocessing to the first domain, and save the untrained model."""
+    if learner.deployed.preprocess.is_fitted:
+        first = load_domain(stream, [0], learner.settings, learner.device)
+        for network in learner.networks:
+            network.preprocess.fit(first.samples.x)
+    attachments = {ENCODER: learner.frozen.module.state_dict()} if learner.frozen else {}
+    return run.save_checkpoint(
+        learner, _scored(stream, learner, range(0), Lesson(0, 0, [])), attachments
+    ).record
 
 
 def _stages(learner: Learner, stream: Stream, learned: int, stop_after: int | None) -> list[range]:
@@ -132,21 +148,21 @@ def _steps(stages: Sequence[range], stream: Stream, learner: Learner) -> int:
     return sum(step_budget(stream, stage, learner.settings) for stage in stages)
 
 
-def _learn(run: Run, stream: Stream, learner: Learner, records: list[Record], stages: list[range]) -> None:
+def _learn(
+    run: Run, stream: Stream, learner: Learner, records: list[Record], stages: list[range], is_own_data: bool
+) -> None:
     """Learn and save each stage, adding to `records`."""
-
-    def save(stage: range, lesson: Lesson) -> None:
-        records.append(run.save_checkpoint(learner, _record(stream, learner, stage, lesson)).record)
-
-    if not records:
-        save(range(0), Lesson(0, 0, []))
-    done = sum(record.steps for record in records)
+    done, keep = sum(record.steps for record in records), learner.settings.keep_test
     with progress_bar("Training", done + _steps(stages, stream, learner), done) as advance:
         for position, stage in enumerate(stages, 1):
             start = perf_counter()
             lesson = learner.learn(load_domain(stream, stage, learner.settings, learner.device), advance)
-            save(stage, lesson)
-            left = (perf_counter() - start) * _steps(stages[position:], stream, learner) / lesson.steps
+            kept: dict[str, Tensors] = {}
+            for number in stage if is_own_data and keep else ():
+                kept |= as_attachment(number, to_keep(stream, number, keep))
+            records.append(run.save_checkpoint(learner, _scored(stream, learner, stage, lesson), kept).record)
+            pace = (perf_counter() - start) / _steps([stage], stream, learner)
+            left = pace * _steps(stages[position:], stream, learner)
             log.info(
                 "Learned %d of %d domains%s%s",
                 stage.stop,
@@ -156,13 +172,19 @@ def _learn(run: Run, stream: Stream, learner: Learner, records: list[Record], st
             )
 
 
-def _record(stream: Stream, learner: Learner, stage: range, lesson: Lesson) -> Record:
-    scored = learner.settings.scored_domains(stage.stop, len(stream.manifest.domains))
+def _scored(stream: Stream, learner: Learner, stage: range, lesson: Lesson) -> Record:
+    model, settings = learner.deployed, learner.settings
+    scored = settings.scored_domains(stage.stop, len(stream.manifest.domains))
+    validation = score_validation(model, stream, stage.stop, settings) if 0 in scored else []
+    return record_of(
+        learner, stage, lesson, accuracy=score_test(model, stream, scored), validation=validation
+    )
+
+
+def record_of(learner: Learner, stage: range, lesson: Lesson, **scores: Any) -> Record:
     return Record(
         learned=stage.stop,
         learned_before=stage.start,
-        accuracy=score_test(learner.deployed, stream, scored),
-        validation=score_validation(learner.deployed, stream, min(scored, stage.stop), learner.settings),
         steps=lesson.steps,
         train_seconds=lesson.seconds,
         losses=lesson.losses,
@@ -170,4 +192,5 @@ def _record(stream: Stream, learner: Learner, stage: range, lesson: Lesson) -> R
         parameters=sum(parameter.numel() for parameter in learner.deployed.parameters()),
         state_bytes=sum(tensor.nbytes for tensor in learner.state_dict().values()),
         environment=environment(learner.device),
+        **scores,
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from cltool.analysis.report import text
 from cltool.analysis.report.table import Row, Span, find_runs, tabulate
 from cltool.errors import InputError, unknown
-from cltool.files import Paths, as_paths, published
+from cltool.files import Paths, as_paths, output_file
 from cltool.loading import load_plugins
 
 WRITERS = {"md": text.markdown, "csv": text.comma_separated, "latex": text.latex}
@@ -49,14 +49,6 @@ def report(
     else:
         content = WRITERS[form](rows)
     if out is not None:
-        _write(Path(out), content.encode(), force)
+        with output_file(Path(out), force) as draft:
+            draft.write_bytes(content.encode())
     return Report(rows, form, content)
-
-
-def _write(path: Path, content: bytes, force: bool) -> None:
-    if path.is_dir():
-        raise InputError(f"--out {path} is a folder. Name a file.")
-    if path.exists() and not force and path.read_bytes() != content:
-        raise InputError(f"{path} exists. Choose another --out, or replace it with --force.")
-    with published(path) as draft:
-        draft.write_bytes(content)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,7 +14,8 @@ from cltool.analysis.report.table import FinishedRun, Row
 from cltool.analysis.report.text import cells
 from cltool.errors import InputError
 from cltool.progress import progress_bar
-from cltool.training.run import Run, RunInfo
+from cltool.training.run import RunInfo
+from cltool.training.trained import Trained
 
 FEATURE_SAMPLES = 2000
 """Over all domains."""
@@ -37,7 +37,7 @@ def html(rows: Sequence[Row], runs: Sequence[FinishedRun]) -> str:
     ]
     overviews = [
         charts.accuracy_over_domains(dict(same_data))
-        for _, same_data in groupby(groups, lambda group: group[1][0].info.stream_digest)
+        for _, same_data in groupby(groups, lambda group: group[1][0].digest)
     ]
     sections = []
     with progress_bar("Drawing", len(groups)) as advance:
@@ -54,21 +54,19 @@ def _section(title: str, seeds: charts.Seeds) -> Section:
     if first.results.coefficients:
         section.charts.append(charts.coefficients(seeds))
     try:
-        section.charts.append(
-            charts.feature_map(principal_components(Run(Path(first.results.run))), first.info.seed)
-        )
+        section.charts.append(charts.feature_map(principal_components(first.results.run), first.info.seed))
     except InputError as error:  # the stream is gone, or a plugin was not given
         section.notes.append(f"The features cannot be drawn. {error}")
     return section
 
 
-def principal_components(run: Run) -> list[NDArray[np.floating]]:
+def principal_components(run: str) -> list[NDArray[np.floating]]:
     """Test samples of each domain, placed on the two main axes of the last model's features."""
-    model = run.last_model(torch.device("cpu"))
-    with run.stream() as stream:
-        domains = range(len(stream.manifest.domains))
-        samples = (stream.sample(n, "test", max(2, FEATURE_SAMPLES // len(domains)), seed=0) for n in domains)
-        features = [model.features(torch.from_numpy(x)) for x in samples]
+    trained = Trained(run, torch.device("cpu"))
+    domains, model = range(len(trained.manifest.domains)), trained.learner.deployed
+    with trained.evidence() as evidence:
+        draws = [evidence.two_samples(n, max(2, FEATURE_SAMPLES // len(domains)), seed=0) for n in domains]
+    features = [model.features(each[1]) if each else torch.empty(0, model.encoder.width) for each in draws]
     centred = (everything := torch.cat(features)) - everything.mean(0)
     axes = torch.linalg.eigh(centred.T @ centred).eigenvectors[:, [-1, -min(2, centred.shape[1])]]
     return [points.numpy() for points in (centred @ axes).split([len(each) for each in features])]

@@ -9,9 +9,10 @@ from typing import Any
 
 from cltool.errors import InputError
 from cltool.methods.registry import METHODS
-from cltool.training.checkpoint import Record
+from cltool.training.checkpoint import ENCODER, Record
 from cltool.training.results import Results, summarise
 from cltool.training.run import Run, RunInfo
+from cltool.training.sealed import checksum
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,21 @@ class FinishedRun:
     info: RunInfo
     records: list[Record]
     results: Results
+
+    @property
+    def digest(self) -> str:
+        """Of the data: the stream's, unless updates have added to it."""
+        manifest = self.records[-1].manifest
+        if not manifest:
+            return self.info.stream_digest
+        return checksum(
+            {"stream": self.info.stream_digest, "domains": [each.content for each in manifest.domains]}
+        )
+
+    @property
+    def kind(self) -> tuple[str, str, str | None]:
+        """Equal for runs that differ in nothing but their seed."""
+        return self.info.fingerprint, self.digest, self.records[0].attachments.get(ENCODER)
 
     def running_acc(self) -> dict[int, float]:
         """ACC over the domains learned so far, by their number."""
@@ -77,9 +93,9 @@ def read_run(folder: Path) -> FinishedRun:
 
 
 def tabulate(runs: Sequence[FinishedRun], spans: Sequence[Span] = ()) -> list[Row]:
-    by_seed: dict[str, dict[int, FinishedRun]] = {}
+    by_seed: dict[object, dict[int, FinishedRun]] = {}
     for run in sorted(runs, key=_order):
-        if (kept := by_seed.setdefault(run.info.fingerprint, {}).setdefault(run.info.seed, run)) is not run:
+        if (kept := by_seed.setdefault(run.kind, {}).setdefault(run.info.seed, run)) is not run:
             log.warning("%s repeats %s, seed and all, and is left out.", run.results.run, kept.results.run)
     groups = [[group[seed] for seed in sorted(group)] for group in by_seed.values()]
     return [_row(group, [other[0].info for other in groups], spans) for group in groups]
@@ -97,7 +113,7 @@ def _run_folders(path: Path) -> Iterator[Path]:
 def _order(run: FinishedRun) -> tuple[str, str, int, str]:
     info, names = run.info, [entry.name for entry in METHODS]
     rank = names.index(info.method) if info.method in names else len(names)
-    return info.preset, info.stream_digest, rank, info.method
+    return info.preset, run.digest, rank, info.method
 
 
 def _row(group: list[FinishedRun], everyone: list[RunInfo], spans: Sequence[Span]) -> Row:
@@ -108,7 +124,7 @@ def _row(group: list[FinishedRun], everyone: list[RunInfo], spans: Sequence[Span
         figures[f"acc_{first}_{last}"] = _spread([_span_acc(run, first, last) for run in group])
     return Row(
         preset=info.preset,
-        digest=info.stream_digest,
+        digest=group[0].digest,
         method=info.method,
         settings={k: v for k, v in info.settings.items() if any(other.get(k, v) != v for other in kin)},
         n=len(group),

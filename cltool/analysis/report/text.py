@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from io import StringIO
 
 from cltool.analysis.report.table import Row, Spread
-from cltool.text import as_typed, printable
+from cltool.text import as_cell, as_typed, printable
 
 # A figure's heading, the unit that it is divided by, and its decimals.
 HEADINGS = {
@@ -93,8 +93,7 @@ def comma_separated(rows: Sequence[Row]) -> str:
     figures = [f"{name}_{part}" for name in rows[0].figures for part in ("mean", "sd")]
     writer.writerow([*_names(rows[0]), "n", *figures])
     for row in rows:
-        # A spreadsheet would run a name that starts like a formula.
-        names = [re.sub(r"^(?=\s*[=+\-@])", "'", printable(name)) for name in _names(row).values()]
+        names = [as_cell(printable(name)) for name in _names(row).values()]
         spreads = ((spread.mean, spread.sd) if spread else (None, None) for spread in row.figures.values())
         writer.writerow([*names, row.n, *(value for pair in spreads for value in pair)])
     return text.getvalue()

@@ -1,0 +1,38 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import cltool
+from cltool.cli import options
+from cltool.cli.frame import command_frame
+from cltool.cli.output import print_json, print_line
+
+
+def command(
+    run: options.Run,
+    data: options.Data,
+    out: Annotated[Path | None, Option(metavar="FILE.csv", help="Default: stdout.")] = None,
+    proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    missing: options.Missing = None,
+    sheet: options.Sheet = None,
+    force: options.Force = False,
+    device: options.Device = "auto",
+    plugin: options.Plugins = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Classify each row of a table, or each image, as CSV."""
+    with command_frame(as_json, debug):
+        reading = options.given(encoding=encoding, decimal=decimal, missing=missing, sheet=sheet)
+        place = out or (None if as_json else sys.stdout)
+        result = cltool.predict(
+            run, data, out=place, proba=proba, force=force, device=device, plugin=plugin or (), **reading
+        )
+        if as_json:
+            print_json(result)
+        elif out:
+            print_line(f"Wrote {result.rows:,} prediction(s) to {out}")

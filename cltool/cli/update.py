@@ -1,0 +1,56 @@
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import cltool
+from cltool.cli import options
+from cltool.cli.frame import command_frame
+from cltool.cli.gates import exit_if_missed, print_gates
+from cltool.cli.output import print_json, print_line
+from cltool.cli.results import print_results
+
+if TYPE_CHECKING:
+    from cltool.training.update import Update
+
+
+def command(
+    run: options.Run,
+    data: options.Data,
+    name: Annotated[str | None, Option(metavar="DOMAIN", help="Default: the name of DATA.")] = None,
+    min_acc: options.MinAcc = None,
+    max_forgetting: options.MaxForgetting = None,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    missing: options.Missing = None,
+    date_format: options.DateFormat = None,
+    sheet: options.Sheet = None,
+    device: options.Device = "auto",
+    plugin: options.Plugins = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Learn one more domain. A missed gate leaves the run as it was."""
+    with command_frame(as_json, debug):
+        reading = options.given(
+            encoding=encoding, decimal=decimal, missing=missing, date_format=date_format, sheet=sheet
+        )
+        result = cltool.update(
+            run,
+            data,
+            name=name,
+            min_acc=min_acc,
+            max_forgetting=max_forgetting,
+            device=device,
+            plugin=plugin or (),
+            **reading,
+        )
+        (print_json if as_json else _print)(result)
+    exit_if_missed(result.gates)
+
+
+def _print(result: "Update") -> None:
+    print_results(result)
+    print_gates(result.gates)
+    print_line(
+        f"Saved as domain {result.learned}, '{result.domain}'." if result.saved else "The run is unchanged."
+    )

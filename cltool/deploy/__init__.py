@@ -1,0 +1,1 @@
+"""Putting a run's last model to work."""

@@ -1,0 +1,83 @@
+"""The curvature anchor: disagreement with the previous model to second order, over data that is gone.
+
+Its Kronecker factors follow Ritter, Botev and Barber (NeurIPS 2018).
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from cltool.methods.layers import Linear, trace
+from cltool.models.inference import batches
+from cltool.models.network import Network, padded
+
+
+class Factors(nn.Module):
+    """A layer's Fisher information as A ⊗ G, summed over old domains and not yet divided by their number."""
+
+    a: Tensor
+    """Of the layer's inputs, with a 1 appended for the bias."""
+    g: Tensor
+    """Of the gradients at its outputs."""
+
+    def __init__(self, layer: Linear) -> None:
+        super().__init__()
+        outputs, inputs = _weights(layer).shape
+        self.register_buffer("a", torch.zeros(inputs, inputs))
+        self.register_buffer("g", torch.zeros(outputs, outputs))
+
+
+class Anchor(nn.Module):
+    """½ Σ tr(Δᵀ G Δ A) over the linear layers, where Δ is how far one has moved since the domain began."""
+
+    def __init__(self, model: Network, widest: int) -> None:
+        super().__init__()
+        layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Linear)}
+        self.too_wide = [name for name, layer in layers.items() if max(layer.weight.shape) > widest]
+        self.layers = [
+            layer
+            for name, layer in layers.items()
+            if name not in self.too_wide and layer.weight.requires_grad
+        ]
+        self.factors = nn.ModuleList(map(Factors, self.layers))
+
+    def begin(self, old_domains: int, strength: float) -> None:
+        """Hold the layers where they are now, with A and G as their means over `old_domains`."""
+        self.starts = [_weights(layer) for layer in self.layers]
+        self.scale = strength / old_domains**2 if old_domains else 0
+        for layer, factors in self._pairs():  # the head may have gained classes
+            factors.g = padded(padded(factors.g, 0, len(layer.weight)), 1, len(layer.weight))
+
+    def add_gradient(self) -> None:
+        if not self.scale:
+            return
+        for (layer, factors), start in zip(self._pairs(), self.starts, strict=True):
+            pull = factors.g @ _weights(layer).sub_(start) @ factors.a
+            for parameter, part in zip(layer.parameters(), pull.split(layer.weight.shape[1], 1), strict=True):
+                if parameter.grad is not None:
+                    parameter.grad.add_(part.view_as(parameter), alpha=self.scale)
+
+    def absorb(self, model: Network, x: Tensor) -> None:
+        """Add the factors of a domain's samples, with labels drawn from the model's own softmax."""
+        if not self.layers:
+            return
+        factors = dict[nn.Module, Factors](self._pairs())
+        with model.evaluating():
+            for batch in batches(x):
+                labels = model.logits(batch).softmax(1).multinomial(1)[:, 0]
+                for layer, inputs, slopes in trace(
+                    model, self.layers, batch, labels, torch.ones_like(labels).float()
+                ):
+                    a, g = inputs.flatten(0, -2), slopes.flatten(0, -2)  # a layer may serve many tokens
+                    a = padded(a, 1, len(factors[layer].a), 1)
+                    factors[layer].a.addmm_(a.T, a, alpha=len(batch) / (len(a) * len(x)))
+                    factors[layer].g.addmm_(g.T, g, alpha=1 / len(x))
+
+    def _pairs(self) -> Iterator[tuple[Linear, Factors]]:
+        return zip(self.layers, (each for each in self.factors if isinstance(each, Factors)), strict=True)
+
+
+def _weights(layer: Linear) -> Tensor:
+    """A copy of W, with any bias as its last column."""
+    return torch.column_stack([parameter.detach() for parameter in layer.parameters()])

@@ -1,0 +1,91 @@
+"""Pretrained encoders, from timm."""
+
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cltool.errors import InputError, RunError, describe
+from cltool.extras import optional
+from cltool.models.inference import batches
+from cltool.models.preprocess import Rescaled
+from cltool.models.settings import ModelSettings
+from cltool.streams.manifest import Inputs
+
+
+class Backbone(nn.Module):
+    """Takes pixels in [0, 1]. Its weights are random until `fetch` or a checkpoint gives it some."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, settings: ModelSettings, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        timm = optional("timm", "pretrained", "A pretrained encoder")
+        self.name, self.weights = str(settings.pretrained), settings.weights
+        if len(shape) != 3 or shape[2] not in (1, 3):
+            raise InputError(f"model.encoder = {self.name} needs a stream of images. Set model.encoder=mlp.")
+        try:
+            config = timm.models.get_pretrained_cfg(self.name, allow_unregistered=False)
+        except RuntimeError:
+            raise InputError(
+                f"timm has no model '{self.name}'. Try resnet18.a1_in1k, or see timm.list_pretrained()."
+            ) from None
+        self.options: dict[str, Any] = {"num_classes": 0} | (
+            {"img_size": shape[:2]} if config.fixed_input_size else {}
+        )
+        self.body = timm.create_model(self.name, **self.options).to(memory_format=torch.channels_last)
+        self.width: int = self.body.head_hidden_size
+        self.register_buffer("mean", torch.tensor(config.mean))
+        self.register_buffer("deviation", torch.tensor(config.std))
+
+    def fetch(self) -> None:
+        """Load the pretrained weights, from model.weights or else from the Hugging Face hub."""
+        import timm
+
+        file = Path(self.weights).expanduser() if self.weights else None
+        if file and not file.is_file():
+            raise InputError(f"model.weights names {file}, which is not a file.")
+        source = {"file": str(file), "custom_load": False} if file else {}
+        try:
+            trained = timm.create_model(
+                self.name, pretrained=True, pretrained_cfg_overlay=source, **self.options
+            )
+        except Exception as error:  # the hub's client, safetensors and torch each have their own
+            if file:
+                raise InputError(
+                    f"{file} does not hold weights for {self.name}. {describe(error)}"
+                ) from error
+            raise RunError(
+                f"The weights of {self.name} could not be downloaded. {describe(error)}\n"
+                "Name a local copy with --set model.weights=FILE, or another encoder, as with "
+                "--set model.encoder=resnet18.a1_in1k."
+            ) from error
+        self.body.load_state_dict(trained.state_dict())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.body(((x - self.mean) / self.deviation).permute(0, 3, 1, 2))  # grey broadcasts to colour
+
+
+class FrozenEncoder:
+    """From stored images to features, before the network. Not a module, so no checkpoint repeats it."""
+
+    def __init__(self, settings: ModelSettings, inputs: Inputs, device: torch.device) -> None:
+        preprocess = Rescaled(settings, inputs)
+        self.backbone, self.device = Backbone(settings, preprocess.shape), device
+        self.module = nn.Sequential(preprocess, self.backbone).to(device).eval().requires_grad_(False)
+        self.outputs = Inputs(kind="features", shape=(self.backbone.width,), dtype="float32")
+        self._recipe = f"{self.backbone.name} {preprocess.shape}"
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Of any number of samples."""
+        return torch.cat([self.module(batch.to(self.device)) for batch in batches(x)])
+
+    def digest(self) -> str:
+        """Equal for encoders that give the same features."""
+        digest = sha256(self._recipe.encode())
+        for tensor in self.module.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()

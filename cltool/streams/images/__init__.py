@@ -1,0 +1,1 @@
+"""Users' images, in a folder or an archive. docs/own-data.md says how they are read."""

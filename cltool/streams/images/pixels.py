@@ -1,0 +1,70 @@
+"""From image files of any size and mode to pixels of one shape."""
+
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from cltool.errors import InputError
+from cltool.streams import limits
+
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+BATCH_FILES, BATCH_BYTES = 256, 2**26
+MOST_THREADS = 8
+
+Shape = tuple[int, ...]
+
+
+def decode_all(
+    files: Iterable[tuple[str, bytes]], shape: Shape
+) -> Iterator[tuple[list[str], NDArray[np.uint8]]]:
+    """Names and pixels, a batch at a time, decoded in parallel."""
+    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+        for batch in _batches(files, int(np.prod(shape))):
+            yield list(batch), np.stack(list(pool.map(decode, batch, batch.values(), [shape] * len(batch))))
+
+
+def decode(name: str, data: bytes, shape: Shape) -> NDArray[np.uint8]:
+    """As a viewer shows it: upright, and on white where it is transparent. Then squeezed to `shape`."""
+    height, width, channels = shape
+    try:
+        with Image.open(BytesIO(data), formats=FORMATS) as stored:
+            limits.require_at_most(
+                limits.IMAGE_FILE_PIXELS, stored.width * stored.height, f"pixels in {name}", "Shrink it."
+            )
+            stored.draft(None, (2 * max(shape),) * 2)  # a JPEG can be decoded at a fraction of its size
+            image = _eight_bits(ImageOps.exif_transpose(stored))
+    except (OSError, EOFError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        reason = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
+        raise InputError(f"The image {name} cannot be read: {reason}.\nReplace or remove it.") from error
+    if image.has_transparency_data:
+        layer, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
+    image = image.convert("RGB" if channels == 3 else "L").resize((width, height), Image.Resampling.BICUBIC)
+    return np.asarray(image).reshape(shape)
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deeper values at 255."""
+    if image.mode[0] not in "IF":
+        return image
+    values = np.nan_to_num(np.asarray(image, np.float32))
+    tops = (1, 255, 65535) if image.mode == "F" else (65535,)
+    top = next((top for top in tops if values.max() <= top), values.max())
+    return Image.fromarray((values * (255 / top)).round().clip(0, 255).astype(np.uint8))
+
+
+def _batches(files: Iterable[tuple[str, bytes]], decoded_bytes: int) -> Iterator[dict[str, bytes]]:
+    batch, size = {}, 0
+    for name, data in files:
+        batch[name] = data
+        size += len(data) + decoded_bytes
+        if len(batch) == BATCH_FILES or size >= BATCH_BYTES:
+            yield batch
+            batch, size = {}, 0
+    if batch:
+        yield batch

@@ -1,0 +1,1 @@
+"""Users' tables: CSV, TSV, Parquet and xlsx. docs/own-data.md says how they are read."""
