@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from typer.testing import CliRunner
 
 from cltool.cli.app import app
@@ -17,6 +18,7 @@ from cltool.methods.registry import METHODS
 # Tests run side by side, and results repeat bit for bit only at one thread count.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 def pytest_runtest_setup(item):
@@ -36,6 +38,11 @@ class Handler(SimpleHTTPRequestHandler):
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         return self.wfile.write(data[: len(data) // 2])
+
+    def end_headers(self):
+        self.send_header("ETag", "1" * 40)  # what a model hub's client asks for
+        self.send_header("X-Repo-Commit", "2" * 40)
+        super().end_headers()
 
     def log_message(self, *_):
         pass
@@ -97,3 +104,13 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("needs real data: set CLTOOL_TEST_DATA (see docs/development.md)")
     return folder
+
+
+@pytest.fixture
+def small_backbone():
+    """The settings for a tiny architecture of timm's, with random weights in a local file."""
+    import timm
+
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_resnet", zero_init_last=False).state_dict(), "weights.safetensors")
+    return {"model.encoder": "timm:test_resnet", "model.weights": "weights.safetensors"}

@@ -21,6 +21,7 @@ from cltool.training.presets import load_preset, resolve
 
 ROOT = Path(__file__).parents[1]
 METHOD_NAMES = [entry.name for entry in METHODS]
+STEPPING = [entry.name for entry in METHODS if entry.load().takes_steps]
 NUMBERS = Inputs(kind="numbers", shape=(4,), dtype="float32")
 PICTURES = Inputs(kind="image", shape=(8, 8, 3), dtype="uint8")
 SMALL = {
@@ -61,7 +62,9 @@ class SmallCnn(torch.nn.Sequential):
 def form_for(method, form):
     """Methods that work by old domain take no reservoir, and get the rest of that form."""
     inputs, settings = FORMS[form]
-    return inputs, settings | ({"memory.policy": "balanced"} if method in ("udil", "gem") else {})
+    return inputs, settings | (
+        {"memory.policy": "balanced"} if method in ("udil", "udil-plus", "gem") else {}
+    )
 
 
 def arrays(count, seed=0, inputs=NUMBERS, classes=3):

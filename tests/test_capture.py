@@ -8,9 +8,9 @@ import pytest
 import torch
 from helpers import (
     FORMS,
-    METHOD_NAMES,
     PICTURES,
     RESNET,
+    STEPPING,
     assert_same,
     form_for,
     make_domain,
@@ -92,7 +92,7 @@ def on_meta(value):
     return Reader(io.BytesIO(buffer.getvalue())).load()
 
 
-@pytest.mark.parametrize(("method", "form"), [*product(METHOD_NAMES, FORMS), ("udil", "resnet")])
+@pytest.mark.parametrize(("method", "form"), [*product(STEPPING, FORMS), ("udil", "resnet")])
 def test_a_step_needs_nothing_from_the_host(method, form):
     inputs, settings = (
         form_for(method, form) if form in FORMS else (PICTURES, RESNET | {"model.resolution": 4})
@@ -128,7 +128,7 @@ def learned(method, form, steps, recorder=None, device="cpu", **settings):
 
 
 @pytest.mark.parametrize("form", list(FORMS)[:3])
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", STEPPING)
 def test_replaying_the_kernels_alone_equals_eager_steps(method, form):
     assert_same(learned(method, form, 12, TapeRecorder()), learned(method, form, 12))
 
@@ -144,7 +144,7 @@ def test_a_failed_capture_warns_and_goes_on_eagerly(recorder, cause, caplog):
 @pytest.mark.gpu
 @pytest.mark.parametrize("steps", [1, 4, 50])
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", STEPPING)
 def test_a_cuda_graph_equals_eager_steps(method, form, steps, caplog):
     graphed, eager = (
         learned(method, form, steps, device="cuda:0", graphs=graphs, deterministic=True)

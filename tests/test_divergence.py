@@ -6,7 +6,7 @@ import torch
 from helpers import make_stream, snapshot, train_small
 
 import cltool
-from cltool.analysis.divergence import estimate
+from cltool.analysis.h_divergence import estimate
 
 
 def gaussians(centres, counts, discriminator="linear", dimensions=10, seed=0, deviations=None):

@@ -10,6 +10,7 @@ from helpers import (
     NUMBERS,
     PICTURES,
     RESNET,
+    STEPPING,
     arrays,
     assert_same,
     form_for,
@@ -24,10 +25,12 @@ from helpers import (
 import cltool
 from cltool.streams.writer import DomainDraft, Draft, write_stream
 
-pytestmark = pytest.mark.parametrize("method", METHOD_NAMES)
+every_method = pytest.mark.parametrize("method", METHOD_NAMES)
+stepping_methods = pytest.mark.parametrize("method", STEPPING)
 EXTRAS = {"train.average": 0.9, "train.schedule": "linear", "train.validation": 0.2}
 
 
+@every_method
 @pytest.mark.parametrize("form", FORMS)
 def test_a_resumed_run_equals_an_unbroken_one(method, form):
     inputs, settings = form_for(method, form)
@@ -40,15 +43,17 @@ def test_a_resumed_run_equals_an_unbroken_one(method, form):
     assert resumed.matrix == unbroken.matrix == cltool.evaluate("run", device="cpu").matrix
 
 
+@every_method
 @pytest.mark.parametrize("sizes", [[40], [1, 7, 8, 9]], ids=["one domain", "around the batch size"])
 @pytest.mark.parametrize("memory", [0, 3, 1000])
 def test_odd_sizes(method, sizes, memory):
     make_stream(sizes=sizes)
     results = train_small(method, {"memory.size": memory})
-    assert (results.complete, results.steps) == (True, 6 * len(sizes))
+    assert (results.complete, results.steps) == (True, 6 * len(sizes) * (method in STEPPING))
     assert all(tensor.isfinite().all() for tensor in state("run").values())
 
 
+@every_method
 def test_test_samples_change_no_weight(method):
     for name, shift in (("a", 0), ("b", 1)):
         x, y = arrays(30)
@@ -58,6 +63,7 @@ def test_test_samples_change_no_weight(method):
     assert_same(state("a"), state("b"))
 
 
+@stepping_methods
 def test_a_step_runs_the_encoder_once_and_lowers_the_models_own_loss(method):
     learner = make_learner(method)
     learner.learn(make_domain(0))
@@ -77,6 +83,7 @@ def test_a_step_runs_the_encoder_once_and_lowers_the_models_own_loss(method):
     assert not slopes[0][8:].any()
 
 
+@every_method
 @pytest.mark.parametrize(
     ("preset", "least"), [("hdballs-tiny", 60), ("pmnist-tiny", 50), ("rmnist-tiny", 50)]
 )
@@ -84,6 +91,7 @@ def test_it_ends_well_above_chance(method, preset, least):
     assert cltool.train(method, preset, device="cpu").acc > least
 
 
+@stepping_methods
 def test_it_trains_resnet(method):
     learner = make_learner(method, RESNET, PICTURES)
     before = learner.deployed.encoder.body.conv1.weight.clone()

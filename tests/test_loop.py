@@ -5,6 +5,7 @@ import pytest
 import torch
 from helpers import PICTURES, RESNET, assert_same, make_domain, make_learner, make_stream, state, train_small
 
+import cltool
 from cltool import InputError
 from cltool.methods.average import MovingAverage
 from cltool.methods.optimizers import Adam, Sgd
@@ -159,3 +160,31 @@ def test_image_settings_are_refused_for_numbers(setting):
 def test_a_long_run_on_a_cpu_names_the_fast_preset(steps, warned, caplog):
     forecast.warn_if_long(make_learner("udil"), steps, "rmnist-fast")
     assert ("hours" in caplog.text and "--preset rmnist-fast" in caplog.text) == warned
+
+
+def test_less_scoring_changes_no_weight_and_leaves_undefined_what_it_does_not_measure():
+    make_stream(sizes=[40] * 4)
+    whole, diagonal, final = (
+        train_small(settings={"train.scoring": form}, out=form) for form in ("all", "diagonal", "final")
+    )
+    assert_same(state("final"), state("all"))
+    assert (diagonal.acc, diagonal.bwt, diagonal.fwt, diagonal.forgetting) == (
+        whole.acc,
+        whole.bwt,
+        whole.fwt,
+        None,
+    )
+    assert (final.acc, final.bwt, final.fwt, final.forgetting) == (whole.acc, None, None, None)
+    assert cltool.evaluate("final", device="cpu").matrix == whole.matrix
+    assert "n/a" in cltool.report(["diagonal", "final"], format="html").text
+
+
+@pytest.mark.parametrize("is_native", [False, True])
+def test_bfloat16_is_used_only_where_the_cpu_has_it(is_native, monkeypatch):
+    monkeypatch.setattr("cltool.training.device._cpu_has_bfloat16", lambda: is_native)
+    learner, types = make_learner("udil-plus", {"train.precision": "bfloat16"}), set()
+    learner.deployed.encoder.register_forward_hook(lambda module, inputs, out: types.add(out.dtype))
+    for number in range(2):
+        learner.learn(make_domain(number))
+    assert types == {torch.bfloat16 if is_native else torch.float32}
+    assert learner.deployed.logits(make_domain(0).samples.x).dtype == torch.float32

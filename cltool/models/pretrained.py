@@ -36,23 +36,19 @@ class Backbone(nn.Module):
         self.options: dict[str, Any] = {"num_classes": 0} | (
             {"img_size": shape[:2]} if config.fixed_input_size else {}
         )
-        self.body = timm.create_model(self.name, **self.options).to(memory_format=torch.channels_last)
+        self.body = self._created().to(memory_format=torch.channels_last)
         self.width: int = self.body.head_hidden_size
         self.register_buffer("mean", torch.tensor(config.mean))
         self.register_buffer("deviation", torch.tensor(config.std))
 
     def fetch(self) -> None:
         """Load the pretrained weights, from model.weights or else from the Hugging Face hub."""
-        import timm
-
         file = Path(self.weights).expanduser() if self.weights else None
         if file and not file.is_file():
             raise InputError(f"model.weights names {file}, which is not a file.")
         source = {"file": str(file), "custom_load": False} if file else {}
         try:
-            trained = timm.create_model(
-                self.name, pretrained=True, pretrained_cfg_overlay=source, **self.options
-            )
+            trained = self._created(pretrained=True, pretrained_cfg_overlay=source)
         except Exception as error:  # the hub's client, safetensors and torch each have their own
             if file:
                 raise InputError(
@@ -63,7 +59,23 @@ class Backbone(nn.Module):
                 "Name a local copy with --set model.weights=FILE, or another encoder, as with "
                 "--set model.encoder=resnet18.a1_in1k."
             ) from error
+        # In silence, timm leaves a layer that the file lacks as it was drawn.
+        for key, drawn in self._created().named_parameters():
+            if (
+                file
+                and drawn.dim() > 1
+                and drawn.std() > 0
+                and torch.equal(drawn, trained.get_parameter(key))
+            ):
+                raise InputError(f"{file} does not hold weights for {self.name}: it lacks {key}.")
         self.body.load_state_dict(trained.state_dict())
+
+    def _created(self, **source: Any) -> Any:
+        """Each call makes the same random draws."""
+        import timm
+
+        with torch.random.fork_rng([]):
+            return timm.create_model(self.name, **self.options, **source)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.body(((x - self.mean) / self.deviation).permute(0, 3, 1, 2))  # grey broadcasts to colour

@@ -28,7 +28,7 @@ def parse_dates(
             dates = dates.fillna(pd.to_datetime(plain[spelt_out], format="mixed", errors="coerce", utc=True))
         dates = dates.dt.tz_localize(None)
     if dates.isna().any():
-        row = int(dates.isna().idxmax())
+        row = dates[dates.isna()].index[0]
         remedy = f"does not match {date_format}" if date_format else "is not a date in a known form"
         raise InputError(f"'{cells[row]}' in row {row:,} of {where} {remedy}. Mend it, or set --date-format.")
     return dates
@@ -45,7 +45,7 @@ def _year_first(cells: "pd.Series[str]", where: str, usual_format: str | None) -
             day_first = bool((mark == ".").all() or (first.astype(int) == second.astype(int)).all())
         month_first = bool(usual_format) and not day_first
     if day_first == month_first:
-        example = cells[int((first.astype(int) != second.astype(int)).idxmax())]
+        example = cells[parts.index[int((first.astype(int) != second.astype(int)).argmax())]]
         raise InputError(
             f"Dates such as '{example}' in {where} are ambiguous: the day or the month may come first.\n"
             f"Say which with --date-format, as in '{_example_format(example)}'."

@@ -46,4 +46,4 @@ def to_numbers(cells: "pd.Series[str]", decimal: str) -> NDArray[np.float64]:
     plain = cells.str.replace(f"[{OTHER_MARK[decimal]}{SPACES}]", "", regex=True)
     plain = plain.str.replace(decimal, ".").str.replace("\u2212", "-")
     numbers = plain.where(cells.str.fullmatch(PATTERNS[decimal].pattern, na=False), "inf").astype(float)
-    return numbers.mask(cells.isna() | cells.str.lower().isin(GAPS)).to_numpy(np.float64)
+    return np.asarray(numbers.mask(cells.isna() | cells.str.lower().isin(GAPS)), np.float64)

@@ -1,0 +1,61 @@
+"""Tables and image folders as users might bring them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+import cltool
+
+QUICK = {"train.steps": 60, "train.lr": 0.01, "train.batch_size": 32, "memory.batch_size": 32}
+QUICK |= {"model.width": 32, "memory.size": 60, "methods.ranpac.width": 64}
+COLOURS = {"blue": (30, 60, 200), "green": (40, 180, 60), "red": (200, 40, 40)}
+
+
+def readings(site, rows=150, classes=("high", "low"), seed=0):
+    """`level` tells the class, `drift` the site, and `shift` is a category."""
+    random = np.random.default_rng([site, seed])
+    labels = np.arange(rows) % len(classes)
+    return pd.DataFrame(
+        {
+            "level": (10 * labels + random.normal(0, 1, rows)).round(2),
+            "drift": (100 * site + random.normal(0, 5, rows)).round(2),
+            "shift": random.choice(["day", "night"], rows),
+            "state": np.take(classes, labels),
+        }
+    )
+
+
+def save(frame, path="table.csv"):
+    frame.to_csv(path, index=False)
+    return path
+
+
+def table_stream(sites=(1, 2), out="sites.h5", **options):
+    source = save(pd.concat(readings(site, **options).assign(site=site) for site in sites), "sites.csv")
+    return cltool.prepare("table", source=source, label="state", domain="site", out=out).path
+
+
+def table_run(method="er", sites=(1, 2), settings=None, out="run", **options):
+    stream = table_stream(sites, f"{out}.h5", **options)
+    return cltool.train(
+        method, "table", stream=stream, out=out, device="cpu", settings=QUICK | (settings or {})
+    )
+
+
+def paint(folder, classes=("blue", "red"), count=10, seed=0):
+    """folder/class/file, each image about its class's colour."""
+    random = np.random.default_rng(seed)
+    for name in classes:
+        Path(folder, name).mkdir(parents=True)
+        for number in range(count):
+            pixels = random.normal(COLOURS[name], 15, (*random.integers(8, 40, 2), 3))
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(Path(folder, name, f"{number}.png"))
+    return folder
+
+
+def image_stream(size=32):
+    for seed, domain in enumerate(["indoors", "outdoors"]):
+        paint(f"photos/{domain}", seed=seed)
+    return cltool.prepare("images", source="photos", out="photos.h5", size=size).path

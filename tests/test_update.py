@@ -1,0 +1,133 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import METHOD_NAMES, assert_same, flip_byte, make_stream, snapshot, state, train_small
+from own_data import QUICK, readings, save, table_run
+
+import cltool
+from cltool import InputError
+
+INCREMENTAL = [name for name in METHOD_NAMES if name != "joint"]
+SHORT = {"train.steps": 5, "train.average": 0.9}
+
+
+@pytest.mark.parametrize("method", INCREMENTAL)
+def test_an_update_with_the_old_data_gone_equals_training_on_the_longer_stream(method):
+    whole = table_run(method, (1, 2, 3), SHORT, out="whole")
+    table_run(method, (1, 2), SHORT)
+    for name in ("run.h5", "whole.h5", "sites.csv"):
+        Path(name).unlink()
+    Path("run").rename("moved")
+    updated = cltool.update("moved", save(readings(3).iloc[:, ::-1].assign(note="other")), device="cpu")
+    assert_same(state("moved"), state("whole"))
+    assert (updated.matrix, updated.fwt, updated.complete) == (whole.matrix, whole.fwt, True)
+    assert cltool.evaluate("moved", device="cpu").matrix == whole.matrix
+
+
+@pytest.mark.parametrize("method", INCREMENTAL)
+def test_a_new_class_and_category_can_be_predicted(method):
+    pliable = {
+        "lwf.strength": 0.01,
+        "oewc.strength": 1,
+        "clser.stable_decay": 0.5,
+        "clser.plastic_decay": 0.5,
+    }
+    table_run(method, settings={"train.average": 0.5, "methods": pliable})
+    frame = readings(3, classes=("high", "low", "burst"))
+    frame.loc[frame.state == "burst", "shift"] = "weekend"
+    assert cltool.update("run", save(frame), device="cpu").new_classes == ["burst"]
+    cltool.update("run", save(frame[3:]), device="cpu")
+    counts = cltool.predict("run", "table.csv").counts
+    assert list(counts) == ["high", "low", "burst"]
+    assert counts["burst"] > 0 or method == "bic"  # whose old model outvotes a label
+
+
+def test_a_missed_gate_leaves_the_run_as_it_was(cli):
+    table_run("finetune")
+    before = snapshot("run")
+    save(readings(2, classes=("low", "high")))
+    missed = cli("update run table.csv --max-forgetting 5 --json", exits=3).json
+    assert (missed["saved"], missed["forgetting"] > 5) == (False, True)
+    assert "The run is unchanged" in cli("update run table.csv --min-acc 99", exits=3).stdout
+    assert snapshot("run") == before
+    assert cli("update run table.csv --min-acc 10 --name flipped --json").json["domains"] == [
+        "1",
+        "2",
+        "flipped",
+    ]
+    assert all(snapshot("run")[path] == data for path, data in before.items() if path.name != "results.json")
+
+
+def test_the_same_data_is_noticed_in_any_order_and_a_name_is_not_reused(cli):
+    table_run()
+    save(readings(3))
+    cli("update run table.csv")
+    before = snapshot("run")
+    for site, name in ((3, "table"), (1, "1")):
+        save(readings(site)[::-1], "again.csv")
+        assert f"already, as '{name}'" in cli("update run again.csv").stderr
+    assert snapshot("run") == before
+    save(readings(4))
+    assert "--name" in cli("update run table.csv --name table", exits=2).stderr
+    assert cli("update run table.csv --json").json["domain"] == "table (2)"
+
+
+def test_a_missing_column_is_named(cli):
+    table_run()
+    before = snapshot("run")
+    for column in ("drift", "state"):
+        save(readings(3).drop(columns=column))
+        assert f"no column '{column}'" in cli("update run table.csv", exits=2).stderr
+    assert snapshot("run") == before
+
+
+def test_forgetting_compares_like_with_like_when_only_a_sample_is_kept():
+    frozen = {"train.keep_test": 7, "train.lr": 0}
+    trained = table_run("finetune", settings=frozen)
+    for site in (3, 4):
+        updated = cltool.update("run", save(readings(site)), device="cpu")
+    assert updated.matrix[0][:2] != trained.matrix[0]
+    assert updated.matrix == [updated.matrix[0]] * 4 == cltool.evaluate("run", device="cpu").matrix
+    assert updated.forgetting == 0
+
+
+def test_a_run_that_keeps_no_test_samples_has_no_old_scores_and_no_gates(cli):
+    table_run(settings={"train.keep_test": 0})
+    save(readings(3))
+    assert "train.keep_test" in cli("update run table.csv --max-forgetting 5", exits=2).stderr
+    result = cli("update run table.csv --json").json
+    assert (result["matrix"][-1], result["acc"], result["forgetting"]) == ([None, None, 100], None, None)
+    assert not list(Path("run").rglob("test-*"))
+    assert "train.keep_test" in cli("eval run --max-forgetting 5", exits=2).stderr
+
+
+def test_an_updated_run_serves_the_other_commands(cli):
+    for out in ("run", "same"):
+        table_run(out=out)
+    updated = cltool.update("run", save(readings(3)), device="cpu")
+    assert cltool.train("er", "table", stream="run.h5", out="run", settings=QUICK).matrix == updated.matrix
+    assert [row.n for row in cltool.report(["run", "same"]).rows] == [1, 1]
+    Path("run.h5").unlink()
+    assert "cannot be drawn" not in cltool.report("run", format="html").text
+    assert cltool.divergence("run").domains == ["1", "2", "table"]
+    flip_byte("run/checkpoints/001/test-1.safetensors")
+    assert "test-1.safetensors is missing or damaged" in cli("eval run", exits=2).stderr
+
+
+def test_runs_that_cannot_be_updated():
+    data = save(readings(3))
+    table_run("joint", out="joint")
+    table_run(out="short")
+    shutil.rmtree("short/checkpoints/002")
+    train_small(stream=make_stream(), out="benchmark")
+    causes = {
+        "joint": "all domains at once",
+        "short": "1 of its 2",
+        "benchmark": "benchmark",
+        "none": "not a run",
+    }
+    for run, cause in causes.items():
+        with pytest.raises(InputError, match=cause):
+            cltool.update(run, data)
+    assert not Path("none").exists()
