@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from cltool.training.train import train
     from cltool.training.update import update
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CltoolError",
     "InputError",

@@ -1,4 +1,6 @@
 import gc
+import sys
+from io import TextIOWrapper
 
 
 def main() -> None:
@@ -6,6 +8,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     from cltool.cli.app import app
 
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe gets the same bytes as --out, in any locale
     try:
         app(prog_name="cltool")
     finally:

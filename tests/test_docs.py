@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import code_blocks
 
@@ -29,3 +30,12 @@ def test_commands(page, made, cli):
 def test_python(page, printed, capsys):
     exec(*code_blocks(f"docs/{page}.md", "python"), {})
     assert printed in capsys.readouterr().out
+
+
+def test_the_story_of_an_update():
+    script = "".join(code_blocks("docs/own-data.md", "bash"))
+    output = subprocess.run(["bash", "-e", "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "exit 3: April is unlike" in output
+    assert "Saved as domain 4, 'april'" in output
+    exec(*code_blocks("docs/own-data.md", "python"), names := {})
+    assert names["prediction"].tolist() == pd.read_csv("predictions.csv").prediction.tolist()

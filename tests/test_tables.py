@@ -198,6 +198,14 @@ def test_row_ids_are_noticed(caplog):
     assert [column.name for column in manifest(stream).inputs.columns] == ["level", "drift", "shift", "n"]
 
 
+@pytest.mark.parametrize("twin", ["B", "b.", "ｂ"])
+def test_two_spellings_of_a_name_are_pointed_out_and_can_be_merged(twin, caplog):
+    text = CLEAN.replace("Bern,b", f"Bern,{twin}")
+    assert len(prepared(text).classes) == 3
+    assert "merge_spellings" in caplog.text
+    assert content(prepared(text, **MONTHLY, merge_spellings=True)) == content(prepared(CLEAN))
+
+
 def test_a_changed_source_is_another_stream():
     assert prepared(CLEAN).path != prepared(CLEAN.replace("1.5", "1.6")).path
 

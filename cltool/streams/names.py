@@ -15,7 +15,7 @@ def tidy(name: str) -> str:
 
 def loose(name: str) -> str:
     """Equal for two spellings that are probably one name. Programs write the label 1 as 1.0."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", name).casefold()
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", normalize("NFKC", name)).casefold().removesuffix(".")
 
 
 def natural(name: str) -> tuple[object, ...]:

@@ -1,1 +1,1 @@
-"""Users' images, in a folder or an archive. docs/own-data.md says how they are read."""
+"""Users' images, in a folder or an archive. docs/reading-files.md says how they are read."""

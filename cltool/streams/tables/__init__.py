@@ -1,1 +1,1 @@
-"""Users' tables: CSV, TSV, Parquet and xlsx. docs/own-data.md says how they are read."""
+"""Users' tables: CSV, TSV, Parquet and xlsx. docs/reading-files.md says how they are read."""
