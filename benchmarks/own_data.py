@@ -37,8 +37,9 @@ def main(
                         "train", method, *options, "--seed", seed, "--out", Path(folder, "run"), "--force"
                     )
                     acc, forgetting = run.result["acc"], run.result["forgetting"] or 0
+                    figures = f"ACC {acc:.2f}, forgetting {forgetting:.2f}, {run.seconds:.0f} s"
                     print(
-                        f"{name}, {method}, seed {seed}: ACC {acc:.2f}, forgetting {forgetting:.2f}, {run.seconds:.0f} s",
+                        f"{name}, {method}, seed {seed}: {figures}",
                         flush=True,
                     )
 

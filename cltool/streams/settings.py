@@ -73,7 +73,7 @@ class Dialect(Section):
     sheet: Text = None
     """The sheet of a workbook, where several hold the columns."""
     merge_spellings: bool = False
-    """Take names that differ only in letter case, width, or a final . or .0 as one class, category or domain."""
+    """Take names that differ only in letter case, width, or a final . or .0 as one."""
 
 
 class TableSettings(Dialect, OwnDataSettings):
