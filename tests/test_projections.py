@@ -83,3 +83,15 @@ def test_a_step_against_the_memory_is_turned_at_right_angles_to_it(name):
 def test_methods_that_work_by_domain_refuse_a_reservoir(name):
     with pytest.raises(InputError, match=r"memory\.policy=balanced"):
         make_learner(name, {"memory.policy": "reservoir"})
+
+
+def test_gems_one_pass_over_an_mlp_equals_a_pass_for_each_domain():
+    learner = make_learner("gem")
+    for number in range(3):
+        learner.learn(make_domain(number))
+    method = learner.method
+    method.begin(make_domain(3))
+    weights, rows = list(method.model.parameters()), method.gradients[:-1]
+    method._in_turn(weights, expected := torch.empty_like(rows))
+    method._in_one_pass(dict(zip(weights, rows.split([each.numel() for each in weights], 1), strict=True)))
+    torch.testing.assert_close(rows, expected)

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from cltool.methods.base import Pass
+from cltool.methods.layers import Linear, trace
 from cltool.methods.optimizers import Optimizer
 from cltool.methods.rehearsal import PerDomainRehearsal
 from cltool.methods.samples import Domain
 from cltool.methods.settings import GemSettings
+from cltool.models.encoders import MLP
 
 log = logging.getLogger(__name__)
 
@@ -22,31 +24,51 @@ class Gem(PerDomainRehearsal[GemSettings]):
     """Steps along the gradient nearest to ∇CE(B) that raises no old domain's loss on its memory."""
 
     def begin(self, domain: Domain) -> None:
-        stored = self.memory.samples
-        slots = (stored.index[self.memory.domain == old] for old in self.memory.domain.unique())
-        # BatchNorm needs two rows, and a lone sample taken twice has the same mean loss.
-        self.old_domains = [stored.take(rows.expand(max(len(rows), 2))) for rows in slots]
+        _, owners, counts = self.memory.domain.unique_consecutive(return_inverse=True, return_counts=True)
+        self.counts, self.row_weights = counts.tolist(), 1 / counts[owners]
         size = sum(weight.numel() for weight in self.model.parameters() if weight.requires_grad)
-        self.gradients = torch.empty(len(self.old_domains) + 1, size, device=stored.y.device)
-        self.worst_residual = torch.zeros((), dtype=torch.float64, device=stored.y.device)
+        self.gradients = torch.empty(len(counts) + 1, size, device=counts.device)
+        self.worst_residual = torch.zeros((), dtype=torch.float64, device=counts.device)
 
     def replay(self) -> None:
-        """Each old domain has a pass of its own, for a gradient of its own."""
+        """The memory runs apart from the batch, for gradients of its own."""
 
     def update(self, step: Pass, optimizer: Optimizer) -> None:
-        if self.old_domains:
+        if self.counts:
             current = optimizer.gradients()
             sizes = [weight.numel() for weight in current]
             rows = self.gradients[:, : sum(sizes)]
-            for row, old in zip(rows, self.old_domains, strict=False):
-                parts = torch.autograd.grad(self.loss(self.run_model(old, None)), list(current))
-                torch.cat([part.flatten() for part in parts], out=row)
+            if isinstance(self.model.encoder, MLP):
+                self._in_one_pass(dict(zip(current, rows[:-1].split(sizes, 1), strict=True)))
+            else:
+                self._in_turn(list(current), rows[:-1])
             torch.cat([part.flatten() for part in current.values()], out=rows[-1])
             change, residual = correction(rows, self.settings.margin, self.settings.ridge)
             for gradient, part in zip(current.values(), change.split(sizes), strict=True):
                 gradient += part.view(gradient.shape)
             self.worst_residual.clamp_(min=residual)
         optimizer.step()
+
+    def _in_turn(self, weights: list[Tensor], rows: Tensor) -> None:
+        """Write each old domain's gradient to its row."""
+        stored = self.memory.samples
+        for row, slots in zip(rows, stored.index.split(self.counts), strict=True):
+            # BatchNorm needs two rows, and a lone sample taken twice has the same mean loss.
+            old = stored.take(slots.expand(max(len(slots), 2)))
+            parts = torch.autograd.grad(self.loss(self.run_model(old, None)), weights)
+            torch.cat([part.flatten() for part in parts], out=row)
+
+    def _in_one_pass(self, columns: dict[Tensor, Tensor]) -> None:
+        """The same for an MLP, whose rows do not meet: a domain's gradient is a product of its own rows."""
+        x = self.augment(self.memory.x) if self.augment else self.memory.x
+        layers = [layer for layer in self.model.modules() if isinstance(layer, Linear)]
+        for layer, inputs, slopes in trace(self.model, layers, x, self.memory.y, self.row_weights):
+            weights, biases = (columns[parameter] for parameter in layer.parameters())
+            for number, (a, d) in enumerate(
+                zip(inputs.split(self.counts), slopes.split(self.counts), strict=True)
+            ):
+                torch.mm(d.T, a, out=weights[number].view(d.shape[1], -1))
+                torch.sum(d, 0, out=biases[number])
 
     def end(self, domain: Domain) -> None:
         super().end(domain)
