@@ -4,7 +4,7 @@ import filecmp
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 
 from cltool.errors import InputError
 
-DRAFT_PREFIX = ".partial-"
+DRAFT_PREFIX, IN_USE = ".partial-", ".in-use"
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -28,21 +28,36 @@ def cache_home() -> Path:
 @contextmanager
 def published(path: Path) -> Iterator[Path]:
     """Yield a place to write a file or folder, which one rename moves to `path` if all goes well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    workplace = Path(mkdtemp(prefix=DRAFT_PREFIX, dir=path.parent))
-    draft = workplace / path.name
     try:
-        yield draft
-        for file in draft.iterdir() if draft.is_dir() else [draft]:
-            with file.open("r+b") as handle:
-                os.fsync(handle.fileno())
-        draft.replace(path)
+        with _workplace(path.parent) as workplace:
+            draft = workplace / path.name
+            yield draft
+            for file in draft.iterdir() if draft.is_dir() else [draft]:
+                with file.open("r+b") as handle:
+                    os.fsync(handle.fileno())
+            draft.replace(path)
     except OSError as error:
         if error.errno and not error.filename:  # a full disk does not say where
             raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
         raise
-    finally:
-        shutil.rmtree(workplace, ignore_errors=True)
+
+
+@contextmanager
+def _workplace(folder: Path) -> Iterator[Path]:
+    """A hidden folder, locked while it is in use. One that no process holds was left by a kill."""
+    from filelock import FileLock  # slow to import, for `cltool list`
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for lock in folder.glob(f"{DRAFT_PREFIX}*/{IN_USE}"):
+        if not lock.parent.is_symlink() and not lock.is_symlink():
+            with suppress(OSError, NotImplementedError), FileLock(lock, blocking=False):
+                shutil.rmtree(lock.parent)
+    workplace = Path(mkdtemp(prefix=DRAFT_PREFIX, dir=folder))
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, workplace, ignore_errors=True)
+        with suppress(OSError, NotImplementedError):  # a file system without locks keeps its leftovers
+            stack.enter_context(FileLock(workplace / IN_USE, blocking=False))
+        yield workplace
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """The examples in the docs run as they are written. Those of plugins.md are in test_plugins.py."""
 
+import re
+import runpy
 import subprocess
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import code_blocks
+from helpers import ROOT, code_blocks
 
 
 def test_a_bash_script_chains_the_four_stages():
@@ -39,3 +41,18 @@ def test_the_story_of_an_update():
     assert "Saved as domain 4, 'april'" in output
     exec(*code_blocks("docs/own-data.md", "python"), names := {})
     assert names["prediction"].tolist() == pd.read_csv("predictions.csv").prediction.tolist()
+
+
+def test_the_list_of_settings_is_current():
+    script = runpy.run_path(str(ROOT / "docs/list_settings.py"))
+    assert script["page"]() == script["PAGE"].read_text(encoding="utf-8"), "run docs/list_settings.py"
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / (file or page.name)
+            assert target.is_file()
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]

@@ -198,6 +198,6 @@ def test_a_cluster_that_loses_a_worker_gives_the_serial_table(cluster, cli):
 def test_without_dask_the_error_names_the_extra(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert (
-        'pip install ".[cluster]"'
+        "pip install '.[cluster]'"
         in cli(f"{SWEEP} --methods er --out o --cluster tcp://127.0.0.1:1", exits=2).stderr
     )

@@ -119,6 +119,16 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(data, message, flag):
     assert content(prepared(data, **MONTHLY, **flag)) == content(prepared(CLEAN))
 
 
+def test_a_workbooks_error_is_no_gap_and_its_sheet_can_be_chosen():
+    with pd.ExcelWriter("table.xlsx") as book:
+        for sheet, value in (("May", "#DIV/0!"), ("June", 3)):
+            pd.DataFrame({"x": [1, 2, value], "y": [1, 2, 1]}).to_excel(book, sheet_name=sheet, index=False)
+    for sheet, message in ((None, "--sheet"), ("may", "Row 3 .*#DIV/0!"), ("Juny", "Did you mean 'June'")):
+        with pytest.raises(InputError, match=message):
+            cltool.prepare("table", source="table.xlsx", label="y", sheet=sheet)
+    assert cltool.prepare("table", source="table.xlsx", label="y", sheet="June").classes == ["1", "2"]
+
+
 def test_a_comma_that_may_group_thousands():
     text = 'size,kind\n"1,234",a\n"2,500",b\n'
     with pytest.raises(InputError, match="--decimal"):

@@ -131,3 +131,13 @@ def test_runs_that_cannot_be_updated():
         with pytest.raises(InputError, match=cause):
             cltool.update(run, data)
     assert not Path("none").exists()
+
+
+def test_a_remembered_decimal_mark_is_not_forced_on_another_kind_of_file(cli):
+    readings(1).to_csv("german.csv", sep=";", decimal=",", index=False)
+    cli("prepare table --source german.csv --label state --out german.h5")
+    cltool.train("er", "table", stream="german.h5", out="run", settings=QUICK)
+    Path("one.csv").write_text("level\tdrift\tshift\n1,234\t100\tday\n")
+    assert ",high," in cli("predict run one.csv").stdout
+    Path("one.csv").write_text("level,drift,shift\n1.234,100,day\n")
+    assert "--decimal" in cli("predict run one.csv", exits=2).stderr

@@ -68,6 +68,8 @@ def _explain(error: BaseException) -> tuple[int, str]:
             return INTERRUPTED, f"Interrupted. {carry_on}"
         case _Terminated():
             return TERMINATED, f"Terminated. {carry_on}"
+        case MemoryError():
+            return FAILED, f"There is not enough memory. {carry_on}"
         case OSError():
             return FAILED, f"{error}\n{carry_on}"
     return FAILED, f"{describe(error)}\nRepeat the command with --debug for the traceback."

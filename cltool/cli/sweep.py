@@ -35,6 +35,10 @@ def command(
 ) -> None:
     """Run methods x seeds x grid. Repeat it to run what is missing."""
     with command_frame(as_json, debug):
+        if jobs > 1:
+            from cltool.sweeps.processes import worker_context
+
+            worker_context()  # its server loads torch while this process does
         try:
             numbers = list(map(int, options.parse_list(seeds)))
         except ValueError:

@@ -43,7 +43,7 @@ class UdilSettings(MethodSettings):
     """λ_d, the weight of the encoder's loss against the discriminator."""
     discriminator_width: int = Field(800, ge=1)
     """Units in each hidden layer of the discriminator."""
-    discriminator_depth: int = Field(2, ge=1)
+    discriminator_depth: int = Field(2, ge=1, le=10_000)
     """Hidden layers of the discriminator."""
     discriminator_lr: float = Field(1e-5, ge=0)
     """Learning rate of the discriminator."""

@@ -41,7 +41,7 @@ class ModelSettings(Section):
     """Keep a pretrained encoder as it is, and learn an MLP on its features. false fine-tunes it."""
     width: int = Field(800, ge=1)
     """Units in each hidden layer of the MLP."""
-    depth: int = Field(2, ge=0)
+    depth: int = Field(2, ge=0, le=10_000)
     """Hidden layers of the MLP. With 0 the model is linear."""
     learners: int = Field(1, ge=1, le=1)
     """Networks whose features are summed. Only 1 is supported."""

@@ -13,7 +13,9 @@ from zipfile import BadZipFile, ZipFile
 from PIL import Image
 
 from cltool.errors import InputError
+from cltool.streams import limits
 from cltool.streams.download import Remote, download
+from cltool.streams.images.files import unzip
 
 SESSIONS, OBJECTS = 11, 50
 FULL = Remote(
@@ -85,11 +87,15 @@ def _members(file: Path, archives: ExitStack) -> list[tuple[str, Callable[[], by
         raise InputError(
             f"{file} is not a zip file, or is cut short. --source takes CORe50's zip or its unpacked folder."
         ) from error
-    return [(f"{file}/{name}", partial(archive.read, name)) for name in archive.namelist()]
+    return [(f"{file}/{name}", partial(unzip, archive, name)) for name in archive.namelist()]
 
 
 def _decode(path: str, read: Callable[[], bytes]) -> Image.Image:
     try:
-        return Image.open(BytesIO(read()), formats=["PNG"]).convert("RGB")
+        frame = Image.open(BytesIO(read()), formats=["PNG"])
+        limits.require_at_most(
+            limits.IMAGE_SIDE, max(frame.size), f"pixels a side in {path}", "CORe50 has 128."
+        )
+        return frame.convert("RGB")
     except (OSError, EOFError, SyntaxError, BadZipFile, zlib.error, Image.DecompressionBombError) as error:
         raise InputError(f"The frame {path} is damaged. Get a fresh copy.") from error

@@ -102,7 +102,7 @@ def _read_idx(path: Path) -> NDArray[np.uint8]:
         if len(values) != prod(shape):
             raise ValueError(f"it declares {prod(shape)} values and holds {len(values)}")
         return values.reshape(shape)
-    except (OSError, EOFError, ValueError, zlib.error) as error:
+    except (OSError, EOFError, MemoryError, ValueError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {error}. Get a fresh copy.") from error
 
 
@@ -110,5 +110,5 @@ def _read_npz(path: Path) -> list[NDArray[np.uint8]]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             return [archive[name] for name in NPZ_ARRAYS]
-    except (OSError, EOFError, KeyError, ValueError, BadZipFile, zlib.error) as error:
+    except (OSError, EOFError, MemoryError, KeyError, ValueError, BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read {path} as an npz file of {', '.join(NPZ_ARRAYS)}: {error}.") from error

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,10 @@ def _verified(path: Path, file: h5py.File) -> Stream:
     if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
         raise InputError(f"{path} has stream format {version}, which needs a newer cltool.")
     manifest = Manifest.model_validate_json(_text(file, "manifest"))
+    rows, inputs = sum(domain.train + domain.test for domain in manifest.domains), manifest.inputs
+    # One array may stand under many names, so each one's size alone proves nothing.
+    if rows * prod(inputs.shape) * np.dtype(inputs.dtype).itemsize > file.id.get_filesize():
+        raise ValueError("it declares more data than the file holds")
     digest = content_digest(file, manifest)
     if digest.encode() != file.attrs["digest"]:
         raise ValueError("its content does not match its digest")

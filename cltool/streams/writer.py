@@ -1,7 +1,8 @@
 """Writing a stream, a slab of samples at a time."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
@@ -61,8 +62,7 @@ def write_stream(path: Path, draft: Draft, recipe: Mapping[str, Any]) -> None:
     total = sum(len(domain.train.y) + len(domain.test.y) for domain in draft.domains)
     with (
         published(path) as place,
-        # From HDF5 1.10 on, the file's own structure is checksummed.
-        h5py.File(place, "x", libver=("v110", "v110"), locking=False) as file,
+        _created(place) as file,
         progress_bar(f"Writing {path.name}", total) as advance,
     ):
         domains = [_write_domain(file, draft, number, advance) for number in range(len(draft.domains))]
@@ -72,6 +72,25 @@ def write_stream(path: Path, draft: Draft, recipe: Mapping[str, Any]) -> None:
         file.attrs["format"] = np.bytes_(FORMAT)
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["digest"] = np.bytes_(content_digest(file, manifest))
+
+
+@contextmanager
+def _created(path: Path) -> Iterator[h5py.File]:
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_libver_bounds(h5py.h5f.LIBVER_V110, h5py.h5f.LIBVER_V110)  # which checksums its structure
+    access.set_file_locking(False, False)
+    access.set_sieve_buf_size(0)  # a buffered write happens in a destructor, where a full disk goes unheard
+    creation = h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    creation.set_obj_track_times(False)
+    file = h5py.File(h5py.h5f.create(bytes(path), h5py.h5f.ACC_EXCL, creation, access))
+    try:
+        yield file
+        file.flush()
+    except BaseException:
+        with suppress(OSError, RuntimeError):  # it fails as the write did, and would hide the cause
+            file.close()
+        raise
+    file.close()
 
 
 def _write_domain(file: h5py.File, draft: Draft, number: int, advance: Advance) -> DomainInfo:

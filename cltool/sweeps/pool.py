@@ -4,12 +4,12 @@ import os
 import signal
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from threading import Thread
 
 import torch
 
+from cltool.sweeps.processes import worker_context
 from cltool.sweeps.trial import Outcomes, Trial, run_trial
 
 
@@ -23,12 +23,14 @@ def run_in_pool(trials: list[Trial], devices: list[str]) -> Outcomes:
 
     Each process has an executor to itself: in a shared one, a process that dies takes the others' work along.
     """
-    context = get_context("spawn")  # neither CUDA nor an open HDF5 file survives a fork
+    context = worker_context()
     lifeline, holder = context.Pipe(duplex=False)
     threads = max(1, torch.get_num_threads() // len(devices))
 
     def new_worker() -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(1, context, initializer=_start_worker, initargs=(lifeline, threads))
+        return ProcessPoolExecutor(
+            1, context, initializer=_start_worker, initargs=(lifeline, threads, dict(os.environ))
+        )
 
     workers = [new_worker() for _ in devices]
     waiting = iter(trials)
@@ -64,11 +66,12 @@ def spread_devices(device: str, jobs: int) -> list[str]:
     return [f"cuda:{job % gpus}" if gpus and torch.cuda.is_available() else device for job in range(jobs)]
 
 
-def _start_worker(lifeline: Connection, threads: int) -> None:
+def _start_worker(lifeline: Connection, threads: int, environment: dict[str, str]) -> None:
     def exit_when_let_go() -> None:
         lifeline.poll(None)  # ends when the sweep closes its side, or is killed
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the sweep's to answer
+    os.environ.update(environment)  # the server may be older than this sweep
     torch.set_num_threads(threads)
     Thread(target=exit_when_let_go, daemon=True).start()

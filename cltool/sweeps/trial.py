@@ -10,7 +10,7 @@ from cltool.loading import load_plugins
 from cltool.progress import quietly
 from cltool.streams.reader import open_stream
 from cltool.training.device import choose_device
-from cltool.training.run import Run, RunInfo
+from cltool.training.run import RESULTS, Run, RunInfo
 from cltool.training.train import carry_out
 
 Outcomes = Generator[tuple["Trial", str | None], None, None]
@@ -33,7 +33,8 @@ class Trial:
 
     def is_finished(self) -> bool:
         try:
-            return self.run.is_finished() and bool(self.run.checkpoints())
+            run = self.run
+            return run.is_finished() and (run.path / RESULTS).is_file() and bool(run.checkpoints())
         except CltoolError:
             return False  # running it reports the damage
 

@@ -88,18 +88,24 @@ class Run:
     def info(self) -> RunInfo:
         if not self.exists():
             raise InputError(f"{self.path} is not a run: it has no {INFO}. `cltool train` makes one.")
+        self._refuse_links(self.path / INFO)
         return read_sealed(self.path / INFO, RunInfo, "Restore it, or train again with --force.")
 
     def checkpoints(self) -> list[Checkpoint]:
         """All of them in order, each one verified."""
         checkpoints = [Checkpoint.open(folder) for folder in self._checkpoint_folders()]
-        expected = 0
+        expected, info = 0, self.info()
         for position, checkpoint in enumerate(checkpoints):
             record = checkpoint.record
             if record.learned_before != expected or (record.learned > 0) != (position > 0):
                 raise InputError(
                     f"The checkpoint before {checkpoint.folder} is missing.\n"
                     "Restore it, or delete that folder and the later ones and repeat the train command."
+                )
+            domains = len(info.manifest_after([record]).domains)
+            if len(record.accuracy) != domains or not (position == 0 or expected < record.learned <= domains):
+                raise InputError(
+                    f"{checkpoint.folder} does not fit the domains of {self.path}. Delete it and later ones."
                 )
             expected = record.learned
         return checkpoints
@@ -153,6 +159,7 @@ class Run:
     def writing(self) -> Iterator[None]:
         """Be the folder's only writer, and clear away what a killed one left half-written."""
         self.path.mkdir(parents=True, exist_ok=True)
+        self._refuse_links(self.path / LOCK, self.path / CHECKPOINTS)
         try:
             held = FileLock(self.path / LOCK).acquire(blocking=False)
         except Timeout:
@@ -189,5 +196,14 @@ class Run:
         return self.path / CHECKPOINTS / f"{learned:03}"
 
     def _checkpoint_folders(self) -> list[Path]:
-        folders = (folder for folder in (self.path / CHECKPOINTS).glob("*") if folder.name.isdecimal())
+        folders = [folder for folder in (self.path / CHECKPOINTS).glob("*") if folder.name.isdecimal()]
+        self._refuse_links(
+            self.path / CHECKPOINTS, *folders, *(file for folder in folders for file in folder.glob("*"))
+        )
         return sorted(folders, key=lambda folder: int(folder.name))
+
+    def _refuse_links(self, *parts: Path) -> None:
+        for link in filter(Path.is_symlink, parts):
+            raise InputError(
+                f"{link} is a link, which could lead outside the run. If you trust it, use a copy: cp -RL."
+            )

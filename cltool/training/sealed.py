@@ -29,7 +29,7 @@ def read_sealed(path: Path, kind: type[T], remedy: str) -> T:
         if content.pop("checksum") != checksum(content):
             raise ValueError("wrong checksum")
         return kind.model_validate(content)
-    except (OSError, KeyError, TypeError, ValueError) as error:
+    except (OSError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise InputError(f"{path} is missing, damaged or edited. {remedy}") from error
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cltool.errors import InputError
+from cltool.training.allowance import Allowance
 from cltool.training.checkpoint import ENCODER, Checkpoint
 from cltool.training.evidence import Evidence
 from cltool.training.features import as_learned
@@ -28,7 +29,9 @@ class Trained:
     def __init__(self, path: str | Path, device: torch.device) -> None:
         self.run = Run(Path(path))
         self.info = self.run.info()
-        self.learner, self.checkpoints = self.info.new_learner(device), self.run.trained_checkpoints()
+        self.checkpoints = self.run.trained_checkpoints()
+        with Allowance(self.checkpoints[0].folder):
+            self.learner = self.info.new_learner(device)
         self.records = [checkpoint.record for checkpoint in self.checkpoints]
         self.manifest, self.learned = self.info.manifest_after(self.records), self.records[-1].learned
         resume(self.learner, self.checkpoints)

@@ -70,7 +70,16 @@ def read_files(source: Path, names: Collection[str]) -> Iterator[tuple[str, byte
                 raise InputError(f"{entry.name} in {source} cannot be read. {describe(error)}") from error
 
 
-_DAMAGE = (OSError, EOFError, RuntimeError, tarfile.TarError, BadZipFile, zlib.error, lzma.LZMAError)
+_DAMAGE = (
+    OSError,
+    EOFError,
+    MemoryError,
+    RuntimeError,
+    tarfile.TarError,
+    BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+)
 
 
 def _entries(source: Path) -> Iterator[_Entry]:
@@ -99,7 +108,7 @@ def _stored(source: Path) -> Iterator[_Entry]:
         with ZipFile(source) as archive:
             for info in archive.infolist():
                 if not info.is_dir():
-                    yield _Entry(info.filename, info.file_size, partial(_unzip, archive, info.filename))
+                    yield _Entry(info.filename, info.file_size, partial(unzip, archive, info.filename))
     else:
         with tarfile.open(source) as tar:
             for member in tar:
@@ -112,6 +121,6 @@ def _on_disk(name: str, file: Path) -> _Entry:
     return _Entry(name, file.stat().st_size, file.read_bytes) if file.is_file() else _Entry(name, 0, None)
 
 
-def _unzip(archive: ZipFile, name: str) -> bytes:
+def unzip(archive: ZipFile, name: str) -> bytes:
     with archive.open(name) as file:
         return file.read(limits.IMAGE_FILE_BYTES)  # bounded, whatever size the archive declares

@@ -37,7 +37,8 @@ def decode(name: str, data: bytes, shape: Shape) -> NDArray[np.uint8]:
                 limits.IMAGE_FILE_PIXELS, stored.width * stored.height, f"pixels in {name}", "Shrink it."
             )
             stored.draft(None, (2 * max(shape),) * 2)  # a JPEG can be decoded at a fraction of its size
-            image = _eight_bits(ImageOps.exif_transpose(stored))
+            ImageOps.exif_transpose(stored, in_place=True)
+            image = _eight_bits(stored)
     except (OSError, EOFError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         reason = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"The image {name} cannot be read: {reason}.\nReplace or remove it.") from error

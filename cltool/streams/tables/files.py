@@ -17,10 +17,12 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
-from cltool.errors import InputError, describe, unknown
-from cltool.streams.names import some, tidy
+from cltool.errors import InputError, describe
+from cltool.streams import limits
+from cltool.streams.names import some
 from cltool.streams.settings import Dialect
 from cltool.streams.tables.header import column_names, header_row
+from cltool.streams.tables.workbook import sheets_as_csv
 
 SEPARATORS = ",;\t|"
 HEAD_LINES = 100
@@ -70,6 +72,7 @@ def blaming(path: Path) -> Iterator[None]:
         OSError,
         EOFError,
         LookupError,
+        SyntaxError,  # of a workbook's XML
         ValueError,
         csv.Error,
         zlib.error,
@@ -82,13 +85,19 @@ def blaming(path: Path) -> Iterator[None]:
 class Delimited(TableFile):
     def __init__(self, path: Path, opener: Callable[[], IO[str]], wanted: Sequence[str]) -> None:
         self.path, self.opener = path, opener
+        csv.field_size_limit(limits.LINE_LETTERS)  # under a wrong separator, a whole line is one field
         with opener() as text:
-            head = list(islice(text, HEAD_LINES))
+            head, letters = [], 0
+            for line in _lines(path, text):
+                head.append(line)
+                if len(head) == HEAD_LINES or (letters := letters + len(line)) > 2 * limits.LINE_LETTERS:
+                    break
+            is_whole = not text.read(1)
         cells = {mark: list(csv.reader(head, delimiter=mark, skipinitialspace=True)) for mark in SEPARATORS}
         self.separator = max(SEPARATORS, key=lambda mark: header_row(cells[mark], wanted)[0])
         lines = cells[self.separator] or [[]]
         (self.hits, _), self.header = header_row(lines, wanted)
-        below = lines[self.header + 1 : -1 if len(head) == HEAD_LINES else None]  # the last may be cut short
+        below = lines[self.header + 1 : None if is_whole else -1]  # the last may be cut short
         self.names = column_names(path, lines[self.header], below)
         self.checked = False
 
@@ -116,7 +125,8 @@ class Delimited(TableFile):
         if self.checked:
             return
         with self.opener() as file:
-            reader, width = csv.reader(file, delimiter=self.separator, skipinitialspace=True), len(self.names)
+            reader = csv.reader(_lines(self.path, file), delimiter=self.separator, skipinitialspace=True)
+            width = len(self.names)
             for row in islice(reader, self.header + 1, None):
                 if len(row) != width and any(map(str.strip, row[width:] if len(row) > width else row)):
                     raise InputError(
@@ -125,6 +135,14 @@ class Delimited(TableFile):
                         f"Look for a note, a stray quote, or a '{self.separator}' within a value."
                     )
         self.checked = True
+
+
+def _lines(path: Path, text: IO[str]) -> Iterator[str]:
+    while line := text.readline(limits.LINE_LETTERS + 1):
+        limits.require_at_most(
+            limits.LINE_LETTERS, len(line), f"or more characters in a line of {path}", "Is it a table?"
+        )
+        yield line
 
 
 class Parquet(TableFile):
@@ -146,18 +164,9 @@ class Parquet(TableFile):
                 yield pd.DataFrame({n: convert(n, column) for n, column in enumerate(batch.columns)})
 
 
-def _sheet(path: Path, wanted: Sequence[str], name: str | None) -> TableFile:
-    """A sheet is read as the CSV that it would be saved as."""
-    book = pd.read_excel(path, sheet_name=None, header=None, dtype=object, keep_default_na=False)
-    texts = {tidy(title): sheet.to_csv(header=False, index=False) for title, sheet in book.items()}
-    if name is not None:
-        if not (
-            named := {
-                title: text for title, text in texts.items() if title.casefold() == tidy(name).casefold()
-            }
-        ):
-            raise unknown(f"sheet of {path}", name, texts)
-        texts = named
+def _sheet(path: Path, wanted: Sequence[str], name: str | None) -> Delimited:
+    """As text, so that a title, an empty row or a number stored as text is treated as in a CSV file."""
+    texts = sheets_as_csv(path, name)
     sheets = {title: Delimited(path, partial(StringIO, text), wanted) for title, text in texts.items()}
     most = max(sheet.hits for sheet in sheets.values())
     titles = [title for title, sheet in sheets.items() if sheet.hits == most]

@@ -91,10 +91,13 @@ class Table:
         if not self.file.separator:  # Parquet's numbers are typed
             return self.dialect.decimal or "."
         shown, ambiguous = decimal_evidence(cells)
-        if known := self.dialect.decimal or shown or (ambiguous and self.usual_decimal):
+        if known := self.dialect.decimal or shown:
             return known
+        # The separator, earlier files and the cell's own mark each suggest a reading, and two must agree.
         usual = "," if self.file.separator == ";" else "."
-        if ambiguous and usual not in ambiguous:
+        if ambiguous and self.usual_decimal and (self.usual_decimal in (usual, *ambiguous)):
+            return self.usual_decimal
+        if ambiguous and (self.usual_decimal or usual not in ambiguous):
             raise InputError(
                 f"'{ambiguous}' in {self.path} may have a decimal mark or a thousands separator.\n"
                 "Name the decimal mark: --decimal . or --decimal ,"

@@ -1,0 +1,42 @@
+"""Keeping a run's settings from declaring a model that its files do not hold."""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from cltool.errors import InputError
+
+SPARE_BYTES = 2**28
+"""For what a model builds and throws away."""
+TENSOR_BYTES = 4096
+"""What any tensor costs, with its module."""
+FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
+
+
+class Allowance(TorchFunctionMode):
+    """Within this, new tensors may together take about twice what `checkpoint` does on disk."""
+
+    def __init__(self, checkpoint: Path) -> None:
+        super().__init__()
+        self.checkpoint = checkpoint
+        self.left = SPARE_BYTES + 2 * sum(file.stat().st_size for file in checkpoint.glob("*.safetensors"))
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if func in FACTORIES and args:
+            shape = args[0] if isinstance(args[0], Sequence) else args
+            self.left -= TENSOR_BYTES + prod(shape) * ((kwargs or {}).get("dtype") or torch.float32).itemsize
+            if self.left < 0:
+                raise InputError(
+                    f"The run's settings declare a far larger model than {self.checkpoint} holds."
+                )
+        return func(*args, **kwargs or {})
