@@ -1,5 +1,6 @@
 """Each method's whole step, update included, beside the bare passes that its mathematics needs."""
 
+import sys
 from collections.abc import Callable
 
 import torch
@@ -10,9 +11,11 @@ from cltool.training.device import choose_device, environment
 
 SETTINGS = {"memory.batch_size": 128, "train.optimizer": "sgd", "train.lr": 1e-3}
 B = R = 128
-# The rows of each forward and backward pass, and of each pass that is forward only. A teacher's are cached.
+# The rows of each forward and backward pass, and of each pass that is forward only. A teacher's on fixed
+# samples are cached.
 PASSES: dict[str, tuple[list[int], list[int]]] = {
     "udil": ([B + R], []),
+    "udil-plus": ([B + R], [R]),
     "finetune": ([B], []),
     "joint": ([B], []),
     "oewc": ([B], []),
@@ -63,7 +66,7 @@ if __name__ == "__main__":
         "|---|---:|---:|---:|",
         sep="\n",
     )
-    for name in PASSES:
+    for name in sys.argv[1:] or PASSES:
         jobs = {"step": ready_step(name, cpu, SETTINGS), "bare": bare_passes(name)}
         step, bare = side_by_side(jobs, cpu, calls=5).values()
         print(f"| {name} | {1e3 * step:.1f} | {1e3 * bare:.1f} | {step / bare:.2f} |", flush=True)

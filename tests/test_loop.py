@@ -188,3 +188,9 @@ def test_bfloat16_is_used_only_where_the_cpu_has_it(is_native, monkeypatch):
         learner.learn(make_domain(number))
     assert types == {torch.bfloat16 if is_native else torch.float32}
     assert learner.deployed.logits(make_domain(0).samples.x).dtype == torch.float32
+
+
+def test_the_steps_do_not_grow_with_the_memory():
+    make_stream()
+    small, large = ({"memory.size": size, "train.epochs": 2, "train.steps": None} for size in (10, 1000))
+    assert train_small(settings=small, out="a").steps == train_small(settings=large, out="b").steps == 30
