@@ -1,5 +1,6 @@
 """Pretrained encoders, from timm."""
 
+from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -33,9 +34,9 @@ class Backbone(nn.Module):
             raise InputError(
                 f"timm has no model '{self.name}'. Try resnet18.a1_in1k, or see timm.list_pretrained()."
             ) from None
-        self.options: dict[str, Any] = {"num_classes": 0} | (
-            {"img_size": shape[:2]} if config.fixed_input_size else {}
-        )
+        self.options: dict[str, Any] = {"num_classes": 0}
+        if config.fixed_input_size:
+            self.options["img_size"] = shape[:2]
         self.body = self._created().to(memory_format=torch.channels_last)
         self.width: int = self.body.head_hidden_size
         self.register_buffer("mean", torch.tensor(config.mean))
@@ -59,16 +60,15 @@ class Backbone(nn.Module):
                 "Name a local copy with --set model.weights=FILE, or another encoder, as with "
                 "--set model.encoder=resnet18.a1_in1k."
             ) from error
-        # In silence, timm leaves a layer that the file lacks as it was drawn.
-        for key, drawn in self._created().named_parameters():
-            if (
-                file
-                and drawn.dim() > 1
-                and drawn.std() > 0
-                and torch.equal(drawn, trained.get_parameter(key))
-            ):
-                raise InputError(f"{file} does not hold weights for {self.name}: it lacks {key}.")
+        if file and (lacking := next(self._left_as_drawn(trained), None)):
+            raise InputError(f"{file} does not hold weights for {self.name}: it lacks {lacking}.")
         self.body.load_state_dict(trained.state_dict())
+
+    def _left_as_drawn(self, trained: nn.Module) -> Iterator[str]:
+        """timm passes in silence over a layer that the file lacks."""
+        for key, drawn in self._created().named_parameters():
+            if drawn.dim() > 1 and drawn.std() > 0 and torch.equal(drawn, trained.get_parameter(key)):
+                yield key
 
     def _created(self, **source: Any) -> Any:
         """Each call makes the same random draws."""

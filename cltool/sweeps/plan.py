@@ -14,8 +14,8 @@ from cltool.schema import dotted
 from cltool.streams.reader import Stream
 from cltool.streams.settings import StreamSettings
 from cltool.sweeps.trial import Trial
+from cltool.training.info import RunInfo
 from cltool.training.presets import Preset, resolve
-from cltool.training.run import RunInfo
 from cltool.training.settings import RunSettings
 from cltool.training.train import stream_for
 

@@ -10,7 +10,8 @@ from cltool.loading import load_plugins
 from cltool.progress import quietly
 from cltool.streams.reader import open_stream
 from cltool.training.device import choose_device
-from cltool.training.run import RESULTS, Run, RunInfo
+from cltool.training.info import RunInfo
+from cltool.training.run import RESULTS, Run
 from cltool.training.train import carry_out
 
 Outcomes = Generator[tuple["Trial", str | None], None, None]

@@ -25,10 +25,11 @@ from cltool.training.device import choose_device, environment
 from cltool.training.evidence import as_attachment, to_keep
 from cltool.training.features import as_learned
 from cltool.training.forecast import warn_if_long
+from cltool.training.info import RunInfo
 from cltool.training.learner import Learner, Lesson
 from cltool.training.presets import load_preset, resolve
 from cltool.training.results import Results, summarise
-from cltool.training.run import START_AGAIN, Run, RunInfo
+from cltool.training.run import START_AGAIN, Run
 from cltool.training.settings import RunSettings
 from cltool.training.trained import resume
 

@@ -65,21 +65,13 @@ def update(
         _require_updatable(trained)
         gates.require_scores(trained.learner.settings.keep_test > 0)
         old, path = trained.manifest, Path(scratch, "domain.h5")
-        with later.labelled(
-            Path(data), old, tidy(name or "") or _free_name(Path(data), old), dialect
-        ) as draft:
+        name = tidy(name or "") or _free_name(Path(data), old)
+        with later.labelled(Path(data), old, name, dialect) as draft:
             write_stream(path, draft, {})
         with open_stream(path) as stream:
             (domain,) = stream.manifest.domains
             if twin := next((each for each in old.domains if each.content == domain.content), None):
-                log.warning(
-                    "%s has learned this very data already, as '%s'. Nothing is changed.", run, twin.name
-                )
-                results = summarise(folder, trained.records)
-                folder.save_results(asdict(results))  # a kill may have come between a checkpoint and this
-                return Update(
-                    **vars(results), gates=gates.check(results), domain=twin.name, new_classes=[], saved=False
-                )
+                return _unchanged(trained, twin.name, gates)
             if domain.name in old.names:
                 raise InputError(f"{run} has a domain '{domain.name}' of other data. Choose another --name.")
             manifest = stream.manifest.model_copy(update={"domains": [*old.domains, domain]})
@@ -109,6 +101,13 @@ def _free_name(data: Path, manifest: Manifest) -> str:
     """A pipeline may deliver every month's data under one file name."""
     names = chain([stem(data)], (f"{stem(data)} ({number})" for number in count(2)))
     return next(name for name in names if name not in manifest.names)
+
+
+def _unchanged(trained: Trained, domain: str, gates: Limits) -> Update:
+    log.warning("%s has learned this very data already, as '%s'.", trained.run.path, domain)
+    results = summarise(trained.run, trained.records)
+    trained.run.save_results(asdict(results))  # a kill may have come between a checkpoint and this
+    return Update(**vars(results), gates=gates.check(results), domain=domain, new_classes=[], saved=False)
 
 
 def _learn(trained: Trained, stream: Stream, manifest: Manifest, gates: Limits) -> Update:

@@ -14,7 +14,7 @@ from cltool.analysis.report.table import FinishedRun, Row
 from cltool.analysis.report.text import cells
 from cltool.errors import InputError
 from cltool.progress import progress_bar
-from cltool.training.run import RunInfo
+from cltool.training.info import RunInfo
 from cltool.training.trained import Trained
 
 FEATURE_SAMPLES = 2000

@@ -10,8 +10,9 @@ from typing import Any
 from cltool.errors import InputError
 from cltool.methods.registry import METHODS
 from cltool.training.checkpoint import ENCODER, Record
+from cltool.training.info import RunInfo
 from cltool.training.results import Results, summarise
-from cltool.training.run import Run, RunInfo
+from cltool.training.run import Run
 from cltool.training.sealed import checksum
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,69 @@
+"""What a run is of: its method, settings and data, as run.json holds them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from cltool.methods.registry import find_method
+from cltool.streams.manifest import Manifest, Stored
+from cltool.streams.reader import Stream
+from cltool.training.checkpoint import Record
+from cltool.training.learner import Learner
+from cltool.training.sealed import checksum
+from cltool.training.settings import RunSettings
+
+LATER_SETTINGS: dict[str, Any] = {
+    "train.scoring": "all",
+    "train.keep_test": 1000,
+    "model.weights": None,
+    "model.frozen": True,
+}
+"""Settings that the first release lacked, each at the value that does what it did."""
+
+
+class RunInfo(Stored):
+    method: str
+    preset: str
+    seed: int
+    settings: dict[str, Any]
+    stream_path: Path
+    stream_digest: str
+    manifest: Manifest
+    environment: dict[str, str | int]
+    """Where the run was started. Each checkpoint records its own."""
+
+    @classmethod
+    def of(cls, method: str, preset: str, seed: int, settings: RunSettings, stream: Stream) -> Self:
+        return cls(
+            method=method,
+            preset=preset,
+            seed=seed,
+            settings=settings.as_dotted(),
+            stream_path=stream.path.resolve(),
+            stream_digest=stream.digest,
+            manifest=stream.manifest,
+            environment={},
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for runs that differ in nothing but their seed. The digest stands for stream.*."""
+        settings = {
+            key: value
+            for key, value in self.settings.items()
+            if not key.startswith("stream.") and (key, value) not in LATER_SETTINGS.items()
+        }
+        return checksum({"method": self.method, "settings": settings, "stream": self.stream_digest})
+
+    def manifest_after(self, records: Sequence[Record]) -> Manifest:
+        """The stream's, with what updates have added."""
+        return records[-1].manifest or self.manifest
+
+    def read_settings(self) -> RunSettings:
+        return RunSettings.read(self.settings, find_method(self.method), "stream.kind" in self.settings)
+
+    def new_learner(self, device: torch.device) -> Learner:
+        inputs, classes = self.manifest.inputs, len(self.manifest.classes)
+        return Learner(find_method(self.method), self.read_settings(), inputs, classes, self.seed, device)
