@@ -12,6 +12,7 @@ from helpers import snapshot
 from own_data import readings, save, table_run
 
 from cltool.files import published
+from cltool.streams.reader import open_stream
 from cltool.training.run import Run
 
 OPTIONS = "--preset table --stream start/run.h5 --device cpu --set train.steps=2 --set model.width=32"
@@ -38,9 +39,15 @@ def afresh():
 
 
 def outcome():
-    """Records hold times, so of those only the names count."""
-    files = snapshot("work").items()
-    return {path: data * (path.suffix != ".json") for path, data in files if not path.name.startswith(".")}
+    """Records and HDF5's own structure hold times, which differ."""
+
+    def essence(path, data):
+        if path.suffix == ".h5":
+            with open_stream(path) as stream:
+                return stream.digest
+        return None if path.suffix == ".json" else data
+
+    return {path: essence(path, data) for path, data in snapshot("work").items() if "/." not in str(path)}
 
 
 def finished():
@@ -65,6 +72,7 @@ def test_a_signal_at_any_change_to_the_files(command, cli):
         saved = finished()
         cli(line)
         assert outcome() == unbroken
+        assert all(file.stat().st_size == 0 for file in Path("work").rglob(".partial-*/*"))
         assert "--force" in line or saved.items() <= finished().items()
     assert point > 2
 

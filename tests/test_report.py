@@ -13,7 +13,6 @@ from helpers import SMALL, make_stream, train_small
 
 import cltool
 from cltool.analysis.report.page import principal_components
-from cltool.training.run import Run
 
 NASTY = "=<b>a|b&$x_1$"
 
@@ -108,7 +107,7 @@ def test_the_page_does_without_a_stream_that_is_gone():
 
 def test_principal_components_are_uncorrelated_and_in_order():
     train_small()
-    points = principal_components(Run(Path("run")))
+    points = principal_components("run")
     (first, across), (_, second) = np.cov(np.concatenate(points).T)
     assert [each.shape for each in points] == [(30, 2)] * 3
     assert first > second > 1000 * abs(across)

@@ -94,12 +94,12 @@ class Network(nn.Module):
     def logits(self, x: Tensor) -> Tensor:
         """Of any number of samples, leaving the model as it is."""
         with self.evaluating(), torch.no_grad():
-            return torch.cat([self(batch).logits for batch in batches(x, self.encoder.width)])
+            return torch.cat([self(batch).logits for batch in batches(x, self.head.weight.shape[1])])
 
     def features(self, x: Tensor) -> Tensor:
         """Of any number of samples, leaving the model as it is."""
         with self.evaluating(), torch.no_grad():
-            return torch.cat([self(batch).features for batch in batches(x, self.encoder.width)])
+            return torch.cat([self(batch).features for batch in batches(x, self.head.weight.shape[1])])
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

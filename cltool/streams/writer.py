@@ -80,9 +80,7 @@ def _created(path: Path) -> Iterator[h5py.File]:
     access.set_libver_bounds(h5py.h5f.LIBVER_V110, h5py.h5f.LIBVER_V110)  # which checksums its structure
     access.set_file_locking(False, False)
     access.set_sieve_buf_size(0)  # a buffered write happens in a destructor, where a full disk goes unheard
-    creation = h5py.h5p.create(h5py.h5p.FILE_CREATE)
-    creation.set_obj_track_times(False)
-    file = h5py.File(h5py.h5f.create(bytes(path), h5py.h5f.ACC_EXCL, creation, access))
+    file = h5py.File(h5py.h5f.create(bytes(path), h5py.h5f.ACC_EXCL, fapl=access))
     try:
         yield file
         file.flush()
