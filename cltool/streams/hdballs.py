@@ -1,6 +1,10 @@
 """HD-Balls: Gaussian clouds on the unit sphere in 100 dimensions, each cut in two by its tangent plane."""
 
+from collections.abc import Iterator
+from copy import deepcopy
+
 import numpy as np
+from numpy.typing import NDArray
 
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import Inputs
@@ -9,6 +13,7 @@ from cltool.streams.writer import DomainDraft, Draft, Rows
 
 DIMENSIONS = 100
 SPREAD = 0.2
+SLAB_ROWS = 8192
 
 
 def draft(settings: BallsSettings) -> Draft:
@@ -20,7 +25,20 @@ def _ball(settings: BallsSettings, number: int) -> DomainDraft:
     random = np.random.default_rng(derive_seed(settings.seed, "ball", number))
     centre = random.standard_normal(DIMENSIONS)
     centre /= np.linalg.norm(centre)
-    x = random.normal(centre, SPREAD, (settings.samples, DIMENSIONS)).astype(np.float32)
-    y = (x @ centre > 1).astype(np.int64)
-    cut = settings.samples - settings.samples // 5
-    return DomainDraft(f"ball-{number + 1}", Rows(y[:cut], [x[:cut]]), Rows(y[cut:], [x[cut:]]))
+
+    def rows(count: int) -> Rows:
+        """The points are drawn once for their labels and again to be written, so none wait in memory."""
+        again = _points(deepcopy(random), centre, count)
+        return Rows(
+            np.concatenate([x @ centre > 1 for x in _points(random, centre, count)]).astype(np.uint8), again
+        )
+
+    tested = settings.samples // 5
+    return DomainDraft(f"ball-{number + 1}", rows(settings.samples - tested), rows(tested))
+
+
+def _points(
+    random: np.random.Generator, centre: NDArray[np.float64], count: int
+) -> Iterator[NDArray[np.float32]]:
+    for start in range(0, count, SLAB_ROWS):
+        yield random.normal(centre, SPREAD, (min(SLAB_ROWS, count - start), DIMENSIONS)).astype(np.float32)

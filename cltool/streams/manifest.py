@@ -87,5 +87,5 @@ class Manifest(Stored):
         return [domain.name for domain in self.domains]
 
 
-def array_path(domain: int, part: Part, field: Literal["x", "y"]) -> str:
+def array_path(domain: int, part: Part, field: str) -> str:
     return f"domains/{domain}/{part}/{field}"

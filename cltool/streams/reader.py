@@ -35,7 +35,8 @@ class Stream:
         self, domain: int, part: Part, rows: slice | NDArray[np.integer] = slice(None)
     ) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """Inputs and labels of one domain. An array of `rows` must be increasing."""
-        return self._file[array_path(domain, part, "x")][rows], self.labels(domain, part)[rows]
+        x, y = (self._file[array_path(domain, part, field)][rows] for field in ("x", "y"))
+        return x, y
 
     def labels(self, domain: int, part: Part) -> NDArray[np.int64]:
         return self._file[array_path(domain, part, "y")][:]

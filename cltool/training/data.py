@@ -8,7 +8,7 @@ from torch import Tensor
 from cltool.methods.samples import Domain, Samples
 from cltool.models.network import Network
 from cltool.streams.manifest import Part
-from cltool.streams.reader import Stream
+from cltool.streams.reader import SLAB_BYTES, Stream
 from cltool.training.settings import TrainSettings
 
 Labelled = tuple[Tensor, Tensor]
@@ -29,10 +29,10 @@ def load_domain(
     x = torch.empty(total, *inputs.shape, dtype=getattr(torch, inputs.dtype), device=device)
     y = torch.empty(total, dtype=torch.long, device=device)
     for number, x_part, y_part in zip(numbers, x.split(counts), y.split(counts), strict=True):
-        for place, array in zip(
-            (x_part, y_part), stream.read(number, "train", slice(len(y_part))), strict=True
-        ):
-            place.copy_(torch.from_numpy(array))
+        size = max(1, SLAB_BYTES // x[0].nbytes)  # so that the domain is never in memory twice
+        for start in range(0, len(y_part), size):
+            rows = slice(start, min(start + size, len(y_part)))
+            x_part[rows], y_part[rows] = map(torch.from_numpy, stream.read(number, "train", rows))
     samples = Samples(x, y, torch.arange(total, device=device))
     # BatchNorm needs two rows, so a lone sample is taken twice.
     batch_size = min(settings.batch_size, max(total, 2))
