@@ -8,7 +8,7 @@ import torch
 from helpers import assert_same, make_domain, make_learner, make_pass, make_stream, state, train_small
 
 import cltool
-from cltool.methods.icarl import herd
+from cltool.methods.herding import herd
 from cltool.methods.optimizers import Sgd
 from cltool.methods.teacher import distillation
 

@@ -10,7 +10,7 @@ from cltool import InputError
 from cltool.methods.average import MovingAverage
 from cltool.methods.optimizers import Adam, Sgd
 from cltool.training import forecast, metrics
-from cltool.training.learner import random_flip
+from cltool.methods.augment import flipped
 
 
 def test_metrics_by_hand():
@@ -136,8 +136,8 @@ def test_preprocessing_by_hand():
 
 def test_a_flip_mirrors_about_half_of_the_images_left_to_right():
     torch.manual_seed(0)
-    flipped = random_flip(torch.tensor([[1, 2], [3, 4]]).view(1, 2, 2, 1).expand(400, 2, 2, 1)).flatten(1)
-    forms, counts = flipped.unique(dim=0, return_counts=True)
+    images = flipped(torch.tensor([[1, 2], [3, 4]]).view(1, 2, 2, 1).expand(400, 2, 2, 1)).flatten(1)
+    forms, counts = images.unique(dim=0, return_counts=True)
     assert forms.tolist() == [[1, 2, 3, 4], [2, 1, 4, 3]]
     assert counts.min() > 160
 

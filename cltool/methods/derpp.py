@@ -1,9 +1,12 @@
 """DER++, dark experience replay (Buzzega et al., NeurIPS 2020)."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from cltool.methods.augment import moved
 from cltool.methods.base import Pass, Setup
 from cltool.methods.memory import Memory
 from cltool.methods.rehearsal import Rehearsal
@@ -26,7 +29,10 @@ class Derpp(Rehearsal[DerppSettings]):
         self.logits = padded(self.logits, 1, classes, self.logits.mean(1, keepdim=True))
 
     def replay(self) -> Samples | None:
-        return self.memory.draw(times=1 if self.settings.shared_draw else 2)
+        drawn = self.memory.draw(times=1 if self.settings.shared_draw else 2)
+        if drawn and self.settings.shift and self.model.inputs.kind == "image":
+            return replace(drawn, x=moved(drawn.x, self.settings.shift))
+        return drawn
 
     def loss(self, step: Pass) -> Tensor:
         current, replayed = step.split(step.out.logits)

@@ -3,14 +3,13 @@
 It predicts by its logits: one mean of exemplars for each class would fit many domains badly.
 """
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from cltool.errors import InputError
 from cltool.methods.base import Pass, Setup
+from cltool.methods.herding import renew_by_herding
 from cltool.methods.memory import Memory
 from cltool.methods.rehearsal import Rehearsal
 from cltool.methods.samples import Domain
@@ -42,22 +41,6 @@ class Icarl(Rehearsal[IcarlSettings]):
 
     def renew(self, memory: Memory, domain: Domain) -> None:
         if self.settings.herding:
-            samples = domain.samples
-            features = F.normalize(self.model.features(samples.x))
-            classes = (samples.index[samples.y == label] for label in samples.y.unique())
-            picks = torch.cat([rows[herd(features[rows], memory.settings.size)] for rows in classes])
-            domain = replace(domain, samples=samples.take(picks))
-        memory.renew(domain, earliest=self.settings.herding)
-
-
-def herd(features: Tensor, count: int) -> list[int]:
-    """Rows in the order that keeps the mean of those picked so far nearest to the mean of all."""
-    mean, costs = features.mean(0), features.square().sum(1)
-    shortfall = torch.zeros_like(mean)
-    picks = []
-    for _ in range(min(count, len(features))):
-        shortfall += mean
-        picks.append(int((costs - 2 * (features @ shortfall)).argmin()))
-        shortfall -= features[picks[-1]]
-        costs[picks[-1]] = torch.inf
-    return picks
+            renew_by_herding(memory, domain, self.model)
+        else:
+            memory.renew(domain)

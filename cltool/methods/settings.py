@@ -32,9 +32,18 @@ class DerppSettings(MethodSettings):
     """Weight of the cross-entropy against the stored labels."""
     shared_draw: bool = False
     """Use one replay batch for both terms, as the UDIL paper's code does, in place of two."""
+    shift: float = Field(0, ge=0)
+    """A replayed image is moved and stretched by up to this many pixels, as a view of udil-plus is."""
 
 
-class UdilSettings(MethodSettings):
+FixedCoefficients = Literal["lwf", "er", "derpp", "icarl", "clser", "esmer", "bic"]
+
+
+class UdilTermsSettings(MethodSettings):
+    """Of the paper's losses, which udil and udil-plus share."""
+
+    coefficients: Literal["off", "adaptive", FixedCoefficients] = "off"
+    """off, or add udil's terms for old domains, on the views: adaptive, or fixed as for udil."""
     complexity: float = Field(5, ge=0)
     """C, the weight of the bound's generalisation term. A larger one trusts the memory less."""
     coefficient_lr: float = Field(2e-3, ge=0)
@@ -59,11 +68,14 @@ class UdilSettings(MethodSettings):
     """Divide the discriminator's loss by Σβ."""
     confidence_target: bool = False
     """Set the encoder against the discriminator's own prediction, in place of the true domain."""
-    coefficients: Literal["adaptive", "lwf", "er", "derpp", "icarl", "clser", "esmer", "bic"] = "adaptive"
+
+
+class UdilSettings(UdilTermsSettings):
+    coefficients: Literal["adaptive", FixedCoefficients] = "adaptive"
     """adaptive, or fixed to those that give the loss of lwf, er, derpp, icarl, clser, esmer or bic."""
 
 
-class UdilPlusSettings(MethodSettings):
+class UdilPlusSettings(UdilTermsSettings):
     distillation: float = Field(0.05, ge=0)
     """w_kd, the weight for each old domain of the squared error against the previous model's logits."""
     labels: float = Field(0, ge=0)
@@ -76,6 +88,12 @@ class UdilPlusSettings(MethodSettings):
     """A view of an image is moved and stretched by up to this many pixels."""
     noise: float = Field(0.2, ge=0)
     """Gaussian noise on a view, in standard deviations of the inputs."""
+    candidates: int = Field(1, ge=1, le=64)
+    """Draw this many views for each one that is used: that on which the model has strayed furthest."""
+    herding: bool = False
+    """Store the samples that best keep the mean feature of each domain and class, in place of random ones."""
+    tolerance: float | None = Field(None, gt=0, lt=1)
+    """Let the old domains' weight set itself, so that about this share of the prediction on a view changes."""
     anchor: float = Field(0.5, ge=0)
     """κ, the weight for each old domain of the curvature anchor. 0 also spares its state."""
     anchor_samples: int = Field(4096, ge=1)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from cltool.errors import InputError, RunError
+from cltool.methods.augment import flipped
 from cltool.methods.average import MovingAverage
 from cltool.methods.base import Setup
 from cltool.methods.optimizers import Adam, Optimizer, Sgd
@@ -62,7 +63,7 @@ class Learner(nn.Module):
             )
             inputs = self.frozen.outputs if self.frozen else inputs
             model = Network(settings.model, inputs, classes, uses_bfloat16(device, settings))
-            augment = random_flip if self.settings.flip else None
+            augment = flipped if self.settings.flip else None
             self.method = method.load()(Setup(model, settings.method, settings.memory, augment))
         decay = self.settings.average
         self.average = (
@@ -156,11 +157,6 @@ class Learner(nn.Module):
         if settings.optimizer == "sgd":
             return Sgd(parameters, settings.lr, settings.weight_decay, settings.momentum)
         return Adam(parameters, settings.lr, settings.weight_decay)
-
-
-def random_flip(images: Tensor) -> Tensor:
-    mirrored = torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5
-    return torch.where(mirrored, images.flip(2), images)
 
 
 def _diverged(what: str, domain: Domain, step: int) -> RunError:

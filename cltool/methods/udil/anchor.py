@@ -41,6 +41,7 @@ class Anchor(nn.Module):
             if name not in self.too_wide and layer.weight.requires_grad
         ]
         self.factors = nn.ModuleList(map(Factors, self.layers))
+        self.dtype = torch.bfloat16 if model.in_bfloat16 else torch.float32
 
     def begin(self, old_domains: int, strength: float) -> None:
         """Hold the layers where they are now, with A and G as their means over `old_domains`."""
@@ -48,12 +49,13 @@ class Anchor(nn.Module):
         self.scale = strength / old_domains**2 if old_domains else 0
         for layer, factors in self._pairs():  # the head may have gained classes
             factors.g = padded(padded(factors.g, 0, len(layer.weight)), 1, len(layer.weight))
+        self.sides = [(factors.g.to(self.dtype), factors.a.to(self.dtype)) for _, factors in self._pairs()]
 
     def add_gradient(self) -> None:
         if not self.scale:
             return
-        for (layer, factors), start in zip(self._pairs(), self.starts, strict=True):
-            pull = factors.g @ _weights(layer).sub_(start) @ factors.a
+        for layer, start, (g, a) in zip(self.layers, self.starts, self.sides, strict=True):
+            pull = g @ _weights(layer).sub_(start).to(self.dtype) @ a
             for parameter, part in zip(layer.parameters(), pull.split(layer.weight.shape[1], 1), strict=True):
                 if parameter.grad is not None:
                     parameter.grad.add_(part.view_as(parameter), alpha=self.scale)

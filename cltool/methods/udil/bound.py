@@ -10,14 +10,16 @@ from cltool.methods.memory import Memory
 class Bound:
     """Lasts for one domain. Its K old domains are those that still have samples in the memory."""
 
-    def __init__(self, memory: Memory, current_samples: int, complexity: float) -> None:
+    def __init__(
+        self, memory: Memory, current_samples: int, complexity: float, replayed: int | None = None
+    ) -> None:
         self.domains, stored = memory.domain.unique(return_counts=True)
         self.logits = nn.Parameter(torch.zeros(3, len(self.domains), device=stored.device))
         self.complexity = complexity
         self.current_samples = current_samples
         self.stored = stored.float()
         # Dividing by a domain's expected rows in a replay batch keeps its mean unbiased in any draw.
-        expected = self.stored * memory.batch_size / len(memory)
+        expected = self.stored * (replayed or memory.batch_size) / len(memory)
         self._shares = (memory.domain[:, None] == self.domains) / expected
 
     def coefficients(self) -> Tensor:

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from cltool.methods.optimizers import Adam, Moments
-from cltool.methods.settings import UdilSettings
+from cltool.methods.settings import UdilTermsSettings
 from cltool.models.encoders import MLP
 from cltool.models.network import Head
 
@@ -11,7 +11,7 @@ from cltool.models.network import Head
 class Discriminator(nn.Module):
     """It lives across domains, with its Adam moments unless they are to restart."""
 
-    def __init__(self, features: int, settings: UdilSettings) -> None:
+    def __init__(self, features: int, settings: UdilTermsSettings) -> None:
         super().__init__()
         self.settings = settings
         self.body = MLP(features, settings.discriminator_width, settings.discriminator_depth)

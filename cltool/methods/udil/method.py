@@ -1,7 +1,7 @@
 """UDIL's step: three losses from one encoder pass, each lowered by its own parameters."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,12 +11,14 @@ from cltool.methods.base import Pass, Setup
 from cltool.methods.optimizers import Adam, Optimizer
 from cltool.methods.rehearsal import PerDomainRehearsal
 from cltool.methods.samples import Domain, Samples
-from cltool.methods.settings import UdilSettings
+from cltool.methods.settings import UdilTermsSettings
 from cltool.methods.teacher import Teacher
 from cltool.methods.udil.bound import Bound
 from cltool.methods.udil.contrastive import contrastive_loss
 from cltool.methods.udil.discriminator import Discriminator
 from cltool.methods.udil.fixed import fixed_coefficients
+
+U = TypeVar("U", bound=UdilTermsSettings)
 
 
 class Losses(NamedTuple):
@@ -31,32 +33,41 @@ class Past:
 
     teacher: Teacher
     bound: Bound
+    discriminator: Discriminator
     coefficient_optimizer: Adam
     discriminator_optimizer: Adam
 
 
-class Udil(PerDomainRehearsal[UdilSettings]):
-    def __init__(self, setup: Setup[UdilSettings]) -> None:
+class Udil(PerDomainRehearsal[U]):
+    def __init__(self, setup: Setup[U]) -> None:
         super().__init__(setup)
-        self.discriminator = Discriminator(self.model.encoder.width, self.settings)
+        has_terms = self.settings.coefficients != "off"
+        self.discriminator = Discriminator(self.model.encoder.width, self.settings) if has_terms else None
         self.past: Past | None = None
+
+    @property
+    def replayed_rows(self) -> int:
+        return self.memory.batch_size
 
     def begin(self, domain: Domain) -> None:
         self.past = None
-        replayed = self.memory.batch_size
+        replayed = self.replayed_rows
         self.row_weights = torch.ones(domain.batch_size + replayed, device=self.memory.y.device)
         self.batch_domain = torch.full_like(domain.samples.y[:1], domain.number).expand(domain.batch_size)
-        if replayed:
-            # In the contrastive loss, the whole batch weighs as much as one domain's part of the replay.
-            chunk = max(1, replayed // (domain.number + 1))
-            self.row_weights[: domain.batch_size] = min(1, chunk / domain.batch_size)
-            bound = Bound(self.memory, len(domain.samples), self.settings.complexity)
+        if not replayed:
+            return
+        # In the contrastive loss, the whole batch weighs as much as one domain's part of the replay.
+        chunk = max(1, replayed // (domain.number + 1))
+        self.row_weights[: domain.batch_size] = min(1, chunk / domain.batch_size)
+        if self.discriminator:
+            bound = Bound(self.memory, len(domain.samples), self.settings.complexity, replayed)
             adaptive = self.settings.coefficients == "adaptive"
             if not adaptive:
                 bound.set(fixed_coefficients(self.settings.coefficients, domain.number + 1))
             self.past = Past(
                 self.previous_model(domain),
                 bound,
+                self.discriminator,
                 Adam([bound.logits], self.settings.coefficient_lr if adaptive else 0),
                 self.discriminator.begin(domain.number + 1),
             )
@@ -69,20 +80,21 @@ class Udil(PerDomainRehearsal[UdilSettings]):
         model_loss = losses.model + step.aux
         losses.discriminator.backward(inputs=past.discriminator_optimizer.parameters, retain_graph=True)
         torch.autograd.backward([model_loss, losses.bound], inputs=[*optimizer.parameters, past.bound.logits])
-        for each in (optimizer, past.discriminator_optimizer, past.coefficient_optimizer):
-            each.step()
+        self.update(step, optimizer)
+        past.discriminator_optimizer.step()
+        past.coefficient_optimizer.step()
         return model_loss.detach()
 
     def loss(self, step: Pass) -> Tensor:
-        """The model's loss while there is nothing to replay."""
-        return super().loss(step) + self._contrast(step)
+        """The model's loss without the terms for old domains."""
+        return F.cross_entropy(step.split(step.out.logits)[0], step.batch.y) + self._contrast(step)
 
     def losses(self, step: Pass, past: Past) -> Losses:
         assert step.replay
         settings, slots = self.settings, step.replay.index
         coefficients, shares = past.bound.coefficients(), past.bound.shares(slots)
         teacher_logits, teacher_features = past.teacher(step)
-        domain_logits = self.discriminator(step.out.features)
+        domain_logits = past.discriminator(step.out.features)
 
         # Every Σ_i coefficient_i · (mean over M_i) becomes one weighted sum over the replayed rows.
         alpha, beta, gamma = coefficients.detach() @ shares.T

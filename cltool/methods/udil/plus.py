@@ -8,19 +8,21 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cltool.methods.base import Pass, Setup
+from cltool.methods.herding import renew_by_herding
+from cltool.methods.memory import Memory
 from cltool.methods.optimizers import Optimizer
-from cltool.methods.rehearsal import PerDomainRehearsal
 from cltool.methods.samples import Domain, Samples
 from cltool.methods.settings import UdilPlusSettings
 from cltool.methods.teacher import Teacher
 from cltool.methods.udil.anchor import Anchor
+from cltool.methods.udil.method import Losses, Past, Udil
 from cltool.methods.udil.views import Views
 from cltool.streams.names import some
 
 log = logging.getLogger(__name__)
 
 
-class UdilPlus(PerDomainRehearsal[UdilPlusSettings]):
+class UdilPlus(Udil[UdilPlusSettings]):
     """√t L = CE(B) + (t - 1) [w_kd MSE(V, H's logits) + w_ce CE(V) + κ anchor], on views V of the memory.
 
     The √t keeps one learning rate right for SGD as the old domains' weight grows. Adam does not notice it.
@@ -30,11 +32,19 @@ class UdilPlus(PerDomainRehearsal[UdilPlusSettings]):
         super().__init__(setup)
         self.anchor = Anchor(self.model, self.settings.anchor_width) if self.settings.anchor else None
 
+        self.register_buffer("gain", torch.zeros(()))
+
+    @property
+    def replayed_rows(self) -> int:
+        return len(self.views or ())
+
     def begin(self, domain: Domain) -> None:
+        self.pace, self.changed = 4 / domain.steps, torch.zeros_like(self.gain)
         self.new_weight = (domain.number + 1) ** -0.5
         self.old_weight = domain.number * self.new_weight
         self.views = Views(self.memory, self.model, self.settings) if len(self.memory) else None
         self.teacher = Teacher(self.model)
+        super().begin(domain)
         if self.anchor:
             self.anchor.begin(domain.number, self.old_weight * self.settings.anchor)
             if self.anchor.too_wide and not domain.number:
@@ -44,20 +54,48 @@ class UdilPlus(PerDomainRehearsal[UdilPlusSettings]):
                     some(self.anchor.too_wide),
                 )
 
+    def previous_model(self, domain: Domain) -> Teacher:
+        return self.teacher
+
     def replay(self) -> Samples | None:
-        return self.views.draw() if self.views else None
+        if not self.views:
+            return None
+        drawn = self.views.draw(times := self.settings.candidates)
+        if times == 1:
+            return drawn
+        with self.model.evaluating(), torch.no_grad():
+            strays = (self.model(drawn.x).logits - self.teacher.model(drawn.x).logits).square().sum(1)
+        rows = strays.view(times, -1).argmax(0) * len(self.views) + self.views.turns
+        return Samples(drawn.x.index_select(0, rows), drawn.y[rows], drawn.index[rows])
 
     def loss(self, step: Pass) -> Tensor:
-        current, viewed = step.split(step.out.logits)
-        loss = self.new_weight * F.cross_entropy(current, step.batch.y)
+        return self.new_weight * super().loss(step) + self._on_views(step)
+
+    def losses(self, step: Pass, past: Past) -> Losses:
+        losses = super().losses(step, past)
+        return losses._replace(model=self.new_weight * losses.model + self._on_views(step))
+
+    def _on_views(self, step: Pass) -> Tensor | float:
         if not step.replay:
-            return loss
-        old = self.settings.distillation * F.mse_loss(
-            viewed, self.teacher.model(step.split(step.x)[1]).logits
-        )
+            return 0
+        viewed, before = step.split(step.out.logits)[1], self.teacher.model(step.split(step.x)[1]).logits
+        loss = self.settings.distillation * F.mse_loss(viewed, before)
         if self.settings.labels:
-            old = old + self.settings.labels * F.cross_entropy(viewed, step.replay.y)
-        return loss + self.old_weight * old
+            loss = loss + self.settings.labels * F.cross_entropy(viewed, step.replay.y)
+        if self.settings.tolerance:
+            changed = (viewed.detach().softmax(1) - before.softmax(1)).abs().sum(1).mean() / 2
+            self.gain.add_((changed / self.settings.tolerance).log().clamp(-1, 1), alpha=self.pace).clamp_(
+                -5, 5
+            )
+            loss = loss * self.gain.exp()
+            self.changed.lerp_(changed, 0.005)
+        return self.old_weight * loss
+
+    def renew(self, memory: Memory, domain: Domain) -> None:
+        if self.settings.herding:
+            renew_by_herding(memory, domain, self.model)
+        else:
+            memory.renew(domain)
 
     def update(self, step: Pass, optimizer: Optimizer) -> None:
         if self.anchor:
@@ -71,4 +109,8 @@ class UdilPlus(PerDomainRehearsal[UdilPlusSettings]):
             self.anchor.absorb(self.model, domain.samples.take(rows[: self.settings.anchor_samples]).x)
 
     def details(self) -> dict[str, Any]:
-        return {"layers_without_anchor": self.anchor.too_wide} if self.anchor else {}
+        return (
+            super().details()
+            | ({"layers_without_anchor": self.anchor.too_wide} if self.anchor else {})
+            | {"g": [self.gain.item(), self.changed.item()]}
+        )

@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
+from cltool.methods.augment import moved
 from cltool.methods.memory import Memory
 from cltool.methods.samples import Samples
 from cltool.methods.settings import UdilPlusSettings
@@ -29,10 +29,14 @@ class Views:
             1 if columns else float((self.x - self.x.mean()).square().mean().sqrt())
         )
 
-    def draw(self) -> Samples:
-        """Views with their samples' labels and slots, spread evenly over the old domains."""
+    def __len__(self) -> int:
+        return len(self.turns)
+
+    def draw(self, times: int = 1) -> Samples:
+        """Views with their samples' labels and slots. Each of `times` batches goes round the old domains."""
         device = self.y.device
-        domains = (self.turns + torch.randint(len(self.counts), (), device=device)) % len(self.counts)
+        first = torch.randint(len(self.counts), (), device=device)
+        domains = ((self.turns + first) % len(self.counts)).repeat(times)
         places = torch.randint(2**31, (2, len(domains)), device=device) % self.counts[domains]
         slots, partners = self.starts[domains] + places
         x = self._blend(self.x.index_select(0, slots), self.x.index_select(0, partners))
@@ -55,16 +59,3 @@ class Views:
             draws = torch.rand_like(x[..., :1] if self.inputs.kind == "image" else x)  # a pixel goes whole
             blend = torch.where(draws < self.settings.swap, partner, blend)
         return blend
-
-
-def moved(images: Tensor, shift: float) -> Tensor:
-    """Each one moved by up to `shift` pixels on each axis, and stretched so that its edges move as far."""
-    count, height, width, channels = images.shape
-    draws = (2 * torch.rand(2, count, 2, device=images.device) - 1) * 2 * shift
-    draws[..., 0] /= width
-    draws[..., 1] /= height
-    stretch, offset = draws
-    theta = torch.cat([torch.diag_embed(1 + stretch), offset[..., None]], 2)
-    grid = F.affine_grid(theta, [count, channels, height, width], align_corners=False)
-    sampled = F.grid_sample(images.permute(0, 3, 1, 2), grid, padding_mode="border", align_corners=False)
-    return sampled.permute(0, 2, 3, 1)
