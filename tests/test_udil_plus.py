@@ -52,7 +52,7 @@ def test_one_layers_factors_give_the_exact_fisher_where_it_is_a_kronecker_produc
     head, x = method.model.head, torch.randn(10, 4) + 1
     head.weight.data.zero_()
     head.bias.data = torch.tensor([0.0, 1, 2])
-    method.anchor.absorb(method.model, x.repeat(5000, 1))
+    method.anchor.absorb(method.model, Samples(x.repeat(5000, 1), *torch.zeros(2, 50_000).long()))
 
     def divergence(weights):
         return F.cross_entropy(

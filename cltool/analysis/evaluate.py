@@ -81,5 +81,5 @@ def _pairs(model: Network, evidence: Evidence, domains: int) -> Counter[tuple[in
     """How often each true class meets each predicted one."""
     pairs = Counter[tuple[int, int]]()
     for x, y in filter(None, map(evidence.test, range(domains))):
-        pairs.update(zip(y.tolist(), predicted(model, x).tolist(), strict=True))
+        pairs.update(zip(y.tolist(), predicted(model, (x, y)).tolist(), strict=True))
     return pairs

@@ -11,7 +11,12 @@ from cltool.streams.names import some
 
 
 def command(
-    kind: Annotated[str, Argument(metavar="KIND", help="table, images, hdballs, pmnist, rmnist or core50.")],
+    kind: Annotated[
+        str,
+        Argument(
+            metavar="KIND", help="table, images, hdballs, pmnist, rmnist, core50, cifar100-sc or cifar100-rs."
+        ),
+    ],
     source: options.Sources = None,
     out: Annotated[Path | None, Option(metavar="FILE.h5", help="Default: a file in the cache.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="The same as --set stream.seed=N.")] = None,

@@ -1,6 +1,6 @@
 """What a method is: a loss, the state behind it, and what happens when a domain begins and ends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -34,11 +34,18 @@ class Pass:
     """The inputs as the model saw them, after augmentation."""
     y: Tensor
     out: Output
+    task: Tensor | None = None
+    """Each row's task, on a stream of tasks. Any other model that is run on these rows needs it too."""
 
     def split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The current batch's and the replay batch's part of anything that has a row per sample."""
         current, replayed = rows.split([len(self.batch), len(rows) - len(self.batch)])
         return current, replayed
+
+    def replayed_by(self, model: Network) -> Tensor:
+        """Another model's logits for the replayed rows."""
+        assert self.replay
+        return model(self.split(self.x)[1], model.tasks_of(self.replay.y)).logits
 
     @property
     def aux(self) -> Tensor:
@@ -83,6 +90,9 @@ class Method(nn.Module, Generic[S]):
     def begin(self, domain: Domain) -> None:
         """Get ready for a domain's steps."""
 
+    def begin_epoch(self, domain: Domain, batches: Sequence[Tensor], optimizer: Optimizer) -> None:
+        """Called with the rows of each step to come. It is not recorded, but must change state in place."""
+
     def replay(self) -> Samples | None:
         """Old samples to run through the model beside the current batch."""
         return None
@@ -102,6 +112,10 @@ class Method(nn.Module, Generic[S]):
         """Apply the loss's gradients. Override to change them first, or to act afterwards."""
         optimizer.step()
 
+    def added_loss(self) -> Tensor | float:
+        """The value of any penalty that `update` puts straight into the gradient, for the plateau schedule."""
+        return 0
+
     def end(self, domain: Domain) -> None:
         """Keep what later domains will need."""
 
@@ -115,4 +129,5 @@ class Method(nn.Module, Generic[S]):
             x, y = torch.cat([x, replay.x]), torch.cat([y, replay.y])
         if self.augment:
             x = self.augment(x)
-        return Pass(batch, replay, x, y, self.model(x))
+        task = self.model.tasks_of(y)
+        return Pass(batch, replay, x, y, self.model(x, task), task)

@@ -32,8 +32,7 @@ class Clser(Rehearsal[ClserSettings]):
     def loss(self, step: Pass) -> Tensor:
         if not step.replay:
             return super().loss(step)
-        _, x = step.split(step.x)
-        stable, plastic = self.stable.model(x).logits, self.plastic.model(x).logits
+        stable, plastic = step.replayed_by(self.stable.model), step.replayed_by(self.plastic.model)
         stable_is_surer = (stable.softmax(1) > plastic.softmax(1)).gather(1, step.replay.y[:, None])
         consistency = F.mse_loss(
             step.split(step.out.logits)[1], torch.where(stable_is_surer, stable, plastic)

@@ -49,4 +49,5 @@ class Derpp(Rehearsal[DerppSettings]):
 
     def renew(self, memory: Memory, domain: Domain) -> None:
         kept = memory.renew(domain)
-        self.logits = torch.cat([self.logits[kept], self.model.logits(memory.x[len(kept) :])])
+        x, y = memory.x[len(kept) :], memory.y[len(kept) :]
+        self.logits = torch.cat([self.logits[kept], self.model.logits(x, self.model.tasks_of(y))])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cltool.methods.layers import Linear, trace
+from cltool.methods.layers import Call, Linear, trace
 from cltool.methods.samples import Samples
 from cltool.models.network import Network
 
@@ -19,7 +19,7 @@ def diagonal_fisher(model: Network, samples: Samples, variant: Variant) -> list[
     """One tensor for each parameter, from the model in eval mode."""
     labels, weights = samples.y, torch.ones_like(samples.y, dtype=torch.float32)
     if variant != "empirical":
-        p = model.logits(samples.x).softmax(1)
+        p = model.logits(samples.x, model.tasks_of(samples.y)).softmax(1)
         if variant == "model":
             labels = p.multinomial(1)[:, 0]
         else:
@@ -44,13 +44,18 @@ def _by_layers(
     None if a layer serves a sample more than once, where that does not hold.
     """
     calls = trace(model, layers, x, y, weights)
-    if len(calls) != len(layers) or any(call.inputs.shape[:-1] != y.shape for call in calls):
+    if len(calls) != len(layers) or any(call.inputs.shape[:-1] != _one_each(call, y) for call in calls):
         return None
     squares: list[tuple[nn.Parameter, Tensor]] = []
     for layer, inputs, slopes in calls:
         a, d = inputs.square(), slopes.square()
-        squares += zip(layer.parameters(), (d.T @ a, d.sum(0)), strict=False)
+        squares += zip(layer.parameters(), (d.mT @ a, d.sum(-2)), strict=False)
     return squares
+
+
+def _one_each(call: Call, y: Tensor) -> tuple[int, ...]:
+    """The shape of one row for each sample and, in a grouped layer, each learner."""
+    return *next(call.layer.parameters()).shape[:-2], len(y)
 
 
 def _by_samples(
@@ -59,6 +64,6 @@ def _by_samples(
     """Any other model needs a backward pass for each sample."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     for sample, label, weight in zip(x.split(1), y.split(1), weights, strict=True):
-        loss = weight * F.cross_entropy(model(sample).logits, label)
+        loss = weight * F.cross_entropy(model(sample, model.tasks_of(label)).logits, label)
         for parameter, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True):
             yield parameter, gradient.square_()

@@ -17,8 +17,8 @@ def renew_by_herding(memory: Memory, domain: Domain, model: Network) -> None:
     size, samples = memory.settings.size, domain.samples
     if not size:
         return
-    rows = torch.randperm(len(samples), device=samples.y.device)[: max(CANDIDATES, size)]
-    features, labels = F.normalize(model.features(samples.x[rows])), samples.y[rows]
+    pool = samples.shuffled(max(CANDIDATES, size))
+    rows, features, labels = pool.index, F.normalize(model.features(pool.x)), pool.y
     picks = [rows[labels == label][herd(features[labels == label], size)] for label in labels.unique()]
     memory.renew(replace(domain, samples=samples.take(torch.cat(picks))), earliest=True)
 

@@ -7,13 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cltool.models.learners import GroupedLinear
 from cltool.models.network import Head, Network
 
-Linear = nn.Linear | Head
+Linear = nn.Linear | Head | GroupedLinear
 
 
 class Call(NamedTuple):
-    """One use of a layer. A sample's weight gradient is the outer product of `slopes` and `inputs`."""
+    """One use of a layer. A sample's weight gradient is the outer product of `slopes` and `inputs`.
+
+    Those of a grouped layer have the learners in front.
+    """
 
     layer: nn.Module
     inputs: Tensor
@@ -29,7 +33,7 @@ def trace(model: Network, layers: Iterable[nn.Module], x: Tensor, y: Tensor, wei
         return output.clone()  # the activation that follows works in place
 
     hooks = [layer.register_forward_hook(note) for layer in layers]
-    loss = weights @ F.cross_entropy(model(x).logits, y, reduction="none")
+    loss = weights @ F.cross_entropy(model(x, model.tasks_of(y)).logits, y, reduction="none")
     for hook in hooks:
         hook.remove()
     slopes = torch.autograd.grad(loss, [output for *_, output in seen], materialize_grads=True)

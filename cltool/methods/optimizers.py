@@ -29,7 +29,24 @@ class Optimizer:
         for parameter in self.parameters:
             parameter.grad = None
 
+    def restart(self) -> None:
+        """Forget all earlier gradients, in place."""
+        for tensor in self._state():
+            tensor.zero_()
+
+    def like(self, parameters: Iterable[nn.Parameter]) -> "Optimizer":
+        """One of the same kind for other parameters, whose rate follows this one's."""
+        twin = self._twin(parameters)
+        twin.lr = self.lr
+        return twin
+
     def _update(self, active: list[Tensor], gradients: list[Tensor]) -> None:
+        raise NotImplementedError
+
+    def _state(self) -> list[Tensor]:
+        raise NotImplementedError
+
+    def _twin(self, parameters: Iterable[nn.Parameter]) -> "Optimizer":
         raise NotImplementedError
 
     def _shared_options(self) -> dict[str, Any]:
@@ -86,6 +103,12 @@ class Adam(Optimizer):
             **self._shared_options(),
         )
 
+    def _state(self) -> list[Tensor]:
+        return [tensor for state in self.moments.values() for tensor in state.buffers()]
+
+    def _twin(self, parameters: Iterable[nn.Parameter]) -> Optimizer:
+        return Adam(parameters, 0.0, self.weight_decay)
+
 
 class Sgd(Optimizer):
     def __init__(
@@ -105,3 +128,9 @@ class Sgd(Optimizer):
             nesterov=False,
             **self._shared_options(),
         )
+
+    def _state(self) -> list[Tensor]:
+        return [velocity for velocity in self.velocities.values() if velocity is not None]
+
+    def _twin(self, parameters: Iterable[nn.Parameter]) -> Optimizer:
+        return Sgd(parameters, 0.0, self.weight_decay, self.momentum)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cltool.errors import RunError
+from cltool.errors import InputError, RunError
 from cltool.methods.base import Method, Setup
 from cltool.methods.samples import Domain
 from cltool.methods.settings import RanpacSettings
@@ -56,6 +56,8 @@ class Ranpac(Method[RanpacSettings]):
     def __init__(self, setup: Setup[RanpacSettings]) -> None:
         super().__init__(setup)
         model, width, classes = self.model, self.settings.width, len(self.model.head)
+        if getattr(model.encoder, "learners", 1) > 1:
+            raise InputError("ranpac trains no encoder, so it has no use for model.learners. Set it to 1.")
         if isinstance(model.encoder, MLP):  # untrained, it would only lose information
             model.encoder = MLP(prod(model.preprocess.shape), 0, depth=0)
         model.encoder, model.head = Lift(model.encoder, model.encoder.width, width), Head(width, classes)

@@ -44,6 +44,11 @@ METHODS = [
     Entry("icarl", "icarl:Icarl", s.IcarlSettings, "iCaRL: distils the previous model on the memory"),
     Entry("bic", "bic:Bic", s.BicSettings, "BiC: labels and distillation on all samples"),
     Entry("ranpac", "ranpac:Ranpac", s.RanpacSettings, "RanPAC: ridge regression on random features"),
+    Entry("ewc", "ewc:Ewc", s.EwcSettings, "EWC: holds weights by their squared batch gradients"),
+    Entry("mas", "mas:Mas", s.MasSettings, "MAS: holds the weights to which the logits are sensitive"),
+    Entry("rwalk", "rwalk:Rwalk", s.RwalkSettings, "RWalk: a running Fisher and a path score together"),
+    Entry("afec", "afec:Afec", s.AfecSettings, "AFEC: EWC, drawn towards a network that learns freely"),
+    Entry("cpr", "cpr:Cpr", s.CprSettings, "CPR: EWC or MAS, with a reward for entropy"),
 ]
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+import torch
 from torch import Tensor
 
 
@@ -20,6 +21,10 @@ class Samples:
     def take(self, rows: Tensor) -> Self:
         """Some rows of a whole domain or memory."""
         return type(self)(self.x.index_select(0, rows), self.y.index_select(0, rows), rows)
+
+    def shuffled(self, most: int | None = None) -> Self:
+        """All rows in random order, or the first `most` of those."""
+        return self.take(torch.randperm(len(self), device=self.y.device)[:most])
 
 
 @dataclass(frozen=True)

@@ -127,6 +127,48 @@ class SiSettings(MethodSettings):
     """ξ, which keeps the importance finite for a weight that hardly moved."""
 
 
+class ImportanceSettings(MethodSettings):
+    importance_batch: int = Field(20, ge=1)
+    """Samples behind each gradient from which importance is measured. λ does not carry over to another."""
+    importance_samples: int | None = Field(4096, ge=1)
+    """Measure a domain's importance on at most this many samples."""
+
+
+class EwcSettings(ImportanceSettings):
+    strength: float = Field(1000, ge=0)
+    """λ, twice the weight of the penalty."""
+    accumulate: Literal["mean", "sum"] = "mean"
+    """The mean or the sum of the old domains' importances."""
+
+
+class MasSettings(EwcSettings):
+    strength: float = Field(0.1, ge=0)
+    """λ, twice the weight of the penalty."""
+    accumulate: Literal["mean", "sum"] = "sum"
+    """The mean or the sum of the old domains' importances."""
+
+
+class AfecSettings(EwcSettings):
+    expansion: float = Field(1, ge=0)
+    """λ_e, twice the weight of the pull towards the second network. 0 gives ewc."""
+
+
+class CprSettings(EwcSettings):
+    entropy: float = Field(0.5, ge=0)
+    """β, the reward for the entropy of the predictions."""
+    base: Literal["ewc", "mas"] = "ewc"
+    """Whose importance is used. λ does not carry over between them."""
+
+
+class RwalkSettings(MethodSettings):
+    strength: float = Field(1, ge=0)
+    """λ, the weight of the penalty."""
+    rate: float = Field(0.9, gt=0, le=1)
+    """Share of the running mean of squared gradients that each step replaces."""
+    damping: float = Field(0.01, gt=0)
+    """ε, which keeps the score finite for a weight that hardly moved."""
+
+
 class BicSettings(MethodSettings):
     temperature: float = Field(2, gt=0)
     """τ, the temperature of distillation."""

@@ -19,14 +19,14 @@ class Teacher:
         self.model = deepcopy(model).eval().requires_grad_(False)
         self.domain_logits: Tensor | None = None
         # A cache pays only if most of its rows come up.
-        if domain and 2 * domain.steps * domain.batch_size >= len(domain.samples):
+        if domain and not model.tasks and 2 * domain.steps * domain.batch_size >= len(domain.samples):
             self.domain_logits = self.model.logits(domain.samples.x)
             self.stored = self.model(domain.samples.x[:0] if stored is None else stored)
 
     def __call__(self, step: Pass) -> tuple[Tensor, Tensor]:
         """H's logits for all rows of a pass, and its features for the replayed ones."""
         if self.domain_logits is None:
-            logits, features, _ = self.model(step.x)
+            logits, features, _ = self.model(step.x, step.task)
             return logits, step.split(features)[1]
         slots = step.replay.index if step.replay else step.batch.index[:0]
         logits = torch.cat([self.domain_logits[step.batch.index], self.stored.logits[slots]])

@@ -1,9 +1,41 @@
 """Encoders: each maps preprocessed samples to `width` features."""
 
 from itertools import pairwise
+from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from cltool.errors import InputError
+from cltool.models.learners import Cnn, GroupedMLP, WideResNet, matched_width
+from cltool.models.pretrained import Backbone
+from cltool.models.settings import PLUGIN_ENCODERS, ModelSettings
+
+
+def encoder_for(settings: ModelSettings, shape: tuple[int, ...], classes: int) -> Any:
+    """A module with the number of its features in `width`."""
+    if settings.encoder in PLUGIN_ENCODERS:
+        return PLUGIN_ENCODERS[settings.encoder](shape, settings)
+    if settings.pretrained and not settings.frozen:
+        return Backbone(settings, shape)
+    if not settings.is_mlp and len(shape) != 3:
+        raise InputError(
+            f"model.encoder = {settings.encoder} needs a stream of images. Set model.encoder=mlp."
+        )
+    if settings.encoder == "resnet18":
+        return ResNet18(shape[2])
+
+    def build(width: int, learners: int) -> nn.Module:
+        if not settings.is_mlp:
+            return (Cnn if settings.encoder == "cnn" else WideResNet)(shape, width, learners)
+        if learners == 1:
+            return MLP(prod(shape), width, settings.depth)
+        return GroupedMLP(prod(shape), width, settings.depth, learners)
+
+    width, learners = settings.width if settings.is_mlp else settings.channels, settings.learners
+    chosen = settings.learner_width if learners > 1 else None
+    return build(chosen or matched_width(build, width, learners, classes), learners)
 
 
 def linear(inputs: int, outputs: int) -> nn.Linear:

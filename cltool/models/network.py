@@ -1,19 +1,19 @@
 """The model h = p ∘ e of the paper: an encoder and a linear head."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from math import prod
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from cltool.errors import InputError
-from cltool.models.encoders import MLP, ResNet18, linear
+from cltool.models.cooperation import Gates, cooperation_loss
+from cltool.models.encoders import encoder_for, linear
 from cltool.models.inference import batches
 from cltool.models.preprocess import preprocess_for
-from cltool.models.pretrained import Backbone
-from cltool.models.settings import PLUGIN_ENCODERS, ModelSettings
+from cltool.models.settings import ModelSettings
+from cltool.models.tasks import Tasks
 from cltool.streams.manifest import Inputs
 
 
@@ -60,29 +60,51 @@ def padded(tensor: Tensor, dim: int, size: int, fill: Tensor | float = 0) -> Ten
 
 
 class Network(nn.Module):
-    def __init__(self, settings: ModelSettings, inputs: Inputs, classes: int, bfloat16: bool = False) -> None:
+    """`tasks` holds each task's classes, on a stream of tasks."""
+
+    def __init__(
+        self,
+        settings: ModelSettings,
+        inputs: Inputs,
+        classes: int,
+        bfloat16: bool = False,
+        tasks: Sequence[Sequence[int]] = (),
+    ) -> None:
         super().__init__()
         self.inputs, self.in_bfloat16 = inputs, bfloat16
         self.preprocess = preprocess_for(settings, inputs)
-        self.encoder: Any
-        """A module with the number of its features in `width`."""
-        if settings.encoder in PLUGIN_ENCODERS:
-            self.encoder = PLUGIN_ENCODERS[settings.encoder](self.preprocess.shape, settings)
-        elif settings.encoder == "mlp" or settings.on_features:
-            self.encoder = MLP(prod(self.preprocess.shape), settings.width, settings.depth)
-        elif settings.pretrained:
-            self.encoder = Backbone(settings, self.preprocess.shape)
-        elif len(inputs.shape) == 3:
-            self.encoder = ResNet18(inputs.shape[2])
-        else:
-            raise InputError("model.encoder = resnet18 needs a stream of images. Set model.encoder=mlp.")
+        self.encoder = encoder_for(settings, self.preprocess.shape, classes)
         self.head = Head(self.encoder.width, classes)
+        self.tasks = Tasks(tasks, classes) if tasks else None
+        several = settings.learners > 1
+        self.cooperation = settings.cooperation if several else 0
+        has_gates = several and tasks and settings.gates
+        self.gates = Gates(len(tasks), settings.learners, self.encoder.width) if has_gates else None
+
+    def tasks_of(self, y: Tensor) -> Tensor | None:
+        """The task of each labelled sample. None on a stream of domains, which a model is never told."""
+        return self.tasks.owner[y] if self.tasks else None
 
     def forward(self, x: Tensor, task: Tensor | None = None) -> Output:
-        """Run on samples as a stream stores them. All tasks share one head, so `task` changes nothing."""
+        """Run on samples as a stream stores them. Without each one's `task`, no gate or class is shut."""
+        parts = self._parts(x, task)
+        features = parts.sum(0) if len(parts) > 1 else parts[0]
+        aux = features.new_zeros(x.shape[0])
+        if self.cooperation and self.training:
+            aux = self.cooperation * cooperation_loss(self._classify(parts, task))
+        return Output(self._classify(features, task), features, aux)
+
+    def _parts(self, x: Tensor, task: Tensor | None) -> Tensor:
+        """Each learner's features: (learners, rows, width)."""
         with self.precision():
-            features = self.encoder(self.preprocess(x)).float()
-        return Output(self.head(features), features, features.new_zeros(x.shape[0]))
+            parts = self.encoder(self.preprocess(x)).float()
+        if parts.dim() == 2:
+            return parts[None]
+        return self.gates(parts, task) if self.gates and task is not None else parts
+
+    def _classify(self, features: Tensor, task: Tensor | None) -> Tensor:
+        logits = self.head(features)
+        return self.tasks(logits, task) if self.tasks and task is not None else logits
 
     def precision(self) -> AbstractContextManager[object]:
         """Within this, matrix products take the encoder's type. The head and all losses stay in float32."""
@@ -91,21 +113,35 @@ class Network(nn.Module):
         # A graph cannot hold autocast's cache of converted weights.
         return torch.autocast(self.head.weight.device.type, torch.bfloat16, cache_enabled=False)
 
-    def logits(self, x: Tensor) -> Tensor:
+    def logits(self, x: Tensor, task: Tensor | None = None) -> Tensor:
         """Of any number of samples, leaving the model as it is."""
-        with self.evaluating(), torch.no_grad():
-            return torch.cat([self(batch).logits for batch in batches(x, self.head.weight.shape[1])])
+        return self._in_batches(lambda *batch: self(*batch).logits, x, task)
 
     def features(self, x: Tensor) -> Tensor:
         """Of any number of samples, leaving the model as it is."""
+        return self._in_batches(lambda *batch: self(*batch).features, x, None)
+
+    def learners_logits(self, x: Tensor, task: Tensor | None = None) -> Tensor:
+        """(rows, learners, classes): what each learner alone says through the shared head."""
+        return self._in_batches(
+            lambda x, task: self._classify(self._parts(x, task), task).transpose(0, 1), x, task
+        )
+
+    def _in_batches(
+        self, run: Callable[[Tensor, Tensor | None], Tensor], x: Tensor, task: Tensor | None
+    ) -> Tensor:
+        parts = batches(x, self.head.weight.shape[1])
+        tasks = repeat(None) if task is None else task.split([len(part) for part in parts])
         with self.evaluating(), torch.no_grad():
-            return torch.cat([self(batch).features for batch in batches(x, self.head.weight.shape[1])])
+            return torch.cat(list(map(run, parts, tasks)))
 
     @contextmanager
-    def evaluating(self) -> Iterator[None]:
+    def evaluating(self, dropout: bool = False) -> Iterator[None]:
         """Eval mode for a while: no_grad alone would still move BatchNorm's statistics."""
         was_training = self.training
         self.eval()
+        for module in self.modules() if dropout else ():
+            module.training = isinstance(module, nn.Dropout)
         try:
             yield
         finally:

@@ -12,6 +12,10 @@ from cltool.streams.manifest import Inputs
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+CHANNEL_MOMENTS = {
+    "imagenet": (IMAGENET_MEAN, IMAGENET_DEVIATION),
+    "cifar100": ((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)),
+}
 FITTED_VALUES = 2**22
 NORMAL_IQR = 1.349
 FURTHEST = 1e6
@@ -52,11 +56,13 @@ class Rescaled(Preprocess):
     def __init__(self, settings: ModelSettings, inputs: Inputs) -> None:
         super().__init__()
         scale, offset = torch.tensor([1 / 255 if inputs.dtype == "uint8" else 1.0]), torch.zeros(1)
-        if settings.scaling == "imagenet" and not settings.pretrained:
+        if settings.scaling in CHANNEL_MOMENTS and not settings.pretrained:
             if inputs.shape[2:] != (3,):
-                raise InputError("model.scaling = imagenet needs colour images. Set model.scaling=unit.")
-            deviation = torch.tensor(IMAGENET_DEVIATION)
-            scale, offset = scale / deviation, -torch.tensor(IMAGENET_MEAN) / deviation
+                raise InputError(
+                    f"model.scaling = {settings.scaling} needs colour images. Set model.scaling=unit."
+                )
+            mean, deviation = torch.tensor(CHANNEL_MOMENTS[settings.scaling])
+            scale, offset = scale / deviation, -mean / deviation
         self.register_buffer("scale", scale)
         self.register_buffer("offset", offset)
         self.shape = inputs.shape

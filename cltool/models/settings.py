@@ -10,7 +10,7 @@ from cltool.errors import InputError
 from cltool.schema import Section, Text
 
 Encoder = TypeVar("Encoder", bound=Callable[..., Any])
-BUILT_IN_ENCODERS = ("mlp", "resnet18")
+BUILT_IN_ENCODERS = ("mlp", "resnet18", "cnn", "wrn")
 PLUGIN_ENCODERS: dict[str, Callable[..., Any]] = {}
 TIMM_NAME = re.compile(r"timm[:/](\w+(?:\.\w+)?)|(\w+\.\w+)", re.ASCII)
 """Only names from timm's list. timm also takes addresses and folders, which a stranger's run could abuse."""
@@ -33,8 +33,8 @@ def register_encoder(name: str) -> Callable[[Encoder], Encoder]:
 
 class ModelSettings(Section):
     encoder: str = "mlp"
-    """mlp, resnet18 (trained from scratch), one from a plugin, or a pretrained one by its name in timm, such
-    as resnet18.a1_in1k or timm:resnet50."""
+    """mlp, resnet18, cnn (six convolutions) or wrn (WideResNet-28), all trained from scratch; one from a
+    plugin; or a pretrained one by its name in timm, such as resnet18.a1_in1k or timm:resnet50."""
     weights: Text = None
     """A local file with the pretrained encoder's weights, in place of the download."""
     frozen: bool = True
@@ -43,11 +43,19 @@ class ModelSettings(Section):
     """Units in each hidden layer of the MLP."""
     depth: int = Field(2, ge=0, le=10_000)
     """Hidden layers of the MLP. With 0 the model is linear."""
-    learners: int = Field(1, ge=1, le=1)
-    """Networks whose features are summed. Only 1 is supported."""
-    scaling: Literal["unit", "imagenet"] = "unit"
-    """unit maps pixels to [0, 1]; imagenet then applies ImageNet's channel means and deviations. Tables and
-    pretrained encoders have a scaling of their own."""
+    channels: int = Field(32, ge=1)
+    """Channels in the first stage of cnn and wrn. They double twice."""
+    learners: int = Field(1, ge=1, le=256)
+    """CoSCL: narrow networks whose features are summed, with the parameters of one. For mlp, cnn and wrn."""
+    learner_width: int | None = Field(None, ge=1)
+    """A learner's units or channels. By default the most that fit into the single network's parameters."""
+    cooperation: float = Field(0.02, ge=0)
+    """γ, the weight of the learners' disagreement with each other."""
+    gates: bool = True
+    """On a stream of tasks, give each task a gate on every feature of every learner."""
+    scaling: Literal["unit", "imagenet", "cifar100"] = "unit"
+    """unit maps pixels to [0, 1]; imagenet and cifar100 then apply that data set's channel means and
+    deviations. Tables and pretrained encoders have a scaling of their own."""
     resolution: int | None = Field(None, ge=1)
     """Shrink larger images to this many pixels a side before the encoder."""
 
@@ -66,6 +74,17 @@ class ModelSettings(Section):
         if self.weights and not self.pretrained:
             raise ValueError("model.weights needs model.encoder to name their architecture, as timm:resnet18")
         return self
+
+    @model_validator(mode="after")
+    def _learners_can_be_built(self) -> Self:
+        if self.learners > 1 and not (self.depth if self.is_mlp else self.encoder in ("cnn", "wrn")):
+            raise ValueError("model.learners needs cnn, wrn, or an MLP with a hidden layer")
+        return self
+
+    @property
+    def is_mlp(self) -> bool:
+        """Whether the encoder that learns is an MLP."""
+        return self.encoder == "mlp" or self.on_features
 
     @property
     def pretrained(self) -> str | None:

@@ -81,10 +81,24 @@ class Manifest(Stored):
     inputs: Inputs
     domains: list[DomainInfo] = Field(min_length=1, max_length=limits.DOMAINS)
     origin: Origin | None = Field(default=None, exclude_if=not_)
+    tasks: bool = Field(default=False, exclude_if=not_)
+    """Whether the domains are tasks: each has classes of its own, and is known at test time."""
+
+    @model_validator(mode="after")
+    def _tasks_are_apart(self) -> Self:
+        labels = [label for task in self.task_classes for label in task]
+        if len(set(labels)) < len(labels) or max(labels, default=0) >= len(self.classes):
+            raise ValueError("the tasks do not have classes of their own")
+        return self
 
     @property
     def names(self) -> list[str]:
         return [domain.name for domain in self.domains]
+
+    @property
+    def task_classes(self) -> list[list[int]]:
+        """Empty for a stream of domains."""
+        return [domain.classes for domain in self.domains if self.tasks]
 
 
 def array_path(domain: int, part: Part, field: str) -> str:

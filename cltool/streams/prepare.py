@@ -13,12 +13,13 @@ from cltool import __version__
 from cltool.errors import InputError
 from cltool.files import Paths, as_paths, cache_home
 from cltool.schema import dotted, require_sections, under
-from cltool.streams import core50, core50_files, hdballs, mnist, mnist_files
+from cltool.streams import cifar, cifar_files, core50, core50_files, hdballs, mnist, mnist_files
 from cltool.streams.images import drafts as images
 from cltool.streams.manifest import DomainInfo
 from cltool.streams.reader import Stream, open_stream
 from cltool.streams.settings import (
     BallsSettings,
+    CifarSettings,
     Core50Settings,
     DatasetSettings,
     ImagesSettings,
@@ -125,11 +126,18 @@ def _locate(settings: StreamSettings, sources: list[Path]) -> list[Path]:
             return sources
         case Core50Settings():
             return core50_files.locate(sources)
+        case CifarSettings():
+            return cifar_files.locate(sources)
     return mnist_files.locate(sources)
 
 
 def _fetch(settings: StreamSettings) -> list[Path]:
-    return core50_files.fetch(settings.size) if isinstance(settings, Core50Settings) else mnist_files.fetch()
+    match settings:
+        case Core50Settings():
+            return core50_files.fetch(settings.size)
+        case CifarSettings():
+            return cifar_files.fetch()
+    return mnist_files.fetch()
 
 
 @contextmanager
@@ -147,5 +155,7 @@ def _draft(settings: StreamSettings, files: list[Path]) -> Iterator[Draft]:
         case Core50Settings():
             with core50.draft(settings, files) as draft:
                 yield draft
+        case CifarSettings():
+            yield cifar.draft(settings, files)
         case DatasetSettings():
             yield mnist.draft(settings, files)

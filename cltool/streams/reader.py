@@ -77,6 +77,8 @@ def content_digest(file: h5py.File, manifest: Manifest) -> str:
             for y in _slabs(file, name, (count,), "int64"):
                 if y.min() < 0 or y.max() >= len(manifest.classes):
                     raise ValueError(f"{name} holds a label outside the {len(manifest.classes)} classes")
+                if manifest.tasks and not np.isin(y, domain.classes).all():
+                    raise ValueError(f"{name} holds a label of another task")
                 digest.update(y.data)
     return digest.hexdigest()
 

@@ -12,9 +12,9 @@ from cltool.streams import limits
 
 class StreamSettings(Section):
     kind: str
-    """table or images for your own data, or hdballs, pmnist, rmnist or core50."""
+    """table or images for your own data, or hdballs, pmnist, rmnist, core50, cifar100-sc or cifar100-rs."""
     seed: int = Field(0, ge=0)
-    """Seeds the data: centres, permutations, angles and splits."""
+    """Seeds the data: centres, permutations, angles, the order of tasks and splits."""
 
 
 class BenchmarkSettings(StreamSettings):
@@ -45,6 +45,11 @@ class Core50Settings(DatasetSettings):
     """random tests on a random fifth of the frames, as the paper does; clip-end on each clip's last fifth."""
     size: int = Field(128, ge=8, le=128)
     """Larger frames are shrunk to this many pixels a side. Up to 32, the small archive is downloaded."""
+
+
+class CifarSettings(DatasetSettings):
+    domains: int = Field(20, ge=1, le=20)
+    """Number of tasks, of five classes each."""
 
 
 class OwnDataSettings(StreamSettings):
@@ -108,13 +113,15 @@ KINDS: dict[str, type[StreamSettings]] = {
     "pmnist": DatasetSettings,
     "rmnist": DatasetSettings,
     "core50": Core50Settings,
+    "cifar100-sc": CifarSettings,
+    "cifar100-rs": CifarSettings,
 }
 
 
 def read_stream_settings(values: Mapping[str, Any]) -> StreamSettings:
     if "kind" not in values:
         raise InputError("No stream is named. Set stream.kind, extend a preset, or pass --stream FILE.h5.")
-    kind = str(values["kind"]).strip().lower().replace("-", "")
-    if kind not in KINDS:
+    by_letters = {kind.replace("-", ""): kind for kind in KINDS}
+    if not (kind := by_letters.get(str(values["kind"]).strip().lower().replace("-", ""))):
         raise unknown("kind of stream", str(values["kind"]), KINDS)
     return KINDS[kind].read("stream", {**values, "kind": kind})

@@ -29,6 +29,13 @@ def frame(session: int, item: int, number: int, side: int) -> NDArray[np.uint8]:
     return _bytes(scene + random.normal(0, 8, scene.shape))
 
 
+def objects(labels: NDArray[np.integer], side: int) -> NDArray[np.uint8]:
+    """A noisy pattern for each label."""
+    random = np.random.default_rng(derive_seed(0, "stand-in objects", len(labels)))
+    patterns = np.stack([_blotches("object", label, cells=2, side=side) for label in range(labels.max() + 1)])
+    return _bytes(patterns[labels] + random.integers(-40, 41, (len(labels), side, side, 1)))
+
+
 def _blotches(purpose: str, number: int, cells: int, side: int) -> NDArray[np.float64]:
     coarse = np.random.default_rng(derive_seed(0, purpose, number)).integers(0, 256, (cells, cells, 3))
     return np.array(Image.fromarray(_bytes(coarse)).resize((side, side)), dtype=np.float64)

@@ -53,6 +53,7 @@ class Draft:
     inputs: Inputs
     domains: list[DomainDraft]
     origin: Origin | None = None
+    tasks: bool = False
 
 
 def write_stream(path: Path, draft: Draft, recipe: Mapping[str, Any]) -> None:
@@ -66,7 +67,13 @@ def write_stream(path: Path, draft: Draft, recipe: Mapping[str, Any]) -> None:
         progress_bar(f"Writing {path.name}", total) as advance,
     ):
         domains = [_write_domain(file, draft, number, advance) for number in range(len(draft.domains))]
-        manifest = Manifest(classes=draft.classes, inputs=draft.inputs, domains=domains, origin=draft.origin)
+        manifest = Manifest(
+            classes=draft.classes,
+            inputs=draft.inputs,
+            domains=domains,
+            origin=draft.origin,
+            tasks=draft.tasks,
+        )
         file["manifest"] = np.bytes_(manifest.model_dump_json().encode())
         file["recipe"] = np.bytes_(json.dumps(recipe))
         file.attrs["format"] = np.bytes_(FORMAT)

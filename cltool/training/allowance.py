@@ -32,11 +32,13 @@ class Allowance(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
+        kwargs = kwargs or {}
         if func in FACTORIES and args:
             shape = args[0] if isinstance(args[0], Sequence) else args
-            self.left -= TENSOR_BYTES + prod(shape) * ((kwargs or {}).get("dtype") or torch.float32).itemsize
+            itemsize = (kwargs.get("dtype") or torch.float32).itemsize
+            self.left -= TENSOR_BYTES + (0 if str(kwargs.get("device")) == "meta" else prod(shape) * itemsize)
             if self.left < 0:
                 raise InputError(
                     f"The run's settings declare a far larger model than {self.checkpoint} holds."
                 )
-        return func(*args, **kwargs or {})
+        return func(*args, **kwargs)

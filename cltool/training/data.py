@@ -39,21 +39,39 @@ def load_domain(
     return Domain(numbers[0], samples, step_budget(stream, numbers, settings), batch_size)
 
 
+def load_held_out(
+    stream: Stream, numbers: Sequence[int], settings: TrainSettings, device: torch.device
+) -> Labelled | None:
+    """The validation samples of those domains, if the schedule needs them and there are any."""
+    if settings.schedule != "plateau":
+        return None
+    cuts = {number: settings.training_rows(stream.manifest.domains[number].train) for number in numbers}
+    parts = [read_part(stream, number, "train", cut) for number, cut in cuts.items()]
+    x, y = (torch.cat(each).to(device) for each in zip(*parts, strict=True))
+    return (x, y) if len(y) else None
+
+
 def read_part(stream: Stream, number: int, part: Part, start: int = 0) -> Labelled:
     x, y = stream.read(number, part, slice(start, None))
     return torch.from_numpy(x), torch.from_numpy(y)
 
 
-def predicted(model: Network, x: Tensor) -> Tensor:
-    return model.logits(x.to(model.head.weight.device)).argmax(1).cpu()
+def as_input(model: Network, samples: Labelled) -> tuple[Tensor, Tensor | None]:
+    """The inputs and, on a stream of tasks, each one's task, on the model's device."""
+    x, y = (tensor.to(model.head.weight.device) for tensor in samples)
+    return x, model.tasks_of(y)
+
+
+def predicted(model: Network, samples: Labelled) -> Tensor:
+    return model.logits(*as_input(model, samples)).argmax(1).cpu()
 
 
 def accuracy(model: Network, samples: Labelled | None) -> float | None:
     """In percent."""
     if samples is None:
         return None
-    x, y = samples
-    return 100 * int((predicted(model, x) == y).sum()) / len(y)
+    _, y = samples
+    return 100 * int((predicted(model, samples) == y).sum()) / len(y)
 
 
 def score_test(model: Network, stream: Stream, scored: range) -> list[float | None]:

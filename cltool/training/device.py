@@ -46,7 +46,7 @@ def uses_bfloat16(device: torch.device, settings: RunSettings) -> bool:
     precision = settings.train.precision
     if device.type == "cuda":
         model = settings.model
-        is_large = model.encoder == "resnet18" or (model.pretrained is not None and not model.frozen)
+        is_large = model.encoder in ("resnet18", "wrn") or (model.pretrained is not None and not model.frozen)
         asked = precision == "bfloat16" or (precision == "mixed" and is_large)
         return asked and torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and precision == "bfloat16" and _cpu_has_bfloat16()

@@ -19,6 +19,12 @@ LATER_SETTINGS: dict[str, Any] = {
     "train.keep_test": 1000,
     "model.weights": None,
     "model.frozen": True,
+    "model.channels": 32,
+    "model.learner_width": None,
+    "model.cooperation": 0.02,
+    "model.gates": True,
+    "train.patience": 5,
+    "method.shift": 0,
 }
 """Settings that the first release lacked, each at the value that does what it did."""
 
@@ -66,4 +72,5 @@ class RunInfo(Stored):
 
     def new_learner(self, device: torch.device) -> Learner:
         inputs, classes = self.manifest.inputs, len(self.manifest.classes)
-        return Learner(find_method(self.method), self.read_settings(), inputs, classes, self.seed, device)
+        method, tasks = find_method(self.method), self.manifest.task_classes
+        return Learner(method, self.read_settings(), inputs, classes, self.seed, device, tasks)

@@ -1,15 +1,14 @@
 """The one loop. Learning one domain is the basic operation; a run is a series of them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from math import ceil, isfinite
+from math import ceil
 from time import perf_counter
 
 import torch
 from torch import Tensor, nn
 
-from cltool.errors import InputError, RunError
+from cltool.errors import InputError
 from cltool.methods.augment import flipped
 from cltool.methods.average import MovingAverage
 from cltool.methods.base import Setup
@@ -23,19 +22,9 @@ from cltool.seeds import derive_seed
 from cltool.streams.manifest import Inputs
 from cltool.training.capture import CudaRecorder, GraphedStep, Step
 from cltool.training.device import configure, seeded, uses_bfloat16
+from cltool.training.lesson import Lesson, LossLog, diverged
+from cltool.training.plateau import Plateau
 from cltool.training.settings import RunSettings
-
-LOSS_READINGS = 20
-"""How often in a domain the host looks at the loss: its only waits for the device."""
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """What a domain's steps (or its fit without steps) took, and their mean loss over each stretch."""
-
-    steps: int
-    seconds: float
-    losses: list[float]
 
 
 class Learner(nn.Module):
@@ -49,6 +38,7 @@ class Learner(nn.Module):
         classes: int,
         seed: int,
         device: torch.device,
+        tasks: Sequence[Sequence[int]] = (),
     ) -> None:
         super().__init__()
         self.settings, self.seed, self.device = settings.train, seed, device
@@ -62,7 +52,7 @@ class Learner(nn.Module):
                 FrozenEncoder(settings.model, inputs, device) if settings.model.on_features else None
             )
             inputs = self.frozen.outputs if self.frozen else inputs
-            model = Network(settings.model, inputs, classes, uses_bfloat16(device, settings))
+            model = Network(settings.model, inputs, classes, uses_bfloat16(device, settings), tasks)
             augment = flipped if self.settings.flip else None
             self.method = method.load()(Setup(model, settings.method, settings.memory, augment))
         decay = self.settings.average
@@ -93,11 +83,17 @@ class Learner(nn.Module):
                 network.head.add_classes(classes)
             self.method.add_classes(classes)
 
-    def learn(self, domain: Domain, advance: Advance = lambda steps: None) -> Lesson:
+    def learn(
+        self,
+        domain: Domain,
+        advance: Advance = lambda steps: None,
+        held_out: tuple[Tensor, Tensor] | None = None,
+    ) -> Lesson:
+        """With `held_out` inputs and labels, the steps follow the plateau schedule."""
         with seeded(self.device, self.seed, "begin", domain.number):
             self.method.begin(domain)
         with seeded(self.device, self.seed, "steps", domain.number):
-            lesson = self._take_steps(domain, advance) if self.method.takes_steps else None
+            lesson = self._take_steps(domain, advance, held_out) if self.method.takes_steps else None
         start = perf_counter()
         with seeded(self.device, self.seed, "end", domain.number):
             self.method.end(domain)
@@ -105,12 +101,12 @@ class Learner(nn.Module):
             lesson = Lesson(0, perf_counter() - start, [])
             advance(domain.steps)
         if not all(tensor.isfinite().all() for tensor in self.parameters()):
-            raise _diverged("A weight", domain, domain.steps)
+            raise diverged("A weight", domain, domain.steps)
         return lesson
 
-    def step_function(self, domain: Domain, loss_sum: Tensor) -> Step:
+    def step_function(self, domain: Domain, loss_sum: Tensor, optimizer: Optimizer | None = None) -> Step:
         """The step for a domain that has begun: one function for a CPU, a GPU and a graph."""
-        optimizer = self._optimizer()
+        optimizer = optimizer or self._optimizer()
         steps_left = torch.tensor(domain.steps, device=self.device)
 
         def step(rows: Tensor) -> None:
@@ -123,23 +119,22 @@ class Learner(nn.Module):
 
         return GraphedStep(step, self.recorder, lambda: self.method.steady) if self.recorder else step
 
-    def _take_steps(self, domain: Domain, advance: Advance) -> Lesson:
-        start = perf_counter()
-        loss_sum = torch.zeros((), device=self.device)
-        step = self.step_function(domain, loss_sum)
-        batches = self.batches(domain)
-        stretch = ceil(domain.steps / LOSS_READINGS)
-        losses = []
-        for done in range(0, domain.steps, stretch):
-            count = min(stretch, domain.steps - done)
-            for rows in islice(batches, count):
+    def _take_steps(self, domain: Domain, advance: Advance, held_out: tuple[Tensor, Tensor] | None) -> Lesson:
+        start, log, optimizer = perf_counter(), LossLog(domain, self.device), self._optimizer()
+        step = self.step_function(domain, log.total, optimizer)
+        plateau = Plateau(self.method, optimizer, held_out, self.settings.patience) if held_out else None
+        batches = islice(self.batches(domain), domain.steps)
+        while epoch := list(islice(batches, ceil(len(domain.samples) / domain.batch_size))):
+            self.method.begin_epoch(domain, epoch, optimizer)
+            for rows in epoch:
                 step(rows)
                 advance(1)
-            losses.append(loss_sum.item() / count)
-            if not isfinite(losses[-1]):
-                raise _diverged("The loss", domain, done + count)
-            loss_sum.zero_()
-        return Lesson(domain.steps, perf_counter() - start, losses)
+                log.count_step()
+            if plateau:
+                plateau.review()
+        if plateau:
+            plateau.restore_best()
+        return Lesson(domain.steps, perf_counter() - start, log.means)
 
     def batches(self, domain: Domain) -> Iterator[Tensor]:
         """Rows for each step. A batch runs on into the next shuffled epoch, so none is short."""
@@ -157,10 +152,3 @@ class Learner(nn.Module):
         if settings.optimizer == "sgd":
             return Sgd(parameters, settings.lr, settings.weight_decay, settings.momentum)
         return Adam(parameters, settings.lr, settings.weight_decay)
-
-
-def _diverged(what: str, domain: Domain, step: int) -> RunError:
-    return RunError(
-        f"{what} is not finite by step {step} of domain {domain.number + 1}. Saved domains are intact.\n"
-        "Lower train.lr or the method's weights, and start again with --force or another --out."
-    )

@@ -25,8 +25,11 @@ class TrainSettings(Section):
     """adam or sgd. It restarts in each domain."""
     lr: float = Field(1e-3, ge=0, le=1e38)
     """Learning rate of the model."""
-    schedule: Literal["constant", "linear"] = "constant"
-    """constant, or linear: the rate falls to 0 within each domain."""
+    schedule: Literal["constant", "linear", "plateau"] = "constant"
+    """constant; linear, which falls to 0 within each domain; or plateau, which divides the rate by 3 when the
+    validation loss stalls, and ends on the best epoch's weights."""
+    patience: int = Field(5, ge=1)
+    """Epochs without a better validation loss that make a plateau."""
     weight_decay: float = Field(0, ge=0)
     """Decoupled from the gradient under adam, and added to it under sgd."""
     momentum: float = Field(0, ge=0, lt=1)
@@ -54,6 +57,8 @@ class TrainSettings(Section):
     def _one_budget(self) -> Self:
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("set one of train.epochs and train.steps")
+        if self.schedule == "plateau" and not self.validation:
+            raise ValueError("train.schedule = plateau needs train.validation above 0")
         return self
 
     def training_rows(self, rows: int) -> int:

@@ -20,13 +20,14 @@ from cltool.streams.prepare import prepared_stream
 from cltool.streams.reader import Stream, open_stream
 from cltool.text import duration
 from cltool.training.checkpoint import ENCODER, Record, Tensors
-from cltool.training.data import load_domain, score_test, score_validation, step_budget
+from cltool.training.data import load_domain, load_held_out, score_test, score_validation, step_budget
 from cltool.training.device import choose_device, environment
 from cltool.training.evidence import as_attachment, to_keep
 from cltool.training.features import as_learned
 from cltool.training.forecast import warn_if_long
 from cltool.training.info import RunInfo
-from cltool.training.learner import Learner, Lesson
+from cltool.training.learner import Learner
+from cltool.training.lesson import Lesson
 from cltool.training.presets import load_preset, resolve
 from cltool.training.results import Results, summarise
 from cltool.training.run import START_AGAIN, Run
@@ -157,7 +158,8 @@ def _learn(
     with progress_bar("Training", done + _steps(stages, stream, learner), done) as advance:
         for position, stage in enumerate(stages, 1):
             start = perf_counter()
-            lesson = learner.learn(load_domain(stream, stage, learner.settings, learner.device), advance)
+            place = (stream, stage, learner.settings, learner.device)
+            lesson = learner.learn(load_domain(*place), advance, load_held_out(*place))
             kept: dict[str, Tensors] = {}
             for number in stage if is_own_data and keep else ():
                 kept |= as_attachment(number, to_keep(stream, number, keep))

@@ -18,7 +18,7 @@ from cltool.streams.reader import Stream, open_stream
 from cltool.streams.settings import Dialect
 from cltool.streams.sources import stem
 from cltool.streams.writer import write_stream
-from cltool.training.data import Labelled, accuracy, load_domain, read_part
+from cltool.training.data import Labelled, accuracy, load_domain, load_held_out, read_part
 from cltool.training.device import choose_device
 from cltool.training.evidence import Evidence, as_attachment, to_keep
 from cltool.training.features import as_learned
@@ -121,7 +121,7 @@ def _learn(trained: Trained, stream: Stream, manifest: Manifest, gates: Limits) 
     learner.add_classes(len(manifest.classes))
     domain = replace(load_domain(stream, [0], learner.settings, learner.device), number=number)
     with progress_bar("Training", domain.steps) as advance:
-        lesson = learner.learn(domain, advance)
+        lesson = learner.learn(domain, advance, load_held_out(stream, [0], learner.settings, learner.device))
     scores = [accuracy(learner.deployed, each) for each in chain(map(evidence.kept, range(number)), [test])]
     record = record_of(
         learner, range(number, number + 1), lesson, accuracy=scores, manifest=manifest, rescored=rescored

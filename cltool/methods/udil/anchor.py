@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cltool.methods.layers import Linear, trace
+from cltool.methods.samples import Samples
 from cltool.models.inference import batches
 from cltool.models.network import Network, padded
 
@@ -23,9 +24,9 @@ class Factors(nn.Module):
 
     def __init__(self, layer: Linear) -> None:
         super().__init__()
-        outputs, inputs = _weights(layer).shape
-        self.register_buffer("a", torch.zeros(inputs, inputs))
-        self.register_buffer("g", torch.zeros(outputs, outputs))
+        *learners, outputs, inputs = _weights(layer).shape
+        self.register_buffer("a", torch.zeros(*learners, inputs, inputs))
+        self.register_buffer("g", torch.zeros(*learners, outputs, outputs))
 
 
 class Anchor(nn.Module):
@@ -48,7 +49,8 @@ class Anchor(nn.Module):
         self.starts = [_weights(layer) for layer in self.layers]
         self.scale = strength / old_domains**2 if old_domains else 0
         for layer, factors in self._pairs():  # the head may have gained classes
-            factors.g = padded(padded(factors.g, 0, len(layer.weight)), 1, len(layer.weight))
+            outputs = layer.weight.shape[-2]
+            factors.g = padded(padded(factors.g, -2, outputs), -1, outputs)
         self.sides = [(factors.g.to(self.dtype), factors.a.to(self.dtype)) for _, factors in self._pairs()]
 
     def add_gradient(self) -> None:
@@ -56,25 +58,28 @@ class Anchor(nn.Module):
             return
         for layer, start, (g, a) in zip(self.layers, self.starts, self.sides, strict=True):
             pull = g @ _weights(layer).sub_(start).to(self.dtype) @ a
-            for parameter, part in zip(layer.parameters(), pull.split(layer.weight.shape[1], 1), strict=True):
+            for parameter, part in zip(
+                layer.parameters(), pull.split(layer.weight.shape[-1], -1), strict=True
+            ):
                 if parameter.grad is not None:
                     parameter.grad.add_(part.view_as(parameter), alpha=self.scale)
 
-    def absorb(self, model: Network, x: Tensor) -> None:
+    def absorb(self, model: Network, samples: Samples) -> None:
         """Add the factors of a domain's samples, with labels drawn from the model's own softmax."""
         if not self.layers:
             return
         factors = dict[nn.Module, Factors](self._pairs())
+        labels = model.logits(samples.x, model.tasks_of(samples.y)).softmax(1).multinomial(1)[:, 0]
+        parts = batches(samples.x)
         with model.evaluating():
-            for batch in batches(x):
-                labels = model.logits(batch).softmax(1).multinomial(1)[:, 0]
-                for layer, inputs, slopes in trace(
-                    model, self.layers, batch, labels, torch.ones_like(labels).float()
-                ):
-                    a, g = inputs.flatten(0, -2), slopes.flatten(0, -2)  # a layer may serve many tokens
-                    a = padded(a, 1, len(factors[layer].a), 1)
-                    factors[layer].a.addmm_(a.T, a, alpha=len(batch) / (len(a) * len(x)))
-                    factors[layer].g.addmm_(g.T, g, alpha=1 / len(x))
+            for x, y in zip(parts, labels.split(len(parts[0])), strict=True):
+                for layer, inputs, slopes in trace(model, self.layers, x, y, torch.ones_like(y).float()):
+                    sums = factors[layer]
+                    # A layer may serve many tokens of each sample.
+                    a, g = (each.flatten(sums.a.dim() - 2, -2) for each in (inputs, slopes))
+                    a = padded(a, -1, sums.a.shape[-1], 1)
+                    sums.a.add_(a.mT @ a, alpha=len(x) / (a.shape[-2] * len(samples)))
+                    sums.g.add_(g.mT @ g, alpha=1 / len(samples))
 
     def _pairs(self) -> Iterator[tuple[Linear, Factors]]:
         return zip(self.layers, (each for each in self.factors if isinstance(each, Factors)), strict=True)
@@ -82,4 +87,5 @@ class Anchor(nn.Module):
 
 def _weights(layer: Linear) -> Tensor:
     """A copy of W, with any bias as its last column."""
-    return torch.column_stack([parameter.detach() for parameter in layer.parameters()])
+    rows = layer.weight.shape[:-1]
+    return torch.cat([parameter.detach().view(*rows, -1) for parameter in layer.parameters()], -1)

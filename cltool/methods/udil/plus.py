@@ -63,8 +63,8 @@ class UdilPlus(Udil[UdilPlusSettings]):
         drawn = self.views.draw(times := self.settings.candidates)
         if times == 1:
             return drawn
-        with self.model.evaluating(), torch.no_grad():
-            strays = (self.model(drawn.x).logits - self.teacher.model(drawn.x).logits).square().sum(1)
+        task = self.model.tasks_of(drawn.y)
+        strays = (self.model.logits(drawn.x, task) - self.teacher.model.logits(drawn.x, task)).square().sum(1)
         rows = strays.view(times, -1).argmax(0) * len(self.views) + self.views.turns
         return Samples(drawn.x.index_select(0, rows), drawn.y[rows], drawn.index[rows])
 
@@ -78,7 +78,7 @@ class UdilPlus(Udil[UdilPlusSettings]):
     def _on_views(self, step: Pass) -> Tensor | float:
         if not step.replay:
             return 0
-        viewed, before = step.split(step.out.logits)[1], self.teacher.model(step.split(step.x)[1]).logits
+        viewed, before = step.split(step.out.logits)[1], step.replayed_by(self.teacher.model)
         loss = self.settings.distillation * F.mse_loss(viewed, before)
         if self.settings.labels:
             loss = loss + self.settings.labels * F.cross_entropy(viewed, step.replay.y)
@@ -105,8 +105,7 @@ class UdilPlus(Udil[UdilPlusSettings]):
     def end(self, domain: Domain) -> None:
         super().end(domain)
         if self.anchor:
-            rows = torch.randperm(len(domain.samples), device=domain.samples.y.device)
-            self.anchor.absorb(self.model, domain.samples.take(rows[: self.settings.anchor_samples]).x)
+            self.anchor.absorb(self.model, domain.samples.shuffled(self.settings.anchor_samples))
 
     def details(self) -> dict[str, Any]:
         return (

@@ -1,0 +1,30 @@
+"""Elastic weight consolidation (Kirkpatrick et al., PNAS 2017), in the form of CoSCL's code."""
+
+from typing import TypeVar
+
+from torch import Tensor
+
+from cltool.methods.base import Setup
+from cltool.methods.importance import batch_fisher
+from cltool.methods.penalty import Penalised
+from cltool.methods.samples import Domain
+from cltool.methods.settings import EwcSettings
+
+E = TypeVar("E", bound=EwcSettings)
+
+
+class Ewc(Penalised[E]):
+    """L = CE(B) + ½ λ Σ F (θ - θ*)², where F is the mean or the sum of the old domains' importances."""
+
+    def __init__(self, setup: Setup[E]) -> None:
+        super().__init__(setup, setup.settings.strength / 2)
+
+    def measure(self, domain: Domain) -> list[Tensor]:
+        return batch_fisher(self.model, domain.samples, self.settings)
+
+    def end(self, domain: Domain) -> None:
+        for importance, new in zip(self.penalty.importance, self.measure(domain), strict=True):
+            if self.settings.accumulate == "sum":
+                importance.add_(new)
+            else:
+                importance.lerp_(new, 1 / (domain.number + 1))

@@ -1,0 +1,15 @@
+"""Memory-aware synapses (Aljundi et al., ECCV 2018), in the form of CoSCL's code."""
+
+from torch import Tensor
+
+from cltool.methods.ewc import Ewc
+from cltool.methods.importance import sensitivity
+from cltool.methods.samples import Domain
+from cltool.methods.settings import MasSettings
+
+
+class Mas(Ewc[MasSettings]):
+    """EWC's penalty, with an importance that needs no labels."""
+
+    def measure(self, domain: Domain) -> list[Tensor]:
+        return sensitivity(self.model, domain.samples, self.settings)
