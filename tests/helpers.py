@@ -41,7 +41,10 @@ FORMS = {
     ),
     "reservoir": (NUMBERS, {"memory.policy": "reservoir", "memory.batch_size": 12}),
     "batchnorm, dropout, flips": (PICTURES, BUSY | {"model.encoder": "small-cnn", "train.flip": True}),
+    "five learners": (NUMBERS, {"model.learners": 5, "model.width": 32}),
 }
+COSCL = {"model.encoder": "cnn", "model.channels": 8, "model.learners": 5, "model.learner_width": 2}
+TASKS = [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
 
 
 @register_encoder("small-cnn")
@@ -60,11 +63,15 @@ class SmallCnn(torch.nn.Sequential):
 
 
 def form_for(method, form):
-    """Methods that work by old domain take no reservoir, and get the rest of that form."""
+    """Methods that work by old domain take no reservoir, and ranpac no learners. They get the rest."""
     inputs, settings = FORMS[form]
-    return inputs, settings | (
-        {"memory.policy": "balanced"} if method in ("udil", "udil-plus", "gem") else {}
-    )
+    return inputs, fitting(method, settings)
+
+
+def fitting(method, settings):
+    if method in ("udil", "udil-plus", "gem"):
+        return settings | {"memory.policy": "balanced"}
+    return settings | {"model.learners": 1} if method == "ranpac" else settings
 
 
 def arrays(count, seed=0, inputs=NUMBERS, classes=3):
@@ -89,6 +96,21 @@ def make_stream(path="stream.h5", sizes=(40, 40, 40), inputs=NUMBERS, names=None
     return Path(path)
 
 
+def make_tasks(path="stream.h5", inputs=PICTURES):
+    def part(count, task):
+        x, y = arrays(count, task, inputs)
+        return rows(x, y + 3 * task)
+
+    domains = [DomainDraft(f"Task{n}", part(20, n), part(30, n)) for n in range(len(TASKS))]
+    write_stream(Path(path), Draft(list("abcdefghi"), inputs, domains, tasks=True), {})
+
+
+def make_task(number, inputs=PICTURES, **options):
+    domain = make_domain(number, inputs=inputs, **options)
+    domain.samples.y.add_(3 * number)
+    return domain
+
+
 def read_part(path, domain=0, part="train"):
     with open_stream(Path(path)) as stream:
         return stream.read(domain, part)
@@ -99,10 +121,10 @@ def make_domain(number, count=40, steps=6, inputs=NUMBERS, classes=3, device="cp
     return Domain(number, Samples(x, y, torch.arange(count, device=device)), steps, batch_size=8)
 
 
-def make_learner(method, settings=None, inputs=NUMBERS, classes=3, device="cpu"):
+def make_learner(method, settings=None, inputs=NUMBERS, classes=3, device="cpu", tasks=()):
     entry = find_method(method)
     resolved = resolve(load_preset("rmnist-tiny"), entry, SMALL | (settings or {}), with_stream=False)
-    return Learner(entry, resolved, inputs, classes, 0, torch.device(device))
+    return Learner(entry, resolved, inputs, classes, 0, torch.device(device), tasks)
 
 
 def train_small(method="er", settings=None, stream="stream.h5", out="run", device="cpu", **options):

@@ -12,7 +12,14 @@ TRAIN = "train er --preset hdballs-tiny"
 
 
 @pytest.mark.parametrize(
-    ("preset", "least"), [("hdballs-tiny", 65), ("pmnist-tiny", 50), ("rmnist-tiny", 50), ("core50-tiny", 40)]
+    ("preset", "least"),
+    [
+        ("hdballs-tiny", 65),
+        ("pmnist-tiny", 50),
+        ("rmnist-tiny", 50),
+        ("core50-tiny", 40),
+        ("cifar100-rs-tiny", 50),
+    ],
 )
 def test_a_tiny_preset_learns_offline_through_the_installed_command(preset, least, installed, server):
     result, log = installed(f"train udil --preset {preset}")

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import (
+    COSCL,
     FORMS,
     METHOD_NAMES,
     NUMBERS,
@@ -13,16 +14,19 @@ from helpers import (
     STEPPING,
     arrays,
     assert_same,
+    fitting,
     form_for,
     make_domain,
     make_learner,
     make_stream,
+    make_tasks,
     rows,
     state,
     train_small,
 )
 
 import cltool
+from cltool.analysis.report.table import read_run
 from cltool.streams.writer import DomainDraft, Draft, write_stream
 
 every_method = pytest.mark.parametrize("method", METHOD_NAMES)
@@ -41,6 +45,23 @@ def test_a_resumed_run_equals_an_unbroken_one(method, form):
     resumed = train_small(method, settings)
     assert_same(state("run"), state("unbroken"))
     assert resumed.matrix == unbroken.matrix == cltool.evaluate("run", device="cpu").matrix
+
+
+@every_method
+def test_it_learns_and_resumes_tasks_with_gated_learners_under_the_plateau_schedule(method):
+    make_tasks()
+    settings = fitting(
+        method, COSCL | {"train.schedule": "plateau", "train.validation": 0.2, "train.patience": 1}
+    )
+    unbroken = train_small(method, settings, out="unbroken")
+    train_small(method, settings, stop_after=2)
+    train_small(method, settings)
+    assert_same(state("run"), state("unbroken"))
+    scored = cltool.evaluate("run", device="cpu")
+    assert scored.matrix == unbroken.matrix
+    assert not any(scored.confusion[i][j] for i in range(9) for j in range(9) if i // 3 != j // 3)
+    # A second model that was not told the task would be 10,000 off in its logits.
+    assert all(abs(loss) < 1000 for record in read_run(Path("run")).records for loss in record.losses)
 
 
 @every_method
@@ -85,7 +106,8 @@ def test_a_step_runs_the_encoder_once_and_lowers_the_models_own_loss(method):
 
 @every_method
 @pytest.mark.parametrize(
-    ("preset", "least"), [("hdballs-tiny", 60), ("pmnist-tiny", 50), ("rmnist-tiny", 50)]
+    ("preset", "least"),
+    [("hdballs-tiny", 60), ("pmnist-tiny", 50), ("rmnist-tiny", 50), ("cifar100-sc-tiny", 50)],
 )
 def test_it_ends_well_above_chance(method, preset, least):
     assert cltool.train(method, preset, device="cpu").acc > least

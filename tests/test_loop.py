@@ -7,10 +7,10 @@ from helpers import PICTURES, RESNET, assert_same, make_domain, make_learner, ma
 
 import cltool
 from cltool import InputError
+from cltool.methods.augment import flipped
 from cltool.methods.average import MovingAverage
 from cltool.methods.optimizers import Adam, Sgd
 from cltool.training import forecast, metrics
-from cltool.methods.augment import flipped
 
 
 def test_metrics_by_hand():

@@ -5,8 +5,8 @@ import torch
 from helpers import NUMBERS, PICTURES, make_domain, make_learner, make_pass
 from torch.nn import functional as F
 
-from cltool.methods.samples import Domain, Samples
 from cltool.methods.augment import moved
+from cltool.methods.samples import Domain, Samples
 from cltool.streams.manifest import Column, Inputs
 
 PLAIN = {"method.mix": 0, "method.swap": 0, "method.noise": 0}

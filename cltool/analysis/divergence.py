@@ -1,36 +1,39 @@
 """The `divergence` stage: how far domains are from each other, or new data is from each of them."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
 import torch
 from torch import Tensor
 
-from cltool.analysis.h_divergence import CONFIDENCE, HIDDEN_UNITS, STEPS, Divergence, estimate, pairwise
+from cltool.analysis.h_divergence import (
+    CONFIDENCE,
+    HIDDEN_UNITS,
+    STEPS,
+    Discrimination,
+    Divergence,
+    each_against_rest,
+    estimate,
+    pairwise,
+)
+from cltool.analysis.spaces import Space, open_space
 from cltool.errors import InputError, unknown
 from cltool.files import Paths
 from cltool.loading import load_plugins
-from cltool.models.preprocess import Columns
 from cltool.progress import progress_bar
 from cltool.streams import later
-from cltool.streams.manifest import Manifest
 from cltool.streams.names import some
-from cltool.streams.reader import open_stream
 from cltool.streams.settings import Dialect
-from cltool.training.data import read_part
 from cltool.training.device import choose_device, seeded
-from cltool.training.evidence import Evidence, halves
+from cltool.training.evidence import NONE_KEPT, halves
 from cltool.training.gates import Gate
-from cltool.training.trained import Trained
 
 log = logging.getLogger(__name__)
 
 FEWEST_SAMPLES, FEW_SAMPLES = 10, 60
-NONE_KEPT = "Pass the run's --stream, or train with train.keep_test above 0."
 
 
 @dataclass(frozen=True)
@@ -54,24 +57,6 @@ class Drift:
         return all(gate.passed for gate in self.gates)
 
 
-@dataclass(frozen=True)
-class Space:
-    """A stream's inputs or a run's features."""
-
-    name: str
-    manifest: Manifest
-    learned: int
-    evidence: Evidence
-    encoded: Callable[[Tensor], Tensor]
-    """From stored samples to the form that `evidence` has."""
-    place: Callable[[Tensor], Tensor]
-    """From that form to a point."""
-
-    def draws(self, number: int, most: int, seed: int) -> list[Tensor] | None:
-        draws = self.evidence.two_samples(number, most, seed)
-        return list(map(self.place, draws)) if draws else None
-
-
 @overload
 def divergence(target: str | Path, *, against: None = None, **options: Any) -> Divergence: ...
 @overload
@@ -81,6 +66,7 @@ def divergence(
     *,
     against: str | Path | None = None,
     max: float | None = None,
+    over_time: bool = False,
     stream: str | Path | None = None,
     discriminator: str = "linear",
     samples: int = 2000,
@@ -93,6 +79,7 @@ def divergence(
 
     With `against`, a table or images without labels, compare that data with each domain. `max` is a gate on
     the nearest, and `reading` takes a table's encoding, decimal, missing and sheet.
+    `over_time` adds how well each checkpoint's features tell apart the domains that it has learned.
     Discriminators learn from up to `samples` rows a side and are scored on as many others.
     """
     where, kind, dialect = (
@@ -110,10 +97,16 @@ def divergence(
         raise InputError(
             "--max takes a divergence from 0 to 2, and is a gate on the data given with --against."
         )
+    if over_time and (against is not None or Path(target).is_file()):
+        raise InputError(
+            "--over-time follows the checkpoints of a run. It takes neither a stream nor --against."
+        )
     load_plugins(plugin)
-    with _space(Path(target), stream, where, seed) as space, seeded(where, seed, "discriminators"):
+    with open_space(Path(target), stream, where, seed) as space, seeded(where, seed, "discriminators"):
         if against is None:
-            return _among(space, kind, samples, seed)
+            names = space.manifest.names
+            result = estimate(names, *space.fitting_and_scoring(len(names), samples, seed), kind, space.name)
+            return replace(result, over_time=_over_time(space, kind, samples, seed)) if over_time else result
         new = later.sample(Path(against), space.manifest, dialect, 2 * samples, seed)
         if len(new) < FEWEST_SAMPLES:
             raise InputError(
@@ -123,46 +116,17 @@ def divergence(
         return _against(space, draws, kind, samples, seed, max)
 
 
-@contextmanager
-def _space(path: Path, stream: str | Path | None, device: torch.device, seed: int) -> Iterator[Space]:
-    if not path.exists():
-        raise InputError(f"There is no stream or run at {path}.")
-    if path.is_dir():
-        trained = Trained(path, device)
-        features = trained.learner.deployed.features
-        with trained.evidence(stream) as evidence:
-            yield Space(
-                "features",
-                trained.manifest,
-                trained.learned,
-                evidence,
-                trained.encoded,
-                lambda x: features(x.to(device)),
-            )
-        return
-    if stream is not None:
-        raise InputError(f"{path} is a stream itself. --stream only tells where the stream of a run is.")
-    with open_stream(path) as data:
-        manifest, origin = data.manifest, data.manifest.origin
-        flatten: torch.nn.Module = torch.nn.Flatten()
-        if manifest.inputs.kind == "table":
-            with seeded(device, seed, "codes"):
-                flatten = Columns(manifest.inputs)
-            flatten.fit(read_part(data, 0, "train")[0])
-        evidence = Evidence(data, by_time=bool(origin and origin.by_time))
-        yield Space(
-            "inputs", manifest, len(manifest.domains), evidence, lambda x: x, lambda x: flatten(x).to(device)
-        )
-
-
-def _among(space: Space, kind: str, samples: int, seed: int) -> Divergence:
-    names, fitting, scoring = space.manifest.names, [], []
-    for number, name in enumerate(names):
-        if not (draws := space.draws(number, samples, seed)):
-            raise InputError(f"There are too few samples left of the domain '{name}'. {NONE_KEPT}")
-        fitting.append(draws[0])
-        scoring.append(draws[1])
-    return estimate(names, fitting, scoring, kind, space.name)
+def _over_time(space: Space, kind: str, samples: int, seed: int) -> list[Discrimination]:
+    assert space.trained
+    checkpoints, stages = [each for each in space.trained.checkpoints if each.record.learned > 1], []
+    with progress_bar("Probing each checkpoint", len(checkpoints)) as advance:
+        for checkpoint in checkpoints:
+            with space.trained.at(checkpoint):
+                draws = space.fitting_and_scoring(learned := checkpoint.record.learned, samples, seed)
+            figures = each_against_rest(*draws, HIDDEN_UNITS[kind], lambda steps: None)
+            stages.append(Discrimination(learned, *figures.mean(0).tolist()))
+            advance(1)
+    return stages
 
 
 def _against(

@@ -3,11 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from cltool.analysis.analyses import Analyses, Findings
 from cltool.files import Paths
 from cltool.loading import load_plugins
 from cltool.models.network import Network
 from cltool.progress import progress_bar
+from cltool.training.checkpoint import Record
 from cltool.training.data import accuracy, predicted, score_validation
 from cltool.training.device import choose_device
 from cltool.training.evidence import Evidence
@@ -20,7 +23,7 @@ MOST_CONFUSED_CLASSES = 1000
 
 
 @dataclass(frozen=True)
-class Evaluation(Gated):
+class Evaluation(Findings, Gated):
     """The figures by class are the last model's, on the test samples of all learned domains together."""
 
     classes: list[str]
@@ -39,29 +42,23 @@ def evaluate(
     max_forgetting: float | None = None,
     device: str = "auto",
     plugin: Paths = (),
+    **analyses: Any,
 ) -> Evaluation:
-    """Recompute a run's results from its checkpoints. Limits are in percent. The run is only read."""
-    limits = Limits(min_acc, max_forgetting)
+    """Recompute a run's results from its checkpoints. Limits are in percent. The run is only read.
+
+    `analyses` takes expertise, flatness, scratch, vc_dimension, learner_vc_dimension, delta and radius.
+    """
+    limits, wanted = Limits(min_acc, max_forgetting), Analyses(**analyses)
     load_plugins(plugin)
     trained = Trained(run, choose_device(device))
     trained.warn_if_unfinished()
-    learner, classes, records = trained.learner, trained.manifest.classes, []
-    with trained.evidence(stream) as evidence, progress_bar("Scoring", len(trained.checkpoints)) as advance:
-        for checkpoint in trained.checkpoints:
-            checkpoint.restore(learner)
-            scores = [
-                accuracy(learner.deployed, evidence.test(n)) for n in range(len(trained.manifest.domains))
-            ]
-            records.append(checkpoint.record.model_copy(update={"accuracy": scores, "rescored": []}))
-            advance(1)
-        if evidence.stream and not evidence.updated:
-            validation = score_validation(
-                learner.deployed, evidence.stream, trained.learned, learner.settings
-            )
-            records[-1] = records[-1].model_copy(update={"validation": validation})
-        pairs = _pairs(learner.deployed, evidence, trained.learned)
+    with trained.evidence(stream) as evidence:
+        results = summarise(trained.run, _rescored(trained, evidence))
+        pairs = _pairs(trained.learner.deployed, evidence, trained.learned)
+        findings = wanted.of(trained, evidence, results.matrix)
 
-    results, labels = summarise(trained.run, records), range(len(classes))
+    classes = trained.manifest.classes
+    labels = range(len(classes))
     totals = Counter[int]()
     for (label, _), samples in pairs.items():
         totals[label] += samples
@@ -69,12 +66,29 @@ def evaluate(
     is_listed = len(classes) <= MOST_CONFUSED_CLASSES
     return Evaluation(
         **vars(results),
+        **vars(findings),
         gates=limits.check(results),
         classes=classes,
         balanced_acc=average(each for each in recall if each is not None),
         recall=recall,
         confusion=[[pairs[label, said] for said in labels] for label in labels] if is_listed else None,
     )
+
+
+def _rescored(trained: Trained, evidence: Evidence) -> list[Record]:
+    learner, records = trained.learner, []
+    with progress_bar("Scoring", len(trained.checkpoints)) as advance:
+        for checkpoint in trained.checkpoints:
+            checkpoint.restore(learner)
+            scores = [
+                accuracy(learner.deployed, evidence.test(n)) for n in range(len(trained.manifest.domains))
+            ]
+            records.append(checkpoint.record.model_copy(update={"accuracy": scores, "rescored": []}))
+            advance(1)
+    if evidence.stream and not evidence.updated:
+        validation = score_validation(learner.deployed, evidence.stream, trained.learned, learner.settings)
+        records[-1] = records[-1].model_copy(update={"validation": validation})
+    return records
 
 
 def _pairs(model: Network, evidence: Evidence, domains: int) -> Counter[tuple[int, int]]:

@@ -34,6 +34,17 @@ class AgainstRest:
 
 
 @dataclass(frozen=True)
+class Discrimination:
+    """The figures of `AgainstRest` for the model that had `learned` domains, as means over those."""
+
+    learned: int
+    loss: float
+    error: float
+    divergence: float
+    brief_loss: float
+
+
+@dataclass(frozen=True)
 class Divergence:
     domains: list[str]
     matrix: list[list[float]]
@@ -44,6 +55,7 @@ class Divergence:
     space: str
     """What was compared: inputs or features."""
     discriminator: str
+    over_time: list[Discrimination] | None = None
 
 
 def estimate(
@@ -53,10 +65,9 @@ def estimate(
     matrices, against_rest = torch.zeros(3, 1, 1), []
     if len(names) > 1:
         hidden = HIDDEN_UNITS[discriminator]
-        brief_steps = BRIEF_EPOCHS * ceil(max(map(len, fitting)) / BATCH)
-        with progress_bar("Training discriminators", 2 * STEPS + brief_steps) as advance:
+        with progress_bar("Training discriminators", 2 * STEPS + _brief_steps(fitting)) as advance:
             matrices = pairwise(fitting, scoring, hidden, advance)
-            figures = _against_rest(fitting, scoring, hidden, brief_steps, advance)
+            figures = each_against_rest(fitting, scoring, hidden, advance)
         against_rest = [AgainstRest(name, *row) for name, row in zip(names, figures.tolist(), strict=True)]
     matrix, lower, upper = matrices.tolist()
     return Divergence(names, matrix, lower, upper, CONFIDENCE, against_rest, space, discriminator)
@@ -84,18 +95,22 @@ def pairwise(fitting: Sequence[Tensor], scoring: Sequence[Tensor], hidden: int, 
     return matrices
 
 
-def _against_rest(
-    fitting: Sequence[Tensor], scoring: Sequence[Tensor], hidden: int, brief_steps: int, advance: Advance
+def each_against_rest(
+    fitting: Sequence[Tensor], scoring: Sequence[Tensor], hidden: int, advance: Advance
 ) -> Tensor:
     """(domains, 4): the figures of `AgainstRest`."""
     contests = Contests.one_against_rest(len(fitting), fitting[0].device)
     converged = Probes(contests, fitting, hidden, standardise=True)
     converged.converge(fitting, STEPS, advance)
     brief = Probes(contests, fitting, hidden=0, standardise=False)
-    brief.fit(fitting, brief_steps, BRIEF_LR, advance)
+    brief.fit(fitting, _brief_steps(fitting), BRIEF_LR, advance)
     loss, error = map(contests.balanced, converged.scores(scoring))
     brief_loss = contests.balanced(brief.scores(scoring).loss)
     return torch.stack([loss, error, _from_error(error).clamp(0, 2), brief_loss], dim=1)
+
+
+def _brief_steps(fitting: Sequence[Tensor]) -> int:
+    return BRIEF_EPOCHS * ceil(max(map(len, fitting)) / BATCH)
 
 
 def _from_error(balanced_error: Tensor) -> Tensor:

@@ -15,7 +15,9 @@ from cltool.cli.results import percent
 
 if TYPE_CHECKING:
     from cltool.analysis.divergence import Drift
-    from cltool.analysis.h_divergence import Divergence
+    from cltool.analysis.h_divergence import AgainstRest, Discrimination, Divergence
+
+PROBE_FIGURES = ["divergence", "error", "loss", "brief loss"]
 
 
 def command(
@@ -29,6 +31,9 @@ def command(
     limit: Annotated[
         float | None, Option("--max", metavar="X", help="Exit 3 if even the nearest is further than X.")
     ] = None,
+    over_time: Annotated[
+        bool, Option("--over-time", help="Add how well each checkpoint tells its domains apart.")
+    ] = False,
     stream: options.RunStream = None,
     discriminator: Annotated[str, Option(metavar="linear|mlp", help="The hypothesis class H.")] = "linear",
     samples: Annotated[
@@ -47,7 +52,13 @@ def command(
     """Estimate how far each domain is from each other, or from new data."""
     flags = options.given(encoding=encoding, decimal=decimal, missing=missing, sheet=sheet, plugin=plugin)
     flags |= options.given(
-        max=limit, stream=stream, discriminator=discriminator, samples=samples, seed=seed, device=device
+        max=limit,
+        over_time=over_time,
+        stream=stream,
+        discriminator=discriminator,
+        samples=samples,
+        seed=seed,
+        device=device,
     )
     with command_frame(as_json, debug):
         if against is None:
@@ -97,11 +108,18 @@ def _print(result: "Divergence") -> None:
         )
     print_line()
     print_line("Each domain against the rest (a loss of 0.693 is chance)")
+    rows = zip(labels, result.one_against_rest, strict=True)
     print_table(
-        ["domain", "name", "divergence", "error", "loss", "brief loss"],
-        (
-            [label, row.domain, *(f"{x:.3f}" for x in (row.divergence, row.error, row.loss, row.brief_loss))]
-            for label, row in zip(labels, result.one_against_rest, strict=True)
-        ),
+        ["domain", "name", *PROBE_FIGURES],
+        ([label, row.domain, *_figures(row)] for label, row in rows),
         numbers=[0, 2, 3, 4, 5],
     )
+    if result.over_time:
+        print_line()
+        print_line("The same as domains accumulate: means over those learned so far")
+        stages = ([str(stage.learned), *_figures(stage)] for stage in result.over_time)
+        print_table(["learned", *PROBE_FIGURES], stages, numbers=range(5))
+
+
+def _figures(row: "AgainstRest | Discrimination") -> list[str]:
+    return [f"{x:.3f}" for x in (row.divergence, row.error, row.loss, row.brief_loss)]

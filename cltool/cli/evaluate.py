@@ -1,7 +1,10 @@
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 import cltool
 from cltool.cli import options
+from cltool.cli.findings import print_findings
 from cltool.cli.frame import command_frame
 from cltool.cli.gates import exit_if_missed, print_gates
 from cltool.cli.output import print_json, print_line, print_table
@@ -18,6 +21,18 @@ def command(
     stream: options.RunStream = None,
     min_acc: options.MinAcc = None,
     max_forgetting: options.MaxForgetting = None,
+    expertise: Annotated[bool, Option("--expertise", help="Add each learner's accuracy alone.")] = False,
+    flatness: Annotated[bool, Option("--flatness", help="Add the worst loss near the weights.")] = False,
+    scratch: Annotated[bool, Option("--scratch", help="Learn each domain alone, for CoSCL's FWT.")] = False,
+    vc_dimension: options.VcDimension = None,
+    learner_vc_dimension: Annotated[
+        int | None, Option(metavar="D", help="Of one learner. Default: an even share.")
+    ] = None,
+    delta: Annotated[float, Option(metavar="X", help="The chance that a bound fails.")] = 0.05,
+    radius: Annotated[
+        list[float] | None,
+        Option(metavar="B", help="How far weights may move; repeatable. Default: 0.1, 0.3, 1."),
+    ] = None,
     device: options.Device = "auto",
     plugin: options.Plugins = None,
     as_json: options.Json = False,
@@ -32,6 +47,10 @@ def command(
             max_forgetting=max_forgetting,
             device=device,
             plugin=plugin or (),
+            **options.given(expertise=expertise, flatness=flatness, scratch=scratch, radius=radius),
+            **options.given(
+                vc_dimension=vc_dimension, learner_vc_dimension=learner_vc_dimension, delta=delta
+            ),
         )
         (print_json if as_json else _print)(result)
     exit_if_missed(result.gates)
@@ -43,6 +62,7 @@ def _print(result: "Evaluation") -> None:
         print_line()
     _print_classes(result)
     print_line()
+    print_findings(result)
     print_results(result)
     print_gates(result.gates)
 

@@ -13,6 +13,7 @@ from cltool.streams.names import some
 def command(
     run: options.Run,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    task: options.Task = None,
     force: options.Force = False,
     plugin: options.Plugins = None,
     as_json: options.Json = False,
@@ -20,7 +21,7 @@ def command(
 ) -> None:
     """Write a run's model as ONNX, with its preprocessing and class names."""
     with command_frame(as_json, debug):
-        result = cltool.export(run, out=out, force=force, plugin=plugin or ())
+        result = cltool.export(run, out=out, task=task, force=force, plugin=plugin or ())
         if as_json:
             print_json(result)
             return

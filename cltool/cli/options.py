@@ -33,6 +33,10 @@ Run = Annotated[Path, Argument(metavar="RUN", help="A folder made by train.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A table, or a folder or archive of images.")]
 MinAcc = Annotated[float | None, Option(metavar="X", help="Exit 3 if ACC is below X percent.")]
 MaxForgetting = Annotated[float | None, Option(metavar="X", help="Exit 3 if forgetting is above X points.")]
+Task = Annotated[str | None, Option(metavar="NAME|N", help="The task, for a run with a head for each.")]
+VcDimension = Annotated[
+    int | None, Option(metavar="D", help="Add the terms of the error bounds, at this one.")
+]
 
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a table that is not UTF-8, such as cp1252.")]
 Decimal = Annotated[str | None, Option(metavar=".|,", help="A table's decimal mark, where it is ambiguous.")]

@@ -15,6 +15,7 @@ def command(
     data: options.Data,
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="Default: stdout.")] = None,
     proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
+    task: options.Task = None,
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
     missing: options.Missing = None,
@@ -30,7 +31,15 @@ def command(
         reading = options.given(encoding=encoding, decimal=decimal, missing=missing, sheet=sheet)
         place = out or (None if as_json else sys.stdout)
         result = cltool.predict(
-            run, data, out=place, proba=proba, force=force, device=device, plugin=plugin or (), **reading
+            run,
+            data,
+            out=place,
+            proba=proba,
+            task=task,
+            force=force,
+            device=device,
+            plugin=plugin or (),
+            **reading,
         )
         if as_json:
             print_json(result)

@@ -19,6 +19,8 @@ def command(
     ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: stdout.")] = None,
     spans: Annotated[str, Option(metavar="1-5,6-10", help="Add the running ACC over spans of domains.")] = "",
+    analyses: Annotated[bool, Option("--analyses", help="Add CoSCL's analyses to the HTML page.")] = False,
+    vc_dimension: options.VcDimension = None,
     plugin: options.Plugins = None,
     force: options.Force = False,
     as_json: options.Json = False,
@@ -27,7 +29,16 @@ def command(
     """Tabulate finished runs as mean and sd over seeds."""
     with command_frame(as_json, debug):
         pairs = [_span(text) for text in options.parse_list(spans)]
-        result = cltool.report(runs, format=form, out=out, spans=pairs, plugin=plugin or (), force=force)
+        result = cltool.report(
+            runs,
+            format=form,
+            out=out,
+            spans=pairs,
+            analyses=analyses,
+            vc_dimension=vc_dimension,
+            plugin=plugin or (),
+            force=force,
+        )
         if as_json:
             print_json({"rows": result.rows, "format": result.format, "out": out})
         elif out:

@@ -35,17 +35,21 @@ class Export:
 
 
 class Classifier(nn.Module):
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, trained: Trained, task: int | None) -> None:
         super().__init__()
+        self.task = task
         frozen, self.network = trained.learner.frozen, trained.learner.deployed
         self.front = frozen.module if frozen else nn.Identity()
         self.network.in_bfloat16 = False
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.network(self.front(inputs)).logits.softmax(1)
+        tasks = None if self.task is None else torch.full([inputs.shape[0]], self.task)
+        return self.network(self.front(inputs), tasks).logits.softmax(1)
 
 
-def export(run: str | Path, *, out: str | Path, force: bool = False, plugin: Paths = ()) -> Export:
+def export(
+    run: str | Path, *, out: str | Path, task: str | None = None, force: bool = False, plugin: Paths = ()
+) -> Export:
     """Write a model from `inputs` to `prediction`, `confidence` and `probabilities`."""
     onnx, _ = (optional(module, "onnx", "export") for module in ("onnx", "onnxscript"))
     load_plugins(plugin)
@@ -53,7 +57,7 @@ def export(run: str | Path, *, out: str | Path, force: bool = False, plugin: Pat
     trained.warn_if_unfinished()
     result = _described(str(out), trained.manifest)
     with output_file(Path(out), force) as draft:
-        model = _traced(trained)
+        model = _traced(trained, trained.task_named(task))
         _add_class_names(onnx, model.graph, result.classes)
         facts = {key: json.dumps(getattr(result, key)) for key in ("classes", "columns", "categories")}
         onnx.helper.set_model_props(model, facts | {"cltool": __version__, "method": trained.info.method})
@@ -68,14 +72,14 @@ def _described(out: str, manifest: Manifest) -> Export:
     return Export(out, manifest.classes, list(inputs.shape), inputs.dtype, names, categories)
 
 
-def _traced(trained: Trained) -> Any:
+def _traced(trained: Trained, task: int | None) -> Any:
     inputs = trained.manifest.inputs
     example = torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):  # of torch's own insides
             program = torch.onnx.export(
-                Classifier(trained).eval(),
+                Classifier(trained, task).eval(),
                 (example,),
                 input_names=["inputs"],
                 output_names=["probabilities"],

@@ -42,6 +42,7 @@ def predict(
     *,
     out: str | Path | TextIO | None = None,
     proba: bool = False,
+    task: str | None = None,
     force: bool = False,
     device: str = "auto",
     plugin: Paths = (),
@@ -59,7 +60,7 @@ def predict(
     header = ["file" if trained.manifest.inputs.kind == "image" else "row", "prediction", "confidence"]
     header += [f"p_{name}" for name in classes] if proba else []
     counts = Counter(dict.fromkeys(classes, 0))
-    rows = _rows(trained, Path(data), dialect, proba, counts)
+    rows = _rows(trained, Path(data), dialect, trained.task_named(task), proba, counts)
     path, listed = None, None
     if out is None:
         listed = [dict(zip(header, row, strict=True)) for row in rows]
@@ -73,14 +74,16 @@ def predict(
     return Predictions(str(run), str(path) if path else None, counts.total(), dict(counts), listed)
 
 
-def _rows(trained: Trained, data: Path, dialect: Dialect, proba: bool, counts: Counter[str]) -> Iterator[Row]:
+def _rows(
+    trained: Trained, data: Path, dialect: Dialect, task: int | None, proba: bool, counts: Counter[str]
+) -> Iterator[Row]:
     classes = trained.manifest.classes
     size = max(1, BATCH_SCORES // len(classes))
     for keys, x in later.unlabelled(data, trained.manifest, dialect):
         for start in range(0, len(x), size):
-            logits = trained.learner.deployed.logits(
-                trained.encoded(torch.from_numpy(x[start : start + size]))
-            )
+            batch = trained.encoded(torch.from_numpy(x[start : start + size]))
+            tasks = None if task is None else torch.full([len(batch)], task, device=batch.device)
+            logits = trained.learner.deployed.logits(batch, tasks)
             names = [classes[label] for label in logits.argmax(1).tolist()]
             p = logits.double().softmax(1).round(decimals=DECIMALS)
             figures = torch.column_stack([p.amax(1), p] if proba else [p.amax(1)]).tolist()

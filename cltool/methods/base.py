@@ -113,7 +113,7 @@ class Method(nn.Module, Generic[S]):
         optimizer.step()
 
     def added_loss(self) -> Tensor | float:
-        """The value of any penalty that `update` puts straight into the gradient, for the plateau schedule."""
+        """Any penalty that `update` puts straight into the gradient, for the plateau schedule."""
         return 0
 
     def end(self, domain: Domain) -> None:

@@ -23,7 +23,7 @@ def batch_fisher(model: Network, samples: Samples, settings: ImportanceSettings)
 
 
 def sensitivity(model: Network, samples: Samples, settings: ImportanceSettings) -> list[Tensor]:
-    """MAS's: the size of the gradient of the logits' length, summed over batches and divided by the samples."""
+    """MAS's: the size of each batch's gradient of the logits' length, summed and divided by the samples."""
 
     def length(logits: Tensor, _: Tensor) -> Tensor:
         return logits.masked_fill(logits == RULED_OUT, 0).norm(dim=1).sum()

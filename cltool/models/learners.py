@@ -16,7 +16,7 @@ CNN_FEATURES, WRN_STEM, WRN_BLOCKS = 256, 16, 4
 
 
 class GroupedLinear(nn.Module):
-    """A linear layer for each learner, from (learners, rows, inputs), each initialised as if it were alone."""
+    """A linear layer for each learner, from (learners, rows, inputs), initialised as if it were alone."""
 
     def __init__(self, learners: int, inputs: int, outputs: int, xavier: bool = False) -> None:
         super().__init__()

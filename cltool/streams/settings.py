@@ -122,6 +122,6 @@ def read_stream_settings(values: Mapping[str, Any]) -> StreamSettings:
     if "kind" not in values:
         raise InputError("No stream is named. Set stream.kind, extend a preset, or pass --stream FILE.h5.")
     by_letters = {kind.replace("-", ""): kind for kind in KINDS}
-    if not (kind := by_letters.get(str(values["kind"]).strip().lower().replace("-", ""))):
+    if not (kind := by_letters.get(str(values["kind"]).strip().lower().replace("-", "").replace("_", ""))):
         raise unknown("kind of stream", str(values["kind"]), KINDS)
     return KINDS[kind].read("stream", {**values, "kind": kind})

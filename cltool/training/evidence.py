@@ -6,17 +6,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cltool.errors import InputError
 from cltool.seeds import derive_seed
-from cltool.streams.manifest import PARTS
+from cltool.streams.manifest import PARTS, Part
 from cltool.streams.reader import Stream
 from cltool.training.checkpoint import Checkpoint, Tensors
 from cltool.training.data import Labelled, read_part
 
+NONE_KEPT = "Pass the run's --stream, or train with train.keep_test above 0."
+
 
 def to_keep(stream: Stream, number: int, most: int) -> Labelled:
-    """Evenly spaced, which is fair both to classes that take turns and to rows in order of time."""
-    count = stream.manifest.domains[number].test
-    x, y = stream.read(number, "test", np.arange(min(most, count)) * count // min(most, count))
+    return _spaced(stream, number, "test", stream.manifest.domains[number].test, most)
+
+
+def _spaced(stream: Stream, number: int, part: Part, rows: int, most: int) -> Labelled:
+    """Even steps are fair both to classes that take turns and to rows in order of time."""
+    x, y = stream.read(number, part, np.arange(min(most, rows)) * rows // min(most, rows))
     return torch.from_numpy(x), torch.from_numpy(y)
 
 
@@ -45,6 +51,23 @@ class Evidence:
         stream = self._stream_with(number)
         kept = self.kept(number) if self.updated or not stream else None
         return kept or (read_part(stream, number, "test") if stream else None)
+
+    def require_test(self, number: int) -> Labelled:
+        if not (samples := self.test(number)):
+            raise InputError(f"No test samples are left of domain {number + 1}. {NONE_KEPT}")
+        return samples
+
+    def train(self, number: int, rows: int, most: int) -> Labelled:
+        """Up to `most` samples, evenly spaced over the first `rows` of a domain's training samples."""
+        return _spaced(self.require_stream(number), number, "train", rows, most)
+
+    def require_stream(self, number: int) -> Stream:
+        if not (stream := self._stream_with(number)):
+            raise InputError(
+                f"This analysis needs the training samples of domain {number + 1}, which no run keeps.\n"
+                "Pass --stream. A domain that came by update is in no stream."
+            )
+        return stream
 
     def two_samples(self, number: int, most: int, seed: int) -> Sequence[Tensor] | None:
         """Two disjoint draws of a domain's inputs, each in random order."""

@@ -25,6 +25,11 @@ def forward_transfer(matrix: Matrix, untrained: Scores) -> float | None:
     return average(_minus(matrix[i - 1][i], untrained[i]) for i in range(1, len(matrix)))
 
 
+def transfer_over_scratch(matrix: Matrix, alone: Scores) -> float | None:
+    """CoSCL's FWT: how much better each domain was learned after the earlier ones than alone."""
+    return average(_minus(matrix[i][i], alone[i]) for i in range(1, len(matrix)))
+
+
 def forgetting(matrix: Matrix) -> float | None:
     """How far each old domain has fallen from its best. Negative if the last domain helped the others."""
     bests = (max(_all_known(row[i] for row in matrix[i:-1]), default=None) for i in range(len(matrix) - 1))

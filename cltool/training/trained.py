@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cltool.errors import InputError
+from cltool.streams.names import some
 from cltool.training.allowance import Allowance
 from cltool.training.checkpoint import ENCODER, Checkpoint
 from cltool.training.evidence import Evidence
@@ -39,6 +40,37 @@ class Trained:
     def encoded(self, x: Tensor) -> Tensor:
         """From samples as a stream stores them to what the network takes, on its device."""
         return self.learner.frozen(x) if self.learner.frozen else x.to(self.learner.device)
+
+    def training_rows(self, number: int) -> int:
+        return self.learner.settings.training_rows(self.manifest.domains[number].train)
+
+    def task_named(self, name: str | None) -> int | None:
+        """The task that a user's --task stands for: its name, or its number from 1."""
+        names = self.manifest.names[: self.learned]
+        if not self.manifest.tasks:
+            if name is not None:
+                raise InputError(
+                    f"{self.run.path} learned domains with one head for all, so it takes no --task."
+                )
+            return None
+        places = {str(n + 1): n for n in range(len(names))} | {
+            each.lower(): n for n, each in enumerate(names)
+        }
+        if (place := places.get(str(name).strip().lower())) is None:
+            raise InputError(
+                f"{self.run.path} has a head for each task. Choose one with --task, "
+                f"from 1 to {len(names)} or by name: {some(names)}."
+            )
+        return place
+
+    @contextmanager
+    def at(self, checkpoint: Checkpoint) -> Iterator[None]:
+        """Go back to an earlier checkpoint for a while."""
+        checkpoint.restore(self.learner)
+        try:
+            yield
+        finally:
+            self.checkpoints[-1].restore(self.learner)
 
     def warn_if_unfinished(self) -> None:
         if self.learned < len(self.manifest.domains):

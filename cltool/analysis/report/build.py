@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cltool.analysis.analyses import Analyses
 from cltool.analysis.report import text
 from cltool.analysis.report.table import Row, Span, find_runs, tabulate
 from cltool.errors import InputError, unknown
@@ -27,25 +28,35 @@ def report(
     format: str | None = None,
     out: str | Path | None = None,
     spans: Sequence[Span] = (),
+    analyses: bool = False,
+    vc_dimension: int | None = None,
     plugin: Paths = (),
     force: bool = False,
 ) -> Report:
     """Tabulate the runs at and below `runs`. The format follows the suffix of `out`, or else is Markdown.
 
     Each of `spans`, such as (1, 5), adds the mean of the running ACC after each of those domains.
+    In HTML, `analyses` adds pictures of CoSCL's analyses, and `vc_dimension` those and the bounds.
     """
     form = (format or SUFFIXES.get(Path(out or "").suffix.lower(), "md")).strip().lower()
     if form not in (formats := [*WRITERS, "html"]):
         raise unknown("format", form, formats)
     if any(not 1 <= first <= last for first, last in spans):
         raise InputError("A span runs from a domain to a later one, counted from 1, as in --spans 1-5,6-10.")
+    wanted = None
+    if analyses or vc_dimension is not None:
+        if form != "html":
+            raise InputError(
+                "The analyses are pictures, so they need --format html. `eval` prints their figures."
+            )
+        wanted = Analyses(expertise=True, flatness=True, vc_dimension=vc_dimension)
     load_plugins(plugin)
     found = find_runs(as_paths(runs))
     rows = tabulate(found, spans)
     if form == "html":
         from cltool.analysis.report.page import html  # matplotlib is slow to import
 
-        content = html(rows, found)
+        content = html(rows, found, wanted)
     else:
         content = WRITERS[form](rows)
     if out is not None:

@@ -35,11 +35,12 @@ Seeds = Sequence[FinishedRun]
 class Chart:
     title: str
     url: str = ""
+    is_wide: bool = False
 
 
 def accuracy_over_domains(groups: Mapping[str, Seeds]) -> Chart:
     chart = Chart("ACC on the domains learned so far: mean ± sd over seeds")
-    with _drawing(chart, "domains learned", "ACC (%)", size=(12, 4)) as axes:
+    with drawing(chart, "domains learned", "ACC (%)", size=(12, 4)) as axes:
         lines = []
         for number, runs in enumerate(groups.values()):
             domains = list(runs[0].running_acc())
@@ -58,7 +59,7 @@ def heat_map(runs: Seeds) -> Chart:
     chart = Chart("Test accuracy (%), mean over seeds")
     matrix = np.array([run.results.matrix for run in runs], dtype=float).mean(0)  # None becomes a blank
     rows, columns = matrix.shape
-    with _drawing(chart, "domain tested", "domains learned") as axes:
+    with drawing(chart, "domain tested", "domains learned") as axes:
         extent = (0.5, columns + 0.5, columns + 0.5, columns - rows + 0.5)
         axes.figure.colorbar(axes.imshow(matrix, extent=extent, aspect="auto", interpolation="none"))
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -67,7 +68,7 @@ def heat_map(runs: Seeds) -> Chart:
 
 def loss_curves(runs: Seeds) -> Chart:
     chart = Chart("Training loss, a line for each seed")
-    with _drawing(chart, "domains learned", "loss") as axes:
+    with drawing(chart, "domains learned", "loss") as axes:
         for seed, run in enumerate(runs):
             for record in run.records[1:]:
                 places = np.linspace(record.learned_before, record.learned, len(record.losses) + 1)[1:]
@@ -77,7 +78,7 @@ def loss_curves(runs: Seeds) -> Chart:
 
 def coefficients(runs: Seeds) -> Chart:
     chart = Chart("Coefficients, mean over old domains")
-    with _drawing(chart, "domain", "") as axes:
+    with drawing(chart, "domain", "") as axes:
         domains = [row["domain"] for row in runs[0].results.coefficients]
         for name, label in (("alpha", "α"), ("beta", "β"), ("gamma", "γ")):
             means = [[fmean(row[name]) for row in run.results.coefficients] for run in runs]
@@ -92,7 +93,7 @@ def feature_map(points: Sequence[NDArray[np.floating]], seed: int) -> Chart:
     chart = Chart(f"PCA of the last model's features, seed {seed}")
     domain = np.concatenate([np.full(len(each), number) for number, each in enumerate(points, 1)])
     order = np.random.default_rng(0).permutation(len(domain))  # or the last domain would hide the others
-    with _drawing(chart, "first component", "second component") as axes:
+    with drawing(chart, "first component", "second component") as axes:
         x, y = np.concatenate(points)[order].T
         dots = axes.scatter(x, y, c=domain[order], s=5, cmap="turbo", linewidths=0, rasterized=True)
         axes.figure.colorbar(dots, label="domain", ticks=MaxNLocator(integer=True))
@@ -100,7 +101,7 @@ def feature_map(points: Sequence[NDArray[np.floating]], seed: int) -> Chart:
 
 
 @contextmanager
-def _drawing(chart: Chart, across: str, up: str, size: tuple[float, float] = (4.2, 3.2)) -> Iterator[Axes]:
+def drawing(chart: Chart, across: str, up: str, size: tuple[float, float] = (4.2, 3.2)) -> Iterator[Axes]:
     with mpl.rc_context(STYLE):
         figure = Figure(size, layout="constrained")
         axes = figure.add_subplot(xlabel=across, ylabel=up)

@@ -9,7 +9,9 @@ import torch
 from jinja2 import Environment, PackageLoader
 from numpy.typing import NDArray
 
+from cltool.analysis.analyses import Analyses
 from cltool.analysis.report import charts
+from cltool.analysis.report.analysis_charts import analysis_charts
 from cltool.analysis.report.table import FinishedRun, Row
 from cltool.analysis.report.text import cells
 from cltool.errors import InputError
@@ -29,7 +31,7 @@ class Section:
     notes: list[str] = field(default_factory=list)
 
 
-def html(rows: Sequence[Row], runs: Sequence[FinishedRun]) -> str:
+def html(rows: Sequence[Row], runs: Sequence[FinishedRun], analyses: Analyses | None = None) -> str:
     table, by_path = cells(rows), {run.results.run: run for run in runs}
     groups = [
         (" ".join(filter(None, names)), [by_path[path] for path in row.runs])
@@ -42,13 +44,13 @@ def html(rows: Sequence[Row], runs: Sequence[FinishedRun]) -> str:
     sections = []
     with progress_bar("Drawing", len(groups)) as advance:
         for title, seeds in groups:
-            sections.append(_section(title, seeds))
+            sections.append(_section(title, seeds, analyses))
             advance(1)
     template = Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template("page.html")
     return template.render(table=table, overviews=overviews, sections=sections)
 
 
-def _section(title: str, seeds: charts.Seeds) -> Section:
+def _section(title: str, seeds: charts.Seeds, analyses: Analyses | None) -> Section:
     first = seeds[0]
     section = Section(title, first.info, [charts.heat_map(seeds), charts.loss_curves(seeds)])
     if first.results.coefficients:
@@ -57,6 +59,10 @@ def _section(title: str, seeds: charts.Seeds) -> Section:
         section.charts.append(charts.feature_map(principal_components(first.results.run), first.info.seed))
     except InputError as error:  # the stream is gone, or a plugin was not given
         section.notes.append(f"The features cannot be drawn. {error}")
+    try:
+        section.charts.extend(analysis_charts(first, analyses) if analyses else ())
+    except InputError as error:
+        section.notes.append(f"The analyses cannot be drawn. {error}")
     return section
 
 

@@ -1,0 +1,65 @@
+"""The analyses that `eval` adds on request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, inf
+
+from cltool.analysis.bounds import Bound, bounds
+from cltool.analysis.complexity import Complexity
+from cltool.analysis.expertise import Expertise, expertise
+from cltool.analysis.flatness import Flatness, flatness
+from cltool.analysis.scratch import Scratch, from_scratch
+from cltool.errors import InputError
+from cltool.training.evidence import Evidence
+from cltool.training.metrics import Matrix
+from cltool.training.trained import Trained
+
+RADII = (0.1, 0.3, 1.0)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """None is what was not asked for."""
+
+    expertise: Expertise | None
+    flatness: list[Flatness] | None
+    bounds: list[Bound] | None
+    scratch: Scratch | None
+
+
+@dataclass(frozen=True)
+class Analyses:
+    expertise: bool = False
+    flatness: bool = False
+    scratch: bool = False
+    vc_dimension: int | None = None
+    """Asks for the bounds."""
+    learner_vc_dimension: int | None = None
+    """By default an even share of the whole."""
+    delta: float = 0.05
+    radius: Sequence[float] = RADII
+    """Flatness is measured at each, and the bounds take the smallest."""
+
+    def __post_init__(self) -> None:
+        if any(each is not None and each < 1 for each in (self.vc_dimension, self.learner_vc_dimension)):
+            raise InputError("A VC dimension is a whole number of at least 1.")
+        if self.learner_vc_dimension and not self.vc_dimension:
+            raise InputError("--learner-vc-dimension needs the whole model's too. Add --vc-dimension.")
+        if not 0 < self.delta < 1:
+            raise InputError("--delta is the chance that a bound fails, between 0 and 1.")
+        if not self.radius or not all(0 <= radius < inf for radius in self.radius):
+            raise InputError("--radius is a length in the space of weights, of 0 or more.")
+
+    def of(self, trained: Trained, evidence: Evidence, matrix: Matrix) -> Findings:
+        learned, radii, complexity = range(trained.learned), sorted(set(self.radius)), None
+        if whole := self.vc_dimension:
+            learners = trained.info.read_settings().model.learners
+            complexity = Complexity(
+                whole, self.learner_vc_dimension or ceil(whole / learners), learners, self.delta
+            )
+        return Findings(
+            expertise(trained, evidence) if self.expertise else None,
+            [flatness(trained, evidence, learned, radius) for radius in radii] if self.flatness else None,
+            bounds(trained, evidence, complexity, radii[0]) if complexity else None,
+            from_scratch(trained, evidence, matrix) if self.scratch else None,
+        )

@@ -1,0 +1,51 @@
+"""The analyses of `eval` as people read them."""
+
+from typing import TYPE_CHECKING
+
+from cltool.cli.heat_map import print_matrix
+from cltool.cli.output import print_line, print_table
+from cltool.cli.results import percent
+
+if TYPE_CHECKING:
+    from cltool.analysis.analyses import Findings
+
+
+def print_findings(found: "Findings") -> None:
+    if found.expertise:
+        print_line("Accuracy of each learner alone (rows) on each domain (columns), less the learners' mean")
+        rows = found.expertise.relative
+        print_matrix([str(n + 1) for n in range(len(rows))], rows, ["{:+.1f}".format, "{:+.0f}".format])
+        print_line()
+    if found.flatness:
+        print_line("Loss and error on training samples, and the worst found within a radius of the weights")
+        print_table(
+            ["radius", "loss", "worst loss", "error", "worst error"],
+            (
+                [f"{row.radius:g}", *map(_share, (row.loss, row.robust_loss, row.error, row.robust_error))]
+                for row in found.flatness
+            ),
+            numbers=range(5),
+        )
+        print_line()
+    if found.bounds:
+        print_line("Bounds, from estimates that err low: diagnostics, not certificates")
+        print_table(
+            ["bound", "on", "measured", "total", "status", "terms"],
+            (
+                [
+                    *(row.name, row.of, _share(row.measured), _share(row.total), row.status),
+                    " + ".join(f"{name} {_share(value)}" for name, value in row.terms.items()),
+                ]
+                for row in found.bounds
+            ),
+            numbers=[2, 3],
+        )
+        print_line()
+    if found.scratch:
+        print_line(f"Each domain learned alone: {' '.join(map(percent, found.scratch.accuracy))}")
+        print_line(f"FWT over scratch {percent(found.scratch.fwt_scratch)}", bold=True)
+        print_line()
+
+
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
