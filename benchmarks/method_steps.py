@@ -29,6 +29,11 @@ PASSES: dict[str, tuple[list[int], list[int]]] = {
     "esmer": ([B + R], [B + R]),
     "icarl": ([B + R], []),
     "bic": ([B + R], []),
+    "ewc": ([B], []),
+    "mas": ([B], []),
+    "rwalk": ([B], []),
+    "afec": ([B], []),
+    "cpr": ([B], []),
 }
 
 

@@ -1,4 +1,4 @@
-"""Domain-incremental learning: UDIL and its baselines. Each command of the CLI is a function here."""
+"""Domain-incremental learning: UDIL, CoSCL and their baselines. Each command is a function here."""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any

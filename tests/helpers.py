@@ -40,9 +40,10 @@ FORMS = {
         {"memory.batch_size": "all", "train.optimizer": "sgd", "train.momentum": 0.9},
     ),
     "reservoir": (NUMBERS, {"memory.policy": "reservoir", "memory.batch_size": 12}),
-    "batchnorm, dropout, flips": (PICTURES, BUSY | {"model.encoder": "small-cnn", "train.flip": True}),
     "five learners": (NUMBERS, {"model.learners": 5, "model.width": 32}),
+    "batchnorm, dropout, flips": (PICTURES, BUSY | {"model.encoder": "small-cnn", "train.flip": True}),
 }
+ALL_OF_UDIL_PLUS = {"method.coefficients": "adaptive", "method.candidates": 2, "method.herding": True}
 COSCL = {"model.encoder": "cnn", "model.channels": 8, "model.learners": 5, "model.learner_width": 2}
 TASKS = [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
 
@@ -65,6 +66,8 @@ class SmallCnn(torch.nn.Sequential):
 def form_for(method, form):
     """Methods that work by old domain take no reservoir, and ranpac no learners. They get the rest."""
     inputs, settings = FORMS[form]
+    if (method, form) == ("udil-plus", "reservoir"):  # which would otherwise test nothing new
+        settings = settings | ALL_OF_UDIL_PLUS
     return inputs, fitting(method, settings)
 
 

@@ -5,7 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import assert_same, make_domain, make_learner, make_pass, make_stream, state, train_small
+from helpers import (
+    PICTURES,
+    assert_same,
+    make_domain,
+    make_learner,
+    make_pass,
+    make_stream,
+    state,
+    train_small,
+)
 
 import cltool
 from cltool.methods.herding import herd
@@ -52,6 +61,15 @@ def test_derpp_keeps_the_logits_that_a_sample_entered_with():
     torch.testing.assert_close(
         method.logits, torch.stack([expected[tuple(x)] for x in method.memory.x.tolist()])
     )
+
+
+def test_derpp_shifts_the_images_that_it_replays_and_not_those_that_it_stores():
+    method = make_learner("derpp", {"method.shift": 1}, PICTURES).method
+    method.end(make_domain(0, inputs=PICTURES))
+    stored = method.memory.x.clone()
+    drawn = method.replay()
+    assert not torch.equal(drawn.x, stored[drawn.index].float())
+    assert_same((method.memory.x, method.memory.y[drawn.index]), (stored, drawn.y))
 
 
 def test_joint_on_one_domain_is_finetune():
@@ -173,12 +191,13 @@ def test_esmer_fills_a_balanced_memory_with_familiar_samples():
     assert_same(method.memory.x, domain.samples.x[errors.argsort()[:5].sort().values])
 
 
-@pytest.mark.parametrize("method", ["oewc", "si", "lwf"])
+@pytest.mark.parametrize("method", ["oewc", "si", "lwf", "ewc", "mas", "rwalk", "afec", "cpr"])
 def test_a_penalty_is_finetune_at_weight_zero_and_not_at_its_presets(method):
     def weights(name, out, **settings):
         cltool.train(name, "rmnist-tiny", out=out, settings={"train.steps": 10} | settings, device="cpu")
         return state(out)["method.model.head.weight"]
 
     plain = weights("finetune", "plain")
-    assert_same(weights(method, "zero", **{"method.strength": 0}), plain)
+    second = {"afec": {"method.expansion": 0}, "cpr": {"method.entropy": 0}}.get(method, {})
+    assert_same(weights(method, "zero", **{"method.strength": 0} | second), plain)
     assert not torch.allclose(weights(method, "preset"), plain)

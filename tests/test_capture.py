@@ -127,7 +127,7 @@ def learned(method, form, steps, recorder=None, device="cpu", **settings):
     return learner.state_dict(), [lesson.losses for lesson in lessons]
 
 
-@pytest.mark.parametrize("form", list(FORMS)[:3])
+@pytest.mark.parametrize("form", list(FORMS)[:-1])
 @pytest.mark.parametrize("method", STEPPING)
 def test_replaying_the_kernels_alone_equals_eager_steps(method, form):
     assert_same(learned(method, form, 12, TapeRecorder()), learned(method, form, 12))

@@ -19,7 +19,8 @@ def test_a_bash_script_chains_the_four_stages():
 
 
 @pytest.mark.parametrize(
-    ("page", "made"), [("settings", "runs/mine-derpp-s0/results.json"), ("sweeps", "table.html")]
+    ("page", "made"),
+    [("settings", "runs/mine-derpp-s0/results.json"), ("sweeps", "table.html"), ("coscl", "five.html")],
 )
 def test_commands(page, made, cli):
     Path("mine.toml").write_text(*code_blocks("docs/settings.md", "toml"))

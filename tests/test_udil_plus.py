@@ -131,3 +131,52 @@ def test_only_images_are_shifted_and_by_no_more_than_asked():
         method = begun(PLAIN | {"method.shift": 2}, inputs)
         views = method.replay()
         assert torch.equal(views.x, method.memory.x[views.index].float()) == (inputs is NUMBERS)
+
+
+def test_of_each_views_candidates_the_one_on_which_the_model_strayed_furthest_is_used():
+    method = begun({"method.candidates": 3})
+    method.model.head.weight.data += 1
+    torch.manual_seed(0)
+    candidates = method.views.draw(3).x
+    torch.manual_seed(0)
+    used = method.replay().x
+
+    def strayed(x):
+        return (method.model.logits(x) - method.teacher.model.logits(x)).norm(dim=1)
+
+    torch.testing.assert_close(strayed(used), strayed(candidates).view(3, -1).amax(0))
+
+
+def test_herding_stores_samples_whose_mean_is_nearer_their_classes():
+    def gap(herding):
+        method = make_learner("udil-plus", {"method.herding": herding, "model.depth": 0}).method
+        torch.manual_seed(0)
+        method.end(domain := make_domain(0, count=600))
+        stored, every = (
+            torch.stack([F.normalize(method.model.features(part.x[part.y == y])).mean(0) for y in range(3)])
+            for part in (method.memory, domain.samples)
+        )
+        return (stored - every).norm()
+
+    assert gap(True) < gap(False) / 2
+
+
+def test_udils_terms_add_to_the_loss_and_er_is_the_label_term():
+    """At (0, 0, 1), UDIL adds the cross-entropy on the views, once for each old domain."""
+    on_top = begun({"method.coefficients": "er", "method.adversarial": 0})
+    step = on_top.run_model(make_domain(2).samples.take(torch.arange(8)), on_top.replay())
+    with_terms = on_top.losses(step, on_top.past).model
+    on_top.settings = on_top.settings.model_copy(update={"labels": 1})
+    assert with_terms.item() == pytest.approx(on_top.loss(step).item(), rel=1e-4)
+    assert on_top.details()["coefficients"]["gamma"] == pytest.approx([1, 1])
+
+
+def test_each_learner_has_the_factors_that_it_would_have_alone():
+    method = make_learner("udil-plus", {"model.learners": 2, "model.learner_width": 5}).method
+    samples = make_domain(0).samples
+    method.anchor.absorb(method.model, samples)
+    inputs = F.pad(method.model.preprocess(samples.x), (0, 1), value=1)
+    first, second, _ = method.anchor.factors
+    torch.testing.assert_close(first.a, (inputs.T @ inputs / len(inputs)).expand_as(first.a))
+    assert second.a.shape == (2, 6, 6)
+    assert not torch.allclose(*second.a)

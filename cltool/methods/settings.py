@@ -92,8 +92,6 @@ class UdilPlusSettings(UdilTermsSettings):
     """Draw this many views for each one that is used: that on which the model has strayed furthest."""
     herding: bool = False
     """Store the samples that best keep the mean feature of each domain and class, in place of random ones."""
-    tolerance: float | None = Field(None, gt=0, lt=1)
-    """Let the old domains' weight set itself, so that about this share of the prediction on a view changes."""
     anchor: float = Field(0.5, ge=0)
     """κ, the weight for each old domain of the curvature anchor. 0 also spares its state."""
     anchor_samples: int = Field(4096, ge=1)

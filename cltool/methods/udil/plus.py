@@ -3,7 +3,6 @@
 import logging
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -32,14 +31,11 @@ class UdilPlus(Udil[UdilPlusSettings]):
         super().__init__(setup)
         self.anchor = Anchor(self.model, self.settings.anchor_width) if self.settings.anchor else None
 
-        self.register_buffer("gain", torch.zeros(()))
-
     @property
     def replayed_rows(self) -> int:
         return len(self.views or ())
 
     def begin(self, domain: Domain) -> None:
-        self.pace, self.changed = 4 / domain.steps, torch.zeros_like(self.gain)
         self.new_weight = (domain.number + 1) ** -0.5
         self.old_weight = domain.number * self.new_weight
         self.views = Views(self.memory, self.model, self.settings) if len(self.memory) else None
@@ -82,13 +78,6 @@ class UdilPlus(Udil[UdilPlusSettings]):
         loss = self.settings.distillation * F.mse_loss(viewed, before)
         if self.settings.labels:
             loss = loss + self.settings.labels * F.cross_entropy(viewed, step.replay.y)
-        if self.settings.tolerance:
-            changed = (viewed.detach().softmax(1) - before.softmax(1)).abs().sum(1).mean() / 2
-            self.gain.add_((changed / self.settings.tolerance).log().clamp(-1, 1), alpha=self.pace).clamp_(
-                -5, 5
-            )
-            loss = loss * self.gain.exp()
-            self.changed.lerp_(changed, 0.005)
         return self.old_weight * loss
 
     def renew(self, memory: Memory, domain: Domain) -> None:
@@ -108,8 +97,4 @@ class UdilPlus(Udil[UdilPlusSettings]):
             self.anchor.absorb(self.model, domain.samples.shuffled(self.settings.anchor_samples))
 
     def details(self) -> dict[str, Any]:
-        return (
-            super().details()
-            | ({"layers_without_anchor": self.anchor.too_wide} if self.anchor else {})
-            | {"g": [self.gain.item(), self.changed.item()]}
-        )
+        return super().details() | ({"layers_without_anchor": self.anchor.too_wide} if self.anchor else {})
