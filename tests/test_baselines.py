@@ -142,7 +142,7 @@ def test_herding_keeps_the_mean_and_shrinks_to_its_earliest_picks():
 
 
 def saying(average, logits):
-    average.model.forward = lambda x: make_pass(logits, [0] * len(logits), current=0).out
+    average.model.forward = lambda x, task: make_pass(logits, [0] * len(logits), current=0).out
 
 
 def test_clser_follows_whichever_average_is_surer_of_the_label():

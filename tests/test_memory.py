@@ -57,3 +57,11 @@ def test_a_draw_has_no_repeats_and_favours_no_slot():
 def test_an_empty_memory_has_nothing_to_draw_and_all_draws_everything():
     assert filled(10, []).draw() is None
     assert filled(10, [30], batch_size="all").draw().index.tolist() == list(range(10))
+
+
+def test_room_is_the_most_that_the_next_domain_gets():
+    memory = filled(20, [])
+    for number, (count, room) in enumerate([(3, 20), (40, 17), (40, 9), (40, 6)]):
+        assert memory.room == room
+        memory.renew(make_domain(number, count))
+        assert min(count, room) - int((memory.domain == number).sum()) in (0, 1)

@@ -81,6 +81,7 @@ def _print_classes(result: "Evaluation") -> None:
             (
                 [str(n), name, percent(recall), *map(str, row)]
                 for n, (name, recall, row) in enumerate(rows, 1)
+                if recall is not None or row
             ),
             numbers={0, *range(2, len(header))},
         )

@@ -14,12 +14,12 @@ CANDIDATES = 8192
 
 
 def renew_by_herding(memory: Memory, domain: Domain, model: Network) -> None:
-    size, samples = memory.settings.size, domain.samples
-    if not size:
+    room, samples = memory.room, domain.samples
+    if not room:
         return
-    pool = samples.shuffled(max(CANDIDATES, size))
+    pool = samples.shuffled(max(CANDIDATES, room))
     rows, features, labels = pool.index, F.normalize(model.features(pool.x)), pool.y
-    picks = [rows[labels == label][herd(features[labels == label], size)] for label in labels.unique()]
+    picks = [rows[labels == label][herd(features[labels == label], room)] for label in labels.unique()]
     memory.renew(replace(domain, samples=samples.take(torch.cat(picks))), earliest=True)
 
 

@@ -38,6 +38,13 @@ class Memory(nn.Module):
         """The rows of one draw."""
         return min(self.settings.full_batch, len(self))
 
+    @property
+    def room(self) -> int:
+        """The most slots that the next domain can get."""
+        shares = torch.arange(self.settings.size + 1)
+        taken = sum((shares.clamp(max=held) for held in self.domain.bincount().tolist()), shares)
+        return int((taken < self.settings.size).sum())
+
     def draw(self, times: int = 1) -> Samples | None:
         """`times` independent replay batches, one after another, each drawn without replacement."""
         if not len(self):
