@@ -1,0 +1,37 @@
+"""Draws accuracy-against-time.svg from the runs in runs.csv that were timed."""
+
+from pathlib import Path
+
+import pandas as pd
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cltool.analysis.report.charts import STYLE
+
+DOCS = Path(__file__).parent
+PANELS = {"rmnist-fast": "R-MNIST", "pmnist-fast": "P-MNIST"}
+
+
+def draw(axes: Axes, runs: pd.DataFrame) -> None:
+    """A numbered dot for each method and variant, at its mean over seeds, from the best down."""
+    means = runs.groupby(["method", "variant"])[["cpu_seconds", "acc"]].mean()
+    for rank, ((method, variant), (seconds, acc)) in enumerate(
+        means.sort_values("acc", ascending=False).iterrows(), 1
+    ):
+        name = f"{rank}  {method}" + (f", {variant}" if variant else "")
+        colour = "C0" if method == "udil-plus" else "C1"
+        axes.plot(seconds, acc, "o", color=colour, markersize=5, label=name)
+        axes.annotate(str(rank), (seconds, acc), xytext=(4, 1), textcoords="offset points", fontsize=7)
+    axes.set_xlim(left=0)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8, handletextpad=0)
+
+
+if __name__ == "__main__":
+    timed = pd.read_csv(DOCS / "runs.csv").dropna(subset="cpu_seconds").fillna({"variant": ""})
+    with rc_context(STYLE):
+        figure = Figure((9, 8), layout="constrained")
+        for axes, (preset, title) in zip(figure.subplots(len(PANELS)), PANELS.items(), strict=True):
+            axes.set(title=title, xlabel="processor seconds for the whole run", ylabel="ACC (%)")
+            draw(axes, timed[timed.preset == preset])
+        figure.savefig(DOCS / "accuracy-against-time.svg", metadata={"Date": None})
