@@ -28,7 +28,7 @@ def draw(axes: Axes, runs: pd.DataFrame) -> None:
 
 
 if __name__ == "__main__":
-    timed = pd.read_csv(DOCS / "runs.csv", dtype={"variant": str}).dropna(subset="cpu_seconds").fillna({"variant": ""})
+    timed = pd.read_csv(DOCS / "runs.csv").dropna(subset="cpu_seconds").fillna({"variant": ""})
     with rc_context(STYLE):
         figure = Figure((9, 8), layout="constrained")
         for axes, (preset, title) in zip(figure.subplots(len(PANELS)), PANELS.items(), strict=True):
