@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-STEEPNESS = 100
+STEEPNESS = 100.0
 
 
 class Gates(nn.Module):
