@@ -68,7 +68,8 @@ def test_onnxruntime_agrees_with_predict_on_a_table(method, cli):
     frame = readings(1, classes=("größer", "low"))
     frame.loc[::7, "drift"] = frame.loc[::5, "shift"] = None
     stream = cltool.prepare("table", source=save(frame), label="state").path
-    cltool.train(method, "table", stream=stream, out="run", settings=QUICK | {"train.steps": 10})
+    settings = QUICK | {"train.steps": 10, "model.leak": 0.1}
+    cltool.train(method, "table", stream=stream, out="run", settings=settings)
     cltool.update("run", save(readings(2, classes=("low", "new")).assign(shift="weekend")))
     cli("export run --out model.onnx")
     assert b"network.py" not in Path("model.onnx").read_bytes()

@@ -66,7 +66,7 @@ def test_the_learners_logits_add_up_to_the_ensembles():
 @pytest.mark.parametrize(
     "build",
     [
-        lambda count: GroupedMLP(192, 4, 3, count),
+        lambda count: GroupedMLP(192, 4, 3, count, leak=0.1),
         lambda count: Cnn((8, 8, 3), 2, count),
         lambda count: WideResNet((8, 8, 3), 2, count),
     ],

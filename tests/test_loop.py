@@ -127,6 +127,17 @@ def test_a_head_that_gains_classes_keeps_its_old_logits():
     torch.testing.assert_close(model.logits(x)[:, :3], before)
 
 
+@pytest.mark.parametrize("learners", [1, 2])
+@pytest.mark.parametrize("leak", [0, 0.1])
+def test_only_a_leak_lets_a_gradient_through_units_that_are_all_off(leak, learners):
+    model = make_learner("finetune", {"model.leak": leak, "model.learners": learners}).deployed
+    for name, parameter in model.encoder.named_parameters():
+        if name.endswith("bias"):
+            parameter.data.fill_(-1000)
+    model(make_domain(0).samples.x).logits[:, 0].sum().backward()
+    assert {bool(parameter.grad.any()) for parameter in model.encoder.parameters()} == {leak > 0}
+
+
 def test_preprocessing_by_hand():
     model = make_learner("er", {"model.scaling": "imagenet", "model.resolution": 4}, PICTURES).deployed
     stripes = torch.tensor([0, 255] * 4, dtype=torch.uint8).view(1, 1, 8, 1).expand(1, 8, 8, 3)

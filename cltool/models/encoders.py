@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from cltool.errors import InputError
 from cltool.models.learners import Cnn, GroupedMLP, WideResNet, matched_width
@@ -30,8 +31,8 @@ def encoder_for(settings: ModelSettings, shape: tuple[int, ...], classes: int) -
         if not settings.is_mlp:
             return (Cnn if settings.encoder == "cnn" else WideResNet)(shape, width, learners)
         if learners == 1:
-            return MLP(prod(shape), width, settings.depth)
-        return GroupedMLP(prod(shape), width, settings.depth, learners)
+            return MLP(prod(shape), width, settings.depth, settings.leak)
+        return GroupedMLP(prod(shape), width, settings.depth, learners, settings.leak)
 
     width, learners = settings.width if settings.is_mlp else settings.channels, settings.learners
     chosen = settings.learner_width if learners > 1 else None
@@ -47,15 +48,15 @@ def linear(inputs: int, outputs: int) -> nn.Linear:
 
 
 class MLP(nn.Module):
-    def __init__(self, inputs: int, width: int, depth: int) -> None:
+    def __init__(self, inputs: int, width: int, depth: int, leak: float = 0) -> None:
         super().__init__()
-        self.width = width if depth else inputs
+        self.width, self.leak = width if depth else inputs, leak
         self.layers = nn.ModuleList(linear(*sizes) for sizes in pairwise([inputs] + [width] * depth))
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.flatten(1)
         for layer in self.layers:
-            x = layer(x).relu_()
+            x = F.leaky_relu_(layer(x), self.leak)
         return x
 
 

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from cltool.errors import InputError
 
@@ -30,9 +31,9 @@ class GroupedLinear(nn.Module):
 
 
 class GroupedMLP(nn.Module):
-    def __init__(self, inputs: int, width: int, depth: int, learners: int) -> None:
+    def __init__(self, inputs: int, width: int, depth: int, learners: int, leak: float = 0) -> None:
         super().__init__()
-        self.width, self.learners = width, learners
+        self.width, self.learners, self.leak = width, learners, leak
         self.first = nn.Linear(inputs, learners * width)
         nn.init.xavier_uniform_(
             self.first.weight, gain=((inputs + learners * width) / (inputs + width)) ** 0.5
@@ -43,9 +44,9 @@ class GroupedMLP(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        x = _by_learner(self.first(x.flatten(1)).relu_(), self.learners)
+        x = _by_learner(F.leaky_relu_(self.first(x.flatten(1)), self.leak), self.learners)
         for layer in self.layers:
-            x = layer(x).relu_()
+            x = F.leaky_relu_(layer(x), self.leak)
         return x
 
 

@@ -43,6 +43,8 @@ class ModelSettings(Section):
     """Units in each hidden layer of the MLP."""
     depth: int = Field(2, ge=0, le=10_000)
     """Hidden layers of the MLP. With 0 the model is linear."""
+    leak: float = Field(0, ge=0, lt=1)
+    """The slope of the MLP's activation below zero. At 0, a ReLU, all units may be off on a new domain."""
     channels: int = Field(32, ge=1)
     """Channels in the first stage of cnn and wrn. They double twice."""
     learners: int = Field(1, ge=1, le=256)

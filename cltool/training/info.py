@@ -19,6 +19,7 @@ LATER_SETTINGS: dict[str, Any] = {
     "train.keep_test": 1000,
     "model.weights": None,
     "model.frozen": True,
+    "model.leak": 0,
     "model.channels": 32,
     "model.learner_width": None,
     "model.cooperation": 0.02,
