@@ -1,4 +1,4 @@
-"""Draws accuracy-against-time.svg from the runs in runs.csv that were timed."""
+"""Draws accuracy-against-time.svg from runs.csv."""
 
 from pathlib import Path
 
@@ -11,11 +11,12 @@ from cltool.analysis.report.charts import STYLE
 
 DOCS = Path(__file__).parent
 PANELS = {"rmnist-fast": "R-MNIST", "pmnist-fast": "P-MNIST"}
+TIMED_ON = "Ice Lake"  # seconds do not compare across machines
 
 
 def draw(axes: Axes, runs: pd.DataFrame) -> None:
     """A numbered dot for each method and variant, at its mean over seeds, from the best down."""
-    means = runs.groupby(["method", "variant"])[["cpu_seconds", "acc"]].mean()
+    means = runs.groupby(["method", "variant"])[["cpu_seconds", "acc"]].mean().dropna()
     for rank, ((method, variant), (seconds, acc)) in enumerate(
         means.sort_values("acc", ascending=False).iterrows(), 1
     ):
@@ -28,10 +29,11 @@ def draw(axes: Axes, runs: pd.DataFrame) -> None:
 
 
 if __name__ == "__main__":
-    timed = pd.read_csv(DOCS / "runs.csv").dropna(subset="cpu_seconds").fillna({"variant": ""})
+    runs = pd.read_csv(DOCS / "runs.csv").fillna({"variant": ""})
+    runs["cpu_seconds"] = runs.cpu_seconds.where(runs.machine == TIMED_ON)
     with rc_context(STYLE):
         figure = Figure((9, 8), layout="constrained")
         for axes, (preset, title) in zip(figure.subplots(len(PANELS)), PANELS.items(), strict=True):
             axes.set(title=title, xlabel="processor seconds for the whole run", ylabel="ACC (%)")
-            draw(axes, timed[timed.preset == preset])
+            draw(axes, runs[runs.preset == preset])
         figure.savefig(DOCS / "accuracy-against-time.svg", metadata={"Date": None})
