@@ -11,7 +11,7 @@ from cltool.analysis.report.charts import STYLE
 
 DOCS = Path(__file__).parent
 PANELS = {"rmnist-fast": "R-MNIST", "pmnist-fast": "P-MNIST"}
-TIMED_ON = "Ice Lake"  # seconds do not compare across machines
+TIMED_ON = "Zen 4"  # seconds do not compare across machines
 
 
 def draw(axes: Axes, runs: pd.DataFrame) -> None:
