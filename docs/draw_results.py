@@ -12,6 +12,7 @@ from cltool.analysis.report.charts import STYLE
 DOCS = Path(__file__).parent
 PANELS = {"rmnist-fast": "R-MNIST", "pmnist-fast": "P-MNIST"}
 TIMED_ON = "Zen 4"  # seconds do not compare across machines
+SECONDS = (50, 70, 100, 150, 200, 300)
 
 
 def draw(axes: Axes, runs: pd.DataFrame) -> None:
@@ -23,16 +24,19 @@ def draw(axes: Axes, runs: pd.DataFrame) -> None:
         name = f"{rank}  {method}" + (f", {variant}" if variant else "")
         colour = "C0" if method == "udil-plus" else "C1"
         axes.plot(seconds, acc, "o", color=colour, markersize=5, label=name)
-        axes.annotate(str(rank), (seconds, acc), xytext=(4, 1), textcoords="offset points", fontsize=7)
-    axes.set_xlim(left=0)
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8, handletextpad=0)
+        offset = (0, 4 if rank % 2 else -10)  # neighbours in rank are often neighbours on the page
+        axes.annotate(str(rank), (seconds, acc), offset, textcoords="offset points", ha="center", fontsize=7)
+    axes.set_xscale("log")
+    axes.set_xticks(SECONDS, labels=map(str, SECONDS))
+    axes.minorticks_off()
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8, handletextpad=0, labelspacing=0.25)
 
 
 if __name__ == "__main__":
-    runs = pd.read_csv(DOCS / "runs.csv").fillna({"variant": ""})
+    runs = pd.read_csv(DOCS / "runs.csv").fillna({"variant": ""}).query("variant != 'five learners'")
     runs["cpu_seconds"] = runs.cpu_seconds.where(runs.machine == TIMED_ON)
     with rc_context(STYLE):
-        figure = Figure((9, 8), layout="constrained")
+        figure = Figure((10, 11), layout="constrained")
         for axes, (preset, title) in zip(figure.subplots(len(PANELS)), PANELS.items(), strict=True):
             axes.set(title=title, xlabel="processor seconds for the whole run", ylabel="ACC (%)")
             draw(axes, runs[runs.preset == preset])
