@@ -41,7 +41,8 @@ def test_fast_keeps_the_stream_and_memory_size_and_tiny_is_the_same_for_all(name
     for method in METHOD_NAMES:
         paper, fast, tiny = (settings(name + form, method) for form in ("", "-fast", "-tiny"))
         assert (fast.stream, fast.memory.size) == (paper.stream, paper.memory.size)
-        assert fast.model == settings(f"{name}-fast").model
+        leak = 0.1 if (name, method) == ("hdballs", "udil-plus") else 0  # docs/results.md says why
+        assert fast.model == settings(f"{name}-fast", model__leak=leak).model
         assert (tiny.train, tiny.model) == (settings(f"{name}-tiny").train, settings(f"{name}-tiny").model)
         assert not paper.train.average
 
