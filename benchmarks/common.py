@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import median
 from time import perf_counter
@@ -14,18 +15,25 @@ import torch
 from cltool.methods.registry import find_method
 from cltool.methods.samples import Domain, Samples
 from cltool.streams.manifest import Inputs
+from cltool.training.device import using_device
 from cltool.training.learner import Learner
 from cltool.training.presets import load_preset, resolve
 
 DIGITS = Inputs(kind="image", shape=(28, 28, 1), dtype="uint8")
 OLD_DOMAINS = 10
 DOMAIN_ROWS = 12_800
+_UNTIL_EXIT = ExitStack()
 METER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
+
+
+def ready_device(name: str) -> torch.device:
+    """Set up as for a command, until the script ends."""
+    return _UNTIL_EXIT.enter_context(using_device(name))
 
 
 def random_domain(number: int, batch_size: int, device: torch.device) -> Domain:

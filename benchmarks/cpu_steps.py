@@ -7,11 +7,11 @@ from typing import Annotated
 
 import torch
 import typer
-from common import DOMAIN_ROWS, ready_step, side_by_side
+from common import DOMAIN_ROWS, ready_device, ready_step, side_by_side
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from cltool.training.device import choose_device, environment
+from cltool.training.device import environment
 
 
 def plain_er_step(fused: bool) -> Callable[[], None]:
@@ -36,7 +36,7 @@ def main(
         Path | None, typer.Option(help="The Python of an environment with avalanche-lib.")
     ] = None,
 ) -> None:
-    cpu = choose_device("cpu")
+    cpu = ready_device("cpu")
     print(environment(cpu))
 
     udil = ready_step("udil", cpu)

@@ -6,10 +6,10 @@ from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
-from common import ready_step, side_by_side, timed_command
+from common import ready_device, ready_step, side_by_side, timed_command
 from torch.profiler import profile
 
-from cltool.training.device import choose_device, environment
+from cltool.training.device import environment
 
 PAPER = {"rmnist": 86.64, "pmnist": 92.67}
 
@@ -20,7 +20,7 @@ def main(
     device: Annotated[str, typer.Option(help="cpu rehearses this script.")] = "cuda",
     steps: Annotated[int | None, typer.Option(help="Steps a domain, to shorten a rehearsal.")] = None,
 ) -> None:
-    where = choose_device(device)
+    where = ready_device(device)
     print(environment(where))
     jobs = {name: ready_step("udil", where, {"train.graphs": name == "graph"}) for name in ("graph", "eager")}
     times = side_by_side(jobs, where, calls=steps or 200, rounds=5)

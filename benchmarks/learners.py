@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 import typer
-from common import side_by_side
+from common import ready_device, side_by_side
 from torch import Tensor, nn
 
 from cltool.methods.optimizers import Adam
@@ -12,7 +12,7 @@ from cltool.models.encoders import encoder_for
 from cltool.models.network import Network
 from cltool.models.settings import ModelSettings
 from cltool.streams.manifest import Inputs
-from cltool.training.device import choose_device, environment
+from cltool.training.device import environment
 
 CIFAR = Inputs(kind="image", shape=(32, 32, 3), dtype="uint8")
 DIGITS = Inputs(kind="image", shape=(28, 28, 1), dtype="uint8")
@@ -46,7 +46,7 @@ def step(encoder: str, form: str, device: torch.device, bfloat16: bool) -> Calla
 
 
 def main(device: str = "auto", bfloat16: bool = False) -> None:
-    where = choose_device(device)
+    where = ready_device(device)
     print(environment(where), "| encoder | single (ms) | grouped | loop | grouped / single |", sep="\n")
     print("|---|---:|---:|---:|---:|")
     for encoder in CASES:

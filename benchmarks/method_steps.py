@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable
 
 import torch
-from common import OLD_DOMAINS, ready_step, side_by_side
+from common import OLD_DOMAINS, ready_device, ready_step, side_by_side
 from torch import nn
 
-from cltool.training.device import choose_device, environment
+from cltool.training.device import environment
 
 SETTINGS = {"memory.batch_size": 128, "train.optimizer": "sgd", "train.lr": 1e-3}
 B = R = 128
@@ -64,7 +64,7 @@ def bare_passes(method: str) -> Callable[[], None]:
 
 
 if __name__ == "__main__":
-    cpu = choose_device("cpu")
+    cpu = ready_device("cpu")
     print(
         environment(cpu),
         "| method | step (ms) | bare passes (ms) | ratio |",

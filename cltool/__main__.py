@@ -1,11 +1,18 @@
 import gc
+import os
 import sys
 from io import TextIOWrapper
+
+BRIEF_SPIN = {"GOMP_SPINCOUNT": "500", "KMP_BLOCKTIME": "0"}
+"""How long an idle OpenMP thread spins before it sleeps. By default it holds its core for milliseconds, which
+on a busy machine is the core that the thread it waits for needs. OpenMP reads this when torch is imported."""
 
 
 def main() -> None:
     # Imports make no garbage, and looking for some takes a tenth of a short command's time.
     gc.set_threshold(100_000)
+    if not os.environ.keys() & {"OMP_WAIT_POLICY", *BRIEF_SPIN}:
+        os.environ.update(BRIEF_SPIN)
     from cltool.cli.app import app
 
     if isinstance(sys.stdout, TextIOWrapper):

@@ -1,5 +1,6 @@
 """The base of all settings, and the dotted keys (`train.lr`) by which users name them."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self
 
@@ -13,6 +14,16 @@ Text = Annotated[str | None, VERBATIM]
 Texts = Annotated[
     tuple[str, ...], VERBATIM, BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, str):
+        return re.findall(r"[^\s,;\[\]()]+", value)
+    return [value] if isinstance(value, int | float) else value or ()
+
+
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_listed)]
+"""A list, or one number, or text with commas or spaces between several."""
 
 
 class Section(BaseModel):

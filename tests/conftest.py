@@ -69,7 +69,6 @@ def sandbox(tmp_path, monkeypatch, server):
     server.requests.clear()
     built_in = list(METHODS)
     yield
-    torch.set_flush_denormal(False)  # hypothesis draws denormals
     METHODS[:] = built_in  # without what a plugin has added
 
 

@@ -1,5 +1,6 @@
 """Small streams, learners and passes for the tests."""
 
+import json
 import re
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from cltool.streams.reader import open_stream
 from cltool.streams.writer import DomainDraft, Draft, Rows, write_stream
 from cltool.training.learner import Learner
 from cltool.training.presets import load_preset, resolve
+from cltool.training.sealed import checksum
 
 ROOT = Path(__file__).parents[1]
 METHOD_NAMES = [entry.name for entry in METHODS]
@@ -157,6 +159,13 @@ def assert_same(first, second):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def reseal(path, change):
+    content = json.loads(Path(path).read_text())
+    del content["checksum"]
+    change(content)
+    Path(path).write_text(json.dumps(content | {"checksum": checksum(content)}))
 
 
 def code_blocks(page, language):

@@ -3,23 +3,31 @@
 import io
 import pickle
 from itertools import product
+from typing import Literal, get_args, get_origin
 
 import pytest
 import torch
 from helpers import (
+    COSCL,
     FORMS,
+    NUMBERS,
     PICTURES,
     RESNET,
     STEPPING,
+    TASKS,
     assert_same,
+    fitting,
     form_for,
     make_domain,
     make_learner,
     make_stream,
+    make_task,
     train_small,
 )
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+from cltool.methods.registry import METHODS
 
 aten = torch.ops.aten
 
@@ -50,6 +58,8 @@ class Tape(TorchDispatchMode):
 
 class TapeRecorder:
     """Stands in for CUDA: after the recording no Python of the step runs, only its kernels."""
+
+    has_failed = False
 
     def __init__(self, waits=False):
         self.waits = waits
@@ -139,6 +149,75 @@ def test_replaying_the_kernels_alone_equals_eager_steps(method, form):
 def test_a_failed_capture_warns_and_goes_on_eagerly(recorder, cause, caplog):
     assert_same(learned("udil", "mlp", 12, recorder), learned("udil", "mlp", 12))
     assert cause in caplog.text
+
+
+def test_a_capture_that_failed_is_not_tried_again(caplog):
+    learned("udil", "mlp", 12, FailingRecorder())
+    assert caplog.text.count("cannot be captured") == 1
+
+
+class FusedUpdates(TorchDispatchMode):
+    """Checks what CUDA's fused kernels require, and the CPU's let pass."""
+
+    calls = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.overloadpacket in (aten._fused_adamw_, aten._fused_sgd_):
+            self.calls += 1
+            lists = [tensors for tensors in args[:4] if tensors]
+            for weight, *others in zip(*lists, strict=True):
+                assert weight.is_contiguous() or weight.is_contiguous(memory_format=torch.channels_last)
+                assert all(layout(other) == layout(weight) for other in others)
+            counters = args[5] if op.overloadpacket is aten._fused_adamw_ else []
+            assert all((each.dtype, each.dim()) == (torch.float32, 0) for each in [kwargs["lr"], *counters])
+        return op(*args, **kwargs or {})
+
+
+def layout(tensor):
+    """The stride of a dimension of size 1 means nothing."""
+    strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
+    return tensor.dtype, tensor.shape, strides
+
+
+def assert_fit_for_fused_kernels(method, settings, inputs=NUMBERS, tasks=()):
+    learner = make_learner(method, fitting(method, settings), inputs, 9 if tasks else 3, tasks=tasks)
+    with FusedUpdates() as updates:
+        for number in range(2):
+            learner.learn((make_task if tasks else make_domain)(number, count=8, steps=2, inputs=inputs))
+            learner.add_classes(4)
+    assert updates.calls >= 4
+
+
+@pytest.mark.parametrize("form", [*FORMS, "gated cnn learners"])
+@pytest.mark.parametrize("method", STEPPING)
+def test_every_update_suits_the_fused_kernels(method, form):
+    if form in FORMS:
+        inputs, settings = form_for(method, form)
+        assert_fit_for_fused_kernels(method, settings, inputs)
+    else:
+        assert_fit_for_fused_kernels(method, COSCL, PICTURES, TASKS)
+
+
+def step_variants():
+    """Each choice of each method's settings that is a word or a switch, and whole numbers for its rates."""
+    for entry in filter(lambda entry: entry.name in STEPPING, METHODS):
+        for name, field in entry.settings.model_fields.items():
+            words = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            values = (
+                [not field.default] if field.annotation is bool else [0] if name.endswith("lr") else words
+            )
+            yield from ((entry.name, {f"method.{name}": value}) for value in values)
+    yield from (("udil", {f"train.{key}": 0}) for key in ("lr", "weight_decay"))
+    yield "udil", {"train.precision": "bfloat16", "train.weight_decay": 1}
+
+
+@pytest.mark.parametrize(("method", "settings"), list(step_variants()), ids=str)
+def test_every_setting_suits_the_fused_kernels(method, settings):
+    assert_fit_for_fused_kernels(method, settings)
+
+
+def test_resnet_suits_the_fused_kernels():
+    assert_fit_for_fused_kernels("er", RESNET, PICTURES)
 
 
 @pytest.mark.gpu

@@ -34,6 +34,27 @@ def test_frozen_features_are_computed_once_and_the_weights_stored_once(small_bac
     assert cltool.evaluate("run").acc == 100
 
 
+def test_interrupted_features_go_on_where_they_stopped_and_tell_a_log(small_backbone, monkeypatch, caplog):
+    image_stream()
+    encode, encoded = FrozenEncoder.__call__, []
+
+    def counting(self, x):
+        encoded.append(len(x))
+        if len(encoded) == 3:
+            raise KeyboardInterrupt
+        return encode(self, x)
+
+    monkeypatch.setattr(FrozenEncoder, "__call__", counting)
+    monkeypatch.setattr("cltool.progress.SECONDS_BETWEEN_LINES", 0)
+    with pytest.raises(KeyboardInterrupt):
+        train(small_backbone)
+    with caplog.at_level("INFO", "cltool"):
+        assert train(small_backbone).acc == 100
+    assert encoded == [16, 4, 16, 16, 4]
+    assert "Computing features: 90%" in caplog.text
+    assert not list(Path("home/features").glob("*.slabs"))
+
+
 def test_a_run_needs_neither_its_weights_file_nor_its_data(small_backbone):
     image_stream()
     train(small_backbone, "er", "unbroken")

@@ -8,6 +8,7 @@ from cltool.methods.registry import find_method
 from cltool.training.presets import load_preset, preset_names, resolve
 from cltool.training.settings import RunSettings
 
+NO_LIMITS = {"stand_in": False, "max_train": None, "max_test": None}
 MINE = """
 extend = "rmnist"
 [train]
@@ -40,7 +41,7 @@ def test_every_preset_suits_every_method_and_round_trips(preset, method):
 def test_fast_keeps_the_stream_and_memory_size_and_tiny_is_the_same_for_all(name):
     for method in METHOD_NAMES:
         paper, fast, tiny = (settings(name + form, method) for form in ("", "-fast", "-tiny"))
-        assert (fast.stream, fast.memory.size) == (paper.stream, paper.memory.size)
+        assert (fast.stream, fast.memory.size) == (settings(name, stream__seed=0).stream, paper.memory.size)
         leak = 0.1 if (name, method) == ("hdballs", "udil-plus") else 0  # docs/results.md says why
         assert fast.model == settings(f"{name}-fast", model__leak=leak).model
         assert (tiny.train, tiny.model) == (settings(f"{name}-tiny").train, settings(f"{name}-tiny").model)
@@ -49,6 +50,22 @@ def test_fast_keeps_the_stream_and_memory_size_and_tiny_is_the_same_for_all(name
 
 def test_the_rmnist_preset_takes_the_papers_steps():
     assert 20 * settings().train.steps_for(60_000) == 93_800
+
+
+def test_the_rmnist_preset_has_the_authors_angles_until_another_draw_is_asked_for():
+    angles = settings().stream.angles
+    assert (len(angles), angles[0], angles[-1]) == (20, 1.10, 172.04)
+    for other in (settings(stream__seed=0), settings("rmnist-fast"), settings(stream__angles="none")):
+        assert other.stream.model_dump() == {"kind": "rmnist", "seed": 0, "domains": 20} | NO_LIMITS
+    assert settings(stream__kind="pmnist").stream == settings("pmnist").stream
+    assert settings(stream__kind="rmnist").stream.angles == angles
+    own = write('extend = "rmnist"\nstream.angles = [5, 10.5]')
+    assert settings(own, stream__seed=3).stream.angles == (5, 10.5)
+
+
+@pytest.mark.parametrize("text", ["5,10.5", "5, 10.5", "5 10.5", "[5, 10.5]", "5;10.5"])
+def test_angles_as_people_type_them(text):
+    assert settings(stream__angles=text).stream.angles == (5, 10.5)
 
 
 def test_precedence():

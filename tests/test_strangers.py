@@ -11,10 +11,8 @@ import h5py
 import numpy as np
 import pytest
 from faults import little_memory, run_with
-from helpers import make_stream, snapshot, train_small
+from helpers import make_stream, reseal, snapshot, train_small
 from openpyxl import Workbook
-
-from cltool.training.sealed import checksum
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 
@@ -23,13 +21,6 @@ def refusal(line):
     code, log = run_with(little_memory, line)
     assert code == 2, log
     return log
-
-
-def reseal(path, change):
-    content = json.loads(Path(path).read_text())
-    del content["checksum"]
-    change(content)
-    Path(path).write_text(json.dumps(content | {"checksum": checksum(content)}))
 
 
 @pytest.mark.parametrize(

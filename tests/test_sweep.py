@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from threading import Thread
 
 import pytest
 import torch
@@ -193,6 +194,25 @@ def test_a_cluster_that_loses_a_worker_gives_the_serial_table(cluster, cli):
     assert accuracies(spread) == accuracies(serial)
     again = cli(f"{line} --out spread --cluster {address}").json
     assert {trial["status"] for trial in again["trials"]} == {"found"}
+
+
+def test_a_cluster_without_workers_is_reported_and_a_late_one_is_used(monkeypatch, caplog):
+    dask = pytest.importorskip("distributed")
+    monkeypatch.setattr("cltool.sweeps.cluster.CHECK_SECONDS", 0.1)
+    with dask.LocalCluster(
+        n_workers=0, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", processes=True
+    ) as idle:
+        Thread(target=lambda: (wait_for(lambda: "has no worker" in caplog.text), idle.scale(1))).start()
+        result = cltool.sweep(
+            "rmnist-tiny",
+            ["er"],
+            out="out",
+            stream="stream.h5",
+            settings=SMALL,
+            cluster=idle.scheduler_address,
+        )
+    assert [trial.status for trial in result.trials] == ["trained"]
+    assert caplog.text.count("has no worker") == 1
 
 
 def test_without_dask_the_error_names_the_extra(cli, monkeypatch):

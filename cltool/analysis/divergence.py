@@ -27,7 +27,7 @@ from cltool.progress import progress_bar
 from cltool.streams import later
 from cltool.streams.names import some
 from cltool.streams.settings import Dialect
-from cltool.training.device import choose_device, seeded
+from cltool.training.device import seeded, using_device
 from cltool.training.evidence import NONE_KEPT, halves
 from cltool.training.gates import Gate
 
@@ -82,11 +82,7 @@ def divergence(
     `over_time` adds how well each checkpoint's features tell apart the domains that it has learned.
     Discriminators learn from up to `samples` rows a side and are scored on as many others.
     """
-    where, kind, dialect = (
-        choose_device(device),
-        discriminator.strip().lower(),
-        Dialect.read("stream", reading),
-    )
+    kind, dialect = discriminator.strip().lower(), Dialect.read("stream", reading)
     if kind not in HIDDEN_UNITS:
         raise unknown("discriminator", discriminator, HIDDEN_UNITS)
     if samples < FEWEST_SAMPLES:
@@ -102,7 +98,11 @@ def divergence(
             "--over-time follows the checkpoints of a run. It takes neither a stream nor --against."
         )
     load_plugins(plugin)
-    with open_space(Path(target), stream, where, seed) as space, seeded(where, seed, "discriminators"):
+    with (
+        using_device(device) as where,
+        open_space(Path(target), stream, where, seed) as space,
+        seeded(where, seed, "discriminators"),
+    ):
         if against is None:
             names = space.manifest.names
             result = estimate(names, *space.fitting_and_scoring(len(names), samples, seed), kind, space.name)

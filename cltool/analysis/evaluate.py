@@ -12,7 +12,7 @@ from cltool.models.network import Network
 from cltool.progress import progress_bar
 from cltool.training.checkpoint import Record
 from cltool.training.data import accuracy, predicted, score_validation
-from cltool.training.device import choose_device
+from cltool.training.device import using_device
 from cltool.training.evidence import Evidence
 from cltool.training.gates import Gated, Limits
 from cltool.training.metrics import average
@@ -50,12 +50,13 @@ def evaluate(
     """
     limits, wanted = Limits(min_acc, max_forgetting), Analyses(**analyses)
     load_plugins(plugin)
-    trained = Trained(run, choose_device(device))
-    trained.warn_if_unfinished()
-    with trained.evidence(stream) as evidence:
-        results = summarise(trained.run, _rescored(trained, evidence))
-        pairs = _pairs(trained.learner.deployed, evidence, trained.learned)
-        findings = wanted.of(trained, evidence, results.matrix)
+    with using_device(device) as where:
+        trained = Trained(run, where)
+        trained.warn_if_unfinished()
+        with trained.evidence(stream) as evidence:
+            results = summarise(trained.run, _rescored(trained, evidence))
+            pairs = _pairs(trained.learner.deployed, evidence, trained.learned)
+            findings = wanted.of(trained, evidence, results.matrix)
 
     classes = trained.manifest.classes
     labels = range(len(classes))

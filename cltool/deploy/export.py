@@ -15,8 +15,8 @@ from cltool.errors import RunError, describe
 from cltool.extras import optional
 from cltool.files import Paths, output_file
 from cltool.loading import load_plugins
+from cltool.progress import log_level
 from cltool.streams.manifest import Manifest
-from cltool.training.device import choose_device
 from cltool.training.trained import Trained
 
 OPSET = 18
@@ -53,7 +53,7 @@ def export(
     """Write a model from `inputs` to `prediction`, `confidence` and `probabilities`."""
     onnx, _ = (optional(module, "onnx", "export") for module in ("onnx", "onnxscript"))
     load_plugins(plugin)
-    trained = Trained(run, choose_device("cpu"))
+    trained = Trained(run, torch.device("cpu"))
     trained.warn_if_unfinished()
     result = _described(str(out), trained.manifest)
     with output_file(Path(out), force) as draft:
@@ -75,9 +75,11 @@ def _described(out: str, manifest: Manifest) -> Export:
 def _traced(trained: Trained, task: int | None) -> Any:
     inputs = trained.manifest.inputs
     example = torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype))
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):  # of torch's own insides
+        with (
+            log_level(logging.getLogger("torch.onnx"), logging.ERROR),
+            warnings.catch_warnings(action="ignore"),
+        ):
             program = torch.onnx.export(
                 Classifier(trained, task).eval(),
                 (example,),

@@ -16,7 +16,7 @@ from cltool.loading import load_plugins
 from cltool.streams import later
 from cltool.streams.settings import Dialect
 from cltool.text import as_cell
-from cltool.training.device import choose_device
+from cltool.training.device import using_device
 from cltool.training.trained import Trained
 
 BATCH_SCORES = 2**18
@@ -54,23 +54,24 @@ def predict(
     """
     dialect = Dialect.read("stream", reading)
     load_plugins(plugin)
-    trained = Trained(run, choose_device(device))
-    trained.warn_if_unfinished()
-    classes = trained.manifest.classes
-    header = ["file" if trained.manifest.inputs.kind == "image" else "row", "prediction", "confidence"]
-    header += [f"p_{name}" for name in classes] if proba else []
-    counts = Counter(dict.fromkeys(classes, 0))
-    rows = _rows(trained, Path(data), dialect, trained.task_named(task), proba, counts)
-    path, listed = None, None
-    if out is None:
-        listed = [dict(zip(header, row, strict=True)) for row in rows]
-    elif isinstance(out, str | Path):
-        if (path := Path(out)).resolve() == Path(data).resolve():
-            raise InputError(f"--out {out} would replace the data itself. Name another file.")
-        with output_file(path, force) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            _write(file, header, rows)
-    else:
-        _write(out, header, rows)
+    with using_device(device) as where:
+        trained = Trained(run, where)
+        trained.warn_if_unfinished()
+        classes = trained.manifest.classes
+        header = ["file" if trained.manifest.inputs.kind == "image" else "row", "prediction", "confidence"]
+        header += [f"p_{name}" for name in classes] if proba else []
+        counts = Counter(dict.fromkeys(classes, 0))
+        rows = _rows(trained, Path(data), dialect, trained.task_named(task), proba, counts)
+        path, listed = None, None
+        if out is None:
+            listed = [dict(zip(header, row, strict=True)) for row in rows]
+        elif isinstance(out, str | Path):
+            if (path := Path(out)).resolve() == Path(data).resolve():
+                raise InputError(f"--out {out} would replace the data itself. Name another file.")
+            with output_file(path, force) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+                _write(file, header, rows)
+        else:
+            _write(out, header, rows)
     return Predictions(str(run), str(path) if path else None, counts.total(), dict(counts), listed)
 
 

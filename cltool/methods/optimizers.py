@@ -15,7 +15,7 @@ from torch.optim.sgd import sgd
 class Optimizer:
     def __init__(self, parameters: Iterable[nn.Parameter], lr: float, weight_decay: float = 0) -> None:
         self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
-        self.lr = torch.tensor(lr, device=self.parameters[0].device)
+        self.lr = torch.tensor(lr, dtype=torch.float32, device=self.parameters[0].device)
         self.weight_decay = weight_decay
 
     def gradients(self) -> dict[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from requests import RequestException
 
 from cltool.errors import RunError
 from cltool.files import cache_home
-from cltool.progress import Advance, progress_bar
+from cltool.progress import Advance, log_level, progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +32,16 @@ def download(remote: Remote, folder: str) -> Path:
     """The cached copy of `remote`, fetched from the first mirror that has it intact."""
     place = cache_home() / "downloads" / folder
     own_mirror = os.environ.get("CLTOOL_MIRROR")
-    pooch.get_logger().setLevel(logging.WARNING)
     failures = []
     for mirror in [own_mirror] if own_mirror else remote.mirrors:
         url = f"{mirror.rstrip('/')}/{remote.name}"
         if not (place / remote.name).exists():
             log.info("Downloading %s", url)
         try:
-            with progress_bar(remote.name, remote.size) as advance:
+            with (
+                log_level(pooch.get_logger(), logging.WARNING),
+                progress_bar(remote.name, remote.size) as advance,
+            ):
                 fetch = pooch.HTTPDownloader(_Bar(advance), chunk_size=2**16, timeout=TIMEOUT_SECONDS)
                 return Path(pooch.retrieve(url, remote.checksum, remote.name, place, downloader=fetch))
         except RequestException as error:

@@ -10,7 +10,7 @@ from PIL import Image
 from cltool.seeds import derive_seed
 from cltool.streams import mnist_files, stand_ins
 from cltool.streams.manifest import Inputs
-from cltool.streams.settings import DatasetSettings
+from cltool.streams.settings import DatasetSettings, RotatedSettings
 from cltool.streams.writer import DomainDraft, Draft, Rows
 
 DEGREES_PER_DOMAIN = 9
@@ -28,19 +28,20 @@ def draft(settings: DatasetSettings, files: list[Path]) -> Draft:
     parts = [(digits.train_x[train], digits.train_y[train]), (digits.test_x[test], digits.test_y[test])]
 
     _, height, width = digits.train_x.shape
-    rotated = settings.kind == "rmnist"
     domains = []
     for number in range(settings.domains):
         random = np.random.default_rng(derive_seed(settings.seed, settings.kind, number))
-        if rotated:
-            angle = DEGREES_PER_DOMAIN * (number + random.random())
+        if isinstance(settings, RotatedSettings):
+            drawn = DEGREES_PER_DOMAIN * (number + random.random())
+            angle = settings.angles[number] if number < len(settings.angles) else drawn
             name, origins = f"{angle:.2f}deg", _rotation(height, width, angle)
         else:
             name, origins = f"perm-{number + 1}", random.permutation(height * width).reshape(height, width)
         domains.append(DomainDraft(name, *(Rows(y, _moved(x, origins)) for x, y in parts)))
 
     classes = int(max(digits.train_y.max(), digits.test_y.max())) + 1
-    inputs = Inputs(kind="image" if rotated else "numbers", shape=(height, width, 1), dtype="uint8")
+    is_image = isinstance(settings, RotatedSettings)
+    inputs = Inputs(kind="image" if is_image else "numbers", shape=(height, width, 1), dtype="uint8")
     return Draft([str(label) for label in range(classes)], inputs, domains)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from cltool.errors import InputError, unknown
-from cltool.schema import Section, Text, Texts
+from cltool.schema import Numbers, Section, Text, Texts
 from cltool.streams import limits
 
 
@@ -36,6 +36,12 @@ class DatasetSettings(BenchmarkSettings):
     """Keep at most this many training samples of a domain, chosen at random."""
     max_test: int | None = Field(None, ge=1)
     """Keep at most this many test samples of a domain, chosen at random."""
+
+
+class RotatedSettings(DatasetSettings):
+    # Left out when empty, so that streams and runs without it keep their recipes.
+    angles: Numbers = Field((), exclude_if=lambda angles: not angles)
+    """Degrees by which the first domains are turned. Any further domain t draws from [9t - 9, 9t)."""
 
 
 class Core50Settings(DatasetSettings):
@@ -111,7 +117,7 @@ KINDS: dict[str, type[StreamSettings]] = {
     "images": ImagesSettings,
     "hdballs": BallsSettings,
     "pmnist": DatasetSettings,
-    "rmnist": DatasetSettings,
+    "rmnist": RotatedSettings,
     "core50": Core50Settings,
     "cifar100-sc": CifarSettings,
     "cifar100-rs": CifarSettings,

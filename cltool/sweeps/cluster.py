@@ -1,13 +1,21 @@
 """Running trials on a Dask cluster that the user has started, and whose workers see the same files."""
 
+import logging
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from pathlib import Path
 from threading import Lock
+from time import monotonic
+from typing import Any
 
 import cltool
 from cltool.errors import InputError, describe
 from cltool.extras import optional
 from cltool.sweeps.trial import Outcomes, Trial, run_trial
 
+log = logging.getLogger(__name__)
+
+CHECK_SECONDS, REMIND_SECONDS = 5, 300
 _ONE_AT_A_TIME = Lock()
 """A worker's threads share torch's generators and switches."""
 
@@ -23,12 +31,31 @@ def run_on_cluster(trials: list[Trial], address: str, device: str) -> Outcomes:
         futures = {
             client.submit(_work, trial, device, cltool.__version__, pure=False): trial for trial in trials
         }
-        for future in dask.as_completed(futures, loop=client.loop):
-            try:
-                failure = future.result()
-            except Exception as error:
-                failure = describe(error)
-            yield futures[future], failure
+        while futures:
+            for future in _next_finished(dask, client, list(futures)):
+                try:
+                    failure = future.result()
+                except Exception as error:
+                    failure = describe(error)
+                yield futures.pop(future), failure
+
+
+def _next_finished(dask: Any, client: Any, futures: list[Any]) -> list[Any]:
+    """Wait for any of `futures`, and say so while the cluster has no worker."""
+    warn_at = 0.0
+    while not (finished := [future for future in futures if future.done()]):
+        with client.as_current(), suppress(TimeoutError, CancelledError):
+            dask.wait(futures, CHECK_SECONDS, "FIRST_COMPLETED")
+            continue
+        if monotonic() >= warn_at and not client.nthreads():
+            log.warning(
+                "The scheduler at %s has no worker, and %d trial(s) wait for one. "
+                "Start a worker, or see whether its job is queued or has run out of time.",
+                client.scheduler.address,
+                len(futures),
+            )
+            warn_at = monotonic() + REMIND_SECONDS
+    return finished
 
 
 def _work(trial: Trial, device: str, version: str) -> str | None:

@@ -1,6 +1,7 @@
 """From methods, seeds and a grid to trials, each of which is known to be able to start."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,9 @@ from cltool.streams.reader import Stream
 from cltool.streams.settings import StreamSettings
 from cltool.sweeps.trial import Trial
 from cltool.training.info import RunInfo
-from cltool.training.presets import Preset, resolve
-from cltool.training.settings import RunSettings
+from cltool.training.presets import Preset
+from cltool.training.request import Request
+from cltool.training.run import Run
 from cltool.training.train import stream_for
 
 GRID_VALIDATION = 0.1
@@ -39,29 +41,70 @@ def plan_trials(
     if not methods or not seeds:
         raise InputError("A sweep needs at least one of --methods and one of --seeds.")
     entries = METHODS if list(methods) == ["all"] else map(find_method, methods)
-    choices = [
-        (entry, point, resolved)
+    requests = [
+        (point, request)
         for entry in entries
-        for point, resolved in _points(preset, entry, dotted(grid), dotted(settings), stream is None)
+        for point, request in _points(preset, entry, dotted(grid), dotted(settings), stream is None)
     ]
-
     streams: dict[StreamSettings | None, Stream] = {}
+
+    def data_of(request: Request) -> Stream:
+        """Closed, since only its description is needed."""
+        if request.settings.stream not in streams:
+            with stream_for(request.settings, stream, source) as data:
+                streams[request.settings.stream] = data
+        return streams[request.settings.stream]
+
+    stored = _stored_trials(folder)
+    requests = [(point, _as_started(request, stored, data_of)) for point, request in requests]
     trials: dict[Path, Trial] = {}
-    for seed, (entry, point, resolved) in product(seeds, choices):
-        if resolved.stream not in streams:
-            with stream_for(resolved, stream, source) as data:
-                streams[resolved.stream] = data  # only its description is needed once it is closed
-        info = RunInfo.of(entry.name, preset.name, seed, resolved, streams[resolved.stream])
-        if seed == seeds[0]:
-            info.new_learner(torch.device("cpu"))  # refuses settings that do not suit the method or the data
-        trial = Trial(info, point, folder, plugins)
+    for seed, (point, request) in product(seeds, requests):
+        trial = Trial(request.info(seed, data_of(request)), point, folder, plugins)
+        if seed == seeds[0]:  # refuses settings that do not suit the method or the data
+            trial.info.new_learner(torch.device("cpu"))
         trials.setdefault(trial.run.path, trial)
     return list(trials.values())
 
 
+def _stored_trials(folder: Path) -> dict[Path, RunInfo]:
+    """One seed of each configuration in a sweep's folder."""
+    found = {}
+    for path in sorted(folder.glob("*-*-s*"), reverse=True):
+        with suppress(InputError):  # damage is reported when that trial runs
+            info = Run(path).info()
+            found[info.fingerprint] = path, info
+    return dict(found.values())
+
+
+def _as_started(
+    request: Request, stored: Mapping[Path, RunInfo], data_of: Callable[[Request], Stream]
+) -> Request:
+    """With the settings under which an earlier call started this point, so that all its seeds share them."""
+    matches = []
+    for path, info in stored.items():
+        if info.method != request.method:
+            continue
+        kept, started = request.continuing(info), request.started(info)
+        changed = kept.settings.differences(request.settings)
+        # A trial that does not say what was given may be a grid's, which held out validation data.
+        fits = not changed or (started and (info.given or "train.validation" not in changed))
+        if fits and data_of(kept).digest == info.stream_digest:
+            matches.append(((not (started and info.given), len(changed)), path, kept))
+    if not matches:
+        return request
+    (rank, path, kept), *others = sorted(matches, key=lambda match: match[0])
+    if others and others[0][0] == rank:
+        raise InputError(
+            f"{path} and {others[0][1]} may both be this sweep's trials, under an older form of its preset.\n"
+            "Give the values that tell them apart with --set, or choose another --out."
+        )
+    request.tell_kept(kept, path)
+    return kept
+
+
 def _points(
     preset: Preset, method: Entry, grid: Grid, settings: dict[str, Any], with_stream: bool
-) -> Iterator[tuple[dict[str, Any], RunSettings]]:
+) -> Iterator[tuple[dict[str, Any], Request]]:
     for key, values in grid.items():
         if isinstance(values, str) or not values:
             raise InputError(f"--grid {key} needs a list of values, as in train.lr=0.01,0.001.")
@@ -69,11 +112,9 @@ def _points(
             raise InputError(f"{key} is in both --grid and --set. Keep one.")
     for values in product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
-        resolved = resolve(preset, method, settings | point, with_stream)
-        if grid and not resolved.train.validation:
-            if "train.validation" in settings | point:
+        request = Request.of(preset, method, given := settings | point, with_stream)
+        if grid and not request.settings.train.validation:
+            if "train.validation" in given:
                 raise InputError("A grid is decided on validation data, so train.validation must be above 0.")
-            resolved = resolve(
-                preset, method, settings | point | {"train.validation": GRID_VALIDATION}, with_stream
-            )
-        yield point, resolved
+            request = Request.of(preset, method, given | {"train.validation": GRID_VALIDATION}, with_stream)
+        yield point, request

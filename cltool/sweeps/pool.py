@@ -11,6 +11,7 @@ import torch
 
 from cltool.sweeps.processes import worker_context
 from cltool.sweeps.trial import Outcomes, Trial, run_trial
+from cltool.training.switches import cpu_switches
 
 
 def run_here(trials: list[Trial], device: str) -> Outcomes:
@@ -25,7 +26,8 @@ def run_in_pool(trials: list[Trial], devices: list[str]) -> Outcomes:
     """
     context = worker_context()
     lifeline, holder = context.Pipe(duplex=False)
-    threads = max(1, torch.get_num_threads() // len(devices))
+    with cpu_switches():
+        threads = max(1, torch.get_num_threads() // len(devices))
 
     def new_worker() -> ProcessPoolExecutor:
         return ProcessPoolExecutor(

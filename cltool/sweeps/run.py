@@ -67,8 +67,8 @@ def sweep(
     check_data_options(stream, source, {**(settings or {}), **(grid or {})})
     if jobs < 1 or (cluster and jobs > 1):
         raise InputError("--jobs is 1 or more, and has no use with --cluster, whose workers set the pace.")
-    if not cluster:
-        choose_device(device)
+    if not cluster and choose_device(device).type == "cpu":
+        device = "cpu"  # so that a warning about an unusable GPU comes once
     if (folder := Path(out).resolve()).is_file():
         raise InputError(f"--out {out} is a file. A sweep needs a folder.")
     plugins = [path.resolve() for path in as_paths(plugin)]

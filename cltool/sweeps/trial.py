@@ -9,7 +9,7 @@ from cltool.errors import CltoolError, describe
 from cltool.loading import load_plugins
 from cltool.progress import quietly
 from cltool.streams.reader import open_stream
-from cltool.training.device import choose_device
+from cltool.training.device import using_device
 from cltool.training.info import RunInfo
 from cltool.training.run import RESULTS, Run
 from cltool.training.train import carry_out
@@ -44,8 +44,8 @@ def run_trial(trial: Trial, device: str) -> str | None:
     """Train, and return why that failed if it did."""
     try:
         load_plugins(trial.plugins)
-        with quietly(), open_stream(trial.info.stream_path) as stream:
-            carry_out(trial.run, trial.info, stream, choose_device(device))
+        with quietly(), using_device(device) as where, open_stream(trial.info.stream_path) as stream:
+            carry_out(trial.run, trial.info, stream, where)
     except Exception as error:
         return describe(error)
     return None

@@ -18,6 +18,9 @@ WARM_UP_STEPS = 3
 class CudaRecorder:
     """All that talks to CUDA's capture machinery."""
 
+    has_failed = False
+    """Then no later domain tries again: before torch 2.14, each failed capture leaks a memory pool."""
+
     def __init__(self) -> None:
         self.stream = torch.cuda.Stream()
 
@@ -85,6 +88,6 @@ class GraphedStep:
             try:
                 return self.recorder.record(self.step, self.rows)
             except RuntimeError as error:
-                cause = str(error).partition("\n")[0]
+                cause, self.recorder.has_failed = str(error).partition("\n")[0], True
         log.warning("The step cannot be captured as a CUDA graph (%s). Taking slower eager steps.", cause)
         return None

@@ -1,44 +1,52 @@
 """Choosing a device, setting it up, and seeding it."""
 
-import os
+import logging
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
 from cltool import __version__
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
-from cltool.training.settings import RunSettings, TrainSettings
+from cltool.training.gpus import missing_kernels, unseen_gpu
+from cltool.training.settings import RunSettings
+from cltool.training.switches import cpu_switches, gpu_switches
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def using_device(name: str) -> Iterator[torch.device]:
+    """The device that --device names, with torch set up for it."""
+    device = choose_device(name)
+    with cpu_switches(), ExitStack() as gpu:
+        if device.type == "cuda":
+            gpu.enter_context(torch.cuda.device(device))
+            gpu.enter_context(gpu_switches())
+        yield device
 
 
 def choose_device(name: str) -> torch.device:
-    # Adam's moments for dead units decay into denormals, which slow a CPU. New threads inherit this flag.
-    torch.set_flush_denormal(True)
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name.strip().lower())
     if not match:
         raise InputError(f"Unknown device '{name}'. Choose from: auto, cpu, cuda, cuda:N.")
-    gpus = 0 if match[0] == "cpu" or not torch.cuda.is_available() else torch.cuda.device_count()
-    if match[0] in ("auto", "cpu") and not gpus:
+    if match[0] == "cpu":
         return torch.device("cpu")
-    if (index := int(match[1] or 0)) >= gpus:
+    index, gpus = int(match[1] or 0), torch.cuda.device_count() if torch.cuda.is_available() else 0
+    obstacle = missing_kernels(index) if index < gpus else None if gpus else unseen_gpu()
+    if index < gpus and not obstacle:
+        return torch.device("cuda", index)
+    if match[0] != "auto":
         found = f"only {gpus} CUDA GPU(s), counted from 0" if gpus else "no CUDA GPU"
-        raise InputError(f"--device {name} is not there: torch finds {found}. Use --device auto or cpu.")
-    torch.cuda.set_device(index)
-    return torch.device("cuda", index)
-
-
-def configure(device: torch.device, settings: TrainSettings) -> None:
-    """Set torch's process-wide GPU switches."""
-    if device.type != "cuda":
-        return
-    if settings.deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(settings.deterministic)
-    torch.backends.cudnn.benchmark = not settings.deterministic
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = settings.precision != "full"
+        raise InputError(
+            obstacle or f"--device {name} is not there: torch finds {found}. Use --device auto or cpu."
+        )
+    if obstacle:
+        log.warning("%s\nUsing the CPU. --device cpu does so without this warning.", obstacle)
+    return torch.device("cpu")
 
 
 def uses_bfloat16(device: torch.device, settings: RunSettings) -> bool:

@@ -1,19 +1,21 @@
 """A frozen encoder's features, computed once and kept as a stream of their own."""
 
 import logging
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import sha256
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
 from filelock import FileLock
-from numpy.typing import NDArray
 
 from cltool.errors import InputError
-from cltool.files import cache_home
+from cltool.files import cache_home, published
 from cltool.models.pretrained import FrozenEncoder
+from cltool.progress import progress_bar
 from cltool.streams.manifest import PARTS, Part
 from cltool.streams.reader import Stream, open_stream
 from cltool.streams.writer import DomainDraft, Draft, Rows, write_stream
@@ -35,7 +37,10 @@ def as_learned(stream: Stream, encoder: FrozenEncoder | None, folder: Path | Non
     with FileLock(path.with_suffix(".lock")):  # a sweep's other trials wait for the first
         if not _is_sound(path):
             log.info("Computing the features of %s", encoder.backbone.name)
-            write_stream(path, _draft(stream, encoder), {"features_of": stream.digest})
+            slabs = path.with_suffix(".slabs")
+            _compute(stream, encoder, slabs)
+            write_stream(path, _draft(stream, encoder, slabs), {"features_of": stream.digest})
+            shutil.rmtree(slabs)
     with open_stream(path) as features:
         yield features
 
@@ -48,16 +53,39 @@ def _is_sound(path: Path) -> bool:
         return False
 
 
-def _draft(stream: Stream, encoder: FrozenEncoder) -> Draft:
-    def slabs(number: int, part: Part, count: int) -> Iterator[NDArray[np.float32]]:
-        for start in range(0, count, SLAB_ROWS):
-            pixels, _ = stream.read(number, part, slice(start, start + SLAB_ROWS))
-            yield encoder(torch.from_numpy(pixels)).cpu().numpy()
+def _slab_files(stream: Stream, number: int, part: Part, folder: Path) -> Iterator[tuple[slice, Path]]:
+    count = getattr(stream.manifest.domains[number], part)
+    for start in range(0, count, SLAB_ROWS):
+        rows = slice(start, min(start + SLAB_ROWS, count))
+        yield rows, folder / f"{number}-{part}-{rows.start}-{rows.stop}.npy"
+
+
+def _compute(stream: Stream, encoder: FrozenEncoder, folder: Path) -> None:
+    """Save each slab's features as a file of its own, which an interrupted command finds again."""
+    domains = stream.manifest.domains
+    missing = [
+        (number, part, rows, file)
+        for number, part in product(range(len(domains)), PARTS)
+        for rows, file in _slab_files(stream, number, part, folder)
+        if not file.is_file()
+    ]
+    total = sum(domain.train + domain.test for domain in domains)
+    done = total - sum(rows.stop - rows.start for _, _, rows, _ in missing)
+    with progress_bar("Computing features", total, done) as advance:
+        for number, part, rows, file in missing:
+            pixels, _ = stream.read(number, part, rows)
+            with published(file) as draft:
+                np.save(draft, encoder(torch.from_numpy(pixels)).cpu().numpy())
+            advance(len(pixels))
+
+
+def _draft(stream: Stream, encoder: FrozenEncoder, folder: Path) -> Draft:
+    def rows(number: int, part: Part) -> Rows:
+        slabs = (np.load(file) for _, file in _slab_files(stream, number, part, folder))
+        return Rows(stream.labels(number, part), slabs)
 
     domains = [
-        DomainDraft(
-            each.name, *(Rows(stream.labels(n, part), slabs(n, part, getattr(each, part))) for part in PARTS)
-        )
-        for n, each in enumerate(stream.manifest.domains)
+        DomainDraft(name, *(rows(number, part) for part in PARTS))
+        for number, name in enumerate(stream.manifest.names)
     ]
     return Draft(stream.manifest.classes, encoder.outputs, domains)

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 
 from cltool.methods.registry import find_method
 from cltool.streams.manifest import Manifest, Stored
-from cltool.streams.reader import Stream
 from cltool.training.checkpoint import Record
 from cltool.training.learner import Learner
 from cltool.training.sealed import checksum
@@ -30,29 +29,25 @@ LATER_SETTINGS: dict[str, Any] = {
 """Settings that the first release lacked, each at the value that does what it did."""
 
 
+class Given(Stored):
+    """What the user's own files and flags said, as against a shipped preset or a default."""
+
+    extends: str | None
+    """The shipped preset beneath them."""
+    keys: list[str]
+
+
 class RunInfo(Stored):
     method: str
     preset: str
     seed: int
     settings: dict[str, Any]
+    given: Given | None = None
     stream_path: Path
     stream_digest: str
     manifest: Manifest
     environment: dict[str, str | int]
     """Where the run was started. Each checkpoint records its own."""
-
-    @classmethod
-    def of(cls, method: str, preset: str, seed: int, settings: RunSettings, stream: Stream) -> Self:
-        return cls(
-            method=method,
-            preset=preset,
-            seed=seed,
-            settings=settings.as_dotted(),
-            stream_path=stream.path.resolve(),
-            stream_digest=stream.digest,
-            manifest=stream.manifest,
-            environment={},
-        )
 
     @property
     def fingerprint(self) -> str:
@@ -69,7 +64,7 @@ class RunInfo(Stored):
         return records[-1].manifest or self.manifest
 
     def read_settings(self) -> RunSettings:
-        return RunSettings.read(self.settings, find_method(self.method), "stream.kind" in self.settings)
+        return RunSettings.stored(self.settings, self.method)
 
     def new_learner(self, device: torch.device) -> Learner:
         inputs, classes = self.manifest.inputs, len(self.manifest.classes)

@@ -21,10 +21,11 @@ from cltool.progress import Advance
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import Inputs
 from cltool.training.capture import CudaRecorder, GraphedStep, Step
-from cltool.training.device import configure, seeded, uses_bfloat16
+from cltool.training.device import seeded, uses_bfloat16
 from cltool.training.lesson import Lesson, LossLog, diverged
 from cltool.training.plateau import Plateau
 from cltool.training.settings import RunSettings
+from cltool.training.switches import configure_gpu
 
 
 class Learner(nn.Module):
@@ -46,7 +47,8 @@ class Learner(nn.Module):
             raise InputError(
                 "train.flip needs a stream of images and an encoder that is not frozen. Set train.flip=false."
             )
-        configure(device, self.settings)
+        if device.type == "cuda":
+            configure_gpu(self.settings)
         with seeded(device, seed, "weights"):
             self.frozen = (
                 FrozenEncoder(settings.model, inputs, device) if settings.model.on_features else None
@@ -117,7 +119,9 @@ class Learner(nn.Module):
             if self.settings.schedule == "linear":
                 optimizer.lr.copy_(steps_left.sub_(1) * (self.settings.lr / domain.steps))
 
-        return GraphedStep(step, self.recorder, lambda: self.method.steady) if self.recorder else step
+        if not self.recorder or self.recorder.has_failed:
+            return step
+        return GraphedStep(step, self.recorder, lambda: self.method.steady)
 
     def _take_steps(self, domain: Domain, advance: Advance, held_out: tuple[Tensor, Tensor] | None) -> Lesson:
         start, log, optimizer = perf_counter(), LossLog(domain, self.device), self._optimizer()

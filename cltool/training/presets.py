@@ -23,11 +23,17 @@ class Preset:
     description: str
     values: dict[str, Any]
     base: "Preset | None"
+    is_shipped: bool
 
     @property
     def lineage(self) -> "list[Preset]":
         """The presets that this one extends, from the furthest, and then itself."""
         return [*(self.base.lineage if self.base else []), self]
+
+    @property
+    def shipped_name(self) -> str | None:
+        """Of the shipped preset that this one is, or else extends."""
+        return next((each.name for each in reversed(self.lineage) if each.is_shipped), None)
 
     @property
     def fast_form(self) -> str | None:
@@ -60,20 +66,42 @@ def load_preset(name: str | Path, extended_by: tuple[Path, ...] = ()) -> Preset:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
     description, base = str(values.pop("description", "")), values.pop("extend", None)
     parent = None if base is None else load_preset(str(base), (*extended_by, path.resolve()))
-    return Preset(path.stem, description, values, parent)
+    return Preset(path.stem, description, values, parent, is_shipped=shipped in preset_names())
 
 
 def resolve(
     preset: Preset, method: Entry, overrides: Mapping[str, Any] | None = None, with_stream: bool = True
 ) -> RunSettings:
     """Lay each file over the one that it extends, and `overrides` over all."""
+    shipped, own = _split_layers(preset, method, overrides)
     merged: dict[str, Any] = {}
-    for values in [*(each.values for each in preset.lineage), dotted(overrides or {})]:
-        for layer in _layers(values, method):
-            if BUDGETS & layer.keys():
-                merged = {key: value for key, value in merged.items() if key not in BUDGETS}
-            merged |= layer
+    for layer in [*shipped, *own]:
+        if BUDGETS & layer.keys():
+            merged = {key: value for key, value in merged.items() if key not in BUDGETS}
+        # A shipped preset's angles are one draw, for one kind of stream.
+        is_redrawn = "stream.seed" in layer or layer.get("stream.kind", "rmnist") != "rmnist"
+        if is_redrawn and not any("stream.angles" in each for each in own):
+            merged.pop("stream.angles", None)
+        merged |= layer
     return RunSettings.read(merged, method, with_stream)
+
+
+def given_keys(preset: Preset, method: Entry, overrides: Mapping[str, Any] | None = None) -> list[str]:
+    """The settings that the user's own files and flags give a value."""
+    _, own = _split_layers(preset, method, overrides)
+    return sorted({key for layer in own for key in layer})
+
+
+def _split_layers(
+    preset: Preset, method: Entry, overrides: Mapping[str, Any] | None
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """The layers of values that come with cltool, and the user's own, each from the lowest."""
+    shipped = [each.values for each in preset.lineage if each.is_shipped]
+    own = [*(each.values for each in preset.lineage if not each.is_shipped), dotted(overrides or {})]
+    return (
+        [layer for values in shipped for layer in _layers(values, method)],
+        [layer for values in own for layer in _layers(values, method)],
+    )
 
 
 def _layers(values: Mapping[str, Any], method: Entry) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -85,10 +85,10 @@ class Run:
     def require_settings(self, method: str, seed: int, settings: RunSettings) -> None:
         """Refuse to continue under settings other than the run's own."""
         info = self.info()
-        old = {"method": info.method, "seed": info.seed} | info.read_settings().as_dotted()
-        new = {"method": method, "seed": seed} | settings.as_dotted()
-        if changed := [key for key in old if key in new and old[key] != new[key]]:
-            lines = [f"  {key} is {old[key]} there and {new[key]} here" for key in changed]
+        pairs = {"method": (info.method, method), "seed": (info.seed, seed)}
+        changed = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+        if changed := changed | info.read_settings().differences(settings):
+            lines = [f"  {key} is {old} there and {new} here" for key, (old, new) in changed.items()]
             raise InputError(
                 "\n".join([f"{self.path} holds a run with other settings:", *lines, START_AGAIN])
             )

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cltool.methods.registry import Entry
+from cltool.methods.registry import Entry, find_method
 from cltool.methods.settings import MemorySettings, MethodSettings
 from cltool.models.settings import ModelSettings
 from cltool.schema import Section, dotted, require_sections, under
@@ -97,8 +97,24 @@ class RunSettings:
             method.settings.read("method", under("method", flat)),
         )
 
+    @classmethod
+    def stored(cls, flat: Mapping[str, Any], method: str) -> Self:
+        """From what `as_dotted` gave."""
+        return cls.read(flat, find_method(method), with_stream="stream.kind" in flat)
+
     def as_dotted(self) -> dict[str, Any]:
         return dotted({name: section.model_dump() for name, section in vars(self).items() if section})
+
+    def differences(self, other: Self) -> dict[str, tuple[Any, Any]]:
+        """Both values of each setting in which the two differ, in the sections that both have."""
+        sections = [(name, mine, getattr(other, name)) for name, mine in vars(self).items()]
+        return {
+            f"{name}.{key}": (value, getattr(theirs, key))
+            for name, mine, theirs in sections
+            if mine and theirs
+            for key, value in mine
+            if getattr(theirs, key, value) != value
+        }
 
 
 SECTIONS: dict[str, type[Section]] = {

@@ -21,14 +21,15 @@ from cltool.streams.reader import Stream, open_stream
 from cltool.text import duration
 from cltool.training.checkpoint import ENCODER, Record, Tensors
 from cltool.training.data import load_domain, load_held_out, score_test, score_validation, step_budget
-from cltool.training.device import choose_device, environment
+from cltool.training.device import environment, using_device
 from cltool.training.evidence import as_attachment, to_keep
 from cltool.training.features import as_learned
 from cltool.training.forecast import warn_if_long
 from cltool.training.info import RunInfo
 from cltool.training.learner import Learner
 from cltool.training.lesson import Lesson
-from cltool.training.presets import load_preset, resolve
+from cltool.training.presets import load_preset
+from cltool.training.request import Request
 from cltool.training.results import Results, summarise
 from cltool.training.run import START_AGAIN, Run
 from cltool.training.settings import RunSettings
@@ -54,18 +55,19 @@ def train(
     """Train, or continue the run in `out`. `settings` has the keys of --set: {"train.lr": 0.01}."""
     load_plugins(plugin)
     entry, chosen = find_method(method), load_preset(preset)
-    resolved = resolve(chosen, entry, settings, with_stream=stream is None)
+    request = Request.of(chosen, entry, settings, with_stream=stream is None)
     check_data_options(stream, source, settings)
     if stop_after is not None and stop_after < 1:
         raise InputError("--stop-after counts domains from 1.")
-    where = choose_device(device)
     run = Run(Path(out or f"runs/{chosen.name}-{entry.name}-s{seed}"))
     run.require_place()
     if run.exists() and not force:  # before a stream is prepared in vain
-        run.require_settings(entry.name, seed, resolved)
-    with stream_for(resolved, stream, source) as data:
-        info = RunInfo.of(entry.name, chosen.name, seed, resolved, data)
-        return carry_out(run, info, data, where, stop_after, force, chosen.fast_form)
+        kept = request.continuing(run.info()) if request.started(run.info()) else request
+        run.require_settings(entry.name, seed, kept.settings)
+        request.tell_kept(kept, run.path)
+        request = kept
+    with using_device(device) as where, stream_for(request.settings, stream, source) as data:
+        return carry_out(run, request.info(seed, data), data, where, stop_after, force, chosen.fast_form)
 
 
 def check_data_options(stream: str | Path | None, source: Paths, settings: Mapping[str, Any] | None) -> None:

@@ -19,7 +19,7 @@ from cltool.streams.settings import Dialect
 from cltool.streams.sources import stem
 from cltool.streams.writer import write_stream
 from cltool.training.data import Labelled, accuracy, load_domain, load_held_out, read_part
-from cltool.training.device import choose_device
+from cltool.training.device import using_device
 from cltool.training.evidence import Evidence, as_attachment, to_keep
 from cltool.training.features import as_learned
 from cltool.training.gates import Gated, Limits
@@ -60,8 +60,12 @@ def update(
     load_plugins(plugin)
     folder = Run(Path(run))
     folder.info()  # before a lock is left in a folder that is no run
-    with folder.writing(), TemporaryDirectory(prefix=DRAFT_PREFIX, dir=folder.path) as scratch:
-        trained = Trained(run, choose_device(device))
+    with (
+        using_device(device) as where,
+        folder.writing(),
+        TemporaryDirectory(prefix=DRAFT_PREFIX, dir=folder.path) as scratch,
+    ):
+        trained = Trained(run, where)
         _require_updatable(trained)
         gates.require_scores(trained.learner.settings.keep_test > 0)
         old, path = trained.manifest, Path(scratch, "domain.h5")

@@ -10,6 +10,7 @@ from cltool.analysis.report.table import Row, Span, find_runs, tabulate
 from cltool.errors import InputError, unknown
 from cltool.files import Paths, as_paths, output_file
 from cltool.loading import load_plugins
+from cltool.training.switches import cpu_switches
 
 WRITERS = {"md": text.markdown, "csv": text.comma_separated, "latex": text.latex}
 SUFFIXES = {".csv": "csv", ".tex": "latex", ".html": "html", ".htm": "html"}
@@ -56,7 +57,8 @@ def report(
     if form == "html":
         from cltool.analysis.report.page import html  # matplotlib is slow to import
 
-        content = html(rows, found, wanted)
+        with cpu_switches():
+            content = html(rows, found, wanted)
     else:
         content = WRITERS[form](rows)
     if out is not None:

@@ -1,0 +1,73 @@
+"""torch's process-wide switches. A command sets them for its own time, and then puts the caller's back."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+from joblib import cpu_count
+
+from cltool.training.settings import TrainSettings
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
+OMP_PAUSE_SOFT = 1
+
+
+@contextmanager
+def cpu_switches() -> Iterator[None]:
+    """No more threads than a container's quota allows, and no denormals.
+
+    The number of threads decides how sums are rounded, so it never follows the machine's load.
+    """
+    with ExitStack() as undo:
+        threads = torch.get_num_threads()
+        if not any(map(os.environ.get, THREAD_VARIABLES)) and (allowed := cpu_count()) < threads:
+            undo.callback(torch.set_num_threads, threads)
+            torch.set_num_threads(allowed)
+        # Adam's moments for dead units decay into denormals, which slow a CPU.
+        if sys.float_info.min / 2:
+            undo.callback(_flush_denormals, False)
+            _flush_denormals(True)
+        yield
+
+
+def _flush_denormals(flush: bool) -> None:
+    torch.set_flush_denormal(flush)
+    # GNU OpenMP's workers keep the mode that they started in, so they are ended, and restart when needed.
+    if sys.platform == "linux" and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
+        pause(OMP_PAUSE_SOFT)
+
+
+@contextmanager
+def gpu_switches() -> Iterator[None]:
+    """Turn off torch's Triton kernels, which need a C compiler, and undo any `configure_gpu` afterwards."""
+    backends = torch.backends
+    with ExitStack() as undo:
+        for owner, name in (
+            (backends.cudnn, "benchmark"),
+            (backends.cuda.matmul, "fp32_precision"),
+            (backends.cudnn.conv, "fp32_precision"),
+        ):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+        undo.callback(
+            torch.use_deterministic_algorithms,
+            torch.are_deterministic_algorithms_enabled(),
+            warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+        if CUBLAS_WORKSPACE not in os.environ:
+            undo.callback(os.environ.pop, CUBLAS_WORKSPACE, None)
+        if triton := getattr(getattr(backends, "python_native", None), "triton", None):  # not in older torch
+            undo.enter_context(triton.disabled())
+        yield
+
+
+def configure_gpu(settings: TrainSettings) -> None:
+    if settings.deterministic:
+        os.environ.setdefault(CUBLAS_WORKSPACE, ":4096:8")
+    torch.use_deterministic_algorithms(settings.deterministic)
+    torch.backends.cudnn.benchmark = not settings.deterministic
+    precision = "ieee" if settings.precision == "full" else "tf32"
+    torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = precision
