@@ -11,9 +11,9 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { torch: newest, constraints: "" }
-          - { torch: oldest, constraints: .ci/oldest-torch.txt }
-    name: ${{ matrix.torch }} torch
+          - { versions: newest, constraints: "" }
+          - { versions: oldest, constraints: .ci/oldest.txt }
+    name: ${{ matrix.versions }} versions
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
