@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
+from cltool.config.presets import load_preset, resolve
+from cltool.methods.parts.samples import Domain, Samples
 from cltool.methods.registry import find_method
-from cltool.methods.samples import Domain, Samples
 from cltool.streams.manifest import Inputs
 from cltool.training.device import using_device
-from cltool.training.learner import Learner
-from cltool.training.presets import load_preset, resolve
+from cltool.training.trainer import Learner
 
 DIGITS = Inputs(kind="image", shape=(28, 28, 1), dtype="uint8")
 OLD_DOMAINS = 10

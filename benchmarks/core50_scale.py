@@ -14,8 +14,8 @@ import typer
 from common import timed_command
 from PIL import Image
 
-from cltool.streams import stand_ins
-from cltool.streams.core50_files import OBJECTS
+from cltool.streams.benchmarks import synthetic
+from cltool.streams.benchmarks.core50_files import OBJECTS
 
 SESSION_FRAMES = (14_989, 14_986, 14_992, 14_995, 14_966, 14_989, 14_994, 14_984, 14_994, 14_986, 14_991)
 DISTINCT_IN_CLIP = 25
@@ -24,7 +24,7 @@ DISTINCT_IN_CLIP = 25
 
 @lru_cache(DISTINCT_IN_CLIP)
 def png(session: int, item: int, picture: int) -> bytes:
-    Image.fromarray(stand_ins.frame(session, item, picture, side=128)).save(
+    Image.fromarray(synthetic.frame(session, item, picture, side=128)).save(
         data := BytesIO(), "PNG", compress_level=1
     )
     return data.getvalue()

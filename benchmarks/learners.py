@@ -7,8 +7,8 @@ import typer
 from common import ready_device, side_by_side
 from torch import Tensor, nn
 
-from cltool.methods.optimizers import Adam
-from cltool.models.encoders import encoder_for
+from cltool.methods.parts.optimizers import Adam
+from cltool.models.encoders.plain import encoder_for
 from cltool.models.network import Network
 from cltool.models.settings import ModelSettings
 from cltool.streams.manifest import Inputs

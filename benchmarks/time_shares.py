@@ -7,10 +7,10 @@ from time import perf_counter
 from typing import Any
 
 PARTS = {
-    "training steps": "cltool.training.learner:Learner._take_steps",
-    "scoring": "cltool.training.train:score_test",
-    "loading domains": "cltool.training.train:load_domain",
-    "checkpoints": "cltool.training.run:Run.save_checkpoint",
+    "training steps": "cltool.training.trainer:Learner._take_steps",
+    "scoring": "cltool.commands.train:score_test",
+    "loading domains": "cltool.commands.train:load_domain",
+    "checkpoints": "cltool.runs.folder:Run.save_checkpoint",
 }
 seconds: Counter[str] = Counter()
 

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 from cltool.errors import CltoolError, InputError, RunError
 
 if TYPE_CHECKING:
-    from cltool.analysis.divergence import divergence
-    from cltool.analysis.evaluate import evaluate
-    from cltool.analysis.evaluate import evaluate as eval  # noqa: F401 (kept out of __all__)
-    from cltool.analysis.report.build import report
-    from cltool.deploy.export import export
-    from cltool.deploy.predict import predict
-    from cltool.streams.prepare import prepare
-    from cltool.sweeps.run import sweep
-    from cltool.training.listing import list_methods, list_presets, list_settings
-    from cltool.training.train import train
-    from cltool.training.update import update
+    from cltool.commands.divergence import divergence
+    from cltool.commands.evaluate import evaluate
+    from cltool.commands.evaluate import evaluate as eval  # noqa: F401 (kept out of __all__)
+    from cltool.commands.export import export
+    from cltool.commands.listing import list_methods, list_presets, list_settings
+    from cltool.commands.predict import predict
+    from cltool.commands.prepare import prepare
+    from cltool.commands.report import report
+    from cltool.commands.sweep import sweep
+    from cltool.commands.train import train
+    from cltool.commands.update import update
 
 __version__ = "0.2.0"
 __all__ = [
@@ -39,19 +39,19 @@ __all__ = [
 
 # Loaded on first use: importing torch takes seconds, and `cltool --help` should not.
 _HOMES = {
-    "prepare": "streams.prepare:prepare",
-    "train": "training.train:train",
-    "evaluate": "analysis.evaluate:evaluate",
-    "eval": "analysis.evaluate:evaluate",
-    "divergence": "analysis.divergence:divergence",
-    "update": "training.update:update",
-    "predict": "deploy.predict:predict",
-    "export": "deploy.export:export",
-    "sweep": "sweeps.run:sweep",
-    "report": "analysis.report.build:report",
-    "list_methods": "training.listing:list_methods",
-    "list_presets": "training.listing:list_presets",
-    "list_settings": "training.listing:list_settings",
+    "prepare": "commands.prepare:prepare",
+    "train": "commands.train:train",
+    "evaluate": "commands.evaluate:evaluate",
+    "eval": "commands.evaluate:evaluate",
+    "divergence": "commands.divergence:divergence",
+    "update": "commands.update:update",
+    "predict": "commands.predict:predict",
+    "export": "commands.export:export",
+    "sweep": "commands.sweep:sweep",
+    "report": "commands.report:report",
+    "list_methods": "commands.listing:list_methods",
+    "list_presets": "commands.listing:list_presets",
+    "list_settings": "commands.listing:list_settings",
 }
 
 if not TYPE_CHECKING:

@@ -1,12 +1,12 @@
 """All that a file of your own needs to add a method or an encoder. docs/plugins.md has examples."""
 
 from cltool.methods.base import Method, Pass, Setup
-from cltool.methods.optimizers import Optimizer
+from cltool.methods.parts.optimizers import Optimizer
+from cltool.methods.parts.rehearsal import Rehearsal
+from cltool.methods.parts.samples import Domain, Samples
+from cltool.methods.parts.teacher import Teacher, distillation
 from cltool.methods.registry import register_method
-from cltool.methods.rehearsal import Rehearsal
-from cltool.methods.samples import Domain, Samples
 from cltool.methods.settings import MethodSettings
-from cltool.methods.teacher import Teacher, distillation
 from cltool.models.settings import ModelSettings, register_encoder
 
 __all__ = [

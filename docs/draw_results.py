@@ -7,7 +7,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cltool.analysis.report.charts import STYLE
+from cltool.reports.charts import STYLE
 
 DOCS = Path(__file__).parent
 PANELS = {"rmnist-fast": "R-MNIST", "pmnist-fast": "P-MNIST"}

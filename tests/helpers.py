@@ -9,17 +9,17 @@ import torch
 from safetensors.torch import load_file
 
 import cltool
+from cltool.config.presets import load_preset, resolve
 from cltool.methods.base import Pass
+from cltool.methods.parts.samples import Domain, Samples
 from cltool.methods.registry import METHODS, find_method
-from cltool.methods.samples import Domain, Samples
 from cltool.models.network import Output
 from cltool.plugin import register_encoder
+from cltool.runs.checked_json import checksum
 from cltool.streams.manifest import Inputs
 from cltool.streams.reader import open_stream
 from cltool.streams.writer import DomainDraft, Draft, Rows, write_stream
-from cltool.training.learner import Learner
-from cltool.training.presets import load_preset, resolve
-from cltool.training.sealed import checksum
+from cltool.training.trainer import Learner
 
 ROOT = Path(__file__).parents[1]
 METHOD_NAMES = [entry.name for entry in METHODS]

@@ -1,1 +1,1 @@
-"""What can be measured on a stream or a run."""
+"""What a trained model shows: divergence, flatness, expertise and bounds."""

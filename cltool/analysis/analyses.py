@@ -10,9 +10,9 @@ from cltool.analysis.expertise import Expertise, expertise
 from cltool.analysis.flatness import Flatness, flatness
 from cltool.analysis.scratch import Scratch, from_scratch
 from cltool.errors import InputError
-from cltool.training.evidence import Evidence
-from cltool.training.metrics import Matrix
-from cltool.training.trained import Trained
+from cltool.evaluation.metrics import Matrix
+from cltool.runs.eval_data import Evidence
+from cltool.runs.loaded_run import Trained
 
 RADII = (0.1, 0.3, 1.0)
 

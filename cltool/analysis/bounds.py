@@ -13,13 +13,13 @@ from cltool.analysis.complexity import Complexity
 from cltool.analysis.flatness import flatness
 from cltool.analysis.h_divergence import STEPS, pairwise
 from cltool.errors import InputError
-from cltool.methods.rehearsal import PerDomainRehearsal
+from cltool.methods.parts.rehearsal import PerDomainRehearsal
 from cltool.models.network import Network
 from cltool.progress import progress_bar
+from cltool.runs.eval_data import Evidence
+from cltool.runs.loaded_run import Trained
 from cltool.training.data import Labelled, predicted
 from cltool.training.device import seeded
-from cltool.training.evidence import Evidence
-from cltool.training.trained import Trained
 
 SAMPLES = 2000
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
+from cltool.runs.eval_data import Evidence
+from cltool.runs.loaded_run import Trained
 from cltool.training.data import as_input
-from cltool.training.evidence import Evidence
-from cltool.training.trained import Trained
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from torch.nn import functional as F
 from torch.nn.utils import get_total_norm
 
 from cltool.progress import progress_bar
+from cltool.runs.eval_data import Evidence
+from cltool.runs.loaded_run import Trained
 from cltool.training.device import seeded
-from cltool.training.evidence import Evidence
-from cltool.training.trained import Trained
 
 SAMPLES, BATCH = 512, 128
 RANDOM_STARTS, STEPS = 2, 10

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from cltool.evaluation.metrics import Matrix, transfer_over_scratch
 from cltool.progress import progress_bar
+from cltool.runs.eval_data import Evidence
+from cltool.runs.loaded_run import Trained
 from cltool.training.data import accuracy, load_domain, load_held_out, step_budget
-from cltool.training.evidence import Evidence
-from cltool.training.metrics import Matrix, transfer_over_scratch
-from cltool.training.trained import Trained
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from cltool.errors import InputError
 from cltool.models.preprocess import Columns
+from cltool.runs.eval_data import NONE_KEPT, Evidence
+from cltool.runs.loaded_run import Trained
 from cltool.streams.manifest import Manifest
 from cltool.streams.reader import open_stream
 from cltool.training.data import read_part
 from cltool.training.device import seeded
-from cltool.training.evidence import NONE_KEPT, Evidence
-from cltool.training.trained import Trained
 
 
 @dataclass(frozen=True)

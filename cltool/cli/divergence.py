@@ -7,15 +7,15 @@ from typer import Argument, Option
 
 import cltool
 from cltool.cli import options
-from cltool.cli.frame import command_frame
 from cltool.cli.gates import exit_if_missed, print_gates
 from cltool.cli.heat_map import print_matrix
 from cltool.cli.output import print_json, print_line, print_table
 from cltool.cli.results import percent
+from cltool.cli.runtime import command_frame
 
 if TYPE_CHECKING:
-    from cltool.analysis.divergence import Drift
     from cltool.analysis.h_divergence import AgainstRest, Discrimination, Divergence
+    from cltool.commands.divergence import Drift
 
 PROBE_FIGURES = ["divergence", "error", "loss", "brief loss"]
 

@@ -4,14 +4,14 @@ from typer import Option
 
 import cltool
 from cltool.cli import options
-from cltool.cli.findings import print_findings
-from cltool.cli.frame import command_frame
+from cltool.cli.analysis_results import print_findings
 from cltool.cli.gates import exit_if_missed, print_gates
 from cltool.cli.output import print_json, print_line, print_table
 from cltool.cli.results import percent, print_coefficients, print_results
+from cltool.cli.runtime import command_frame
 
 if TYPE_CHECKING:
-    from cltool.analysis.evaluate import Evaluation
+    from cltool.commands.evaluate import Evaluation
 
 MOST_COLUMNS, MOST_ROWS = 20, 100
 

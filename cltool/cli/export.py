@@ -5,8 +5,8 @@ from typer import Option
 
 import cltool
 from cltool.cli import options
-from cltool.cli.frame import command_frame
 from cltool.cli.output import print_json, print_line
+from cltool.cli.runtime import command_frame
 from cltool.streams.names import some
 
 

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from typer import Exit
 
-from cltool.cli.frame import GATE_MISSED, tell
 from cltool.cli.output import print_line
 from cltool.cli.results import percent
+from cltool.cli.runtime import GATE_MISSED, tell
 
 if TYPE_CHECKING:
-    from cltool.training.gates import Gate
+    from cltool.evaluation.gates import Gate
 
 
 def print_gates(gates: Sequence["Gate"]) -> None:

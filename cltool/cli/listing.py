@@ -5,8 +5,8 @@ from typer import Argument
 
 import cltool
 from cltool.cli import options
-from cltool.cli.frame import command_frame
 from cltool.cli.output import print_json, print_table
+from cltool.cli.runtime import command_frame
 from cltool.loading import load_plugins
 from cltool.text import as_typed
 

@@ -5,13 +5,13 @@ from typer import Exit, Option
 
 import cltool
 from cltool.cli import options
-from cltool.cli.frame import FAILED, command_frame, tell
 from cltool.cli.output import print_json, print_line, print_table
+from cltool.cli.runtime import FAILED, command_frame, tell
 from cltool.errors import InputError
 
 if TYPE_CHECKING:
-    from cltool.analysis.report.text import Cells
-    from cltool.sweeps.run import Sweep
+    from cltool.commands.sweep import Sweep
+    from cltool.reports.text import Cells
 
 
 def command(
@@ -67,7 +67,7 @@ def command(
 
 
 def _print(result: "Sweep") -> None:
-    from cltool.analysis.report.text import cells
+    from cltool.reports.text import cells
 
     def show(table: "Cells") -> None:
         print_table(

@@ -5,9 +5,9 @@ from typer import Argument, Option
 
 import cltool
 from cltool.cli import options
-from cltool.cli.frame import command_frame
 from cltool.cli.output import print_json
 from cltool.cli.results import print_results
+from cltool.cli.runtime import command_frame
 
 
 def command(

@@ -4,13 +4,13 @@ from typer import Option
 
 import cltool
 from cltool.cli import options
-from cltool.cli.frame import command_frame
 from cltool.cli.gates import exit_if_missed, print_gates
 from cltool.cli.output import print_json, print_line
 from cltool.cli.results import print_results
+from cltool.cli.runtime import command_frame
 
 if TYPE_CHECKING:
-    from cltool.training.update import Update
+    from cltool.commands.update import Update
 
 
 def command(

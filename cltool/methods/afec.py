@@ -8,10 +8,10 @@ from torch.nn import functional as F
 
 from cltool.methods.base import Pass, Setup
 from cltool.methods.ewc import Ewc
-from cltool.methods.importance import batch_fisher
-from cltool.methods.optimizers import Optimizer
-from cltool.methods.penalty import Penalty
-from cltool.methods.samples import Domain
+from cltool.methods.parts.importance import batch_fisher
+from cltool.methods.parts.optimizers import Optimizer
+from cltool.methods.parts.penalty import Penalty
+from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import AfecSettings
 
 

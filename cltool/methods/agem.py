@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from cltool.methods.base import Pass
-from cltool.methods.optimizers import Optimizer
-from cltool.methods.rehearsal import Rehearsal
+from cltool.methods.parts.optimizers import Optimizer
+from cltool.methods.parts.rehearsal import Rehearsal
 from cltool.methods.settings import MethodSettings
 
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cltool.methods.optimizers import Optimizer
-from cltool.methods.samples import Domain, Samples
+from cltool.methods.parts.optimizers import Optimizer
+from cltool.methods.parts.samples import Domain, Samples
 from cltool.methods.settings import MemorySettings, MethodSettings
 from cltool.models.network import Network, Output
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from cltool.methods.base import Pass
-from cltool.methods.rehearsal import Rehearsal
-from cltool.methods.samples import Domain
+from cltool.methods.parts.rehearsal import Rehearsal
+from cltool.methods.parts.samples import Domain
+from cltool.methods.parts.teacher import distillation
 from cltool.methods.settings import BicSettings
-from cltool.methods.teacher import distillation
 
 
 class Bic(Rehearsal[BicSettings]):

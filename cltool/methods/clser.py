@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cltool.methods.average import MovingAverage
 from cltool.methods.base import Pass, Setup
-from cltool.methods.optimizers import Optimizer
-from cltool.methods.rehearsal import Rehearsal
+from cltool.methods.parts.average import MovingAverage
+from cltool.methods.parts.optimizers import Optimizer
+from cltool.methods.parts.rehearsal import Rehearsal
 from cltool.methods.settings import ClserSettings
 from cltool.models.network import Network
 

@@ -4,8 +4,8 @@ from torch import Tensor
 
 from cltool.methods.base import Pass
 from cltool.methods.ewc import Ewc
-from cltool.methods.importance import batch_fisher, sensitivity
-from cltool.methods.samples import Domain
+from cltool.methods.parts.importance import batch_fisher, sensitivity
+from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import CprSettings
 
 

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cltool.methods.augment import moved
 from cltool.methods.base import Pass, Setup
-from cltool.methods.memory import Memory
-from cltool.methods.rehearsal import Rehearsal
-from cltool.methods.reservoir import Reservoir
-from cltool.methods.samples import Domain, Samples
+from cltool.methods.parts.augment import moved
+from cltool.methods.parts.memory import Memory
+from cltool.methods.parts.rehearsal import Rehearsal
+from cltool.methods.parts.reservoir import Reservoir
+from cltool.methods.parts.samples import Domain, Samples
 from cltool.methods.settings import DerppSettings
 from cltool.models.network import padded
 

@@ -1,6 +1,6 @@
 """Experience replay (Riemer et al., ICLR 2019)."""
 
-from cltool.methods.rehearsal import Rehearsal
+from cltool.methods.parts.rehearsal import Rehearsal
 from cltool.methods.settings import MethodSettings
 
 

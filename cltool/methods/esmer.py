@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cltool.methods.average import MovingAverage
 from cltool.methods.base import Pass, Setup
-from cltool.methods.memory import Memory
-from cltool.methods.optimizers import Optimizer
-from cltool.methods.rehearsal import Rehearsal
-from cltool.methods.reservoir import Reservoir
-from cltool.methods.samples import Domain
+from cltool.methods.parts.average import MovingAverage
+from cltool.methods.parts.memory import Memory
+from cltool.methods.parts.optimizers import Optimizer
+from cltool.methods.parts.rehearsal import Rehearsal
+from cltool.methods.parts.reservoir import Reservoir
+from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import EsmerSettings
 from cltool.models.network import Network
 

@@ -5,9 +5,9 @@ from typing import TypeVar
 from torch import Tensor
 
 from cltool.methods.base import Setup
-from cltool.methods.importance import batch_fisher
-from cltool.methods.penalty import Penalised
-from cltool.methods.samples import Domain
+from cltool.methods.parts.importance import batch_fisher
+from cltool.methods.parts.penalty import Penalised
+from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import EwcSettings
 
 E = TypeVar("E", bound=EwcSettings)

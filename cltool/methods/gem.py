@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from cltool.methods.base import Pass
-from cltool.methods.layers import Linear, trace
-from cltool.methods.optimizers import Optimizer
-from cltool.methods.rehearsal import PerDomainRehearsal
-from cltool.methods.samples import Domain
+from cltool.methods.parts.layers import Linear, trace
+from cltool.methods.parts.optimizers import Optimizer
+from cltool.methods.parts.rehearsal import PerDomainRehearsal
+from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import GemSettings
-from cltool.models.encoders import MLP
+from cltool.models.encoders.plain import MLP
 
 log = logging.getLogger(__name__)
 

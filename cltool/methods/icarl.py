@@ -9,10 +9,10 @@ from torch.nn import functional as F
 
 from cltool.errors import InputError
 from cltool.methods.base import Pass, Setup
-from cltool.methods.herding import renew_by_herding
-from cltool.methods.memory import Memory
-from cltool.methods.rehearsal import Rehearsal
-from cltool.methods.samples import Domain
+from cltool.methods.parts.herding import renew_by_herding
+from cltool.methods.parts.memory import Memory
+from cltool.methods.parts.rehearsal import Rehearsal
+from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import IcarlSettings
 
 

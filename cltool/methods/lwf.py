@@ -3,9 +3,9 @@
 from torch import Tensor
 
 from cltool.methods.base import Method, Pass
-from cltool.methods.samples import Domain
+from cltool.methods.parts.samples import Domain
+from cltool.methods.parts.teacher import Teacher, distillation
 from cltool.methods.settings import LwfSettings
-from cltool.methods.teacher import Teacher, distillation
 
 
 class Lwf(Method[LwfSettings]):

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from cltool.methods.ewc import Ewc
-from cltool.methods.importance import sensitivity
-from cltool.methods.samples import Domain
+from cltool.methods.parts.importance import sensitivity
+from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import MasSettings
 
 

@@ -1,9 +1,9 @@
 """Online elastic weight consolidation (Schwarz et al., ICML 2018)."""
 
 from cltool.methods.base import Setup
-from cltool.methods.fisher import diagonal_fisher
-from cltool.methods.penalty import Penalised
-from cltool.methods.samples import Domain
+from cltool.methods.parts.fisher import diagonal_fisher
+from cltool.methods.parts.penalty import Penalised
+from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import OewcSettings
 
 

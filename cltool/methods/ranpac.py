@@ -11,9 +11,9 @@ from torch.nn import functional as F
 
 from cltool.errors import InputError, RunError
 from cltool.methods.base import Method, Setup
-from cltool.methods.samples import Domain
+from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import RanpacSettings
-from cltool.models.encoders import MLP
+from cltool.models.encoders.plain import MLP
 from cltool.models.network import Head, padded
 
 RIDGES = [10.0**power for power in range(-4, 6)]

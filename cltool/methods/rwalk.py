@@ -3,9 +3,9 @@
 import torch
 
 from cltool.methods.base import Pass, Setup
-from cltool.methods.optimizers import Optimizer
-from cltool.methods.penalty import Penalised, PerWeight
-from cltool.methods.samples import Domain
+from cltool.methods.parts.optimizers import Optimizer
+from cltool.methods.parts.penalty import Penalised, PerWeight
+from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import RwalkSettings
 
 

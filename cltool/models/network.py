@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cltool.models.cooperation import Gates, cooperation_loss
-from cltool.models.encoders import encoder_for, linear
+from cltool.models.coscl import Gates, cooperation_loss
+from cltool.models.encoders.plain import encoder_for, linear
 from cltool.models.inference import batches
 from cltool.models.preprocess import preprocess_for
 from cltool.models.settings import ModelSettings

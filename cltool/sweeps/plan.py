@@ -8,18 +8,18 @@ from typing import Any
 
 import torch
 
+from cltool.commands.train import stream_for
+from cltool.config.presets import Preset
 from cltool.errors import InputError
 from cltool.files import Paths
 from cltool.methods.registry import METHODS, Entry, find_method
+from cltool.runs.folder import Run
+from cltool.runs.info import RunInfo
+from cltool.runs.request import Request
 from cltool.schema import dotted
 from cltool.streams.reader import Stream
 from cltool.streams.settings import StreamSettings
 from cltool.sweeps.trial import Trial
-from cltool.training.info import RunInfo
-from cltool.training.presets import Preset
-from cltool.training.request import Request
-from cltool.training.run import Run
-from cltool.training.train import stream_for
 
 GRID_VALIDATION = 0.1
 

@@ -1,1 +1,1 @@
-"""The one training loop, and the run folder that it fills."""
+"""Learning one domain on a device, with no files involved."""

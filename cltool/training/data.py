@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from cltool.methods.samples import Domain, Samples
+from cltool.config.settings import TrainSettings
+from cltool.methods.parts.samples import Domain, Samples
 from cltool.models.network import Network
 from cltool.streams.manifest import Part
 from cltool.streams.reader import SLAB_BYTES, Stream
-from cltool.training.settings import TrainSettings
 
 Labelled = tuple[Tensor, Tensor]
 """Inputs and their labels."""

@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from cltool import __version__
+from cltool.config.settings import RunSettings
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
 from cltool.training.gpus import missing_kernels, unseen_gpu
-from cltool.training.settings import RunSettings
 from cltool.training.switches import cpu_switches, gpu_switches
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from cltool.errors import InputError
 from cltool.files import cache_home, published
-from cltool.models.pretrained import FrozenEncoder
+from cltool.models.encoders.pretrained import FrozenEncoder
 from cltool.progress import progress_bar
 from cltool.streams.manifest import PARTS, Part
 from cltool.streams.reader import Stream, open_stream

@@ -5,9 +5,9 @@ from time import perf_counter
 
 import torch
 
-from cltool.methods.rehearsal import Rehearsal
+from cltool.methods.parts.rehearsal import Rehearsal
 from cltool.text import duration
-from cltool.training.learner import Learner
+from cltool.training.trainer import Learner
 
 log = logging.getLogger(__name__)
 

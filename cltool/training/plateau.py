@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cltool.methods.base import Method
-from cltool.methods.optimizers import Optimizer
+from cltool.methods.parts.optimizers import Optimizer
 
 FACTOR = 3
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 from joblib import cpu_count
 
-from cltool.training.settings import TrainSettings
+from cltool.config.settings import TrainSettings
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from cltool.methods.layers import Linear, trace
-from cltool.methods.samples import Samples
+from cltool.methods.parts.layers import Linear, trace
+from cltool.methods.parts.samples import Samples
 from cltool.models.inference import batches
 from cltool.models.network import Network, padded
 

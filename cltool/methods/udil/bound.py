@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from cltool.methods.base import Pass
-from cltool.methods.memory import Memory
+from cltool.methods.parts.memory import Memory
 
 
 class Bound:

@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
-from cltool.methods.optimizers import Adam, Moments
+from cltool.methods.parts.optimizers import Adam, Moments
 from cltool.methods.settings import UdilTermsSettings
-from cltool.models.encoders import MLP
+from cltool.models.encoders.plain import MLP
 from cltool.models.network import Head
 
 

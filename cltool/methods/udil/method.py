@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cltool.methods.base import Pass, Setup
-from cltool.methods.optimizers import Adam, Optimizer
-from cltool.methods.rehearsal import PerDomainRehearsal
-from cltool.methods.samples import Domain, Samples
+from cltool.methods.parts.optimizers import Adam, Optimizer
+from cltool.methods.parts.rehearsal import PerDomainRehearsal
+from cltool.methods.parts.samples import Domain, Samples
+from cltool.methods.parts.teacher import Teacher
 from cltool.methods.settings import UdilTermsSettings
-from cltool.methods.teacher import Teacher
 from cltool.methods.udil.bound import Bound
 from cltool.methods.udil.contrastive import contrastive_loss
 from cltool.methods.udil.discriminator import Discriminator

@@ -7,12 +7,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cltool.methods.base import Pass, Setup
-from cltool.methods.herding import renew_by_herding
-from cltool.methods.memory import Memory
-from cltool.methods.optimizers import Optimizer
-from cltool.methods.samples import Domain, Samples
+from cltool.methods.parts.herding import renew_by_herding
+from cltool.methods.parts.memory import Memory
+from cltool.methods.parts.optimizers import Optimizer
+from cltool.methods.parts.samples import Domain, Samples
+from cltool.methods.parts.teacher import Teacher
 from cltool.methods.settings import UdilPlusSettings
-from cltool.methods.teacher import Teacher
 from cltool.methods.udil.anchor import Anchor
 from cltool.methods.udil.method import Losses, Past, Udil
 from cltool.methods.udil.views import Views

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from cltool.methods.augment import moved
-from cltool.methods.memory import Memory
-from cltool.methods.samples import Samples
+from cltool.methods.parts.augment import moved
+from cltool.methods.parts.memory import Memory
+from cltool.methods.parts.samples import Samples
 from cltool.methods.settings import UdilPlusSettings
 from cltool.models.network import Network
 

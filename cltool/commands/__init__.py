@@ -1,0 +1,1 @@
+"""The functions behind the commands, which `import cltool` offers."""

@@ -1,0 +1,67 @@
+"""The `report` command: a table of finished runs, from their checkpoints' records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cltool.analysis.analyses import Analyses
+from cltool.errors import InputError, unknown
+from cltool.files import Paths, as_paths, output_file
+from cltool.loading import load_plugins
+from cltool.reports import text
+from cltool.reports.table import Row, Span, find_runs, tabulate
+from cltool.training.switches import cpu_switches
+
+WRITERS = {"md": text.markdown, "csv": text.comma_separated, "latex": text.latex}
+SUFFIXES = {".csv": "csv", ".tex": "latex", ".html": "html", ".htm": "html"}
+
+
+@dataclass(frozen=True)
+class Report:
+    rows: list[Row]
+    format: str
+    text: str
+
+
+def report(
+    runs: Paths,
+    *,
+    format: str | None = None,
+    out: str | Path | None = None,
+    spans: Sequence[Span] = (),
+    analyses: bool = False,
+    vc_dimension: int | None = None,
+    plugin: Paths = (),
+    force: bool = False,
+) -> Report:
+    """Tabulate the runs at and below `runs`. The format follows the suffix of `out`, or else is Markdown.
+
+    Each of `spans`, such as (1, 5), adds the mean of the running ACC after each of those domains.
+    In HTML, `analyses` adds pictures of CoSCL's analyses, and `vc_dimension` those and the bounds.
+    """
+    form = (format or SUFFIXES.get(Path(out or "").suffix.lower(), "md")).strip().lower()
+    if form not in (formats := [*WRITERS, "html"]):
+        raise unknown("format", form, formats)
+    if any(not 1 <= first <= last for first, last in spans):
+        raise InputError("A span runs from a domain to a later one, counted from 1, as in --spans 1-5,6-10.")
+    wanted = None
+    if analyses or vc_dimension is not None:
+        if form != "html":
+            raise InputError(
+                "The analyses are pictures, so they need --format html. `eval` prints their figures."
+            )
+        wanted = Analyses(expertise=True, flatness=True, vc_dimension=vc_dimension)
+    load_plugins(plugin)
+    found = find_runs(as_paths(runs))
+    rows = tabulate(found, spans)
+    if form == "html":
+        from cltool.reports.page import html  # matplotlib is slow to import
+
+        with cpu_switches():
+            content = html(rows, found, wanted)
+    else:
+        content = WRITERS[form](rows)
+    if out is not None:
+        with output_file(Path(out), force) as draft:
+            draft.write_bytes(content.encode())
+    return Report(rows, form, content)

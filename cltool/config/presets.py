@@ -1,0 +1,123 @@
+"""Presets and users' TOML files, and the order in which their values override each other."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cltool.config.settings import SECTIONS, RunSettings
+from cltool.errors import InputError, unknown
+from cltool.methods.registry import Entry, find_method
+from cltool.schema import dotted, require_sections, under
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has the presets inside the package, and a checkout beside it.
+FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
+BUDGETS = {"train.epochs", "train.steps"}
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    description: str
+    values: dict[str, Any]
+    base: "Preset | None"
+    is_shipped: bool
+
+    @property
+    def lineage(self) -> "list[Preset]":
+        """The presets that this one extends, from the furthest, and then itself."""
+        return [*(self.base.lineage if self.base else []), self]
+
+    @property
+    def shipped_name(self) -> str | None:
+        """Of the shipped preset that this one is, or else extends."""
+        return next((each.name for each in reversed(self.lineage) if each.is_shipped), None)
+
+    @property
+    def fast_form(self) -> str | None:
+        """The shipped preset that does this one's job quickly on a CPU, if this is not it."""
+        names = [preset.name for preset in self.lineage]
+        fast = f"{names[0]}-fast"
+        return fast if fast in preset_names() and fast not in names else None
+
+
+def preset_names() -> list[str]:
+    return sorted(file.stem for file in FOLDER.glob("*.toml"))
+
+
+def load_preset(name: str | Path, extended_by: tuple[Path, ...] = ()) -> Preset:
+    """A shipped preset, or a TOML file. A path in `extend` counts from the file that holds it."""
+    path = (extended_by[-1].parent if extended_by else Path()) / name
+    if (shipped := str(name).strip().lower()) in preset_names():
+        path = FOLDER / f"{shipped}.toml"
+    elif not path.is_file():
+        if path.suffix.lower() == ".toml":
+            raise InputError(f"There is no settings file at {path}.")
+        raise unknown("preset", str(name), preset_names())
+    if path.resolve() in extended_by:
+        raise InputError(f"{path} extends itself. Remove one `extend` from the circle.")
+    try:
+        values = dotted(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    description, base = str(values.pop("description", "")), values.pop("extend", None)
+    parent = None if base is None else load_preset(str(base), (*extended_by, path.resolve()))
+    return Preset(path.stem, description, values, parent, is_shipped=shipped in preset_names())
+
+
+def resolve(
+    preset: Preset, method: Entry, overrides: Mapping[str, Any] | None = None, with_stream: bool = True
+) -> RunSettings:
+    """Lay each file over the one that it extends, and `overrides` over all."""
+    shipped, own = _split_layers(preset, method, overrides)
+    merged: dict[str, Any] = {}
+    for layer in [*shipped, *own]:
+        if BUDGETS & layer.keys():
+            merged = {key: value for key, value in merged.items() if key not in BUDGETS}
+        # A shipped preset's angles are one draw, for one kind of stream.
+        is_redrawn = "stream.seed" in layer or layer.get("stream.kind", "rmnist") != "rmnist"
+        if is_redrawn and not any("stream.angles" in each for each in own):
+            merged.pop("stream.angles", None)
+        merged |= layer
+    return RunSettings.read(merged, method, with_stream)
+
+
+def given_keys(preset: Preset, method: Entry, overrides: Mapping[str, Any] | None = None) -> list[str]:
+    """The settings that the user's own files and flags give a value."""
+    _, own = _split_layers(preset, method, overrides)
+    return sorted({key for layer in own for key in layer})
+
+
+def _split_layers(
+    preset: Preset, method: Entry, overrides: Mapping[str, Any] | None
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """The layers of values that come with cltool, and the user's own, each from the lowest."""
+    shipped = [each.values for each in preset.lineage if each.is_shipped]
+    own = [*(each.values for each in preset.lineage if not each.is_shipped), dotted(overrides or {})]
+    return (
+        [layer for values in shipped for layer in _layers(values, method)],
+        [layer for values in own for layer in _layers(values, method)],
+    )
+
+
+def _layers(values: Mapping[str, Any], method: Entry) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The values for every method, and those under `[methods.NAME]` for this one."""
+    shared = {key: value for key, value in values.items() if not key.startswith("methods.")}
+    own = {}
+    for key, value in under("methods", values).items():
+        name, _, setting = key.partition(".")
+        owner = find_method(name)
+        setting = setting if "." in setting else f"method.{setting}"
+        if owner == method:
+            own[setting] = value
+        else:  # a slip should not wait for the day when that method is run
+            sections = SECTIONS | {"method": owner.settings}
+            require_sections([setting], sections)
+            section, _, field = setting.partition(".")
+            if section != "stream" and field not in sections[section].model_fields:
+                sections[section].read(section, {field: value})
+    return shared, own

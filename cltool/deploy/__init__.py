@@ -1,1 +1,0 @@
-"""Putting a run's last model to work."""

@@ -1,0 +1,1 @@
+"""What methods are built from: memories, teachers, penalties and optimisers."""

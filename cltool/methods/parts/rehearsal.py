@@ -1,0 +1,59 @@
+"""The base of the methods that replay stored samples."""
+
+from cltool.errors import InputError
+from cltool.methods.base import Method, Pass, S, Setup
+from cltool.methods.parts.memory import Memory
+from cltool.methods.parts.optimizers import Optimizer
+from cltool.methods.parts.reservoir import Reservoir
+from cltool.methods.parts.samples import Domain, Samples
+from cltool.methods.parts.teacher import Teacher
+
+
+class Rehearsal(Method[S]):
+    """Replays a balanced memory, renewed at the end of a domain, or a reservoir, written after each step."""
+
+    def __init__(self, setup: Setup[S]) -> None:
+        super().__init__(setup)
+        policy = Reservoir if setup.memory.policy == "reservoir" else Memory
+        self.memory = policy(setup.memory, setup.model.inputs)
+
+    @property
+    def steady(self) -> bool:
+        return isinstance(self.memory, Memory) or self.memory.batch_size == self.memory.settings.full_batch
+
+    def replay(self) -> Samples | None:
+        return self.memory.draw()
+
+    def update(self, step: Pass, optimizer: Optimizer) -> None:
+        optimizer.step()
+        if isinstance(self.memory, Reservoir):
+            self.offer(self.memory, step)
+
+    def end(self, domain: Domain) -> None:
+        if isinstance(self.memory, Memory):
+            self.renew(self.memory, domain)
+
+    def offer(self, reservoir: Reservoir, step: Pass) -> None:
+        reservoir.offer(step.batch)
+
+    def renew(self, memory: Memory, domain: Domain) -> None:
+        memory.renew(domain)
+
+    def previous_model(self, domain: Domain) -> Teacher:
+        """The model as it is now, frozen. Call this when `domain` begins."""
+        if isinstance(self.memory, Reservoir) or self.augment:
+            return Teacher(self.model)
+        return Teacher(self.model, domain, self.memory.x)
+
+
+class PerDomainRehearsal(Rehearsal[S]):
+    """For methods with a term for each old domain, whose samples must stay put while a new one is learned."""
+
+    memory: Memory
+
+    def __init__(self, setup: Setup[S]) -> None:
+        if setup.memory.policy != "balanced":
+            raise InputError(
+                f"{type(self).__name__.lower()} works by old domain, so it needs memory.policy=balanced."
+            )
+        super().__init__(setup)

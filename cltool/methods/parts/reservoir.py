@@ -1,0 +1,61 @@
+"""The reservoir memory: a uniform sample of all that was offered, written after every step."""
+
+import torch
+from torch import Tensor, nn
+
+from cltool.methods.parts.samples import Samples
+from cltool.methods.settings import MemorySettings
+from cltool.streams.manifest import Inputs
+
+
+class Reservoir(nn.Module):
+    """Its buffers have one spare row at the end, which takes the writes that are to come to nothing."""
+
+    x: Tensor
+    y: Tensor
+    seen: Tensor
+
+    def __init__(self, settings: MemorySettings, inputs: Inputs) -> None:
+        super().__init__()
+        self.settings = settings
+        self.register_buffer(
+            "x", torch.zeros(settings.size + 1, *inputs.shape, dtype=getattr(torch, inputs.dtype))
+        )
+        self.register_buffer("y", torch.zeros(settings.size + 1, dtype=torch.long))
+        self.register_buffer("seen", torch.zeros((), dtype=torch.long))
+        self._batch_size = 0
+
+    @property
+    def batch_size(self) -> int:
+        """The rows of one draw. It asks the device only until there are enough for a full one."""
+        if self._batch_size < self.settings.full_batch:
+            self._batch_size = min(self.settings.full_batch, int(self.seen))
+        return self._batch_size
+
+    def draw(self, times: int = 1) -> Samples | None:
+        """`times` independent replay batches, one after another, each drawn without replacement."""
+        if not self.batch_size:
+            return None
+        slots = torch.arange(self.settings.size, device=self.y.device)
+        keys = torch.rand(times, len(slots), device=slots.device).masked_fill_(slots >= self.seen, -1)
+        return Samples(self.x, self.y, slots).take(keys.topk(self.batch_size).indices.flatten())
+
+    def offer(self, batch: Samples, admitted: Tensor | None = None) -> Tensor:
+        """Offer the `admitted` rows (by default all) in order, and return the slot that each row went to."""
+        size, device = self.settings.size, self.y.device
+        admitted = torch.ones_like(batch.y, dtype=torch.bool) if admitted is None else admitted
+        number = self.seen + admitted.cumsum(0) - 1
+        drawn = (torch.rand(len(batch), dtype=torch.float64, device=device) * (number + 1)).long()
+        slots = torch.where(number < size, number, drawn).clamp(max=size).masked_fill(~admitted, size)
+        # Where two rows pick one slot the later wins, as in a loop. A parallel write could mix their fields.
+        overtaken = (slots[:, None] == slots).triu(1).any(1)
+        slots = slots.masked_fill(overtaken, size)
+        self.write(self.x, slots, batch.x)
+        self.write(self.y, slots, batch.y)
+        self.seen += admitted.sum()
+        return slots
+
+    @staticmethod
+    def write(buffer: Tensor, slots: Tensor, values: Tensor) -> None:
+        buffer.index_copy_(0, slots, values)
+        buffer[-1].zero_()  # which write the spare row kept is not defined

@@ -1,0 +1,1 @@
+"""Encoders: each maps preprocessed samples to `width` features."""

@@ -1,0 +1,1 @@
+"""The run folder: its settings, checkpoints, results and kept samples."""

@@ -1,0 +1,72 @@
+"""What a run is of: its method, settings and data, as run.json holds them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cltool.config.settings import RunSettings
+from cltool.methods.registry import find_method
+from cltool.runs.checked_json import checksum
+from cltool.runs.checkpoint import Record
+from cltool.streams.manifest import Manifest, Stored
+from cltool.training.trainer import Learner
+
+LATER_SETTINGS: dict[str, Any] = {
+    "train.scoring": "all",
+    "train.keep_test": 1000,
+    "model.weights": None,
+    "model.frozen": True,
+    "model.leak": 0,
+    "model.channels": 32,
+    "model.learner_width": None,
+    "model.cooperation": 0.02,
+    "model.gates": True,
+    "train.patience": 5,
+    "method.shift": 0,
+}
+"""Settings that the first release lacked, each at the value that does what it did."""
+
+
+class Given(Stored):
+    """What the user's own files and flags said, as against a shipped preset or a default."""
+
+    extends: str | None
+    """The shipped preset beneath them."""
+    keys: list[str]
+
+
+class RunInfo(Stored):
+    method: str
+    preset: str
+    seed: int
+    settings: dict[str, Any]
+    given: Given | None = None
+    stream_path: Path
+    stream_digest: str
+    manifest: Manifest
+    environment: dict[str, str | int]
+    """Where the run was started. Each checkpoint records its own."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for runs that differ in nothing but their seed. The digest stands for stream.*."""
+        settings = {
+            key: value
+            for key, value in self.settings.items()
+            if not key.startswith("stream.") and (key, value) not in LATER_SETTINGS.items()
+        }
+        return checksum({"method": self.method, "settings": settings, "stream": self.stream_digest})
+
+    def manifest_after(self, records: Sequence[Record]) -> Manifest:
+        """The stream's, with what updates have added."""
+        return records[-1].manifest or self.manifest
+
+    def read_settings(self) -> RunSettings:
+        return RunSettings.stored(self.settings, self.method)
+
+    def new_learner(self, device: torch.device) -> Learner:
+        inputs, classes = self.manifest.inputs, len(self.manifest.classes)
+        method, tasks = find_method(self.method), self.manifest.task_classes
+        return Learner(method, self.read_settings(), inputs, classes, self.seed, device, tasks)

@@ -1,0 +1,86 @@
+"""What a command asks for, and whether a stored run is one that the same command started.
+
+A release may change a preset or a default. The command that started a run still continues it, under the
+run's own settings.
+"""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from cltool.config.presets import Preset, given_keys, resolve
+from cltool.config.settings import RunSettings
+from cltool.methods.registry import Entry
+from cltool.runs.info import Given, RunInfo
+from cltool.streams.reader import Stream
+from cltool.text import as_typed
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    preset: str
+    given: Given
+    values: dict[str, Any]
+    """The resolved settings, as run.json holds them."""
+
+    @classmethod
+    def of(
+        cls, preset: Preset, method: Entry, overrides: Mapping[str, Any] | None, with_stream: bool
+    ) -> Self:
+        given = Given(extends=preset.shipped_name, keys=given_keys(preset, method, overrides))
+        return cls(
+            method.name, preset.name, given, resolve(preset, method, overrides, with_stream).as_dotted()
+        )
+
+    @cached_property
+    def settings(self) -> RunSettings:
+        return RunSettings.stored(self.values, self.method)
+
+    def info(self, seed: int, stream: Stream) -> RunInfo:
+        return RunInfo(
+            method=self.method,
+            preset=self.preset,
+            seed=seed,
+            settings=self.values,
+            given=self.given,
+            stream_path=stream.path.resolve(),
+            stream_digest=stream.digest,
+            manifest=stream.manifest,
+            environment={},
+        )
+
+    def started(self, stored: RunInfo) -> bool:
+        """Whether this command started the `stored` run, as far as the run can tell. Seed and data aside."""
+        if stored.method != self.method:
+            return False
+        changed = stored.read_settings().differences(self.settings)
+        if changed.keys() & self.given.keys:
+            return False
+        if not stored.given:  # from before runs noted it
+            return stored.preset == self.preset
+        unlike = set(stored.given.keys) ^ set(self.given.keys)
+        if not self.settings.stream or "stream.kind" not in stored.settings:  # --stream replaces the section
+            unlike = {key for key in unlike if not key.startswith("stream.")}
+        return stored.given.extends == self.given.extends and not unlike
+
+    def continuing(self, stored: RunInfo) -> Self:
+        """With the settings of the `stored` run. Its stream's only where this command prepares one too."""
+        if self.settings.stream and "stream.kind" in stored.settings:
+            return replace(self, values=stored.settings)
+        values = {key: value for key, value in self.values.items() if key.startswith("stream.")}
+        values |= {key: value for key, value in stored.settings.items() if not key.startswith("stream.")}
+        return replace(self, values=values)
+
+    def tell_kept(self, kept: Self, place: Path) -> None:
+        if changed := kept.settings.differences(self.settings):
+            lines = [
+                f"  {key} = {as_typed(old)} (now {as_typed(new)})" for key, (old, new) in changed.items()
+            ]
+            heading = f"{place} was started under other values, and keeps its own:"
+            log.warning("%s", "\n".join([heading, *lines, "For the new values, choose another --out."]))

@@ -1,0 +1,69 @@
+"""What a run achieved, gathered from its checkpoints' records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cltool.evaluation import metrics
+from cltool.runs.checkpoint import Record
+from cltool.runs.folder import Run
+
+
+@dataclass(frozen=True)
+class Results:
+    """Accuracies are in percent, over the domains learned so far. None is a value that is undefined."""
+
+    run: str
+    method: str
+    seed: int
+    domains: list[str]
+    learned: int
+    complete: bool
+    acc: float | None
+    bwt: float | None
+    fwt: float | None
+    forgetting: float | None
+    validation_acc: float | None
+    matrix: list[list[float | None]]
+    untrained: list[float | None]
+    coefficients: list[dict[str, Any]]
+    parameters: int
+    state_bytes: int
+    steps: int
+    train_seconds: float
+
+
+def accuracies(records: Sequence[Record]) -> list[list[float | None]]:
+    """A row for each checkpoint, from the untrained one."""
+    *earlier, last = records
+    return [*(last.rescored or (record.accuracy for record in earlier)), last.accuracy]
+
+
+def summarise(run: Run, records: Sequence[Record]) -> Results:
+    info = run.info()
+    trained, last, names = records[1:], records[-1], info.manifest_after(records).names
+    untrained, *matrix = accuracies(records)
+    return Results(
+        run=str(run.path),
+        method=info.method,
+        seed=info.seed,
+        domains=names,
+        learned=last.learned,
+        complete=last.learned == len(names),
+        acc=last.acc,
+        bwt=metrics.backward_transfer(matrix),
+        fwt=metrics.forward_transfer(matrix, untrained),
+        forgetting=metrics.forgetting(matrix),
+        validation_acc=metrics.average(score for score in last.validation if score is not None),
+        matrix=matrix,
+        untrained=untrained,
+        coefficients=[
+            {"domain": record.learned} | record.details["coefficients"]
+            for record in trained
+            if "coefficients" in record.details
+        ],
+        parameters=last.parameters,
+        state_bytes=last.state_bytes,
+        steps=sum(record.steps for record in trained),
+        train_seconds=sum(record.train_seconds for record in trained),
+    )

@@ -1,0 +1,1 @@
+"""The built-in streams, generated or made from a public data set."""

@@ -1,0 +1,57 @@
+"""P-MNIST and R-MNIST: every domain is all of MNIST, with its pixels moved in the domain's own way."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cltool.seeds import derive_seed
+from cltool.streams.benchmarks import mnist_files, synthetic
+from cltool.streams.manifest import Inputs
+from cltool.streams.settings import DatasetSettings, RotatedSettings
+from cltool.streams.writer import DomainDraft, Draft, Rows
+
+DEGREES_PER_DOMAIN = 9
+SLAB_ROWS = 8192
+BLANK = -1
+
+
+def draft(settings: DatasetSettings, files: list[Path]) -> Draft:
+    """The stream made from `files`, or from stand-in digits where there are none."""
+    digits = mnist_files.load(files) if files else synthetic.digits()
+    # One order for all domains: a digit held out for validation is then never trained on at another angle.
+    random = np.random.default_rng(derive_seed(settings.seed, "order"))
+    train = random.permutation(len(digits.train_y))[: settings.max_train]
+    test = np.sort(random.permutation(len(digits.test_y))[: settings.max_test])
+    parts = [(digits.train_x[train], digits.train_y[train]), (digits.test_x[test], digits.test_y[test])]
+
+    _, height, width = digits.train_x.shape
+    domains = []
+    for number in range(settings.domains):
+        random = np.random.default_rng(derive_seed(settings.seed, settings.kind, number))
+        if isinstance(settings, RotatedSettings):
+            drawn = DEGREES_PER_DOMAIN * (number + random.random())
+            angle = settings.angles[number] if number < len(settings.angles) else drawn
+            name, origins = f"{angle:.2f}deg", _rotation(height, width, angle)
+        else:
+            name, origins = f"perm-{number + 1}", random.permutation(height * width).reshape(height, width)
+        domains.append(DomainDraft(name, *(Rows(y, _moved(x, origins)) for x, y in parts)))
+
+    classes = int(max(digits.train_y.max(), digits.test_y.max())) + 1
+    is_image = isinstance(settings, RotatedSettings)
+    inputs = Inputs(kind="image" if is_image else "numbers", shape=(height, width, 1), dtype="uint8")
+    return Draft([str(label) for label in range(classes)], inputs, domains)
+
+
+def _rotation(height: int, width: int, angle: float) -> NDArray[np.integer]:
+    """Where each pixel comes from after an anticlockwise turn, found by turning an image of positions."""
+    positions = Image.fromarray(np.arange(height * width, dtype=np.int32).reshape(height, width))
+    return np.asarray(positions.rotate(angle, Image.Resampling.NEAREST, fillcolor=BLANK))
+
+
+def _moved(images: NDArray[np.uint8], origins: NDArray[np.integer]) -> Iterator[NDArray[np.uint8]]:
+    for start in range(0, len(images), SLAB_ROWS):
+        pixels = images[start : start + SLAB_ROWS].reshape(-1, origins.size)
+        yield (pixels.take(origins, axis=1) * (origins != BLANK))[..., None]

@@ -1,0 +1,1 @@
+"""Streams from users' own tables and images."""

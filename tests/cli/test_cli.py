@@ -1,0 +1,128 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import METHOD_NAMES, flip_byte, make_stream, train_small
+
+from cltool.config.presets import load_preset, preset_names
+
+RESULT_KEYS = "run method acc bwt fwt forgetting matrix parameters state_bytes steps train_seconds"
+TRAIN = "train er --preset hdballs-tiny"
+
+
+@pytest.mark.parametrize(
+    ("preset", "least"),
+    [
+        ("hdballs-tiny", 65),
+        ("pmnist-tiny", 50),
+        ("rmnist-tiny", 50),
+        ("core50-tiny", 40),
+        ("cifar100-rs-tiny", 50),
+    ],
+)
+def test_a_tiny_preset_learns_offline_through_the_installed_command(preset, least, installed, server):
+    result, log = installed(f"train udil --preset {preset}")
+    assert result.keys() >= set(RESULT_KEYS.split())
+    assert result["run"] == f"runs/{preset}-udil-s0"
+    assert result["acc"] > least
+    assert ("stand-in" in log) == (preset != "hdballs-tiny")
+    assert "\x1b" not in log
+    assert not server.requests
+
+
+@pytest.mark.parametrize("line", ["--help", "train --help", "list methods", "list presets", "list settings"])
+def test_help_and_lists_do_without_torch(line):
+    command = [sys.executable, "-X", "importtime", "-m", "cltool", *line.split()]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {entry.rpartition("|")[2].strip() for entry in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy", "h5py"}
+
+
+def test_lists(cli):
+    assert [row["name"] for row in cli("list methods --json").json["methods"]] == METHOD_NAMES
+    presets, settings = (
+        cli("list presets --json").json["presets"],
+        cli("list settings --json").json["settings"],
+    )
+    assert [row["name"] for row in presets] == preset_names()
+    assert all(row["description"] for row in presets + settings)
+    assert "method.feature_anchor" in cli("list settings").stdout
+
+
+def test_only_a_paper_preset_has_a_fast_form():
+    assert [load_preset(f"rmnist{form}").fast_form for form in ("", "-fast", "-tiny")] == [
+        "rmnist-fast",
+        None,
+        None,
+    ]
+
+
+def test_eval_draws_the_matrix_and_coefficients_and_holds_the_gates(cli):
+    make_stream()
+    results = train_small("udil")
+    text = cli(f"eval run --min-acc {results.acc} --max-forgetting {results.forgetting}").stdout
+    assert ["3", *(f"{value:.1f}" for value in results.matrix[2])] in [
+        line.split() for line in text.splitlines()
+    ]
+    assert f"ACC {results.acc:.2f}" in text
+    assert "β distil current" in text
+    assert text.count("passed") == 2
+    assert "--min-acc" in cli(f"eval run --min-acc {results.acc + 0.1}", exits=3).stderr
+    missed = cli(f"eval run --max-forgetting {results.forgetting - 0.1} --json", exits=3).json
+    assert [gate["passed"] for gate in missed["gates"]] == [False]
+    assert [row["old_domains"] for row in missed["coefficients"]] == [[1], [1, 2]]
+
+
+def test_undefined_values_are_null_and_their_gate_passes(cli):
+    make_stream()
+    train_small("joint")
+    result = cli("eval run --max-forgetting 0 --json").json
+    assert result["bwt"] is result["fwt"] is result["forgetting"] is None
+    assert "forgetting undefined" in cli("eval run").stdout
+
+
+def test_names_stay_text(cli):
+    make_stream(names=["[bold]a[/x]", ":smile:", "\x1b[2Jc"])
+    text = cli("divergence stream.h5").stdout
+    assert all(name in text for name in ("[bold]a[/x]", ":smile:", r"\x1b[2Jc"))
+    assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "named"),
+    [
+        (f"{TRAIN} --set train.lrr=1", 2, "Did you mean 'train.lr'"),
+        (f"{TRAIN} --set train.lr", 2, "KEY=VALUE"),
+        (f"{TRAIN} --device cuda:99", 2, "--device cuda:99 is not there"),
+        (f"{TRAIN} --device tpu", 2, "Unknown device"),
+        (f"{TRAIN} --stream damaged.h5", 2, "damaged.h5 is damaged"),
+        (f"{TRAIN} --stream absent.h5", 2, "absent.h5"),
+        (f"{TRAIN} --stop-after 0", 2, "--stop-after"),
+        (f"{TRAIN} --source .", 2, "takes no --source"),
+        (f"{TRAIN} --set train.lr=1e30 --out diverged", 1, "not finite"),
+        ("train udill --preset hdballs-tiny", 2, "Did you mean 'udil'"),
+        ("train udil --preset absent.toml", 2, "absent.toml"),
+        ("prepare mnist", 2, "Unknown kind"),
+        ("prepare hdballs --set domains=3", 2, "Did you mean 'stream.domains'"),
+        ("prepare hdballs --out .", 2, "is a folder"),
+        ("eval nowhere", 2, "nowhere is not a run"),
+        ("eval nowhere --min-acc nan", 2, "--min-acc"),
+        ("divergence damaged.h5", 2, "damaged.h5 is damaged"),
+        ("divergence damaged.h5 --discriminator svm", 2, "linear, mlp"),
+    ],
+)
+def test_an_error_is_short_and_names_its_cause(line, code, named, cli):
+    flip_byte(make_stream("damaged.h5"), position=-1)
+    result = cli(line, exits=code)
+    assert named in result.stderr
+    assert len(result.stderr.splitlines()) <= 4
+    assert not result.stdout
+    assert not Path("runs").exists()
+
+
+def test_an_error_under_json_and_debug(cli):
+    result = cli("eval nowhere --json --debug", exits=2)
+    assert result.json["exit_code"] == 2
+    assert "Traceback" in result.stderr

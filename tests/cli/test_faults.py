@@ -1,0 +1,107 @@
+"""Whenever a command is cut short, nothing finished is lost, and repeating it gives the unbroken result."""
+
+import shutil
+import signal
+from functools import partial
+from itertools import count, cycle
+from pathlib import Path
+
+import pytest
+from faults import files_up_to, run_with, signal_at
+from helpers import snapshot
+from own_data import readings, save, table_run
+
+from cltool.files import published
+from cltool.runs.folder import Run
+from cltool.streams.reader import open_stream
+
+OPTIONS = "--preset table --stream start/run.h5 --device cpu --set train.steps=2 --set model.width=32"
+COMMANDS = {
+    "prepare": "prepare table --source sites.csv --label state --domain site --out work/new.h5",
+    "train": f"train udil-plus {OPTIONS} --out work/new",
+    "train --force": f"train er {OPTIONS} --out work/run --force",
+    "update": "update work/run table.csv --device cpu",
+    "sweep": f"sweep {OPTIONS} --methods er,derpp --out work/sweep",
+}
+EXITS = {signal.SIGKILL: -9, signal.SIGINT: 130, signal.SIGTERM: 143}
+
+
+@pytest.fixture(autouse=True)
+def start(sandbox):
+    Path("start").mkdir()
+    table_run(settings={"train.steps": 2}, out="start/run")
+    save(readings(3))
+
+
+def afresh():
+    shutil.rmtree("work", ignore_errors=True)
+    shutil.copytree("start", "work")
+
+
+def outcome():
+    """Records and HDF5's own structure hold times, which differ."""
+
+    def essence(path, data):
+        if path.suffix == ".h5":
+            with open_stream(path) as stream:
+                return stream.digest
+        return None if path.suffix == ".json" else data
+
+    return {path: essence(path, data) for path, data in snapshot("work").items() if "/." not in str(path)}
+
+
+def finished():
+    files = snapshot("work").items()
+    return {path: data for path, data in files if "checkpoints" in path.parts and ".partial" not in str(path)}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_signal_at_any_change_to_the_files(command, cli):
+    line = COMMANDS[command]
+    afresh()
+    cli(line)
+    unbroken = outcome()
+    # Short commands meet every signal at every point, and in long ones the signals take turns.
+    faults = ((point, sent) for point in count() for sent in EXITS)
+    for point, sent in faults if command in ("prepare", "update") else zip(count(0, 2), cycle(EXITS)):
+        afresh()
+        code, log = run_with(partial(signal_at, point, sent), line)
+        if code == 0:
+            break
+        assert (code, "Traceback" in log) == (EXITS[sent], False)
+        saved = finished()
+        cli(line)
+        assert outcome() == unbroken
+        assert all(file.stat().st_size == 0 for file in Path("work").rglob(".partial-*/*"))
+        assert "--force" in line or saved.items() <= finished().items()
+    assert point > 2
+
+
+@pytest.mark.parametrize("size", [600, 5000])
+@pytest.mark.parametrize("command", ["prepare", "train", "update", "sweep"])
+def test_a_full_disk(command, size, cli):
+    line = COMMANDS[command]
+    afresh()
+    cli(line)
+    unbroken = outcome()
+    afresh()
+    before = snapshot("work")
+    code, log = run_with(partial(files_up_to, size), line)
+    assert (code, "File too large" in log, "Traceback" in log) == (1, True, False), log
+    assert before.items() <= snapshot("work").items()
+    cli(line)
+    assert outcome() == unbroken
+
+
+def test_an_update_waits_for_no_other_writer_and_a_reader_needs_no_lock(cli):
+    with Run(Path("start/run")).writing():
+        assert "Another cltool" in cli("update start/run table.csv", exits=2).stderr
+        cli("predict start/run table.csv")
+
+
+def test_a_draft_in_use_is_not_taken_for_a_leftover():
+    with published(Path("first")) as first:
+        first.write_text("1")
+        with published(Path("second")) as second:
+            second.write_text("2")
+    assert Path("first").read_text() == "1"

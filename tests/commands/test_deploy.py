@@ -1,0 +1,96 @@
+import csv
+import json
+import sys
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from own_data import QUICK, image_stream, readings, save, table_run
+
+import cltool
+from cltool.streams.user.images.pixels import decode
+
+
+def test_predict_writes_a_row_for_each_input_in_order_across_chunks(cli, monkeypatch):
+    table_run()
+    frame = readings(2, rows=450, seed=1)
+    save(frame[["shift", "drift", "level"]].rename(columns=str.upper))
+    whole = cli("predict run table.csv --proba").stdout
+    monkeypatch.setattr("cltool.streams.user.tables.table.Table.frames.__defaults__", (300,))
+    assert cli("predict run table.csv --proba --out p.csv --json").json["counts"] == {"high": 225, "low": 225}
+    result = pd.read_csv("p.csv")
+    pd.testing.assert_frame_equal(result, pd.read_csv(StringIO(whole)), atol=1e-5)
+    assert list(result) == ["row", "prediction", "confidence", "p_high", "p_low"]
+    assert (result.row.tolist(), result.prediction.tolist()) == (list(range(1, 451)), frame.state.tolist())
+    np.testing.assert_array_equal(result.confidence, result[["p_high", "p_low"]].max(axis=1))
+    assert cli("predict run table.csv --json").json["predictions"][1]["prediction"] == "low"
+
+
+def test_predict_loses_nothing_and_names_a_fault(cli):
+    table_run()
+    Path("p.csv").write_text("mine")
+    save(readings(1))
+    assert "--force" in cli("predict run table.csv --out p.csv", exits=2).stderr
+    assert "the data itself" in cli("predict run table.csv --out table.csv --force", exits=2).stderr
+    save(readings(1).drop(columns="level"))
+    cli("predict run table.csv --out p.csv --force", exits=2)
+    failed = cli("predict run table.csv", exits=2)
+    assert ("no column 'level'" in failed.stderr, failed.stdout, Path("p.csv").read_text()) == (
+        True,
+        "",
+        "mine",
+    )
+
+
+def test_class_names_stay_text_and_an_unknown_category_is_a_gap(cli):
+    classes = ("=1+1", "-1", 'a,"b"')
+    table_run(classes=classes)
+    save(readings(1, rows=3, classes=classes).assign(shift="dawn"))
+    result = cli("predict run table.csv")
+    assert [row[1] for row in csv.reader(StringIO(result.stdout))] == ["prediction", "'=1+1", "-1", 'a,"b"']
+    assert "'dawn' in 'shift'" in result.stderr
+
+
+def assert_onnx_agrees(x, data):
+    session = onnxruntime.InferenceSession("model.onnx")
+    expected = pd.DataFrame(cltool.predict("run", data, proba=True).predictions)
+    names, confidence, p = session.run(["prediction", "confidence", "probabilities"], {"inputs": x})
+    assert names.tolist() == expected.prediction.tolist()
+    np.testing.assert_allclose(np.column_stack([confidence, p]), expected.iloc[:, 2:], atol=1e-4)
+    assert session.run(None, {"inputs": x[:1]})[0].tolist() == names[:1].tolist()
+
+
+@pytest.mark.parametrize("method", ["udil-plus", "ranpac"])
+def test_onnxruntime_agrees_with_predict_on_a_table(method, cli):
+    frame = readings(1, classes=("größer", "low"))
+    frame.loc[::7, "drift"] = frame.loc[::5, "shift"] = None
+    stream = cltool.prepare("table", source=save(frame), label="state").path
+    settings = QUICK | {"train.steps": 10, "model.leak": 0.1}
+    cltool.train(method, "table", stream=stream, out="run", settings=settings)
+    cltool.update("run", save(readings(2, classes=("low", "new")).assign(shift="weekend")))
+    cli("export run --out model.onnx")
+    assert b"network.py" not in Path("model.onnx").read_bytes()
+    facts = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map
+    frame.loc[:3, "level"] = [1e30, -1e30, np.nan, 0]
+    frame.loc[9, "shift"] = "weekend"
+    codes = {name: code for code, name in enumerate(json.loads(facts["categories"])["shift"])}
+    x = frame.assign(shift=frame["shift"].map(codes))[json.loads(facts["columns"])]
+    assert_onnx_agrees(x.to_numpy(np.float32), save(frame))
+
+
+def test_onnxruntime_agrees_with_predict_on_images(small_backbone):
+    settings = QUICK | small_backbone | {"model.resolution": 24, "train.steps": 5}
+    cltool.train("er", "images", stream=image_stream(), out="run", settings=settings)
+    exported = cltool.export("run", out="model.onnx")
+    names = [row["file"] for row in cltool.predict("run", "photos/indoors").predictions]
+    assert names[:3] == ["blue/0.png", "blue/1.png", "blue/2.png"]
+    pixels = [decode(name, Path("photos/indoors", name).read_bytes(), exported.shape) for name in names]
+    assert_onnx_agrees(np.stack(pixels), "photos/indoors")
+
+
+def test_a_missing_extra_names_its_command(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    assert "pip install '.[onnx]'" in cli("export run --out model.onnx", exits=2).stderr

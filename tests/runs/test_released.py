@@ -1,0 +1,84 @@
+"""Streams and runs that released versions wrote. The files in released/ never change."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import ROOT, snapshot
+
+import cltool
+from cltool.runs.folder import Run
+from cltool.streams.reader import open_stream
+
+SETTINGS = {"model.width": 4, "train.steps": 5, "memory.size": 6}
+SETTINGS |= {"method.discriminator_width": 2, "method.discriminator_depth": 1}
+MATRIX = [[50, 50, 75], [75, 75, 75]]
+
+
+@pytest.fixture
+def old(tmp_path):
+    return shutil.copytree(ROOT / "tests/released/0.1.0", tmp_path / "old")
+
+
+def test_a_run_of_format_1_is_scored(old):
+    assert cltool.evaluate(old / "run", stream=old / "stream.h5", device="cpu").matrix == MATRIX
+
+
+def test_a_run_of_format_1_is_continued_and_shares_a_row_with_a_new_one(old):
+    for seed, out in enumerate([old / "run", "new"]):
+        cltool.train("udil", "hdballs-tiny", stream=old / "stream.h5", out=out, seed=seed, settings=SETTINGS)
+    assert cltool.evaluate(old / "run", device="cpu").matrix[:2] == MATRIX
+    assert [row.n for row in cltool.report([old / "run", "new"]).rows] == [2]
+    assert (
+        Run(Path("new")).info().fingerprint.startswith("72d4b8fe4fa59d7c")
+    )  # by which a sweep finds a trial
+
+
+def test_a_stream_of_format_1_is_made_again_to_the_bit(old):
+    with open_stream(old / "stream.h5") as stream:
+        settings = {"stream": stream.recipe["settings"]}
+        assert cltool.prepare("hdballs", settings=settings).digest == stream.digest
+
+
+@pytest.fixture
+def format_2(monkeypatch):
+    """What 0.2.0 made of two small tables, and a run that it paused."""
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/0.2.0", "old"))
+
+
+def stored_matrix(run):
+    return json.loads(Path(run, "results.json").read_text())["matrix"]
+
+
+def test_an_updated_run_of_format_2_scores_and_predicts_as_it_did(format_2):
+    assert cltool.evaluate("updated", device="cpu").matrix == stored_matrix("updated")
+    predicted = pd.DataFrame(cltool.predict("updated", "march.csv", proba=True, device="cpu").predictions)
+    pd.testing.assert_frame_equal(predicted, pd.read_csv("predictions.csv"), atol=1e-5)
+
+
+def test_an_updated_run_of_format_2_knows_its_data_and_learns_more(format_2):
+    assert not cltool.update("updated", "march.csv", device="cpu").saved
+    Path("april.csv").write_text(
+        Path("march.csv").read_text().replace("/03/", "/04/").replace("north", "west")
+    )
+    assert cltool.update("updated", "april.csv", device="cpu").domains == [
+        "2025-01",
+        "2025-02",
+        "march",
+        "april",
+    ]
+
+
+def test_the_commands_of_0_2_0_find_their_streams_and_continue_their_run(format_2):
+    before, matrix = snapshot("."), stored_matrix("paused")
+    cltool.prepare("rmnist", out="digits.h5", domains=3, stand_in=True, max_train=8, max_test=4)
+    flags = {"missing": ["-200"], "categorical": ["line"], "date_format": "%d/%m/%Y"}
+    cltool.prepare(
+        "table", source="history.csv", out="table.h5", label="state", time="day", every="month", **flags
+    )
+    assert snapshot(".") == before
+    settings = {"model.width": 2, "train.steps": 5, "memory.size": 3, "memory.policy": "reservoir"}
+    results = cltool.train("derpp", "rmnist-tiny", stream="digits.h5", out="paused", settings=settings)
+    assert (results.complete, results.matrix[:2]) == (True, matrix)
