@@ -13,11 +13,12 @@ from typing import Any
 import torch
 
 from cltool.config.presets import load_preset, resolve
-from cltool.methods.parts.samples import Domain, Samples
+from cltool.methods.parts.samples import Samples
 from cltool.methods.registry import find_method
 from cltool.streams.manifest import Inputs
+from cltool.training.data import DomainData
 from cltool.training.device import using_device
-from cltool.training.trainer import Learner
+from cltool.training.trainer import Trainer
 
 DIGITS = Inputs(kind="image", shape=(28, 28, 1), dtype="uint8")
 OLD_DOMAINS = 10
@@ -36,10 +37,10 @@ def ready_device(name: str) -> torch.device:
     return _UNTIL_EXIT.enter_context(using_device(name))
 
 
-def random_domain(number: int, batch_size: int, device: torch.device) -> Domain:
+def random_domain(number: int, batch_size: int, device: torch.device) -> DomainData:
     x = torch.randint(256, (DOMAIN_ROWS, *DIGITS.shape), dtype=torch.uint8, device=device)
     y = torch.randint(10, (DOMAIN_ROWS,), device=device)
-    return Domain(number, Samples(x, y, torch.arange(DOMAIN_ROWS, device=device)), 10**6, batch_size)
+    return DomainData(number, Samples(x, y, torch.arange(DOMAIN_ROWS, device=device)), 10**6, batch_size)
 
 
 def ready_step(
@@ -48,15 +49,15 @@ def ready_step(
     """The loop's own step under the `rmnist` preset, half-way through a stream of random images."""
     entry = find_method(method)
     resolved = resolve(load_preset("rmnist"), entry, settings)
-    learner = Learner(entry, resolved, DIGITS, classes=10, seed=0, device=device)
+    trainer = Trainer(entry, resolved, DIGITS, classes=10, seed=0, device=device)
     for number in range(OLD_DOMAINS + 1):
         domain = random_domain(number, resolved.train.batch_size, device)
         if number < OLD_DOMAINS:
-            learner.learn(
-                Domain(number, domain.samples.take(domain.samples.index[:1000]), 2, domain.batch_size)
+            trainer.learn_domain(
+                DomainData(number, domain.samples.take(domain.samples.index[:1000]), 2, domain.batch_size)
             )
-    learner.method.begin(domain)
-    step, batches = learner.step_function(domain, torch.zeros((), device=device)), learner.batches(domain)
+    trainer.method.begin(domain)
+    step, batches = trainer.step_function(domain, torch.zeros((), device=device)), trainer.batches(domain)
     return lambda: step(next(batches))
 
 

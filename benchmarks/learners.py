@@ -8,7 +8,7 @@ from common import ready_device, side_by_side
 from torch import Tensor, nn
 
 from cltool.methods.parts.optimizers import Adam
-from cltool.models.encoders.plain import encoder_for
+from cltool.models.encoders.build import build_encoder
 from cltool.models.network import Network
 from cltool.models.settings import ModelSettings
 from cltool.streams.manifest import Inputs
@@ -32,7 +32,7 @@ def step(encoder: str, form: str, device: torch.device, bfloat16: bool) -> Calla
     model = Network(settings, inputs, 10, bfloat16, tasks=[range(10)] if inputs is CIFAR else ())
     if form == "loop":
         one = ModelSettings(encoder=encoder, width=width, channels=width)
-        model.encoder = Loop(encoder_for(one, inputs.shape, 10) for _ in range(learners))
+        model.encoder = Loop(build_encoder(one, inputs.shape, 10) for _ in range(learners))
     optimizer = Adam(model.to(device).parameters(), 1e-4)
     x = torch.randint(256, (rows, *inputs.shape), dtype=torch.uint8, device=device)
     y = torch.randint(10, (rows,), device=device)

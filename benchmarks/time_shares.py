@@ -7,9 +7,9 @@ from time import perf_counter
 from typing import Any
 
 PARTS = {
-    "training steps": "cltool.training.trainer:Learner._take_steps",
-    "scoring": "cltool.commands.train:score_test",
-    "loading domains": "cltool.commands.train:load_domain",
+    "training steps": "cltool.training.trainer:Trainer._take_steps",
+    "scoring": "cltool.runs.training:score_test",
+    "loading domains": "cltool.runs.training:load_domain",
     "checkpoints": "cltool.runs.folder:Run.save_checkpoint",
 }
 seconds: Counter[str] = Counter()

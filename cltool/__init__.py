@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cltool.commands.export import export
     from cltool.commands.listing import list_methods, list_presets, list_settings
     from cltool.commands.predict import predict
-    from cltool.commands.prepare import prepare
+    from cltool.commands.prepare import prepare, write_stream
     from cltool.commands.report import report
     from cltool.commands.sweep import sweep
     from cltool.commands.train import train
@@ -35,28 +35,16 @@ __all__ = [
     "sweep",
     "train",
     "update",
+    "write_stream",
 ]
 
 # Loaded on first use: importing torch takes seconds, and `cltool --help` should not.
-_HOMES = {
-    "prepare": "commands.prepare:prepare",
-    "train": "commands.train:train",
-    "evaluate": "commands.evaluate:evaluate",
-    "eval": "commands.evaluate:evaluate",
-    "divergence": "commands.divergence:divergence",
-    "update": "commands.update:update",
-    "predict": "commands.predict:predict",
-    "export": "commands.export:export",
-    "sweep": "commands.sweep:sweep",
-    "report": "commands.report:report",
-    "list_methods": "commands.listing:list_methods",
-    "list_presets": "commands.listing:list_presets",
-    "list_settings": "commands.listing:list_settings",
-}
+_MODULES = {"write_stream": "prepare"} | {name: "listing" for name in __all__ if name.startswith("list_")}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        name = "evaluate" if name == "eval" else name
+        if name not in __all__:
             raise AttributeError(f"module 'cltool' has no attribute {name!r}")
-        return resolve_name(f"cltool.{_HOMES[name]}")
+        return resolve_name(f"cltool.commands.{_MODULES.get(name, name)}:{name}")

@@ -9,7 +9,7 @@ on a busy machine is the core that the thread it waits for needs. OpenMP reads t
 
 
 def main() -> None:
-    # Imports make no garbage, and looking for some takes a tenth of a short command's time.
+    # Collecting garbage during imports finds none, and takes a tenth of a short command's time.
     gc.set_threshold(100_000)
     if not os.environ.keys() & {"OMP_WAIT_POLICY", *BRIEF_SPIN}:
         os.environ.update(BRIEF_SPIN)
@@ -20,7 +20,7 @@ def main() -> None:
     try:
         app(prog_name="cltool")
     finally:
-        gc.freeze()  # nor is a last search at exit of any use
+        gc.freeze()  # skips the collection at exit
 
 
 if __name__ == "__main__":

@@ -2,6 +2,10 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from traceback import walk_tb
+
+PLUGIN_PREFIX = "cltool_plugin_"
+"""Of the name of a module that --plugin has loaded."""
 
 
 class CltoolError(Exception):
@@ -27,7 +31,18 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def describe(error: BaseException) -> str:
-    """Our own message, or the kind and first line of any other error."""
+    """Our own message, or the kind and first line of any other error, with its place in a plugin."""
     if isinstance(error, CltoolError):
         return str(error)
-    return f"{type(error).__name__}: {error}".partition("\n")[0]
+    text = f"{type(error).__name__}: {error}".partition("\n")[0]
+    return f"The plugin {place} failed: {text}" if (place := place_in_plugin(error)) else text
+
+
+def place_in_plugin(error: BaseException) -> str | None:
+    """The file and line of the last plugin code that `error` passed through."""
+    places = [
+        f"{frame.f_code.co_filename}, line {line}"
+        for frame, line in walk_tb(error.__traceback__)
+        if str(frame.f_globals.get("__name__")).startswith(PLUGIN_PREFIX)
+    ]
+    return places[-1] if places else None

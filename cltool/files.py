@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 
 from cltool.errors import InputError
 
-DRAFT_PREFIX, IN_USE = ".partial-", ".in-use"
+PARTIAL_PREFIX, IN_USE = ".partial-", ".in-use"
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -30,12 +30,12 @@ def published(path: Path) -> Iterator[Path]:
     """Yield a place to write a file or folder, which one rename moves to `path` if all goes well."""
     try:
         with _workplace(path.parent) as workplace:
-            draft = workplace / path.name
-            yield draft
-            for file in draft.iterdir() if draft.is_dir() else [draft]:
+            temporary = workplace / path.name
+            yield temporary
+            for file in temporary.iterdir() if temporary.is_dir() else [temporary]:
                 with file.open("r+b") as handle:
                     os.fsync(handle.fileno())
-            draft.replace(path)
+            temporary.replace(path)
     except OSError as error:
         if error.errno and not error.filename:  # a full disk does not say where
             raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
@@ -48,11 +48,11 @@ def _workplace(folder: Path) -> Iterator[Path]:
     from filelock import FileLock  # slow to import, for `cltool list`
 
     folder.mkdir(parents=True, exist_ok=True)
-    for lock in folder.glob(f"{DRAFT_PREFIX}*/{IN_USE}"):
+    for lock in folder.glob(f"{PARTIAL_PREFIX}*/{IN_USE}"):
         if not lock.parent.is_symlink() and not lock.is_symlink():
             with suppress(OSError, NotImplementedError), FileLock(lock, blocking=False):
                 shutil.rmtree(lock.parent)
-    workplace = Path(mkdtemp(prefix=DRAFT_PREFIX, dir=folder))
+    workplace = Path(mkdtemp(prefix=PARTIAL_PREFIX, dir=folder))
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, workplace, ignore_errors=True)
         with suppress(OSError, NotImplementedError):  # a file system without locks keeps its leftovers
@@ -65,7 +65,7 @@ def output_file(path: Path, force: bool) -> Iterator[Path]:
     """As `published`, for a user's --out: only `force` replaces a file that has other content."""
     if path.is_dir():
         raise InputError(f"--out {path} is a folder. Name a file.")
-    with published(path) as draft:
-        yield draft
-        if path.exists() and not force and not filecmp.cmp(path, draft, shallow=False):
+    with published(path) as temporary:
+        yield temporary
+        if path.exists() and not force and not filecmp.cmp(path, temporary, shallow=False):
             raise InputError(f"{path} exists. Choose another --out, or replace it with --force.")

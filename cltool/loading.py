@@ -2,10 +2,9 @@
 
 import sys
 from hashlib import sha256
-from traceback import extract_tb
 from types import ModuleType
 
-from cltool.errors import InputError
+from cltool.errors import PLUGIN_PREFIX, InputError, place_in_plugin
 from cltool.files import Paths, as_paths
 
 
@@ -13,15 +12,12 @@ def load_plugins(files: Paths) -> None:
     for path in as_paths(files):
         if not path.is_file():
             raise InputError(f"There is no plugin file at {path}.")
-        name = f"cltool_plugin_{sha256(bytes(path.resolve())).hexdigest()[:12]}"
+        name = f"{PLUGIN_PREFIX}{sha256(bytes(path.resolve())).hexdigest()[:12]}"
         # The settings' help texts are read from the source, which is found through sys.modules.
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path.resolve())
         try:
             exec(compile(path.read_bytes(), module.__file__, "exec"), vars(module))
         except Exception as error:
-            lines = [
-                frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == module.__file__
-            ]
-            place = f"{path}, line {lines[-1]}" if lines else path
+            place = place_in_plugin(error) or f"{path}, line {getattr(error, 'lineno', None) or 1}"
             raise InputError(f"The plugin {place} failed: {type(error).__name__}: {error}") from error

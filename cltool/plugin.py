@@ -1,13 +1,21 @@
-"""All that a file of your own needs to add a method or an encoder. docs/plugins.md has examples."""
+"""All that a file of your own needs to add a method, an encoder or a stream. docs/plugins.md has examples."""
 
 from cltool.methods.base import Method, Pass, Setup
 from cltool.methods.parts.optimizers import Optimizer
 from cltool.methods.parts.rehearsal import Rehearsal
 from cltool.methods.parts.samples import Domain, Samples
-from cltool.methods.parts.teacher import Teacher, distillation
+from cltool.methods.parts.teacher import Teacher
 from cltool.methods.registry import register_method
-from cltool.methods.settings import MethodSettings
+from cltool.methods.settings import MethodSettings, UdilPlusSettings, UdilSettings
+from cltool.methods.udil.method import Udil
+from cltool.methods.udil.plus import UdilPlus
+from cltool.models.objectives import Classification
 from cltool.models.settings import ModelSettings, register_encoder
+from cltool.streams.arrays import from_arrays
+from cltool.streams.settings import StreamSettings, register_stream
+from cltool.streams.source import Source
+
+distillation = Classification().distillation
 
 __all__ = [
     "Domain",
@@ -19,8 +27,16 @@ __all__ = [
     "Rehearsal",
     "Samples",
     "Setup",
+    "Source",
+    "StreamSettings",
     "Teacher",
+    "Udil",
+    "UdilPlus",
+    "UdilPlusSettings",
+    "UdilSettings",
     "distillation",
+    "from_arrays",
     "register_encoder",
     "register_method",
+    "register_stream",
 ]

@@ -6,7 +6,7 @@ import re
 
 def printable(text: str) -> str:
     """With control codes spelt out, so that a name cannot steer a terminal or break a table."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def as_cell(text: str) -> str:

@@ -14,6 +14,8 @@ from typer.testing import CliRunner
 
 from cltool.cli.app import app
 from cltool.methods.registry import METHODS
+from cltool.models.settings import ENCODERS
+from cltool.streams.settings import STREAMS
 
 # Tests run side by side, and results repeat bit for bit only at one thread count.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -67,9 +69,10 @@ def sandbox(tmp_path, monkeypatch, server):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     server.requests.clear()
-    built_in = list(METHODS)
+    before = [(registry, list(registry)) for registry in (METHODS, ENCODERS, STREAMS)]
     yield
-    METHODS[:] = built_in  # without what a plugin has added
+    for registry, entries in before:
+        registry[:] = entries  # without what a plugin has added
 
 
 @pytest.fixture

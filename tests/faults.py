@@ -15,7 +15,7 @@ def run_with(fault, line):
     """The exit code and stderr. `fault` is one of the functions below, with its arguments."""
     context = get_context("forkserver")
     context.set_forkserver_preload(
-        ["cltool.commands.sweep", "cltool.streams.user.tables.build", "cltool.cli.app"]
+        ["cltool.commands.sweep", "cltool.streams.user.tables.source", "cltool.cli.app"]
     )
     process = context.Process(target=_child, args=(fault, line, dict(os.environ)))
     process.start()

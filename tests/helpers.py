@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +12,16 @@ from safetensors.torch import load_file
 import cltool
 from cltool.config.presets import load_preset, resolve
 from cltool.methods.base import Pass
-from cltool.methods.parts.samples import Domain, Samples
+from cltool.methods.parts.samples import Samples
 from cltool.methods.registry import METHODS, find_method
 from cltool.models.network import Output
 from cltool.plugin import register_encoder
 from cltool.runs.checked_json import checksum
 from cltool.streams.manifest import Inputs
 from cltool.streams.reader import open_stream
-from cltool.streams.writer import DomainDraft, Draft, Rows, write_stream
-from cltool.training.trainer import Learner
+from cltool.streams.writer import DomainRows, Rows, StreamData, save_stream
+from cltool.training.data import DomainData
+from cltool.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 METHOD_NAMES = [entry.name for entry in METHODS]
@@ -92,12 +94,12 @@ def rows(x, y):
 
 def make_stream(path="stream.h5", sizes=(40, 40, 40), inputs=NUMBERS, names=None):
     domains = [
-        DomainDraft(
+        DomainRows(
             names[n] if names else f"d{n}", rows(*arrays(size, n, inputs)), rows(*arrays(30, n, inputs))
         )
         for n, size in enumerate(sizes)
     ]
-    write_stream(Path(path), Draft(["a", "b", "c"], inputs, domains), {})
+    save_stream(Path(path), StreamData(["a", "b", "c"], inputs, domains), {})
     return Path(path)
 
 
@@ -106,14 +108,14 @@ def make_tasks(path="stream.h5", inputs=PICTURES):
         x, y = arrays(count, task, inputs)
         return rows(x, y + 3 * task)
 
-    domains = [DomainDraft(f"Task{n}", part(20, n), part(30, n)) for n in range(len(TASKS))]
-    write_stream(Path(path), Draft(list("abcdefghi"), inputs, domains, tasks=True), {})
+    domains = [DomainRows(f"Task{n}", part(20, n), part(30, n)) for n in range(len(TASKS))]
+    save_stream(Path(path), StreamData(list("abcdefghi"), inputs, domains, tasks=True), {})
 
 
 def make_task(number, inputs=PICTURES, **options):
     domain = make_domain(number, inputs=inputs, **options)
-    domain.samples.y.add_(3 * number)
-    return domain
+    x, y = domain.samples.x, domain.samples.y
+    return replace(domain, samples=Samples.of(x, y + 3 * number, torch.full_like(y, number)))
 
 
 def read_part(path, domain=0, part="train"):
@@ -123,13 +125,13 @@ def read_part(path, domain=0, part="train"):
 
 def make_domain(number, count=40, steps=6, inputs=NUMBERS, classes=3, device="cpu"):
     x, y = (torch.from_numpy(array).to(device) for array in arrays(count, number, inputs, classes))
-    return Domain(number, Samples(x, y, torch.arange(count, device=device)), steps, batch_size=8)
+    return DomainData(number, Samples.of(x, y), steps, batch_size=8)
 
 
-def make_learner(method, settings=None, inputs=NUMBERS, classes=3, device="cpu", tasks=()):
+def make_trainer(method, settings=None, inputs=NUMBERS, classes=3, device="cpu", tasks=()):
     entry = find_method(method)
     resolved = resolve(load_preset("rmnist-tiny"), entry, SMALL | (settings or {}), with_stream=False)
-    return Learner(entry, resolved, inputs, classes, 0, torch.device(device), tasks)
+    return Trainer(entry, resolved, inputs, classes, 0, torch.device(device), tasks)
 
 
 def train_small(method="er", settings=None, stream="stream.h5", out="run", device="cpu", **options):

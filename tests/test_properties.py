@@ -25,7 +25,7 @@ from cltool.methods.settings import MemorySettings
 from cltool.runs.checkpoint import RECORD, STATE, Checkpoint, Record
 from cltool.streams.manifest import Inputs
 from cltool.streams.reader import open_stream
-from cltool.streams.writer import DomainDraft, Draft, write_stream
+from cltool.streams.writer import DomainRows, StreamData, save_stream
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 numbers = st.floats(width=32, allow_nan=False, allow_infinity=False, allow_subnormal=False)
@@ -86,7 +86,7 @@ def test_a_setting_is_refused_clearly_or_survives_being_stored(method, preset, k
 @given(arrays(np.float32, st.tuples(st.integers(1, 5), st.integers(1, 4)), elements=numbers), st.text())
 def test_a_stream_gives_back_what_was_written(x, name):
     part, inputs = rows(x, np.zeros(len(x), int)), Inputs(kind="numbers", shape=x.shape[1:], dtype="float32")
-    write_stream(Path("s.h5"), Draft([name], inputs, [DomainDraft(name, part, part)]), {"note": name})
+    save_stream(Path("s.h5"), StreamData([name], inputs, [DomainRows(name, part, part)]), {"note": name})
     with open_stream(Path("s.h5")) as stream:
         np.testing.assert_array_equal(stream.read(0, "test")[0], x)
         assert stream.manifest.classes == stream.manifest.names == [stream.recipe["note"]] == [name]

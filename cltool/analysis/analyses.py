@@ -11,14 +11,14 @@ from cltool.analysis.flatness import Flatness, flatness
 from cltool.analysis.scratch import Scratch, from_scratch
 from cltool.errors import InputError
 from cltool.evaluation.metrics import Matrix
-from cltool.runs.eval_data import Evidence
-from cltool.runs.loaded_run import Trained
+from cltool.runs.eval_data import EvalData
+from cltool.runs.loaded_run import LoadedRun
 
 RADII = (0.1, 0.3, 1.0)
 
 
 @dataclass(frozen=True)
-class Findings:
+class AnalysisResults:
     """None is what was not asked for."""
 
     expertise: Expertise | None
@@ -50,16 +50,16 @@ class Analyses:
         if not self.radius or not all(0 <= radius < inf for radius in self.radius):
             raise InputError("--radius is a length in the space of weights, of 0 or more.")
 
-    def of(self, trained: Trained, evidence: Evidence, matrix: Matrix) -> Findings:
-        learned, radii, complexity = range(trained.learned), sorted(set(self.radius)), None
+    def of(self, loaded: LoadedRun, eval_data: EvalData, matrix: Matrix) -> AnalysisResults:
+        learned, radii, complexity = range(loaded.learned), sorted(set(self.radius)), None
         if whole := self.vc_dimension:
-            learners = trained.info.read_settings().model.learners
+            learners = loaded.info.read_settings().model.learners
             complexity = Complexity(
                 whole, self.learner_vc_dimension or ceil(whole / learners), learners, self.delta
             )
-        return Findings(
-            expertise(trained, evidence) if self.expertise else None,
-            [flatness(trained, evidence, learned, radius) for radius in radii] if self.flatness else None,
-            bounds(trained, evidence, complexity, radii[0]) if complexity else None,
-            from_scratch(trained, evidence, matrix) if self.scratch else None,
+        return AnalysisResults(
+            expertise(loaded, eval_data) if self.expertise else None,
+            [flatness(loaded, eval_data, learned, radius) for radius in radii] if self.flatness else None,
+            bounds(loaded, eval_data, complexity, radii[0]) if complexity else None,
+            from_scratch(loaded, eval_data, matrix) if self.scratch else None,
         )

@@ -13,12 +13,13 @@ from cltool.analysis.complexity import Complexity
 from cltool.analysis.flatness import flatness
 from cltool.analysis.h_divergence import STEPS, pairwise
 from cltool.errors import InputError
+from cltool.evaluation.scoring import predicted
 from cltool.methods.parts.rehearsal import PerDomainRehearsal
+from cltool.methods.parts.samples import Samples
 from cltool.models.network import Network
 from cltool.progress import progress_bar
-from cltool.runs.eval_data import Evidence
-from cltool.runs.loaded_run import Trained
-from cltool.training.data import Labelled, predicted
+from cltool.runs.eval_data import EvalData
+from cltool.runs.loaded_run import LoadedRun
 from cltool.training.device import seeded
 
 SAMPLES = 2000
@@ -46,17 +47,17 @@ class Bound:
         return cls(name, of, terms, total, measured, "vacuous" if total >= most else "informative")
 
 
-def bounds(trained: Trained, evidence: Evidence, complexity: Complexity, radius: float) -> list[Bound]:
-    if (last := trained.learned - 1) < 1:
+def bounds(loaded: LoadedRun, eval_data: EvalData, complexity: Complexity, radius: float) -> list[Bound]:
+    if (last := loaded.learned - 1) < 1:
         raise InputError("The bounds set the last domain against earlier ones, so they need two domains.")
-    evidence.require_stream(last)
-    errors = [_error(trained.learner.deployed, evidence.require_test(n)) for n in range(last + 1)]
-    divergences, per_side = _divergences(trained, evidence, last)
+    eval_data.require_stream(last)
+    errors = [_error(loaded.network, eval_data.require_test(n)) for n in range(last + 1)]
+    divergences, per_side = _divergences(loaded, eval_data, last)
     mean, old, new = fmean(divergences), range(last), [last]
     found = []
     for target, sources, targets in (("the last domain", old, new), ("the old domains", new, old)):
-        risk = flatness(trained, evidence, sources, radius)
-        n, measured = sum(map(trained.training_rows, sources)), fmean(errors[each] for each in targets)
+        risk = flatness(loaded, eval_data, sources, radius)
+        n, measured = sum(map(loaded.training_rows, sources)), fmean(errors[each] for each in targets)
         terms = {
             "robust error": risk.robust_error,
             "divergence": mean / 2,
@@ -69,18 +70,18 @@ def bounds(trained: Trained, evidence: Evidence, complexity: Complexity, radius:
     for number, term in ((5, complexity.lemma_5(per_side)), (7, complexity.lemma_7(per_side))):
         terms = {"divergence": mean, "complexity": term}
         found.append(Bound.sum_of(f"Lemma {number}", "mean divergence", terms, most=2))
-    if not trained.learner.method.pools_domains:
-        terms = _udil_terms(trained, evidence, divergences, complexity)
+    if not loaded.trainer.method.pools_domains:
+        terms = _udil_terms(loaded, eval_data, divergences, complexity)
         found.append(Bound.sum_of("Theorem 3.4", "mean error on all domains", terms, fmean(errors)))
     return found
 
 
-def _divergences(trained: Trained, evidence: Evidence, last: int) -> tuple[list[float], int]:
+def _divergences(loaded: LoadedRun, eval_data: EvalData, last: int) -> tuple[list[float], int]:
     """Of each old domain's features from the last one's, and the fewest samples that a side was scored on."""
-    model, device = trained.learner.deployed, trained.learner.device
+    model, device = loaded.network, loaded.trainer.device
 
     def features(number: int) -> list[torch.Tensor]:
-        return [model.features(x.to(device)) for x in evidence.two_samples(number, SAMPLES, seed=0) or ()]
+        return [model.features(x) for x in eval_data.two_draws(number, SAMPLES, seed=0) or ()]
 
     new, values = features(last), []
     fewest = len(new[1])
@@ -96,19 +97,19 @@ def _divergences(trained: Trained, evidence: Evidence, last: int) -> tuple[list[
 
 
 def _udil_terms(
-    trained: Trained, evidence: Evidence, divergences: Sequence[float], complexity: Complexity
+    loaded: LoadedRun, eval_data: EvalData, divergences: Sequence[float], complexity: Complexity
 ) -> dict[str, float | None]:
     """Theorem 3.4 bounds the sum of all domains' errors. These are its terms over the number of domains."""
-    model, last, method = trained.learner.deployed, len(divergences), trained.learner.method
-    with trained.at(trained.checkpoints[-2]):
-        previous = deepcopy(model)
+    with loaded.at(loaded.checkpoints[-2]):
+        previous, method = deepcopy(loaded.network), loaded.trainer.method
         stored = {} if not isinstance(method, PerDomainRehearsal) else dict(_by_domain(method))
+    model, last = loaded.network, len(divergences)
     # A domain without coefficients of the run's own gets β = 1, which needs no memory.
-    own = trained.records[-1].details.get("coefficients")
+    own = loaded.records[-1].details.get("coefficients")
     rows = zip(own["old_domains"], own["alpha"], own["beta"], own["gamma"], strict=True) if own else ()
     chosen = {number - 1: each for number, *each in rows if number - 1 in stored}
-    current = evidence.train(last, n := trained.training_rows(last), SAMPLES)
-    strayed = _disagreement(model, previous, current)
+    current = eval_data.train(last, n := loaded.training_rows(last), SAMPLES)
+    disagreement = _disagreement(model, previous, current)
 
     empirical, inherited, divergence, betas, spread = _error(model, current), 0.0, 0.0, 0.0, 0.0
     for number in range(last):
@@ -116,12 +117,12 @@ def _udil_terms(
         if number in chosen:
             memory = stored[number]
             empirical += alpha * _disagreement(model, previous, memory) + gamma * _error(model, memory)
-            spread += (alpha + gamma) ** 2 / len(memory[1])
-        inherited += (alpha + beta) * _error(previous, evidence.require_test(number))
+            spread += (alpha + gamma) ** 2 / len(memory)
+        inherited += (alpha + beta) * _error(previous, eval_data.require_test(number))
         divergence, betas = divergence + beta * divergences[number] / 2, betas + beta
-    factor = complexity.theorem_3_4(n + sum(len(stored[number][1]) for number in chosen))
+    factor = complexity.theorem_3_4(n + sum(len(stored[number]) for number in chosen))
     terms = {
-        "empirical": empirical + betas * strayed,
+        "empirical": empirical + betas * disagreement,
         "previous model's error": inherited,
         "divergence": divergence,
         "complexity": factor and factor * sqrt((1 + betas) ** 2 / n + spread),
@@ -129,15 +130,20 @@ def _udil_terms(
     return {name: None if value is None else value / (last + 1) for name, value in terms.items()}
 
 
-def _by_domain(method: PerDomainRehearsal[Any]) -> Iterator[tuple[int, Labelled]]:
+def _by_domain(method: PerDomainRehearsal[Any]) -> Iterator[tuple[int, Samples]]:
     memory = method.memory
     for number in memory.domain.unique().tolist():
-        yield number, (memory.x[memory.domain == number].cpu(), memory.y[memory.domain == number].cpu())
+        yield (
+            number,
+            Samples.joined(
+                [memory.samples.take((memory.domain == number).nonzero()[:, 0])], torch.device("cpu")
+            ),
+        )
 
 
-def _error(model: Network, samples: Labelled) -> float:
-    return (predicted(model, samples) != samples[1]).double().mean().item()
+def _error(model: Network, samples: Samples) -> float:
+    return (predicted(model, samples) != samples.y).double().mean().item()
 
 
-def _disagreement(model: Network, other: Network, samples: Labelled) -> float:
+def _disagreement(model: Network, other: Network, samples: Samples) -> float:
     return (predicted(model, samples) != predicted(other, samples)).double().mean().item()

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from cltool.runs.eval_data import Evidence
-from cltool.runs.loaded_run import Trained
-from cltool.training.data import as_input
+from cltool.runs.eval_data import EvalData
+from cltool.runs.loaded_run import LoadedRun
 
 
 @dataclass(frozen=True)
@@ -19,11 +18,11 @@ class Expertise:
     """Less the mean over the learners."""
 
 
-def expertise(trained: Trained, evidence: Evidence) -> Expertise:
-    model, columns = trained.learner.deployed, []
-    for number in range(trained.learned):
-        samples = evidence.require_test(number)
-        said = model.learners_logits(*as_input(model, samples)).argmax(2).cpu()
-        columns.append(100 * (said == samples[1][:, None]).double().mean(0))
+def expertise(loaded: LoadedRun, eval_data: EvalData) -> Expertise:
+    model, columns = loaded.network, []
+    for number in range(loaded.learned):
+        samples = eval_data.require_test(number)
+        predicted = model.objective.decode(model.learners_logits(samples.x, samples.task)).cpu()
+        columns.append(100 * (predicted == samples.y[:, None]).double().mean(0))
     accuracy = torch.stack(columns, dim=1)
     return Expertise(accuracy.tolist(), (accuracy - accuracy.mean(0)).tolist())

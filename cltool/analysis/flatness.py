@@ -7,12 +7,12 @@ from math import ceil
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from torch.nn.utils import get_total_norm
 
+from cltool.methods.parts.samples import Samples
 from cltool.progress import progress_bar
-from cltool.runs.eval_data import Evidence
-from cltool.runs.loaded_run import Trained
+from cltool.runs.eval_data import EvalData
+from cltool.runs.loaded_run import LoadedRun
 from cltool.training.device import seeded
 
 SAMPLES, BATCH = 512, 128
@@ -30,23 +30,21 @@ class Flatness:
     robust_error: float
 
 
-def flatness(trained: Trained, evidence: Evidence, numbers: Sequence[int], radius: float) -> Flatness:
+def flatness(loaded: LoadedRun, eval_data: EvalData, numbers: Sequence[int], radius: float) -> Flatness:
     """Of the last model on the domains with those `numbers`, which weigh the same."""
-    device, most = trained.learner.device, ceil(SAMPLES / len(numbers))
-    model = deepcopy(trained.learner.deployed).eval().requires_grad_()
+    device, most = loaded.trainer.device, ceil(SAMPLES / len(numbers))
+    model = deepcopy(loaded.network).eval().requires_grad_()
     model.in_bfloat16 = False  # which would round a small move away
-    draws = [evidence.train(number, trained.training_rows(number), most) for number in numbers]
-    x, y = (torch.cat(each).to(device) for each in zip(*draws, strict=True))
-    shares = torch.cat([torch.full([len(labels)], 1 / len(labels) / len(draws)) for _, labels in draws]).to(
-        device
-    )
+    draws = [eval_data.train(number, loaded.training_rows(number), most) for number in numbers]
+    samples = Samples.joined(draws, device)
+    shares = torch.cat([torch.full([len(each)], 1 / len(each) / len(draws), device=device) for each in draws])
 
     def measure() -> Tensor:
-        risks = torch.zeros(2, device=device)
-        for inputs, labels, weights in zip(*(each.split(BATCH) for each in (x, y, shares)), strict=True):
-            logits = model(inputs, model.tasks_of(labels)).logits
-            (loss := weights @ F.cross_entropy(logits, labels, reduction="none")).backward()
-            risks += torch.stack([loss.detach(), weights @ (logits.argmax(1) != labels).float()])
+        risks, objective = torch.zeros(2, device=device), model.objective
+        for batch, weights in zip(samples.batches(BATCH), shares.split(BATCH), strict=True):
+            logits = model(batch.x, batch.task).logits
+            (loss := weights @ objective.loss(logits, batch.y, reduction="none")).backward()
+            risks += torch.stack([loss.detach(), weights @ (objective.decode(logits) != batch.y).float()])
         return risks
 
     with seeded(device, 0, "flatness"):
@@ -61,7 +59,7 @@ def worst_nearby(
 ) -> Tensor:
     """What `measure` returns at the `weights`, and the largest that it returned within `radius` of them.
 
-    It leaves behind the gradient to climb. Climbs start at the centre, and at random points of the sphere.
+    `measure` must leave its gradient in the weights. Ascents start at the centre and on the sphere.
     """
     centre, seen = [weight.detach().clone() for weight in weights], []
 

@@ -11,7 +11,7 @@ from statistics import NormalDist
 import torch
 from torch import Tensor
 
-from cltool.analysis.probes import BATCH, Contests, Probes
+from cltool.analysis.probes import BATCH, Pairings, Probes
 from cltool.progress import Advance, progress_bar
 
 HIDDEN_UNITS = {"linear": 0, "mlp": 32}
@@ -76,18 +76,18 @@ def estimate(
 def pairwise(fitting: Sequence[Tensor], scoring: Sequence[Tensor], hidden: int, advance: Advance) -> Tensor:
     """(3, domains, domains): the estimates, and the two ends of their intervals."""
     domains = len(fitting)
-    contests = Contests.pairs(domains, fitting[0].device)
-    probes = Probes(contests, fitting, hidden, standardise=True)
+    pairings = Pairings.pairs(domains, fitting[0].device)
+    probes = Probes(pairings, fitting, hidden, standardise=True)
     probes.converge(fitting, STEPS, advance)
     misses = probes.scores(scoring).error
 
-    # Agresti and Caffo's interval adds a hit and a miss to each side, which keeps it honest near 0 and 2.
+    # Agresti and Caffo's interval adds a hit and a miss to each side, which keeps its coverage near 0 and 2.
     rows = misses.new_tensor([len(x) for x in scoring])[:, None]
     padded = (misses * rows + 1) / (rows + 2)
-    variance = 2 * contests.balanced(padded * (1 - padded) / (rows + 2))
-    reach = 2 * NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * variance.sqrt()
-    value, centre = _from_error(contests.balanced(misses)), _from_error(contests.balanced(padded))
-    figures = torch.stack([value, value.minimum(centre - reach), value.maximum(centre + reach)]).clamp(0, 2)
+    variance = 2 * pairings.balanced(padded * (1 - padded) / (rows + 2))
+    margin = 2 * NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * variance.sqrt()
+    value, centre = _from_error(pairings.balanced(misses)), _from_error(pairings.balanced(padded))
+    figures = torch.stack([value, value.minimum(centre - margin), value.maximum(centre + margin)]).clamp(0, 2)
 
     matrices = torch.zeros(3, domains, domains)
     first, second = torch.triu_indices(domains, domains, offset=1)
@@ -99,13 +99,13 @@ def each_against_rest(
     fitting: Sequence[Tensor], scoring: Sequence[Tensor], hidden: int, advance: Advance
 ) -> Tensor:
     """(domains, 4): the figures of `AgainstRest`."""
-    contests = Contests.one_against_rest(len(fitting), fitting[0].device)
-    converged = Probes(contests, fitting, hidden, standardise=True)
+    pairings = Pairings.one_against_rest(len(fitting), fitting[0].device)
+    converged = Probes(pairings, fitting, hidden, standardise=True)
     converged.converge(fitting, STEPS, advance)
-    brief = Probes(contests, fitting, hidden=0, standardise=False)
+    brief = Probes(pairings, fitting, hidden=0, standardise=False)
     brief.fit(fitting, _brief_steps(fitting), BRIEF_LR, advance)
-    loss, error = map(contests.balanced, converged.scores(scoring))
-    brief_loss = contests.balanced(brief.scores(scoring).loss)
+    loss, error = map(pairings.balanced, converged.scores(scoring))
+    brief_loss = pairings.balanced(brief.scores(scoring).loss)
     return torch.stack([loss, error, _from_error(error).clamp(0, 2), brief_loss], dim=1)
 
 

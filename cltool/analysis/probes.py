@@ -1,6 +1,6 @@
 """Many discriminators between domains, trained at once.
 
-Each domain's samples meet all of its discriminators in one matrix product, so nothing is copied per pair.
+Each domain's samples pass through all of its discriminators in one matrix product.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,8 +25,8 @@ SCORING_ROWS = 512
 
 
 @dataclass(frozen=True)
-class Contests:
-    """Which discriminators each domain meets. All tensors are (domains, discriminators per domain)."""
+class Pairings:
+    """Which discriminators see each domain. All tensors are (domains, discriminators per domain)."""
 
     count: int
     which: Tensor
@@ -56,7 +56,7 @@ class Contests:
 
 
 class Scores(NamedTuple):
-    """Means over each domain's samples, laid out as in `Contests`."""
+    """Means over each domain's samples, laid out as in `Pairings`."""
 
     loss: Tensor
     error: Tensor
@@ -65,10 +65,10 @@ class Scores(NamedTuple):
 class Probes(nn.Module):
     """Linear discriminators, or ones with a layer of `hidden` units."""
 
-    def __init__(self, contests: Contests, samples: Sequence[Tensor], hidden: int, standardise: bool) -> None:
+    def __init__(self, pairings: Pairings, samples: Sequence[Tensor], hidden: int, standardise: bool) -> None:
         super().__init__()
-        self.contests, self.hidden = contests, hidden
-        count, features, device = contests.count, samples[0].shape[1], samples[0].device
+        self.pairings, self.hidden = pairings, hidden
+        count, features, device = pairings.count, samples[0].shape[1], samples[0].device
         self.shift, self.scale = torch.zeros(features, device=device), torch.ones(features, device=device)
         if samples[0].dtype == torch.uint8:
             self.scale /= 255
@@ -84,7 +84,7 @@ class Probes(nn.Module):
 
     def margins(self, x: Tensor, domains: slice = slice(None)) -> Tensor:
         """From (domains, rows, features) to (domains, rows, discriminators): above 0 on the right side."""
-        which = self.contests.which[domains]
+        which = self.pairings.which[domains]
 
         def own(parameter: Tensor) -> Tensor:
             return parameter.index_select(0, which.flatten()).unflatten(0, which.shape)
@@ -95,7 +95,7 @@ class Probes(nn.Module):
         if self.hidden:
             units = units.relu() * own(self.mix)[..., None]
         logits = units.sum(2) + own(self.offset)[..., None]
-        return (logits * self.contests.side[domains, :, None]).mT
+        return (logits * self.pairings.side[domains, :, None]).mT
 
     @torch.no_grad()
     def scores(self, samples: Sequence[Tensor]) -> Scores:
@@ -123,12 +123,12 @@ class Probes(nn.Module):
         lr = (0.1 if self.hidden else 0.3) * samples[0].shape[1] ** -0.5
         optimizer = Adam(self.parameters(), lr)
         best = [parameter.detach().clone() for parameter in self.parameters()]
-        best_loss = self.contests.balanced(self.scores(checking).loss)
+        best_loss = self.pairings.balanced(self.scores(checking).loss)
         for step, batch in zip(range(1, steps + 1), _batches(fitting), strict=False):
             self._step(batch, optimizer)
             optimizer.lr.fill_(lr * (1 - step / steps))
             if step % CHECK_EVERY == 0 or step in EARLY_CHECKS:
-                loss = self.contests.balanced(self.scores(checking).loss)
+                loss = self.pairings.balanced(self.scores(checking).loss)
                 for kept, parameter in zip(best, self.parameters(), strict=True):
                     kept[loss < best_loss] = parameter.detach()[loss < best_loss]
                 best_loss = loss.minimum(best_loss)
@@ -137,7 +137,7 @@ class Probes(nn.Module):
             parameter.data = kept
 
     def _step(self, batch: Tensor, optimizer: Adam) -> None:
-        self.contests.balanced(F.softplus(-self.margins(batch)).mean(1)).sum().backward()
+        self.pairings.balanced(F.softplus(-self.margins(batch)).mean(1)).sum().backward()
         optimizer.step()
 
 
@@ -146,7 +146,7 @@ def _scaling(samples: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     summaries = ((*torch.var_mean(x.float(), 0, correction=0), *x.float().aminmax(dim=0)) for x in samples)
     variances, means, lows, highs = map(torch.stack, zip(*summaries, strict=True))
     deviation = (variances.mean(0) + means.var(0, correction=0)).sqrt()
-    # By its deviation alone, a pixel that is seldom lit would become a huge outlier whenever it is.
+    # By its deviation alone, a pixel that is nearly always 0 would become a huge outlier when it is not.
     size = deviation.maximum((highs.amax(0) - lows.amin(0)) / WIDEST_RANGE)
     return means.mean(0), torch.where(size > 0, 1 / size, 0)
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 from cltool.evaluation.metrics import Matrix, transfer_over_scratch
+from cltool.evaluation.scoring import score
 from cltool.progress import progress_bar
-from cltool.runs.eval_data import Evidence
-from cltool.runs.loaded_run import Trained
-from cltool.training.data import accuracy, load_domain, load_held_out, step_budget
+from cltool.runs.eval_data import EvalData
+from cltool.runs.loaded_run import LoadedRun
+from cltool.training.data import load_domain, step_budget
 
 
 @dataclass(frozen=True)
@@ -16,13 +17,13 @@ class Scratch:
     fwt_scratch: float | None
 
 
-def from_scratch(trained: Trained, evidence: Evidence, matrix: Matrix) -> Scratch:
-    learner, numbers = trained.learner, range(trained.learned)
-    stream, scores = evidence.require_stream(numbers[-1]), []
-    with progress_bar("Learning each alone", step_budget(stream, numbers, learner.settings)) as advance:
+def from_scratch(loaded: LoadedRun, eval_data: EvalData, matrix: Matrix) -> Scratch:
+    trainer, numbers = loaded.trainer, range(loaded.learned)
+    stream, scores = eval_data.require_stream(numbers[-1]), []
+    with progress_bar("Learning each alone", step_budget(stream, numbers, trainer.settings)) as advance:
         for number in numbers:
-            place = (stream, [number], learner.settings, learner.device)
-            with trained.at(trained.checkpoints[0]):
-                learner.learn(replace(load_domain(*place), number=0), advance, load_held_out(*place))
-                scores.append(accuracy(learner.deployed, evidence.test(number)))
+            domain = replace(load_domain(stream, [number], trainer.settings, trainer.device), number=0)
+            with loaded.at(loaded.checkpoints[0]):
+                trainer.learn_domain(domain, advance)
+                scores.append(score(trainer.deployed, eval_data.test(number)))
     return Scratch(scores, transfer_over_scratch(matrix, scores))

@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from cltool.errors import InputError
 from cltool.models.preprocess import Columns
-from cltool.runs.eval_data import NONE_KEPT, Evidence
-from cltool.runs.loaded_run import Trained
+from cltool.runs.eval_data import NONE_KEPT, EvalData
+from cltool.runs.loaded_run import LoadedRun
 from cltool.streams.manifest import Manifest
 from cltool.streams.reader import open_stream
-from cltool.training.data import read_part
+from cltool.training.data import read_samples
 from cltool.training.device import seeded
 
 
@@ -25,18 +26,31 @@ class Space:
     name: str
     manifest: Manifest
     learned: int
-    evidence: Evidence
-    encoded: Callable[[Tensor], Tensor]
-    """From stored samples to the form that `evidence` has."""
+    eval_data: EvalData
     place: Callable[[Tensor], Tensor]
-    """From that form to a point."""
-    trained: Trained | None = None
+    """From the samples of `eval_data` to points."""
+    place_raw: Callable[[Tensor], Tensor]
+    """From raw inputs to points."""
+    loaded: LoadedRun | None = None
+
+    @classmethod
+    def of_run(cls, loaded: LoadedRun, eval_data: EvalData) -> Self:
+        """It follows whichever checkpoint is loaded."""
+        return cls(
+            "features",
+            loaded.manifest,
+            loaded.learned,
+            eval_data,
+            lambda x: loaded.network.features(x),
+            lambda x: loaded.predictor.features(x),
+            loaded,
+        )
 
     def draws(self, number: int, most: int, seed: int) -> list[Tensor] | None:
-        draws = self.evidence.two_samples(number, most, seed)
+        draws = self.eval_data.two_draws(number, most, seed)
         return list(map(self.place, draws)) if draws else None
 
-    def fitting_and_scoring(self, domains: int, most: int, seed: int) -> tuple[list[Tensor], list[Tensor]]:
+    def train_and_test(self, domains: int, most: int, seed: int) -> tuple[list[Tensor], list[Tensor]]:
         """The two draws of each of the first `domains`."""
         fitting, scoring = [], []
         for number, name in enumerate(self.manifest.names[:domains]):
@@ -52,18 +66,9 @@ def open_space(path: Path, stream: str | Path | None, device: torch.device, seed
     if not path.exists():
         raise InputError(f"There is no stream or run at {path}.")
     if path.is_dir():
-        trained = Trained(path, device)
-        features = trained.learner.deployed.features
-        with trained.evidence(stream) as evidence:
-            yield Space(
-                "features",
-                trained.manifest,
-                trained.learned,
-                evidence,
-                trained.encoded,
-                lambda x: features(x.to(device)),
-                trained,
-            )
+        loaded = LoadedRun(path, device)
+        with loaded.eval_data(stream) as eval_data:
+            yield Space.of_run(loaded, eval_data)
         return
     if stream is not None:
         raise InputError(f"{path} is a stream itself. --stream only tells where the stream of a run is.")
@@ -73,8 +78,10 @@ def open_space(path: Path, stream: str | Path | None, device: torch.device, seed
         if manifest.inputs.kind == "table":
             with seeded(device, seed, "codes"):
                 flatten = Columns(manifest.inputs)
-            flatten.fit(read_part(data, 0, "train")[0])
-        evidence = Evidence(data, by_time=bool(origin and origin.by_time))
-        yield Space(
-            "inputs", manifest, len(manifest.domains), evidence, lambda x: x, lambda x: flatten(x).to(device)
-        )
+            flatten.fit(read_samples(data, 0, "train").x)
+        eval_data = EvalData(data, by_time=bool(origin and origin.by_time))
+
+        def place(x: Tensor) -> Tensor:
+            return flatten(x).to(device)
+
+        yield Space("inputs", manifest, len(manifest.domains), eval_data, place, place)

@@ -7,10 +7,10 @@ from cltool.cli.output import print_line, print_table
 from cltool.cli.results import percent
 
 if TYPE_CHECKING:
-    from cltool.analysis.analyses import Findings
+    from cltool.analysis.analyses import AnalysisResults
 
 
-def print_findings(found: "Findings") -> None:
+def print_analyses(found: "AnalysisResults") -> None:
     if found.expertise:
         print_line("Accuracy of each learner alone (rows) on each domain (columns), less the learners' mean")
         rows = found.expertise.relative
@@ -28,7 +28,7 @@ def print_findings(found: "Findings") -> None:
         )
         print_line()
     if found.bounds:
-        print_line("Bounds, from estimates that err low: diagnostics, not certificates")
+        print_line("Bounds, from estimates that may be too low, so they are no guarantees")
         print_table(
             ["bound", "on", "measured", "total", "status", "terms"],
             (

@@ -11,11 +11,11 @@ from cltool.cli.gates import exit_if_missed, print_gates
 from cltool.cli.heat_map import print_matrix
 from cltool.cli.output import print_json, print_line, print_table
 from cltool.cli.results import percent
-from cltool.cli.runtime import command_frame
+from cltool.cli.runtime import command_runtime
 
 if TYPE_CHECKING:
+    from cltool.analysis.drift import Drift
     from cltool.analysis.h_divergence import AgainstRest, Discrimination, Divergence
-    from cltool.commands.divergence import Drift
 
 PROBE_FIGURES = ["divergence", "error", "loss", "brief loss"]
 
@@ -60,7 +60,7 @@ def command(
         seed=seed,
         device=device,
     )
-    with command_frame(as_json, debug):
+    with command_runtime(as_json, debug):
         if against is None:
             (print_json if as_json else _print)(cltool.divergence(target, **flags))
             return

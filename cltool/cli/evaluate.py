@@ -4,11 +4,11 @@ from typer import Option
 
 import cltool
 from cltool.cli import options
-from cltool.cli.analysis_results import print_findings
+from cltool.cli.analysis_results import print_analyses
 from cltool.cli.gates import exit_if_missed, print_gates
 from cltool.cli.output import print_json, print_line, print_table
 from cltool.cli.results import percent, print_coefficients, print_results
-from cltool.cli.runtime import command_frame
+from cltool.cli.runtime import command_runtime
 
 if TYPE_CHECKING:
     from cltool.commands.evaluate import Evaluation
@@ -39,7 +39,7 @@ def command(
     debug: options.Debug = False,
 ) -> None:
     """Score a run again from its checkpoints, and check gates."""
-    with command_frame(as_json, debug):
+    with command_runtime(as_json, debug):
         result = cltool.evaluate(
             run,
             stream=stream,
@@ -62,7 +62,7 @@ def _print(result: "Evaluation") -> None:
         print_line()
     _print_classes(result)
     print_line()
-    print_findings(result)
+    print_analyses(result)
     print_results(result)
     print_gates(result.gates)
 

@@ -6,7 +6,7 @@ from typer import Option
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line
-from cltool.cli.runtime import command_frame
+from cltool.cli.runtime import command_runtime
 from cltool.streams.names import some
 
 
@@ -20,7 +20,7 @@ def command(
     debug: options.Debug = False,
 ) -> None:
     """Write a run's model as ONNX, with its preprocessing and class names."""
-    with command_frame(as_json, debug):
+    with command_runtime(as_json, debug):
         result = cltool.export(run, out=out, task=task, force=force, plugin=plugin or ())
         if as_json:
             print_json(result)

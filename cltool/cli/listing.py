@@ -6,7 +6,7 @@ from typer import Argument
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_table
-from cltool.cli.runtime import command_frame
+from cltool.cli.runtime import command_runtime
 from cltool.loading import load_plugins
 from cltool.text import as_typed
 
@@ -26,7 +26,7 @@ def command(
     debug: options.Debug = False,
 ) -> None:
     """Show the methods, the presets or the settings."""
-    with command_frame(as_json, debug):
+    with command_runtime(as_json, debug):
         load_plugins(plugin or ())
         topics = [topic] if topic else [Topic.methods, Topic.presets]
         found = {each.value: getattr(cltool, f"list_{each}")() for each in topics}

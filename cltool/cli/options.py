@@ -20,7 +20,8 @@ Assignments = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable. See: cltool list settings."),
 ]
 Plugins = Annotated[
-    list[Path] | None, Option("--plugin", metavar="FILE.py", help="A file that adds a method or an encoder.")
+    list[Path] | None,
+    Option("--plugin", metavar="FILE.py", help="A file that adds a method, an encoder or a stream."),
 ]
 Preset = Annotated[str, Option(metavar="NAME|FILE.toml", help="See: cltool list presets.")]
 Stream = Annotated[
@@ -40,9 +41,7 @@ VcDimension = Annotated[
 
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a table that is not UTF-8, such as cp1252.")]
 Decimal = Annotated[str | None, Option(metavar=".|,", help="A table's decimal mark, where it is ambiguous.")]
-Missing = Annotated[
-    list[str] | None, Option(metavar="TEXT", help="A value that stands for a gap; repeatable.")
-]
+Missing = Annotated[list[str] | None, Option(metavar="TEXT", help="A value that means missing; repeatable.")]
 DateFormat = Annotated[str | None, Option(metavar="FORMAT", help="Of ambiguous dates, such as %d/%m/%Y.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 

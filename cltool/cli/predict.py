@@ -7,7 +7,7 @@ from typer import Option
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line
-from cltool.cli.runtime import command_frame
+from cltool.cli.runtime import command_runtime
 
 
 def command(
@@ -27,7 +27,7 @@ def command(
     debug: options.Debug = False,
 ) -> None:
     """Classify each row of a table, or each image, as CSV."""
-    with command_frame(as_json, debug):
+    with command_runtime(as_json, debug):
         reading = options.given(encoding=encoding, decimal=decimal, missing=missing, sheet=sheet)
         place = out or (None if as_json else sys.stdout)
         result = cltool.predict(

@@ -6,7 +6,7 @@ from typer import Argument, Option
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line, print_table
-from cltool.cli.runtime import command_frame
+from cltool.cli.runtime import command_runtime
 from cltool.streams.names import some
 
 
@@ -14,7 +14,8 @@ def command(
     kind: Annotated[
         str,
         Argument(
-            metavar="KIND", help="table, images, hdballs, pmnist, rmnist, core50, cifar100-sc or cifar100-rs."
+            metavar="KIND",
+            help="table, images, hdballs, pmnist, rmnist, core50, cifar100-sc, cifar100-rs, or a plugin's.",
         ),
     ],
     source: options.Sources = None,
@@ -38,17 +39,25 @@ def command(
     sheet: options.Sheet = None,
     assignments: options.Assignments = None,
     force: options.Force = False,
+    plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
     """Write a stream of domains to an HDF5 file."""
-    with command_frame(as_json, debug):
+    with command_runtime(as_json, debug):
         settings = options.parse_assignments(assignments)
         flags = options.given(label=label, drop=drop, categorical=categorical, sheet=sheet)
         flags |= options.given(domain=domain, time=time, every=every, chunks=chunks)
         flags |= options.given(encoding=encoding, decimal=decimal, missing=missing, date_format=date_format)
         stream = cltool.prepare(
-            kind, source=source or (), out=out, seed=seed, settings=settings, force=force, **flags
+            kind,
+            source=source or (),
+            out=out,
+            seed=seed,
+            settings=settings,
+            force=force,
+            plugin=plugin or (),
+            **flags,
         )
         if as_json:
             print_json(stream)

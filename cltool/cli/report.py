@@ -7,7 +7,7 @@ from typer import Argument, Option
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line
-from cltool.cli.runtime import command_frame
+from cltool.cli.runtime import command_runtime
 from cltool.errors import InputError
 
 
@@ -27,7 +27,7 @@ def command(
     debug: options.Debug = False,
 ) -> None:
     """Tabulate finished runs as mean and sd over seeds."""
-    with command_frame(as_json, debug):
+    with command_runtime(as_json, debug):
         pairs = [_span(text) for text in options.parse_list(spans)]
         result = cltool.report(
             runs,

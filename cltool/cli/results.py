@@ -7,7 +7,7 @@ from cltool.cli.heat_map import print_matrix
 from cltool.cli.output import print_line, print_table
 
 if TYPE_CHECKING:
-    from cltool.runs.results import Results
+    from cltool.evaluation.results import Results
 
 
 def percent(value: float | None) -> str:

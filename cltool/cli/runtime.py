@@ -11,7 +11,7 @@ from types import FrameType
 import typer
 
 from cltool.cli.output import print_json
-from cltool.errors import CltoolError, describe
+from cltool.errors import CltoolError, describe, place_in_plugin
 from cltool.text import printable
 
 FAILED, GATE_MISSED, INTERRUPTED, TERMINATED = 1, 3, 130, 143
@@ -33,7 +33,7 @@ def tell(message: str) -> None:
 
 
 @contextmanager
-def command_frame(as_json: bool, debug: bool) -> Iterator[None]:
+def command_runtime(as_json: bool, debug: bool) -> Iterator[None]:
     log, handler = logging.getLogger("cltool"), _Stderr()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -60,16 +60,16 @@ def _terminate(number: int, frame: FrameType | None) -> None:
 
 
 def _explain(error: BaseException) -> tuple[int, str]:
-    carry_on = "What was finished is saved; repeat the command to continue."
+    how_to_continue = "What was finished is saved; repeat the command to continue."
     match error:
         case CltoolError():
             return error.exit_code, str(error)
         case KeyboardInterrupt():
-            return INTERRUPTED, f"Interrupted. {carry_on}"
+            return INTERRUPTED, f"Interrupted. {how_to_continue}"
         case _Terminated():
-            return TERMINATED, f"Terminated. {carry_on}"
+            return TERMINATED, f"Terminated. {how_to_continue}"
         case MemoryError():
-            return FAILED, f"There is not enough memory. {carry_on}"
-        case OSError():
-            return FAILED, f"{error}\n{carry_on}"
+            return FAILED, f"There is not enough memory. {how_to_continue}"
+        case OSError() if not place_in_plugin(error):
+            return FAILED, f"{error}\n{how_to_continue}"
     return FAILED, f"{describe(error)}\nRepeat the command with --debug for the traceback."

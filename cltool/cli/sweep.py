@@ -6,7 +6,7 @@ from typer import Exit, Option
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line, print_table
-from cltool.cli.runtime import FAILED, command_frame, tell
+from cltool.cli.runtime import FAILED, command_runtime, tell
 from cltool.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def command(
     debug: options.Debug = False,
 ) -> None:
     """Run methods x seeds x grid. Repeat it to run what is missing."""
-    with command_frame(as_json, debug):
+    with command_runtime(as_json, debug):
         if jobs > 1:
             from cltool.sweeps.processes import worker_context
 

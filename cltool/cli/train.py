@@ -7,7 +7,7 @@ import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json
 from cltool.cli.results import print_results
-from cltool.cli.runtime import command_frame
+from cltool.cli.runtime import command_runtime
 
 
 def command(
@@ -28,7 +28,7 @@ def command(
     debug: options.Debug = False,
 ) -> None:
     """Learn a stream's domains in turn. Repeat it to resume."""
-    with command_frame(as_json, debug):
+    with command_runtime(as_json, debug):
         settings = options.parse_assignments(assignments)
         results = cltool.train(
             method,

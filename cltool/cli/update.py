@@ -7,7 +7,7 @@ from cltool.cli import options
 from cltool.cli.gates import exit_if_missed, print_gates
 from cltool.cli.output import print_json, print_line
 from cltool.cli.results import print_results
-from cltool.cli.runtime import command_frame
+from cltool.cli.runtime import command_runtime
 
 if TYPE_CHECKING:
     from cltool.commands.update import Update
@@ -30,7 +30,7 @@ def command(
     debug: options.Debug = False,
 ) -> None:
     """Learn one more domain. A missed gate leaves the run as it was."""
-    with command_frame(as_json, debug):
+    with command_runtime(as_json, debug):
         reading = options.given(
             encoding=encoding, decimal=decimal, missing=missing, date_format=date_format, sheet=sheet
         )

@@ -1,60 +1,27 @@
 """The `divergence` stage: how far domains are from each other, or new data is from each of them."""
 
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
 import torch
-from torch import Tensor
 
+from cltool.analysis.drift import Drift, discrimination_over_time, drift_of
 from cltool.analysis.h_divergence import (
-    CONFIDENCE,
     HIDDEN_UNITS,
-    STEPS,
-    Discrimination,
     Divergence,
-    each_against_rest,
     estimate,
-    pairwise,
 )
-from cltool.analysis.spaces import Space, open_space
+from cltool.analysis.spaces import open_space
 from cltool.errors import InputError, unknown
-from cltool.evaluation.gates import Gate
 from cltool.files import Paths
 from cltool.loading import load_plugins
-from cltool.progress import progress_bar
-from cltool.runs.eval_data import NONE_KEPT, halves
-from cltool.streams.names import some
+from cltool.runs.eval_data import halves
 from cltool.streams.settings import Dialect
-from cltool.streams.user import new_data
+from cltool.streams.user.new_data import sample_inputs
 from cltool.training.device import seeded, using_device
 
-log = logging.getLogger(__name__)
-
-FEWEST_SAMPLES, FEW_SAMPLES = 10, 60
-
-
-@dataclass(frozen=True)
-class Drift:
-    """New data against each domain. A domain of which no samples are left has None."""
-
-    domains: list[str]
-    divergence: list[float | None]
-    lower: list[float | None]
-    upper: list[float | None]
-    confidence: float
-    nearest: str
-    samples: int
-    """Of the new data."""
-    space: str
-    discriminator: str
-    gates: list[Gate]
-
-    @property
-    def passed(self) -> bool:
-        return all(gate.passed for gate in self.gates)
+FEWEST_SAMPLES = 10
 
 
 @overload
@@ -105,50 +72,16 @@ def divergence(
     ):
         if against is None:
             names = space.manifest.names
-            result = estimate(names, *space.fitting_and_scoring(len(names), samples, seed), kind, space.name)
-            return replace(result, over_time=_over_time(space, kind, samples, seed)) if over_time else result
-        new = new_data.sample(Path(against), space.manifest, dialect, 2 * samples, seed)
+            result = estimate(names, *space.train_and_test(len(names), samples, seed), kind, space.name)
+            return (
+                replace(result, over_time=discrimination_over_time(space, kind, samples, seed))
+                if over_time
+                else result
+            )
+        new = sample_inputs(Path(against), space.manifest, dialect, 2 * samples, seed)
         if len(new) < FEWEST_SAMPLES:
             raise InputError(
                 f"{against} has {len(new)} sample(s). An estimate needs {FEWEST_SAMPLES} or more."
             )
-        draws = [space.place(space.encoded(x)) for x in halves(torch.from_numpy(new), samples, seed)]
-        return _against(space, draws, kind, samples, seed, max)
-
-
-def _over_time(space: Space, kind: str, samples: int, seed: int) -> list[Discrimination]:
-    assert space.trained
-    checkpoints, stages = [each for each in space.trained.checkpoints if each.record.learned > 1], []
-    with progress_bar("Probing each checkpoint", len(checkpoints)) as advance:
-        for checkpoint in checkpoints:
-            with space.trained.at(checkpoint):
-                draws = space.fitting_and_scoring(learned := checkpoint.record.learned, samples, seed)
-            figures = each_against_rest(*draws, HIDDEN_UNITS[kind], lambda steps: None)
-            stages.append(Discrimination(learned, *figures.mean(0).tolist()))
-            advance(1)
-    return stages
-
-
-def _against(
-    space: Space, new: Sequence[Tensor], kind: str, samples: int, seed: int, limit: float | None
-) -> Drift:
-    names, count = space.manifest.names[: space.learned], sum(map(len, new))
-    figures: dict[int, list[float]] = {}
-    few = []
-    with progress_bar("Training discriminators", len(names) * STEPS) as advance:
-        for number, name in enumerate(names):
-            if old := space.draws(number, samples, seed):
-                fitting, scoring = zip(old, new, strict=True)
-                figures[number] = pairwise(fitting, scoring, HIDDEN_UNITS[kind], advance)[:, 0, 1].tolist()
-                few += [name] if min(count, sum(map(len, old))) < FEW_SAMPLES else []
-    if not figures:
-        raise InputError(f"There are too few samples left of any domain. {NONE_KEPT}")
-    if few:
-        log.warning("Few samples are at hand for %s, so drift may go unseen there.", some(few))
-    nearest = min(figures, key=lambda number: figures[number][0])
-    least = figures[nearest][0]
-    gates = [] if limit is None else [Gate("max", limit, least, least <= limit + 1e-6)]  # float32's rounding
-    values, lower, upper = (
-        [figures[n][part] if n in figures else None for n in range(len(names))] for part in range(3)
-    )
-    return Drift(names, values, lower, upper, CONFIDENCE, names[nearest], count, space.name, kind, gates)
+        draws = [space.place_raw(x) for x in halves(torch.from_numpy(new), samples, seed)]
+        return drift_of(space, draws, kind, samples, seed, max)

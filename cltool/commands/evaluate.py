@@ -5,25 +5,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cltool.analysis.analyses import Analyses, Findings
+from cltool.analysis.analyses import Analyses, AnalysisResults
 from cltool.evaluation.gates import Gated, Limits
 from cltool.evaluation.metrics import average
+from cltool.evaluation.scoring import predicted, score, score_validation
 from cltool.files import Paths
 from cltool.loading import load_plugins
 from cltool.models.network import Network
 from cltool.progress import progress_bar
 from cltool.runs.checkpoint import Record
-from cltool.runs.eval_data import Evidence
-from cltool.runs.loaded_run import Trained
+from cltool.runs.eval_data import EvalData
+from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.results import summarise
-from cltool.training.data import accuracy, predicted, score_validation
 from cltool.training.device import using_device
 
 MOST_CONFUSED_CLASSES = 1000
 
 
 @dataclass(frozen=True)
-class Evaluation(Findings, Gated):
+class Evaluation(AnalysisResults, Gated):
     """The figures by class are the last model's, on the test samples of all learned domains together."""
 
     classes: list[str]
@@ -51,14 +51,14 @@ def evaluate(
     limits, wanted = Limits(min_acc, max_forgetting), Analyses(**analyses)
     load_plugins(plugin)
     with using_device(device) as where:
-        trained = Trained(run, where)
-        trained.warn_if_unfinished()
-        with trained.evidence(stream) as evidence:
-            results = summarise(trained.run, _rescored(trained, evidence))
-            pairs = _pairs(trained.learner.deployed, evidence, trained.learned)
-            findings = wanted.of(trained, evidence, results.matrix)
+        loaded = LoadedRun(run, where)
+        loaded.warn_if_unfinished()
+        with loaded.eval_data(stream) as eval_data:
+            results = summarise(loaded.run, _rescored(loaded, eval_data))
+            pairs = _pairs(loaded.network, eval_data, loaded.learned)
+            analysed = wanted.of(loaded, eval_data, results.matrix)
 
-    classes = trained.manifest.classes
+    classes = loaded.manifest.classes
     labels = range(len(classes))
     totals = Counter[int]()
     for (label, _), samples in pairs.items():
@@ -67,34 +67,32 @@ def evaluate(
     is_listed = len(classes) <= MOST_CONFUSED_CLASSES
     return Evaluation(
         **vars(results),
-        **vars(findings),
+        **vars(analysed),
         gates=limits.check(results),
         classes=classes,
         balanced_acc=average(each for each in recall if each is not None),
         recall=recall,
-        confusion=[[pairs[label, said] for said in labels] for label in labels] if is_listed else None,
+        confusion=[[pairs[label, other] for other in labels] for label in labels] if is_listed else None,
     )
 
 
-def _rescored(trained: Trained, evidence: Evidence) -> list[Record]:
-    learner, records = trained.learner, []
-    with progress_bar("Scoring", len(trained.checkpoints)) as advance:
-        for checkpoint in trained.checkpoints:
-            checkpoint.restore(learner)
-            scores = [
-                accuracy(learner.deployed, evidence.test(n)) for n in range(len(trained.manifest.domains))
-            ]
+def _rescored(loaded: LoadedRun, eval_data: EvalData) -> list[Record]:
+    trainer, records = loaded.trainer, []
+    with progress_bar("Scoring", len(loaded.checkpoints)) as advance:
+        for checkpoint in loaded.checkpoints:
+            checkpoint.restore(trainer)
+            scores = [score(trainer.deployed, eval_data.test(n)) for n in range(len(loaded.manifest.domains))]
             records.append(checkpoint.record.model_copy(update={"accuracy": scores, "rescored": []}))
             advance(1)
-    if evidence.stream and not evidence.updated:
-        validation = score_validation(learner.deployed, evidence.stream, trained.learned, learner.settings)
+    if eval_data.stream and not eval_data.updated:
+        validation = score_validation(trainer.deployed, eval_data.stream, loaded.learned, trainer.settings)
         records[-1] = records[-1].model_copy(update={"validation": validation})
     return records
 
 
-def _pairs(model: Network, evidence: Evidence, domains: int) -> Counter[tuple[int, int]]:
+def _pairs(model: Network, eval_data: EvalData, domains: int) -> Counter[tuple[int, int]]:
     """How often each true class meets each predicted one."""
     pairs = Counter[tuple[int, int]]()
-    for x, y in filter(None, map(evidence.test, range(domains))):
-        pairs.update(zip(y.tolist(), predicted(model, (x, y)).tolist(), strict=True))
+    for samples in filter(None, map(eval_data.test, range(domains))):
+        pairs.update(zip(samples.y.tolist(), predicted(model, samples).tolist(), strict=True))
     return pairs

@@ -15,8 +15,9 @@ from cltool.errors import RunError, describe
 from cltool.extras import optional
 from cltool.files import Paths, output_file
 from cltool.loading import load_plugins
+from cltool.models.predictor import Predictor
 from cltool.progress import log_level
-from cltool.runs.loaded_run import Trained
+from cltool.runs.loaded_run import LoadedRun
 from cltool.streams.manifest import Manifest
 
 OPSET = 18
@@ -35,16 +36,13 @@ class Export:
 
 
 class Classifier(nn.Module):
-    def __init__(self, trained: Trained, task: int | None) -> None:
+    def __init__(self, predictor: Predictor, task: int | None) -> None:
         super().__init__()
-        self.task = task
-        frozen, self.network = trained.learner.frozen, trained.learner.deployed
-        self.front = frozen.module if frozen else nn.Identity()
-        self.network.in_bfloat16 = False
+        self.predictor, self.task = predictor, task
+        predictor.network.in_bfloat16 = False
 
     def forward(self, inputs: Tensor) -> Tensor:
-        tasks = None if self.task is None else torch.full([inputs.shape[0]], self.task)
-        return self.network(self.front(inputs), tasks).logits.softmax(1)
+        return self.predictor(inputs, self.task).softmax(1)
 
 
 def export(
@@ -53,15 +51,15 @@ def export(
     """Write a model from `inputs` to `prediction`, `confidence` and `probabilities`."""
     onnx, _ = (optional(module, "onnx", "export") for module in ("onnx", "onnxscript"))
     load_plugins(plugin)
-    trained = Trained(run, torch.device("cpu"))
-    trained.warn_if_unfinished()
-    result = _described(str(out), trained.manifest)
-    with output_file(Path(out), force) as draft:
-        model = _traced(trained, trained.task_named(task))
+    loaded = LoadedRun(run, torch.device("cpu"))
+    loaded.warn_if_unfinished()
+    result = _described(str(out), loaded.manifest)
+    with output_file(Path(out), force) as temporary:
+        model = _traced(loaded, loaded.task_named(task))
         _add_class_names(onnx, model.graph, result.classes)
         facts = {key: json.dumps(getattr(result, key)) for key in ("classes", "columns", "categories")}
-        onnx.helper.set_model_props(model, facts | {"cltool": __version__, "method": trained.info.method})
-        draft.write_bytes(model.SerializeToString())
+        onnx.helper.set_model_props(model, facts | {"cltool": __version__, "method": loaded.info.method})
+        temporary.write_bytes(model.SerializeToString())
     return result
 
 
@@ -72,8 +70,8 @@ def _described(out: str, manifest: Manifest) -> Export:
     return Export(out, manifest.classes, list(inputs.shape), inputs.dtype, names, categories)
 
 
-def _traced(trained: Trained, task: int | None) -> Any:
-    inputs = trained.manifest.inputs
+def _traced(loaded: LoadedRun, task: int | None) -> Any:
+    inputs = loaded.manifest.inputs
     example = torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype))
     try:
         with (
@@ -81,7 +79,7 @@ def _traced(trained: Trained, task: int | None) -> Any:
             warnings.catch_warnings(action="ignore"),
         ):
             program = torch.onnx.export(
-                Classifier(trained, task).eval(),
+                Classifier(loaded.predictor, task).eval(),
                 (example,),
                 input_names=["inputs"],
                 output_names=["probabilities"],

@@ -11,8 +11,9 @@ from typing import Any
 from cltool.config.presets import load_preset, preset_names
 from cltool.config.settings import SECTIONS
 from cltool.methods.registry import METHODS
+from cltool.models.settings import ENCODERS
 from cltool.schema import Section
-from cltool.streams.settings import KINDS
+from cltool.streams.settings import STREAMS
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Setting:
     default: Any
     description: str
     only_for: list[str]
-    """The kinds of stream or the methods that have this setting; empty if all do."""
+    """The kinds of stream, encoders or methods that have this setting; empty if all do."""
 
 
 def list_methods() -> list[Choice]:
@@ -41,8 +42,9 @@ def list_presets() -> list[Choice]:
 def list_settings() -> list[Setting]:
     """A setting that several kinds of stream or several methods share is listed once."""
     sections = [
-        *(("stream", section, [kind]) for kind, section in KINDS.items()),
+        *(("stream", entry.settings, [entry.name]) for entry in STREAMS),
         *((name, section, []) for name, section in SECTIONS.items() if name != "stream"),
+        *(("model", entry.settings, [entry.name]) for entry in ENCODERS if entry.is_plugin),
         *(("method", entry.settings, [entry.name]) for entry in METHODS),
     ]
     listed: dict[tuple[str, str, str], Setting] = {}
@@ -50,10 +52,12 @@ def list_settings() -> list[Setting]:
         for key, field in section.model_fields.items():
             default = None if field.is_required() else field.default
             setting = Setting(f"{name}.{key}", default, field.description or _help(section, key), [])
-            listed.setdefault((setting.name, repr(default), setting.description), setting).only_for.extend(
-                users
-            )
-    return [replace(each, only_for=[]) if each.only_for == list(KINDS) else each for each in listed.values()]
+            known = listed.setdefault((setting.name, repr(default), setting.description), setting)
+            if known is setting or known.only_for:  # not one that all have
+                known.only_for.extend(users)
+    return [
+        replace(each, only_for=[]) if each.only_for == STREAMS.names else each for each in listed.values()
+    ]
 
 
 def _help(section: type[Section], key: str) -> str:

@@ -13,9 +13,9 @@ import torch
 from cltool.errors import InputError
 from cltool.files import Paths, output_file
 from cltool.loading import load_plugins
-from cltool.runs.loaded_run import Trained
+from cltool.runs.loaded_run import LoadedRun
 from cltool.streams.settings import Dialect
-from cltool.streams.user import new_data
+from cltool.streams.user.new_data import reader_for
 from cltool.text import as_cell
 from cltool.training.device import using_device
 
@@ -55,20 +55,23 @@ def predict(
     dialect = Dialect.read("stream", reading)
     load_plugins(plugin)
     with using_device(device) as where:
-        trained = Trained(run, where)
-        trained.warn_if_unfinished()
-        classes = trained.manifest.classes
-        header = ["file" if trained.manifest.inputs.kind == "image" else "row", "prediction", "confidence"]
+        loaded = LoadedRun(run, where)
+        loaded.warn_if_unfinished()
+        classes = loaded.manifest.classes
+        header = ["file" if loaded.manifest.inputs.kind == "image" else "row", "prediction", "confidence"]
         header += [f"p_{name}" for name in classes] if proba else []
         counts = Counter(dict.fromkeys(classes, 0))
-        rows = _rows(trained, Path(data), dialect, trained.task_named(task), proba, counts)
+        rows = _rows(loaded, Path(data), dialect, loaded.task_named(task), proba, counts)
         path, listed = None, None
         if out is None:
             listed = [dict(zip(header, row, strict=True)) for row in rows]
         elif isinstance(out, str | Path):
             if (path := Path(out)).resolve() == Path(data).resolve():
                 raise InputError(f"--out {out} would replace the data itself. Name another file.")
-            with output_file(path, force) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            with (
+                output_file(path, force) as temporary,
+                temporary.open("w", encoding="utf-8", newline="") as file,
+            ):
                 _write(file, header, rows)
         else:
             _write(out, header, rows)
@@ -76,16 +79,14 @@ def predict(
 
 
 def _rows(
-    trained: Trained, data: Path, dialect: Dialect, task: int | None, proba: bool, counts: Counter[str]
+    loaded: LoadedRun, data: Path, dialect: Dialect, task: int | None, proba: bool, counts: Counter[str]
 ) -> Iterator[Row]:
-    classes = trained.manifest.classes
+    classes, predictor = loaded.manifest.classes, loaded.predictor
     size = max(1, BATCH_SCORES // len(classes))
-    for keys, x in new_data.unlabelled(data, trained.manifest, dialect):
+    for keys, x in reader_for(loaded.manifest).read_inputs(data, loaded.manifest, dialect):
         for start in range(0, len(x), size):
-            batch = trained.encoded(torch.from_numpy(x[start : start + size]))
-            tasks = None if task is None else torch.full([len(batch)], task, device=batch.device)
-            logits = trained.learner.deployed.logits(batch, tasks)
-            names = [classes[label] for label in logits.argmax(1).tolist()]
+            logits = predictor.outputs(torch.from_numpy(x[start : start + size]), task)
+            names = [classes[label] for label in predictor.objective.decode(logits).tolist()]
             p = logits.double().softmax(1).round(decimals=DECIMALS)
             figures = torch.column_stack([p.amax(1), p] if proba else [p.amax(1)]).tolist()
             counts.update(names)

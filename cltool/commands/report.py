@@ -62,6 +62,6 @@ def report(
     else:
         content = WRITERS[form](rows)
     if out is not None:
-        with output_file(Path(out), force) as draft:
-            draft.write_bytes(content.encode())
+        with output_file(Path(out), force) as temporary:
+            temporary.write_bytes(content.encode())
     return Report(rows, form, content)

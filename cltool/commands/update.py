@@ -7,27 +7,29 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from cltool.commands.train import record_of
 from cltool.errors import InputError
 from cltool.evaluation.gates import Gated, Limits
-from cltool.files import DRAFT_PREFIX, Paths
+from cltool.evaluation.scoring import score
+from cltool.files import PARTIAL_PREFIX, Paths
 from cltool.loading import load_plugins
+from cltool.methods.parts.samples import Samples
 from cltool.progress import progress_bar
-from cltool.runs.eval_data import Evidence, as_attachment, to_keep
+from cltool.runs.eval_data import EvalData, as_attachment, to_keep
+from cltool.runs.features import encoded_stream
 from cltool.runs.folder import Run
-from cltool.runs.loaded_run import Trained
+from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.results import accuracies, summarise
+from cltool.runs.training import record_of
 from cltool.streams import limits
 from cltool.streams.manifest import Manifest
 from cltool.streams.names import some, tidy
 from cltool.streams.reader import Stream, open_stream
 from cltool.streams.settings import Dialect
-from cltool.streams.user import new_data
+from cltool.streams.user.new_data import reader_for
 from cltool.streams.user.paths import stem
-from cltool.streams.writer import write_stream
-from cltool.training.data import Labelled, accuracy, load_domain, load_held_out, read_part
+from cltool.streams.writer import save_stream
+from cltool.training.data import load_domain, read_samples
 from cltool.training.device import using_device
-from cltool.training.features import as_learned
 
 log = logging.getLogger(__name__)
 
@@ -64,42 +66,42 @@ def update(
     with (
         using_device(device) as where,
         folder.writing(),
-        TemporaryDirectory(prefix=DRAFT_PREFIX, dir=folder.path) as scratch,
+        TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=folder.path) as scratch,
     ):
-        trained = Trained(run, where)
-        _require_updatable(trained)
-        gates.require_scores(trained.learner.settings.keep_test > 0)
-        old, path = trained.manifest, Path(scratch, "domain.h5")
+        loaded = LoadedRun(run, where)
+        _require_updatable(loaded)
+        gates.require_scores(loaded.trainer.settings.keep_test > 0)
+        old, path = loaded.manifest, Path(scratch, "domain.h5")
         name = tidy(name or "") or _free_name(Path(data), old)
-        with new_data.labelled(Path(data), old, name, dialect) as draft:
-            write_stream(path, draft, {})
+        with reader_for(old).read_domain(Path(data), old, name, dialect) as domain_data:
+            save_stream(path, domain_data, {})
         with open_stream(path) as stream:
             (domain,) = stream.manifest.domains
-            if twin := next((each for each in old.domains if each.content == domain.content), None):
-                return _unchanged(trained, twin.name, gates)
+            if same := next((each for each in old.domains if each.content == domain.content), None):
+                return _unchanged(loaded, same.name, gates)
             if domain.name in old.names:
                 raise InputError(f"{run} has a domain '{domain.name}' of other data. Choose another --name.")
             manifest = stream.manifest.model_copy(update={"domains": [*old.domains, domain]})
-            with as_learned(stream, trained.learner.frozen, Path(scratch)) as learnable:
-                return _learn(trained, learnable, manifest, gates)
+            with encoded_stream(stream, loaded.trainer.frozen, Path(scratch)) as learnable:
+                return _learn(loaded, learnable, manifest, gates)
 
 
-def _require_updatable(trained: Trained) -> None:
-    path, manifest = trained.run.path, trained.manifest
+def _require_updatable(loaded: LoadedRun) -> None:
+    path, manifest = loaded.run.path, loaded.manifest
     if not manifest.origin:
         raise InputError(
             f"{path} learned a benchmark. update continues runs on `prepare table` or `prepare images`."
         )
-    if trained.learner.method.pools_domains:
+    if loaded.trainer.method.pools_domains:
         raise InputError(
-            f"{trained.info.method} needs all domains at once. Prepare them together and train again."
+            f"{loaded.info.method} needs all domains at once. Prepare them together and train again."
         )
-    if trained.learned < len(manifest.domains):
+    if loaded.learned < len(manifest.domains):
         raise InputError(
-            f"{path} has learned {trained.learned} of its {len(manifest.domains)} domains.\n"
+            f"{path} has learned {loaded.learned} of its {len(manifest.domains)} domains.\n"
             "Repeat its train command first."
         )
-    limits.require_at_most(limits.DOMAINS, trained.learned + 1, "domains", "Start a new run.")
+    limits.require_at_most(limits.DOMAINS, loaded.learned + 1, "domains", "Start a new run.")
 
 
 def _free_name(data: Path, manifest: Manifest) -> str:
@@ -108,53 +110,52 @@ def _free_name(data: Path, manifest: Manifest) -> str:
     return next(name for name in names if name not in manifest.names)
 
 
-def _unchanged(trained: Trained, domain: str, gates: Limits) -> Update:
-    log.warning("%s has learned this very data already, as '%s'.", trained.run.path, domain)
-    results = summarise(trained.run, trained.records)
-    trained.run.save_results(asdict(results))  # a kill may have come between a checkpoint and this
+def _unchanged(loaded: LoadedRun, domain: str, gates: Limits) -> Update:
+    log.warning("%s has learned this very data already, as '%s'.", loaded.run.path, domain)
+    results = summarise(loaded.run, loaded.records)
+    loaded.run.save_results(asdict(results))  # a kill may have come between a checkpoint and this
     return Update(**vars(results), gates=gates.check(results), domain=domain, new_classes=[], saved=False)
 
 
-def _learn(trained: Trained, stream: Stream, manifest: Manifest, gates: Limits) -> Update:
-    learner, number, keep = trained.learner, trained.learned, trained.learner.settings.keep_test
-    if new_classes := manifest.classes[len(trained.manifest.classes) :]:
+def _learn(loaded: LoadedRun, stream: Stream, manifest: Manifest, gates: Limits) -> Update:
+    trainer, number, keep = loaded.trainer, loaded.learned, loaded.trainer.settings.keep_test
+    if new_classes := manifest.classes[len(loaded.manifest.classes) :]:
         log.warning("New classes: %s.", some(new_classes))
-    evidence = Evidence(None, trained.checkpoints)
-    test = to_keep(stream, 0, keep) if keep else read_part(stream, 0, "test")
-    rescored = _rescore(trained, evidence, test)
+    eval_data = EvalData(None, loaded.checkpoints)
+    test = to_keep(stream, 0, keep) if keep else read_samples(stream, 0, "test")
+    rescored = _rescore(loaded, eval_data, test)
 
-    learner.add_classes(len(manifest.classes))
-    domain = replace(load_domain(stream, [0], learner.settings, learner.device), number=number)
+    domain = replace(load_domain(stream, [0], trainer.settings, trainer.device), number=number)
     with progress_bar("Training", domain.steps) as advance:
-        lesson = learner.learn(domain, advance, load_held_out(stream, [0], learner.settings, learner.device))
-    scores = [accuracy(learner.deployed, each) for each in chain(map(evidence.kept, range(number)), [test])]
+        outcome = trainer.learn_domain(domain, advance)
+    scores = [score(trainer.deployed, each) for each in chain(map(eval_data.kept, range(number)), [test])]
     record = record_of(
-        learner, range(number, number + 1), lesson, accuracy=scores, manifest=manifest, rescored=rescored
+        trainer, range(number, number + 1), outcome, accuracy=scores, manifest=manifest, rescored=rescored
     )
 
-    results = summarise(trained.run, [*trained.records, record])
+    results = summarise(loaded.run, [*loaded.records, record])
     verdicts = gates.check(results)
     if saved := all(gate.passed for gate in verdicts):
-        trained.run.save_checkpoint(learner, record, as_attachment(number, test) if keep else {})
-        trained.run.save_results(asdict(results))
+        loaded.run.save_checkpoint(trainer, record, as_attachment(number, test) if keep else {})
+        loaded.run.save_results(asdict(results))
     return Update(
         **vars(results), gates=verdicts, domain=manifest.names[-1], new_classes=new_classes, saved=saved
     )
 
 
-def _rescore(trained: Trained, evidence: Evidence, test: Labelled) -> list[list[float | None]]:
+def _rescore(loaded: LoadedRun, eval_data: EvalData, test: Samples) -> list[list[float | None]]:
     """Each checkpoint's accuracy on the kept samples and on the new domain. The last one ends up loaded.
 
     `train` scored whole test sets, and forgetting must not compare those with samples of them.
     """
-    learner, keep = trained.learner, trained.learner.settings.keep_test
-    stale = [0 < keep < domain.test and not evidence.updated for domain in trained.manifest.domains]
+    trainer, keep = loaded.trainer, loaded.trainer.settings.keep_test
+    stale = [0 < keep < domain.test and not eval_data.updated for domain in loaded.manifest.domains]
     rows = []
-    for checkpoint, known in zip(trained.checkpoints, accuracies(trained.records), strict=True):
-        checkpoint.restore(learner)
+    for checkpoint, known in zip(loaded.checkpoints, accuracies(loaded.records), strict=True):
+        checkpoint.restore(trainer)
         row = [
-            accuracy(learner.deployed, evidence.kept(number)) if stale[number] or score is None else score
-            for number, score in enumerate(known)
+            score(trainer.deployed, eval_data.kept(number)) if stale[number] or value is None else value
+            for number, value in enumerate(known)
         ]
-        rows.append([*row, accuracy(learner.deployed, test)])
+        rows.append([*row, score(trainer.deployed, test)])
     return rows

@@ -8,7 +8,8 @@ from typing import Any
 
 from cltool.config.settings import SECTIONS, RunSettings
 from cltool.errors import InputError, unknown
-from cltool.methods.registry import Entry, find_method
+from cltool.methods.registry import MethodEntry, find_method, parent_of
+from cltool.models.settings import ENCODERS
 from cltool.schema import dotted, require_sections, under
 
 _PACKAGE = Path(__file__).parents[1]
@@ -70,7 +71,7 @@ def load_preset(name: str | Path, extended_by: tuple[Path, ...] = ()) -> Preset:
 
 
 def resolve(
-    preset: Preset, method: Entry, overrides: Mapping[str, Any] | None = None, with_stream: bool = True
+    preset: Preset, method: MethodEntry, overrides: Mapping[str, Any] | None = None, with_stream: bool = True
 ) -> RunSettings:
     """Lay each file over the one that it extends, and `overrides` over all."""
     shipped, own = _split_layers(preset, method, overrides)
@@ -86,14 +87,14 @@ def resolve(
     return RunSettings.read(merged, method, with_stream)
 
 
-def given_keys(preset: Preset, method: Entry, overrides: Mapping[str, Any] | None = None) -> list[str]:
+def given_keys(preset: Preset, method: MethodEntry, overrides: Mapping[str, Any] | None = None) -> list[str]:
     """The settings that the user's own files and flags give a value."""
     _, own = _split_layers(preset, method, overrides)
     return sorted({key for layer in own for key in layer})
 
 
 def _split_layers(
-    preset: Preset, method: Entry, overrides: Mapping[str, Any] | None
+    preset: Preset, method: MethodEntry, overrides: Mapping[str, Any] | None
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """The layers of values that come with cltool, and the user's own, each from the lowest."""
     shipped = [each.values for each in preset.lineage if each.is_shipped]
@@ -104,20 +105,25 @@ def _split_layers(
     )
 
 
-def _layers(values: Mapping[str, Any], method: Entry) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The values for every method, and those under `[methods.NAME]` for this one."""
-    shared = {key: value for key, value in values.items() if not key.startswith("methods.")}
-    own = {}
+def _layers(values: Mapping[str, Any], method: MethodEntry) -> list[dict[str, Any]]:
+    """The values for every method, those for the method that this one derives from, and its own."""
+    layers: dict[MethodEntry | None, dict[str, Any]] = {parent_of(method.code): {}, method: {}}
     for key, value in under("methods", values).items():
         name, _, setting = key.partition(".")
         owner = find_method(name)
         setting = setting if "." in setting else f"method.{setting}"
-        if owner == method:
-            own[setting] = value
-        else:  # a slip should not wait for the day when that method is run
-            sections = SECTIONS | {"method": owner.settings}
-            require_sections([setting], sections)
-            section, _, field = setting.partition(".")
-            if section != "stream" and field not in sections[section].model_fields:
-                sections[section].read(section, {field: value})
-    return shared, own
+        if owner in layers:
+            layers[owner][setting] = value
+        else:
+            _require_known(setting, value, owner)
+    return [{key: value for key, value in values.items() if not key.startswith("methods.")}, *layers.values()]
+
+
+def _require_known(setting: str, value: Any, method: MethodEntry) -> None:
+    """Refuse a misspelt setting now, and not only when its method is run."""
+    sections = SECTIONS | {"method": method.settings}
+    require_sections([setting], sections)
+    section, _, field = setting.partition(".")
+    forms = [entry.settings for entry in ENCODERS] if section == "model" else [sections[section]]
+    if section != "stream" and not any(field in form.model_fields for form in forms):
+        sections[section].read(section, {field: value})

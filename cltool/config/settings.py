@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cltool.methods.registry import Entry, find_method
+from cltool.methods.registry import MethodEntry
 from cltool.methods.settings import MemorySettings, MethodSettings
-from cltool.models.settings import ModelSettings
+from cltool.models.settings import ModelSettings, read_model_settings
 from cltool.schema import Section, dotted, require_sections, under
 from cltool.streams.settings import StreamSettings, read_stream_settings
 
@@ -87,20 +87,15 @@ class RunSettings:
     method: MethodSettings
 
     @classmethod
-    def read(cls, flat: Mapping[str, Any], method: Entry, with_stream: bool) -> Self:
+    def read(cls, flat: Mapping[str, Any], method: MethodEntry, with_stream: bool) -> Self:
         require_sections(flat, SECTIONS | {"method": method.settings})
         return cls(
             read_stream_settings(under("stream", flat)) if with_stream else None,
-            ModelSettings.read("model", under("model", flat)),
+            read_model_settings(under("model", flat)),
             TrainSettings.read("train", under("train", flat)),
             MemorySettings.read("memory", under("memory", flat)),
             method.settings.read("method", under("method", flat)),
         )
-
-    @classmethod
-    def stored(cls, flat: Mapping[str, Any], method: str) -> Self:
-        """From what `as_dotted` gave."""
-        return cls.read(flat, find_method(method), with_stream="stream.kind" in flat)
 
     def as_dotted(self) -> dict[str, Any]:
         return dotted({name: section.model_dump() for name, section in vars(self).items() if section})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import isfinite
 
 from cltool.errors import InputError
-from cltool.runs.results import Results
+from cltool.evaluation.results import Results
 
 log = logging.getLogger(__name__)
 

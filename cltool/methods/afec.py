@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from copy import deepcopy
 
 from torch import Tensor
-from torch.nn import functional as F
 
 from cltool.methods.base import Pass, Setup
 from cltool.methods.ewc import Ewc
@@ -39,8 +38,8 @@ class Afec(Ewc[AfecSettings]):
         self.expansion_optimizer = self.expansion_optimizer or optimizer.like(self.expansion.parameters())
         for batch in map(domain.samples.take, batches):
             x = self.augment(batch.x) if self.augment else batch.x
-            out = self.expansion(x, self.model.tasks_of(batch.y))
-            (F.cross_entropy(out.logits, batch.y) + out.aux.mean()).backward()
+            out = self.expansion(x, batch.task)
+            (self.objective.loss(out.logits, batch.y) + out.aux.mean()).backward()
             self.expansion_optimizer.step()
         if self.attraction.active:
             body = set(self.model.encoder.parameters())

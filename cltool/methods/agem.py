@@ -6,19 +6,22 @@ from torch import Tensor
 from cltool.methods.base import Pass
 from cltool.methods.parts.optimizers import Optimizer
 from cltool.methods.parts.rehearsal import Rehearsal
+from cltool.methods.parts.samples import Samples
 from cltool.methods.settings import MethodSettings
 
 
 class Agem(Rehearsal[MethodSettings]):
     """Steps along ∇CE(B), less its component against ∇CE(R)."""
 
-    def replay(self) -> None:
+    def replay(self, batch: Samples | None = None) -> None:
         """The memory has a pass of its own, for a gradient of its own."""
 
     def update(self, step: Pass, optimizer: Optimizer) -> None:
         if replay := self.memory.draw():
             gradients = optimizer.gradients()
-            reference = torch.autograd.grad(self.loss(self.run_model(replay, None)), list(gradients))
+            reference = torch.autograd.grad(
+                self.loss(self.run_model(replay, None)), list(gradients), materialize_grads=True
+            )
             project(list(gradients.values()), list(reference))
         super().update(step, optimizer)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from inspect import Parameter, signature
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from cltool.methods.parts.optimizers import Optimizer
 from cltool.methods.parts.samples import Domain, Samples
@@ -44,8 +44,7 @@ class Pass:
 
     def replayed_by(self, model: Network) -> Tensor:
         """Another model's logits for the replayed rows."""
-        assert self.replay
-        return model(self.split(self.x)[1], model.tasks_of(self.replay.y)).logits
+        return model(self.split(self.x)[1], None if self.task is None else self.split(self.task)[1]).logits
 
     @property
     def aux(self) -> Tensor:
@@ -54,7 +53,7 @@ class Pass:
 
 
 class Method(nn.Module, Generic[S]):
-    """The base of all methods. By itself it minimises the cross-entropy of all rows of a pass.
+    """The base of all methods. By itself it minimises the objective's loss on all rows of a pass.
 
     Parameters, buffers and submodules outlive a domain: they are the checkpoint. Other attributes do not.
 
@@ -63,14 +62,23 @@ class Method(nn.Module, Generic[S]):
     the loop seeds for each hook and domain.
     """
 
+    objectives: ClassVar[tuple[str, ...]] = ("classes",)
+    """The kinds of target that it can learn."""
     pools_domains: ClassVar[bool] = False
     """Whether the whole stream arrives as one domain."""
     takes_steps: ClassVar[bool] = True
     """If not, the method learns a domain in `end`."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A subclass may define `replay` without the batch."""
+        super().__init_subclass__(**options)
+        replay, parameters = cls.replay, list(signature(cls.replay).parameters.values())[1:2]
+        if not any(each.name == "batch" or each.default is Parameter.empty for each in parameters):
+            cls.replay = lambda self, batch=None, **named: replay(self, **named)  # type: ignore[method-assign]
+
     def __init__(self, setup: Setup[S]) -> None:
         super().__init__()
-        self.model = setup.model
+        self.model, self.objective = setup.model, setup.model.objective
         self.settings = setup.settings
         self.augment = setup.augment
 
@@ -93,16 +101,16 @@ class Method(nn.Module, Generic[S]):
     def begin_epoch(self, domain: Domain, batches: Sequence[Tensor], optimizer: Optimizer) -> None:
         """Called with the rows of each step to come. It is not recorded, but must change state in place."""
 
-    def replay(self) -> Samples | None:
-        """Old samples to run through the model beside the current batch."""
+    def replay(self, batch: Samples | None = None) -> Samples | None:
+        """Old samples to run through the model beside the current `batch`, which a step always passes."""
         return None
 
     def loss(self, step: Pass) -> Tensor:
-        return F.cross_entropy(step.out.logits, step.y)
+        return self.objective.loss(step.out.logits, step.y)
 
     def step(self, batch: Samples, optimizer: Optimizer) -> Tensor:
         """Train on one batch, and return the loss."""
-        step = self.run_model(batch, self.replay())
+        step = self.run_model(batch, self.replay(batch))
         loss = self.loss(step) + step.aux
         loss.backward()
         self.update(step, optimizer)
@@ -129,5 +137,10 @@ class Method(nn.Module, Generic[S]):
             x, y = torch.cat([x, replay.x]), torch.cat([y, replay.y])
         if self.augment:
             x = self.augment(x)
-        task = self.model.tasks_of(y)
+        task = self._tasks([batch, replay] if replay else [batch]) if self.model.tasks else None
         return Pass(batch, replay, x, y, self.model(x, task), task)
+
+    def _tasks(self, parts: Sequence[Samples]) -> Tensor:
+        """Samples that a plugin has made itself may carry no task."""
+        tasks = (self.model.tasks_of(part.y) if part.task is None else part.task for part in parts)
+        return torch.cat([task for task in tasks if task is not None])

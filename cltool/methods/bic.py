@@ -9,7 +9,6 @@ from torch import Tensor
 from cltool.methods.base import Pass
 from cltool.methods.parts.rehearsal import Rehearsal
 from cltool.methods.parts.samples import Domain
-from cltool.methods.parts.teacher import distillation
 from cltool.methods.settings import BicSettings
 
 
@@ -24,5 +23,5 @@ class Bic(Rehearsal[BicSettings]):
         if not self.teacher:
             return super().loss(step)
         old_logits, _ = self.teacher(step)
-        distilled = distillation(step.out.logits, old_logits, self.settings.temperature)
+        distilled = self.objective.distillation(step.out.logits, old_logits, self.settings.temperature)
         return torch.lerp(super().loss(step), distilled, self.old_share)

@@ -13,7 +13,7 @@ from cltool.models.network import Network
 
 
 class Clser(Rehearsal[ClserSettings]):
-    """L = CE(B ∪ R) + λ MSE(R, the logits of whichever average is surer of each sample's label)."""
+    """L = CE(B ∪ R) + λ MSE(R, the logits of whichever average is more confident of each sample's label)."""
 
     def __init__(self, setup: Setup[ClserSettings]) -> None:
         super().__init__(setup)
@@ -33,10 +33,8 @@ class Clser(Rehearsal[ClserSettings]):
         if not step.replay:
             return super().loss(step)
         stable, plastic = step.replayed_by(self.stable.model), step.replayed_by(self.plastic.model)
-        stable_is_surer = (stable.softmax(1) > plastic.softmax(1)).gather(1, step.replay.y[:, None])
-        consistency = F.mse_loss(
-            step.split(step.out.logits)[1], torch.where(stable_is_surer, stable, plastic)
-        )
+        prefers_stable = (stable.softmax(1) > plastic.softmax(1)).gather(1, step.replay.y[:, None])
+        consistency = F.mse_loss(step.split(step.out.logits)[1], torch.where(prefers_stable, stable, plastic))
         return super().loss(step) + self.settings.consistency * consistency
 
     def update(self, step: Pass, optimizer: Optimizer) -> None:

@@ -28,7 +28,7 @@ class Derpp(Rehearsal[DerppSettings]):
     def add_classes(self, classes: int) -> None:
         self.logits = padded(self.logits, 1, classes, self.logits.mean(1, keepdim=True))
 
-    def replay(self) -> Samples | None:
+    def replay(self, batch: Samples | None = None) -> Samples | None:
         drawn = self.memory.draw(times=1 if self.settings.shared_draw else 2)
         if drawn and self.settings.shift and self.model.inputs.kind == "image":
             return replace(drawn, x=moved(drawn.x, self.settings.shift))
@@ -36,12 +36,12 @@ class Derpp(Rehearsal[DerppSettings]):
 
     def loss(self, step: Pass) -> Tensor:
         current, replayed = step.split(step.out.logits)
-        loss = F.cross_entropy(current, step.batch.y)
+        loss = self.objective.loss(current, step.batch.y)
         if not step.replay:
             return loss
         first, second = slice(self.memory.batch_size), slice(-self.memory.batch_size, None)
         dark = F.mse_loss(replayed[first], self.logits[step.replay.index[first]])
-        labelled = F.cross_entropy(replayed[second], step.replay.y[second])
+        labelled = self.objective.loss(replayed[second], step.replay.y[second])
         return loss + self.settings.alpha * dark + self.settings.beta * labelled
 
     def offer(self, reservoir: Reservoir, step: Pass) -> None:
@@ -49,5 +49,5 @@ class Derpp(Rehearsal[DerppSettings]):
 
     def renew(self, memory: Memory, domain: Domain) -> None:
         kept = memory.renew(domain)
-        x, y = memory.x[len(kept) :], memory.y[len(kept) :]
-        self.logits = torch.cat([self.logits[kept], self.model.logits(x, self.model.tasks_of(y))])
+        added = memory.samples.take(memory.samples.index[len(kept) :])
+        self.logits = torch.cat([self.logits[kept], self.model.logits(added.x, added.task)])

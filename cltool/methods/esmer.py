@@ -44,13 +44,13 @@ class Esmer(Rehearsal[EsmerSettings]):
     def loss(self, step: Pass) -> Tensor:
         current, replayed = step.split(step.out.logits)
         stable_current, stable_replayed = step.split(self.stable.model(step.x, step.task).logits)
-        self.errors = F.cross_entropy(stable_current, step.batch.y, reduction="none")
+        self.errors = self.objective.loss(stable_current, step.batch.y, reduction="none")
         weights = torch.where(self._familiar(self.errors), 1, self.usual_error / self.errors.clamp(min=1e-30))
-        loss = (weights * F.cross_entropy(current, step.batch.y, reduction="none")).mean()
+        loss = (weights * self.objective.loss(current, step.batch.y, reduction="none")).mean()
         if not step.replay:
             return loss
         consistency = F.mse_loss(replayed, stable_replayed)
-        return loss + F.cross_entropy(replayed, step.replay.y) + self.settings.consistency * consistency
+        return loss + self.objective.loss(replayed, step.replay.y) + self.settings.consistency * consistency
 
     def update(self, step: Pass, optimizer: Optimizer) -> None:
         super().update(step, optimizer)
@@ -66,8 +66,8 @@ class Esmer(Rehearsal[EsmerSettings]):
 
     def renew(self, memory: Memory, domain: Domain) -> None:
         samples = domain.samples
-        logits = self.stable.model.logits(samples.x, self.model.tasks_of(samples.y))
-        familiar = self._familiar(F.cross_entropy(logits, samples.y, reduction="none"))
+        logits = self.stable.model.logits(samples.x, samples.task)
+        familiar = self._familiar(self.objective.loss(logits, samples.y, reduction="none"))
         memory.renew(
             replace(domain, samples=samples.take(samples.index[familiar])) if familiar.any() else domain
         )

@@ -6,14 +6,14 @@ from torch import Tensor
 
 from cltool.methods.base import Setup
 from cltool.methods.parts.importance import batch_fisher
-from cltool.methods.parts.penalty import Penalised
+from cltool.methods.parts.penalty import PenaltyMethod
 from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import EwcSettings
 
 E = TypeVar("E", bound=EwcSettings)
 
 
-class Ewc(Penalised[E]):
+class Ewc(PenaltyMethod[E]):
     """L = CE(B) + ½ λ Σ F (θ - θ*)², where F is the mean or the sum of the old domains' importances."""
 
     def __init__(self, setup: Setup[E]) -> None:

@@ -1,6 +1,7 @@
 """Gradient episodic memory (Lopez-Paz and Ranzato, NeurIPS 2017)."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,9 +11,9 @@ from cltool.methods.base import Pass
 from cltool.methods.parts.layers import Linear, trace
 from cltool.methods.parts.optimizers import Optimizer
 from cltool.methods.parts.rehearsal import PerDomainRehearsal
-from cltool.methods.parts.samples import Domain
+from cltool.methods.parts.samples import Domain, Samples
 from cltool.methods.settings import GemSettings
-from cltool.models.encoders.plain import MLP
+from cltool.models.encoders.mlp import MLP
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class Gem(PerDomainRehearsal[GemSettings]):
         self.gradients = torch.empty(len(counts) + 1, size, device=counts.device)
         self.worst_residual = torch.zeros((), dtype=torch.float64, device=counts.device)
 
-    def replay(self) -> None:
+    def replay(self, batch: Samples | None = None) -> None:
         """The memory runs apart from the batch, for gradients of its own."""
 
     def update(self, step: Pass, optimizer: Optimizer) -> None:
@@ -55,17 +56,18 @@ class Gem(PerDomainRehearsal[GemSettings]):
         for row, slots in zip(rows, stored.index.split(self.counts), strict=True):
             # BatchNorm needs two rows, and a lone sample taken twice has the same mean loss.
             old = stored.take(slots.expand(max(len(slots), 2)))
-            parts = torch.autograd.grad(self.loss(self.run_model(old, None)), weights)
+            parts = torch.autograd.grad(self.loss(self.run_model(old, None)), weights, materialize_grads=True)
             torch.cat([part.flatten() for part in parts], out=row)
 
     def _in_one_pass(self, columns: dict[Tensor, Tensor]) -> None:
-        """The same for an MLP, whose rows do not meet: a domain's gradient is a product of its own rows."""
-        x = self.augment(self.memory.x) if self.augment else self.memory.x
+        """The same for an MLP, which treats each row alone: a domain's gradient comes from its own rows."""
+        stored = self.memory.samples
+        stored = replace(stored, x=self.augment(stored.x)) if self.augment else stored
         layers = [layer for layer in self.model.modules() if isinstance(layer, Linear)]
-        for layer, inputs, slopes in trace(self.model, layers, x, self.memory.y, self.row_weights):
+        for layer, inputs, gradients in trace(self.model, layers, stored, self.row_weights):
             weights, biases = (columns[parameter] for parameter in layer.parameters())
             for number, (a, d) in enumerate(
-                zip(inputs.split(self.counts), slopes.split(self.counts), strict=True)
+                zip(inputs.split(self.counts), gradients.split(self.counts), strict=True)
             ):
                 torch.mm(d.T, a, out=weights[number].view(d.shape[1], -1))
                 torch.sum(d, 0, out=biases[number])
@@ -90,7 +92,7 @@ def correction(gradients: Tensor, margin: float, ridge: float) -> tuple[Tensor, 
     p.diagonal().add_(ridge)
     c = overlaps + margin * p.sum(1)
 
-    # Active sets on u = v - margin, for a fixed number of rounds, since the host must not be asked.
+    # Active sets on u = v - margin, for a fixed number of rounds, since a step cannot branch on a value.
     free = c < 0
     for _ in range(ROUNDS):
         u = _solve(p * (free[:, None] & free) + torch.diag_embed(~free), -c * free)

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from cltool.methods.base import Method, Pass
 from cltool.methods.parts.samples import Domain
-from cltool.methods.parts.teacher import Teacher, distillation
+from cltool.methods.parts.teacher import Teacher
 from cltool.methods.settings import LwfSettings
 
 
@@ -21,6 +21,6 @@ class Lwf(Method[LwfSettings]):
         if not self.teacher:
             return super().loss(step)
         old_logits, _ = self.teacher(step)
-        return super().loss(step) + self.weight * distillation(
+        return super().loss(step) + self.weight * self.objective.distillation(
             step.out.logits, old_logits, self.settings.temperature
         )

@@ -2,12 +2,12 @@
 
 from cltool.methods.base import Setup
 from cltool.methods.parts.fisher import diagonal_fisher
-from cltool.methods.parts.penalty import Penalised
+from cltool.methods.parts.penalty import PenaltyMethod
 from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import OewcSettings
 
 
-class Oewc(Penalised[OewcSettings]):
+class Oewc(PenaltyMethod[OewcSettings]):
     """L = CE(B) + λ Σ F (θ - θ*)², and after each domain F ← γ F + its Fisher diagonal."""
 
     def __init__(self, setup: Setup[OewcSettings]) -> None:

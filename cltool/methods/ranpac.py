@@ -13,7 +13,7 @@ from cltool.errors import InputError, RunError
 from cltool.methods.base import Method, Setup
 from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import RanpacSettings
-from cltool.models.encoders.plain import MLP
+from cltool.models.encoders.mlp import MLP
 from cltool.models.network import Head, padded
 
 RIDGES = [10.0**power for power in range(-4, 6)]
@@ -24,7 +24,7 @@ CHUNK_ROWS = 4096
 
 
 class Lift(nn.Module):
-    """h = relu(Pf + b), fixed and random. The paper has no b, without which h could not bend along a ray."""
+    """h = relu(Pf + b), fixed and random. The paper has no b, without which h is linear along every ray."""
 
     projection: Tensor
     bias: Tensor

@@ -4,12 +4,12 @@ import torch
 
 from cltool.methods.base import Pass, Setup
 from cltool.methods.parts.optimizers import Optimizer
-from cltool.methods.parts.penalty import Penalised, PerWeight
+from cltool.methods.parts.penalty import PenaltyMethod, PerWeight
 from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import RwalkSettings
 
 
-class Rwalk(Penalised[RwalkSettings]):
+class Rwalk(PenaltyMethod[RwalkSettings]):
     """L = CE(B) + λ Σ (F + S) (θ - θ*)², with F and S as they were when the domain began.
 
     F is a running mean of squared gradients. S adds up each step's gain in loss over its length under F.

@@ -89,7 +89,7 @@ class UdilPlusSettings(UdilTermsSettings):
     noise: float = Field(0.2, ge=0)
     """Gaussian noise on a view, in standard deviations of the inputs."""
     candidates: int = Field(1, ge=1, le=64)
-    """Draw this many views for each one that is used: that on which the model has strayed furthest."""
+    """Draw this many views for each one that is used: that with the most disagreement."""
     herding: bool = False
     """Store the samples that best keep the mean feature of each domain and class, in place of random ones."""
     anchor: float = Field(0.5, ge=0)

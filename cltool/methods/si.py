@@ -4,12 +4,12 @@ import torch
 
 from cltool.methods.base import Pass, Setup
 from cltool.methods.parts.optimizers import Optimizer
-from cltool.methods.parts.penalty import Penalised
+from cltool.methods.parts.penalty import PenaltyMethod
 from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import SiSettings
 
 
-class Si(Penalised[SiSettings]):
+class Si(PenaltyMethod[SiSettings]):
     """L = CE(B) + c Σ Ω (θ - θ*)², where Ω grows with each weight's part ω in lowering CE."""
 
     def __init__(self, setup: Setup[SiSettings]) -> None:

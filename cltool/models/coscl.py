@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-STEEPNESS = 100.0
+GATE_SCALE = 100.0
 
 
-class Gates(nn.Module):
+class TaskGates(nn.Module):
     """So steep that each task starts with, and mostly keeps, a random half of every learner's features."""
 
     def __init__(self, tasks: int, learners: int, width: int) -> None:
@@ -14,7 +14,7 @@ class Gates(nn.Module):
         self.weight = nn.Parameter(torch.randn(tasks, learners, width))
 
     def forward(self, parts: Tensor, task: Tensor) -> Tensor:
-        return parts * (STEEPNESS * self.weight).sigmoid().index_select(0, task).transpose(0, 1)
+        return parts * (GATE_SCALE * self.weight).sigmoid().index_select(0, task).transpose(0, 1)
 
 
 def cooperation_loss(logits: Tensor) -> Tensor:

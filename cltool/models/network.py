@@ -8,9 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cltool.models.coscl import Gates, cooperation_loss
-from cltool.models.encoders.plain import encoder_for, linear
+from cltool.models.coscl import TaskGates, cooperation_loss
+from cltool.models.encoders.build import build_encoder
+from cltool.models.encoders.mlp import linear
 from cltool.models.inference import batches
+from cltool.models.objectives import Classification, Objective
 from cltool.models.preprocess import preprocess_for
 from cltool.models.settings import ModelSettings
 from cltool.models.tasks import Tasks
@@ -72,21 +74,22 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.inputs, self.in_bfloat16 = inputs, bfloat16
+        self.objective: Objective = Classification()
         self.preprocess = preprocess_for(settings, inputs)
-        self.encoder = encoder_for(settings, self.preprocess.shape, classes)
+        self.encoder = build_encoder(settings, self.preprocess.shape, classes)
         self.head = Head(self.encoder.width, classes)
         self.tasks = Tasks(tasks, classes) if tasks else None
         several = settings.learners > 1
         self.cooperation = settings.cooperation if several else 0
         has_gates = several and tasks and settings.gates
-        self.gates = Gates(len(tasks), settings.learners, self.encoder.width) if has_gates else None
+        self.gates = TaskGates(len(tasks), settings.learners, self.encoder.width) if has_gates else None
 
     def tasks_of(self, y: Tensor) -> Tensor | None:
-        """The task of each labelled sample. None on a stream of domains, which a model is never told."""
+        """The task that owns each label, for samples that carry none. None on a stream of domains."""
         return self.tasks.owner[y] if self.tasks else None
 
     def forward(self, x: Tensor, task: Tensor | None = None) -> Output:
-        """Run on samples as a stream stores them. Without each one's `task`, no gate or class is shut."""
+        """Run on samples as a stream stores them. Without each one's `task`, nothing is masked."""
         parts = self._parts(x, task)
         features = parts.sum(0) if len(parts) > 1 else parts[0]
         aux = features.new_zeros(x.shape[0])
@@ -122,7 +125,7 @@ class Network(nn.Module):
         return self._in_batches(lambda *batch: self(*batch).features, x, None)
 
     def learners_logits(self, x: Tensor, task: Tensor | None = None) -> Tensor:
-        """(rows, learners, classes): what each learner alone says through the shared head."""
+        """(rows, learners, classes): the logits of each learner alone, through the shared head."""
         return self._in_batches(
             lambda x, task: self._classify(self._parts(x, task), task).transpose(0, 1), x, task
         )
@@ -130,19 +133,22 @@ class Network(nn.Module):
     def _in_batches(
         self, run: Callable[[Tensor, Tensor | None], Tensor], x: Tensor, task: Tensor | None
     ) -> Tensor:
-        parts = batches(x, self.head.weight.shape[1])
-        tasks = repeat(None) if task is None else task.split([len(part) for part in parts])
+        device = self.head.weight.device
+        parts = batches(x.to(device), self.head.weight.shape[1])
+        tasks = repeat(None) if task is None else task.to(device).split([len(part) for part in parts])
         with self.evaluating(), torch.no_grad():
             return torch.cat(list(map(run, parts, tasks)))
 
     @contextmanager
     def evaluating(self, dropout: bool = False) -> Iterator[None]:
-        """Eval mode for a while: no_grad alone would still move BatchNorm's statistics."""
-        was_training = self.training
+        """Eval mode, in which BatchNorm's statistics stay put. Each submodule then gets its own mode back."""
+        modes = {module: module.training for module in self.modules()}
         self.eval()
-        for module in self.modules() if dropout else ():
-            module.training = isinstance(module, nn.Dropout)
+        for module, was_training in modes.items() if dropout else ():
+            module.training = was_training and isinstance(module, nn.Dropout)
         try:
             yield
         finally:
-            self.train(was_training)
+            self.train(modes[self])  # for a module that does more in `train` than set its flag
+            for module, was_training in modes.items():
+                module.training = was_training

@@ -24,18 +24,17 @@ CODES, CODE_WIDTH = 1024, 16
 
 class Preprocess(nn.Module):
     shape: tuple[int, ...]
-    """Of one sample, on its way out."""
-    is_fitted = False
-    """Whether it needs `fit`."""
+    """Of one preprocessed sample."""
+    needs_fitting = False
 
     def fit(self, x: Tensor) -> None:
-        """Take the measure of the first domain's training samples."""
+        """Fit the scaling to the first domain's training samples."""
 
-    def level(self, x: Tensor) -> Tensor:
-        """Stored samples in units in which a step of one size means as much in any of their values."""
+    def to_scaled(self, x: Tensor) -> Tensor:
+        """Stored samples with all their values on one scale, so that they can be mixed and take noise."""
         return x.float()
 
-    def unlevel(self, x: Tensor) -> Tensor:
+    def from_scaled(self, x: Tensor) -> Tensor:
         return x
 
 
@@ -77,9 +76,9 @@ class Rescaled(Preprocess):
 
 
 class Centred(Preprocess):
-    """A frozen encoder's features. They share one scale, since one that is quiet now may be loud later."""
+    """A frozen encoder's features. They share one scale: one that hardly varies now may vary much later."""
 
-    is_fitted = True
+    needs_fitting = True
     centre: Tensor
     spread: Tensor
 
@@ -100,11 +99,11 @@ class Centred(Preprocess):
 class Columns(Preprocess):
     """A table. A number becomes asinh((x - median) / spread): linear in the bulk, logarithmic in the tails.
 
-    A category becomes a fixed code, so that one first seen later needs no new weights. A gap becomes 0,
-    and sets a flag in the columns that had gaps from the start.
+    A category becomes a fixed code, so that one first seen later needs no new weights. A missing value
+    becomes 0, and sets a flag in the columns that had missing values in the first domain.
     """
 
-    is_fitted = True
+    needs_fitting = True
     centre: Tensor
     spread: Tensor
     codes: Tensor
@@ -117,13 +116,13 @@ class Columns(Preprocess):
         super().__init__()
         columns = inputs.columns or []
         is_category = torch.tensor([column.categories is not None for column in columns])
-        has_gaps = torch.tensor([column.gaps for column in columns])
+        has_missing = torch.tensor([column.gaps for column in columns])
         self.register_buffer("is_category", is_category, persistent=False)
-        for name, mask in (("numeric", ~is_category), ("flagged", has_gaps), ("categorical", is_category)):
+        for name, mask in (("numeric", ~is_category), ("flagged", has_missing), ("categorical", is_category)):
             self.register_buffer(name, mask.nonzero()[:, 0], persistent=False)
         self.register_buffer("centre", torch.zeros(len(columns)))
         self.register_buffer("spread", torch.ones(len(columns)))
-        # Row 0 is a gap. The first categories are one-hot, and later ones point in random directions.
+        # Row 0 is for a missing value. The first categories are one-hot, and the others random.
         codes = [
             torch.zeros(1, CODE_WIDTH),
             torch.eye(CODE_WIDTH),
@@ -142,22 +141,22 @@ class Columns(Preprocess):
         sizes = ((high - low) / NORMAL_IQR, deviation, median.abs())
         self.spread.copy_(_first_positive(*(size.float() for size in sizes)))
 
-    def level(self, x: Tensor) -> Tensor:
+    def to_scaled(self, x: Tensor) -> Tensor:
         return torch.where(
             self.is_category, x, ((x - self.centre) / self.spread).clamp(-FURTHEST, FURTHEST).asinh()
         )
 
-    def unlevel(self, x: Tensor) -> Tensor:
+    def from_scaled(self, x: Tensor) -> Tensor:
         return torch.where(self.is_category, x, x.sinh() * self.spread + self.centre)
 
     def forward(self, x: Tensor) -> Tensor:
-        gaps = x.isnan()
-        x = torch.where(gaps, 0, self.level(x))
+        missing = x.isnan()
+        x = torch.where(missing, 0, self.to_scaled(x))
         parts = [x.index_select(1, self.numeric)] if len(self.numeric) else []
         if len(self.flagged):
-            parts.append(gaps.index_select(1, self.flagged).float())
+            parts.append(missing.index_select(1, self.flagged).float())
         if len(self.categorical):
-            rows = torch.where(gaps, 0, x.long() % CODES + 1).index_select(1, self.categorical)
+            rows = torch.where(missing, 0, x.long() % CODES + 1).index_select(1, self.categorical)
             parts.append(self.codes[rows].flatten(1))
         return torch.cat(parts, 1)
 

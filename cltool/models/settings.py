@@ -1,34 +1,16 @@
 """The settings of the network."""
 
 import re
-from collections.abc import Callable
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from cltool.errors import InputError
+from cltool.registry import Code, Entry, Registry
 from cltool.schema import Section, Text
 
-Encoder = TypeVar("Encoder", bound=Callable[..., Any])
-BUILT_IN_ENCODERS = ("mlp", "resnet18", "cnn", "wrn")
-PLUGIN_ENCODERS: dict[str, Callable[..., Any]] = {}
 TIMM_NAME = re.compile(r"timm[:/](\w+(?:\.\w+)?)|(\w+\.\w+)", re.ASCII)
-"""Only names from timm's list. timm also takes addresses and folders, which a stranger's run could abuse."""
-
-
-def register_encoder(name: str) -> Callable[[Encoder], Encoder]:
-    """Offer the decorated module class as `model.encoder = name`.
-
-    It is built from one sample's shape and the `ModelSettings`, and tells its number of features in `width`.
-    """
-    if name.lower() in BUILT_IN_ENCODERS:
-        raise InputError(f"'{name}' is the name of a built-in encoder. Choose another.")
-
-    def register(encoder: Encoder) -> Encoder:
-        PLUGIN_ENCODERS[name.lower()] = encoder
-        return encoder
-
-    return register
+"""Only names from timm's list. timm also takes addresses and folders, which an untrusted run could abuse."""
 
 
 class ModelSettings(Section):
@@ -64,9 +46,9 @@ class ModelSettings(Section):
     @field_validator("encoder")
     @classmethod
     def _known(cls, name: str) -> str:
-        if name not in (known := [*BUILT_IN_ENCODERS, *PLUGIN_ENCODERS]) and not TIMM_NAME.fullmatch(name):
+        if not ENCODERS.get(name) and not TIMM_NAME.fullmatch(name):
             raise ValueError(
-                f"choose from {', '.join(known)}, name a pretrained one as timm:NAME, "
+                f"choose from {', '.join(ENCODERS.names)}, name a pretrained one as timm:NAME, "
                 "or pass the --plugin that registers it"
             )
         return name
@@ -91,10 +73,48 @@ class ModelSettings(Section):
     @property
     def pretrained(self) -> str | None:
         """The encoder's name in timm, if it is one of those."""
-        match = None if self.encoder in PLUGIN_ENCODERS else TIMM_NAME.fullmatch(self.encoder)
+        match = None if ENCODERS.get(self.encoder) else TIMM_NAME.fullmatch(self.encoder)
         return match[1] or match[2] if match else None
 
     @property
     def on_features(self) -> bool:
         """Whether the network takes a frozen encoder's features, in place of the stream's samples."""
         return self.frozen and self.pretrained is not None
+
+    @property
+    def units(self) -> int:
+        """The hidden units or first channels of one learner, or of the single network."""
+        single = self.width if self.is_mlp else self.channels
+        return self.learner_width if self.learners > 1 and self.learner_width else single
+
+    @property
+    def entry(self) -> "Entry[ModelSettings]":
+        """Of the encoder that learns."""
+        return ENCODERS.get("mlp" if self.is_mlp else self.encoder) or _FINE_TUNED
+
+
+_BUILT_IN = {
+    "mlp": "mlp:mlp",
+    "resnet18": "resnet:ResNet18",
+    "cnn": "learners:Cnn",
+    "wrn": "learners:WideResNet",
+}
+_FINE_TUNED = Entry("timm", "models.encoders.pretrained:Backbone", ModelSettings)
+ENCODERS = Registry(
+    "encoder",
+    (Entry(name, f"models.encoders.{code}", ModelSettings) for name, code in _BUILT_IN.items()),
+    str.lower,
+)
+
+
+def register_encoder(name: str, settings: type[ModelSettings] = ModelSettings) -> Callable[[Code], Code]:
+    """Offer the decorated module class as `model.encoder = name`.
+
+    It is built from one sample's shape and the `settings`, and tells its number of features in `width`.
+    """
+    return lambda encoder: ENCODERS.add(name.lower(), encoder, settings, ModelSettings)
+
+
+def read_model_settings(values: Mapping[str, Any]) -> ModelSettings:
+    entry = ENCODERS.get(str(values.get("encoder")).strip())
+    return (entry.settings if entry else ModelSettings).read("model", values)

@@ -8,22 +8,25 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import AutoLocator, MaxNLocator
 
 from cltool.analysis.analyses import Analyses
-from cltool.analysis.bounds import Bound
+from cltool.analysis.bounds import SAMPLES, Bound
+from cltool.analysis.drift import discrimination_over_time
 from cltool.analysis.expertise import Expertise
 from cltool.analysis.flatness import Flatness
 from cltool.analysis.h_divergence import Discrimination
-from cltool.commands.divergence import divergence
+from cltool.analysis.spaces import Space
 from cltool.reports.charts import Chart, drawing
 from cltool.reports.table import FinishedRun
-from cltool.runs.loaded_run import Trained
+from cltool.runs.loaded_run import LoadedRun
+from cltool.training.device import seeded
 
 
 def analysis_charts(run: FinishedRun, analyses: Analyses) -> Iterator[Chart]:
-    trained, seed = Trained(run.results.run, torch.device("cpu")), f", seed {run.info.seed}"
-    if stages := divergence(run.results.run, over_time=True, device="cpu").over_time:
+    loaded, seed = LoadedRun(run.results.run, torch.device("cpu")), f", seed {run.info.seed}"
+    with loaded.eval_data() as eval_data, seeded(loaded.trainer.device, 0, "discriminators"):
+        stages = discrimination_over_time(Space.of_run(loaded, eval_data), "linear", SAMPLES, seed=0)
+        found = analyses.of(loaded, eval_data, run.results.matrix)
+    if stages:
         yield _discrimination(Chart(f"Loss in telling a domain from the rest{seed}"), stages)
-    with trained.evidence() as evidence:
-        found = analyses.of(trained, evidence, run.results.matrix)
     if found.expertise and len(found.expertise.relative) > 1:
         yield _expertise(Chart(f"Each learner's accuracy less their mean{seed}"), found.expertise)
     if found.flatness:

@@ -17,7 +17,7 @@ from cltool.reports.analysis_charts import analysis_charts
 from cltool.reports.table import FinishedRun, Row
 from cltool.reports.text import cells
 from cltool.runs.info import RunInfo
-from cltool.runs.loaded_run import Trained
+from cltool.runs.loaded_run import LoadedRun
 
 FEATURE_SAMPLES = 2000
 """Over all domains."""
@@ -68,10 +68,10 @@ def _section(title: str, seeds: charts.Seeds, analyses: Analyses | None) -> Sect
 
 def principal_components(run: str) -> list[NDArray[np.floating]]:
     """Test samples of each domain, placed on the two main axes of the last model's features."""
-    trained = Trained(run, torch.device("cpu"))
-    domains, model = range(len(trained.manifest.domains)), trained.learner.deployed
-    with trained.evidence() as evidence:
-        draws = [evidence.two_samples(n, max(2, FEATURE_SAMPLES // len(domains)), seed=0) for n in domains]
+    loaded = LoadedRun(run, torch.device("cpu"))
+    domains, model = range(len(loaded.manifest.domains)), loaded.network
+    with loaded.eval_data() as eval_data:
+        draws = [eval_data.two_draws(n, max(2, FEATURE_SAMPLES // len(domains)), seed=0) for n in domains]
     features = [model.features(each[1]) if each else torch.empty(0, model.encoder.width) for each in draws]
     centred = (everything := torch.cat(features)) - everything.mean(0)
     axes = torch.linalg.eigh(centred.T @ centred).eigenvectors[:, [-1, -min(2, centred.shape[1])]]

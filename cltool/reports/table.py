@@ -8,12 +8,13 @@ from statistics import fmean, stdev
 from typing import Any
 
 from cltool.errors import InputError
+from cltool.evaluation.results import Results
 from cltool.methods.registry import METHODS
 from cltool.runs.checked_json import checksum
 from cltool.runs.checkpoint import ENCODER, Record
 from cltool.runs.folder import Run
 from cltool.runs.info import RunInfo
-from cltool.runs.results import Results, summarise
+from cltool.runs.results import summarise
 
 log = logging.getLogger(__name__)
 

@@ -29,7 +29,7 @@ LATEX = {
     "|": r"\textbar{}",
     "[": "{[}",
     "*": "{*}",
-} | {letter: f"\\{letter}" for letter in "&%$#_{}"}
+} | {each: f"\\{each}" for each in "&%$#_{}"}
 
 
 @dataclass(frozen=True)

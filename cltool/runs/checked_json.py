@@ -14,12 +14,12 @@ RUN_FORMAT_VERSION = 2
 T = TypeVar("T", bound=Stored)
 
 
-def write_sealed(path: Path, value: Stored) -> None:
+def write_checked(path: Path, value: Stored) -> None:
     content = {"format_version": RUN_FORMAT_VERSION} | value.model_dump(mode="json")
     path.write_text(json.dumps(content | {"checksum": checksum(content)}, indent=1) + "\n", encoding="utf-8")
 
 
-def read_sealed(path: Path, kind: type[T], remedy: str) -> T:
+def read_checked(path: Path, kind: type[T], remedy: str) -> T:
     try:
         content = dict(json.loads(path.read_bytes()))
         if content["format_version"] > RUN_FORMAT_VERSION:

@@ -1,6 +1,7 @@
-"""A checkpoint: the learner's tensors and a record of the domain, published together and never rewritten."""
+"""A checkpoint: the trainer's tensors and a record of the domain, published together and never rewritten."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import file_digest, sha256
 from pathlib import Path
@@ -14,12 +15,12 @@ from torch import Tensor, nn
 from cltool.errors import InputError
 from cltool.evaluation.metrics import average
 from cltool.files import published
-from cltool.runs.checked_json import read_sealed, write_sealed
+from cltool.runs.checked_json import read_checked, write_checked
 from cltool.streams.manifest import Manifest, Stored
+from cltool.training.state import StateMismatch, Tensors, load_state
+from cltool.training.trainer import Trainer
 
 STATE, ENCODER, RECORD = "state.safetensors", "encoder.safetensors", "record.json"
-
-Tensors = Mapping[str, Tensor]
 
 
 class Record(Stored):
@@ -58,19 +59,19 @@ class Checkpoint:
 
     @classmethod
     def save(cls, folder: Path, record: Record, state: Tensors, attachments: Mapping[str, Tensors]) -> Self:
-        with published(folder) as draft:
-            draft.mkdir()
-            digests = {name: _write(draft / name, tensors) for name, tensors in attachments.items()}
+        with published(folder) as temporary:
+            temporary.mkdir()
+            digests = {name: _write(temporary / name, tensors) for name, tensors in attachments.items()}
             record = record.model_copy(
-                update={"state_sha256": _write(draft / STATE, state), "attachments": digests}
+                update={"state_sha256": _write(temporary / STATE, state), "attachments": digests}
             )
-            write_sealed(draft / RECORD, record)
+            write_checked(temporary / RECORD, record)
         return cls(folder, record)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
         remedy = f"Delete {folder} and any later checkpoint, then repeat the command that made it."
-        record = read_sealed(folder / RECORD, Record, remedy)
+        record = read_checked(folder / RECORD, Record, remedy)
         for name, digest in ({STATE: record.state_sha256} | record.attachments).items():
             if _digest(folder / name) != digest:
                 raise InputError(f"{folder / name} is missing or damaged. {remedy}")
@@ -82,17 +83,21 @@ class Checkpoint:
         except (FileNotFoundError, safetensors.SafetensorError) as error:
             raise InputError(f"{self.folder / name} does not hold tensors.") from error
 
-    def restore(self, module: nn.Module, name: str = STATE) -> None:
-        """Give `module` the saved state. Tensors that grow, as a memory or a head does, are resized."""
-        saved = self.read(name)
+    def restore(self, trainer: Trainer) -> None:
+        with self._naming(STATE):
+            trainer.restore(self.read(STATE), self.record.learned)
+
+    def restore_encoder(self, module: nn.Module) -> None:
+        with self._naming(ENCODER):
+            load_state(module, self.read(ENCODER))
+
+    @contextmanager
+    def _naming(self, file: str) -> Iterator[None]:
         try:
-            for key, tensor in module.state_dict(keep_vars=True).items():
-                if tensor.shape != saved[key].shape:
-                    tensor.data = tensor.new_empty(saved[key].shape)
-            module.load_state_dict(saved)
-        except (KeyError, RuntimeError) as error:
+            yield
+        except StateMismatch as error:
             raise InputError(
-                f"{self.folder / name} does not hold the state of this run's method and model."
+                f"{self.folder / file} does not fit this run's method and model. {error}"
             ) from error
 
 

@@ -1,4 +1,4 @@
-"""The samples at hand of a run's domains: those of its stream, or the test samples that the run has kept."""
+"""What a run's domains are scored on: its stream, or the test samples that it has kept."""
 
 from collections.abc import Sequence
 
@@ -7,30 +7,31 @@ import torch
 from torch import Tensor
 
 from cltool.errors import InputError
-from cltool.runs.checkpoint import Checkpoint, Tensors
+from cltool.methods.parts.samples import Samples
+from cltool.runs.checkpoint import Checkpoint
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import PARTS, Part
 from cltool.streams.reader import Stream
-from cltool.training.data import Labelled, read_part
+from cltool.training.data import read_samples
+from cltool.training.state import Tensors
 
 NONE_KEPT = "Pass the run's --stream, or train with train.keep_test above 0."
 
 
-def to_keep(stream: Stream, number: int, most: int) -> Labelled:
+def to_keep(stream: Stream, number: int, most: int) -> Samples:
     return _spaced(stream, number, "test", stream.manifest.domains[number].test, most)
 
 
-def _spaced(stream: Stream, number: int, part: Part, rows: int, most: int) -> Labelled:
-    """Even steps are fair both to classes that take turns and to rows in order of time."""
-    x, y = stream.read(number, part, np.arange(min(most, rows)) * rows // min(most, rows))
-    return torch.from_numpy(x), torch.from_numpy(y)
+def _spaced(stream: Stream, number: int, part: Part, rows: int, most: int) -> Samples:
+    """Evenly spaced rows are representative both where classes take turns and in order of time."""
+    return read_samples(stream, number, part, np.arange(min(most, rows)) * rows // min(most, rows))
 
 
-def as_attachment(number: int, samples: Labelled) -> dict[str, Tensors]:
-    return {_file_name(number): dict(zip("xy", samples, strict=True))}
+def as_attachment(number: int, samples: Samples) -> dict[str, Tensors]:
+    return {_file_name(number): {"x": samples.x, "y": samples.y}}
 
 
-class Evidence:
+class EvalData:
     def __init__(
         self, stream: Stream | None, checkpoints: Sequence[Checkpoint] = (), by_time: bool = False
     ) -> None:
@@ -40,24 +41,24 @@ class Evidence:
         }
         self.updated = any(checkpoint.record.manifest for checkpoint in checkpoints)
 
-    def kept(self, number: int) -> Labelled | None:
+    def kept(self, number: int) -> Samples | None:
         if not (holder := self.holders.get(_file_name(number))):
             return None
         tensors = holder.read(_file_name(number))
-        return tensors["x"], tensors["y"]
+        return Samples.of(tensors["x"], tensors["y"])
 
-    def test(self, number: int) -> Labelled | None:
+    def test(self, number: int) -> Samples | None:
         """An updated run is scored on what it kept, so that its figures do not depend on the stream."""
         stream = self._stream_with(number)
         kept = self.kept(number) if self.updated or not stream else None
-        return kept or (read_part(stream, number, "test") if stream else None)
+        return kept or (read_samples(stream, number, "test") if stream else None)
 
-    def require_test(self, number: int) -> Labelled:
+    def require_test(self, number: int) -> Samples:
         if not (samples := self.test(number)):
             raise InputError(f"No test samples are left of domain {number + 1}. {NONE_KEPT}")
         return samples
 
-    def train(self, number: int, rows: int, most: int) -> Labelled:
+    def train(self, number: int, rows: int, most: int) -> Samples:
         """Up to `most` samples, evenly spaced over the first `rows` of a domain's training samples."""
         return _spaced(self.require_stream(number), number, "train", rows, most)
 
@@ -69,14 +70,14 @@ class Evidence:
             )
         return stream
 
-    def two_samples(self, number: int, most: int, seed: int) -> Sequence[Tensor] | None:
+    def two_draws(self, number: int, most: int, seed: int) -> Sequence[Tensor] | None:
         """Two disjoint draws of a domain's inputs, each in random order."""
         if stream := self._stream_with(number):
             draws = [torch.from_numpy(stream.sample(number, part, most, seed)) for part in PARTS]
-            # The end of a period is no draw from all of it.
+            # The test part is then each period's end, which is not a random draw.
             return halves(torch.cat(draws), most, derive_seed(seed, number)) if self.by_time else draws
         kept = self.kept(number)
-        return halves(kept[0], most, derive_seed(seed, number)) if kept and len(kept[0]) > 1 else None
+        return halves(kept.x, most, derive_seed(seed, number)) if kept and len(kept.x) > 1 else None
 
     def _stream_with(self, number: int) -> Stream | None:
         return self.stream if self.stream and number < len(self.stream.manifest.domains) else None

@@ -12,12 +12,13 @@ from filelock import FileLock, Timeout
 
 from cltool.config.settings import RunSettings
 from cltool.errors import InputError
-from cltool.files import DRAFT_PREFIX, published
-from cltool.runs.checked_json import read_sealed, write_sealed
-from cltool.runs.checkpoint import Checkpoint, Record, Tensors
+from cltool.files import PARTIAL_PREFIX, published
+from cltool.runs.checked_json import read_checked, write_checked
+from cltool.runs.checkpoint import Checkpoint, Record
 from cltool.runs.info import RunInfo
 from cltool.streams.reader import Stream, open_stream
-from cltool.training.trainer import Learner
+from cltool.training.state import Tensors
+from cltool.training.trainer import Trainer
 
 INFO, RESULTS, CHECKPOINTS, LOCK = "run.json", "results.json", "checkpoints", ".lock"
 START_AGAIN = "Choose another --out, or start again with --force."
@@ -34,7 +35,7 @@ class Run:
         if not self.exists():
             raise InputError(f"{self.path} is not a run: it has no {INFO}. `cltool train` makes one.")
         self._refuse_links(self.path / INFO)
-        return read_sealed(self.path / INFO, RunInfo, "Restore it, or train again with --force.")
+        return read_checked(self.path / INFO, RunInfo, "Restore it, or train again with --force.")
 
     def checkpoints(self) -> list[Checkpoint]:
         """All of them in order, each one verified."""
@@ -87,7 +88,7 @@ class Run:
         info = self.info()
         pairs = {"method": (info.method, method), "seed": (info.seed, seed)}
         changed = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
-        if changed := changed | info.read_settings().differences(settings):
+        if changed := changed | info.read_settings(settings.stream is not None).differences(settings):
             lines = [f"  {key} is {old} there and {new} here" for key, (old, new) in changed.items()]
             raise InputError(
                 "\n".join([f"{self.path} holds a run with other settings:", *lines, START_AGAIN])
@@ -111,31 +112,31 @@ class Run:
             raise InputError(f"Another cltool is writing to {self.path}. Wait for it to finish.") from None
         with held:
             for folder in (self.path, self.path / CHECKPOINTS):
-                for draft in folder.glob(f"{DRAFT_PREFIX}*"):
-                    shutil.rmtree(draft)
+                for temporary in folder.glob(f"{PARTIAL_PREFIX}*"):
+                    shutil.rmtree(temporary)
             yield
 
     def clear(self) -> None:
         """Remove results and checkpoints, the last first, so that a kill leaves a shorter but sound run."""
         (self.path / RESULTS).unlink(missing_ok=True)
         for folder in reversed(self._checkpoint_folders()):
-            shutil.rmtree(folder.rename(folder.with_name(DRAFT_PREFIX + folder.name)))
+            shutil.rmtree(folder.rename(folder.with_name(PARTIAL_PREFIX + folder.name)))
 
     def save_info(self, info: RunInfo) -> None:
-        with published(self.path / INFO) as draft:
-            write_sealed(draft, info)
+        with published(self.path / INFO) as temporary:
+            write_checked(temporary, info)
 
     def save_checkpoint(
-        self, learner: Learner, record: Record, attachments: Mapping[str, Tensors]
+        self, trainer: Trainer, record: Record, attachments: Mapping[str, Tensors]
     ) -> Checkpoint:
         return Checkpoint.save(
-            self._checkpoint_folder(record.learned), record, learner.state_dict(), attachments
+            self._checkpoint_folder(record.learned), record, trainer.state_dict(), attachments
         )
 
     def save_results(self, results: dict[str, Any]) -> None:
         """A copy for people and scripts. cltool itself reads results from the checkpoints."""
-        with published(self.path / RESULTS) as draft:
-            draft.write_text(json.dumps(results, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+        with published(self.path / RESULTS) as temporary:
+            temporary.write_text(json.dumps(results, indent=1, allow_nan=False) + "\n", encoding="utf-8")
 
     def _checkpoint_folder(self, learned: int) -> Path:
         return self.path / CHECKPOINTS / f"{learned:03}"

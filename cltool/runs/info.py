@@ -11,7 +11,7 @@ from cltool.methods.registry import find_method
 from cltool.runs.checked_json import checksum
 from cltool.runs.checkpoint import Record
 from cltool.streams.manifest import Manifest, Stored
-from cltool.training.trainer import Learner
+from cltool.training.trainer import Trainer
 
 LATER_SETTINGS: dict[str, Any] = {
     "train.scoring": "all",
@@ -63,10 +63,12 @@ class RunInfo(Stored):
         """The stream's, with what updates have added."""
         return records[-1].manifest or self.manifest
 
-    def read_settings(self) -> RunSettings:
-        return RunSettings.stored(self.settings, self.method)
+    def read_settings(self, with_stream: bool = False) -> RunSettings:
+        """Only the stream's section needs the plugin that made the stream."""
+        with_stream &= "stream.kind" in self.settings
+        return RunSettings.read(self.settings, find_method(self.method), with_stream)
 
-    def new_learner(self, device: torch.device) -> Learner:
+    def new_trainer(self, device: torch.device) -> Trainer:
         inputs, classes = self.manifest.inputs, len(self.manifest.classes)
         method, tasks = find_method(self.method), self.manifest.task_classes
-        return Learner(method, self.read_settings(), inputs, classes, self.seed, device, tasks)
+        return Trainer(method, self.read_settings(), inputs, classes, self.seed, device, tasks)

@@ -6,43 +6,50 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from cltool.errors import InputError
-from cltool.runs.checkpoint import ENCODER, Checkpoint
-from cltool.runs.eval_data import Evidence
+from cltool.models.network import Network
+from cltool.models.predictor import Predictor
+from cltool.runs.checkpoint import Checkpoint
+from cltool.runs.eval_data import EvalData
+from cltool.runs.features import encoded_stream
 from cltool.runs.folder import Run
-from cltool.runs.size_guard import Allowance
+from cltool.runs.size_guard import SizeGuard
 from cltool.streams.names import some
-from cltool.training.features import as_learned
-from cltool.training.trainer import Learner
+from cltool.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
-def resume(learner: Learner, checkpoints: list[Checkpoint]) -> None:
-    checkpoints[-1].restore(learner)
-    if learner.frozen:
-        checkpoints[0].restore(learner.frozen.module, ENCODER)
+def resume(trainer: Trainer, checkpoints: list[Checkpoint]) -> None:
+    checkpoints[-1].restore(trainer)
+    if trainer.frozen:
+        checkpoints[0].restore_encoder(trainer.frozen.module)
 
 
-class Trained:
+class LoadedRun:
     def __init__(self, path: str | Path, device: torch.device) -> None:
         self.run = Run(Path(path))
         self.info = self.run.info()
         self.checkpoints = self.run.trained_checkpoints()
-        with Allowance(self.checkpoints[0].folder):
-            self.learner = self.info.new_learner(device)
+        with SizeGuard(self.checkpoints[0].folder):
+            self.trainer = self.info.new_trainer(device)
         self.records = [checkpoint.record for checkpoint in self.checkpoints]
         self.manifest, self.learned = self.info.manifest_after(self.records), self.records[-1].learned
-        resume(self.learner, self.checkpoints)
+        resume(self.trainer, self.checkpoints)
 
-    def encoded(self, x: Tensor) -> Tensor:
-        """From samples as a stream stores them to what the network takes, on its device."""
-        return self.learner.frozen(x) if self.learner.frozen else x.to(self.learner.device)
+    @property
+    def predictor(self) -> Predictor:
+        """For raw inputs."""
+        return self.trainer.predictor
+
+    @property
+    def network(self) -> Network:
+        """For the samples of `eval_data`, which have been through any frozen encoder."""
+        return self.trainer.deployed
 
     def training_rows(self, number: int) -> int:
-        return self.learner.settings.training_rows(self.manifest.domains[number].train)
+        return self.trainer.settings.training_rows(self.manifest.domains[number].train)
 
     def task_named(self, name: str | None) -> int | None:
         """The task that a user's --task stands for: its name, or its number from 1."""
@@ -65,12 +72,12 @@ class Trained:
 
     @contextmanager
     def at(self, checkpoint: Checkpoint) -> Iterator[None]:
-        """Go back to an earlier checkpoint for a while."""
-        checkpoint.restore(self.learner)
+        """Load an earlier checkpoint, and afterwards the last one again."""
+        checkpoint.restore(self.trainer)
         try:
             yield
         finally:
-            self.checkpoints[-1].restore(self.learner)
+            self.checkpoints[-1].restore(self.trainer)
 
     def warn_if_unfinished(self) -> None:
         if self.learned < len(self.manifest.domains):
@@ -79,19 +86,19 @@ class Trained:
             )
 
     @contextmanager
-    def evidence(self, stream_path: str | Path | None = None) -> Iterator[Evidence]:
+    def eval_data(self, stream_path: str | Path | None = None) -> Iterator[EvalData]:
         """With the run's stream, unless that is gone and the run has kept samples to stand in for it."""
         origin = self.manifest.origin
         with ExitStack() as stack:
             try:
                 stream = stack.enter_context(self.run.stream(stream_path))
             except InputError as error:
-                if stream_path or not (origin and self.learner.settings.keep_test):
+                if stream_path or not (origin and self.trainer.settings.keep_test):
                     raise
                 if self.info.stream_path.exists():
                     log.warning("%s", str(error).partition("\n")[0])
                 log.info("Using the test samples that the run has kept, in place of its stream.")
                 data = None
             else:
-                data = stack.enter_context(as_learned(stream, self.learner.frozen))
-            yield Evidence(data, self.checkpoints, by_time=bool(origin and origin.by_time))
+                data = stack.enter_context(encoded_stream(stream, self.trainer.frozen))
+            yield EvalData(data, self.checkpoints, by_time=bool(origin and origin.by_time))

@@ -6,6 +6,7 @@ run's own settings.
 
 import logging
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +14,11 @@ from typing import Any, Self
 
 from cltool.config.presets import Preset, given_keys, resolve
 from cltool.config.settings import RunSettings
-from cltool.methods.registry import Entry
+from cltool.files import Paths
+from cltool.methods.registry import MethodEntry, find_method
 from cltool.runs.info import Given, RunInfo
-from cltool.streams.reader import Stream
+from cltool.streams.cache import prepared_stream
+from cltool.streams.reader import Stream, open_stream
 from cltool.text import as_typed
 
 log = logging.getLogger(__name__)
@@ -31,7 +34,7 @@ class Request:
 
     @classmethod
     def of(
-        cls, preset: Preset, method: Entry, overrides: Mapping[str, Any] | None, with_stream: bool
+        cls, preset: Preset, method: MethodEntry, overrides: Mapping[str, Any] | None, with_stream: bool
     ) -> Self:
         given = Given(extends=preset.shipped_name, keys=given_keys(preset, method, overrides))
         return cls(
@@ -40,7 +43,7 @@ class Request:
 
     @cached_property
     def settings(self) -> RunSettings:
-        return RunSettings.stored(self.values, self.method)
+        return RunSettings.read(self.values, find_method(self.method), "stream.kind" in self.values)
 
     def info(self, seed: int, stream: Stream) -> RunInfo:
         return RunInfo(
@@ -55,11 +58,16 @@ class Request:
             environment={},
         )
 
+    def open_stream(self, stream: str | Path | None, source: Paths) -> AbstractContextManager[Stream]:
+        """The user's --stream, or else the one that the settings define."""
+        wanted = self.settings.stream
+        return prepared_stream(wanted, source) if wanted else open_stream(Path(stream or ""))
+
     def started(self, stored: RunInfo) -> bool:
         """Whether this command started the `stored` run, as far as the run can tell. Seed and data aside."""
         if stored.method != self.method:
             return False
-        changed = stored.read_settings().differences(self.settings)
+        changed = stored.read_settings(self.settings.stream is not None).differences(self.settings)
         if changed.keys() & self.given.keys:
             return False
         if not stored.given:  # from before runs noted it

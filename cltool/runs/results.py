@@ -1,36 +1,11 @@
-"""What a run achieved, gathered from its checkpoints' records."""
+"""A run's results, gathered from its checkpoints' records."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 from cltool.evaluation import metrics
+from cltool.evaluation.results import Results
 from cltool.runs.checkpoint import Record
 from cltool.runs.folder import Run
-
-
-@dataclass(frozen=True)
-class Results:
-    """Accuracies are in percent, over the domains learned so far. None is a value that is undefined."""
-
-    run: str
-    method: str
-    seed: int
-    domains: list[str]
-    learned: int
-    complete: bool
-    acc: float | None
-    bwt: float | None
-    fwt: float | None
-    forgetting: float | None
-    validation_acc: float | None
-    matrix: list[list[float | None]]
-    untrained: list[float | None]
-    coefficients: list[dict[str, Any]]
-    parameters: int
-    state_bytes: int
-    steps: int
-    train_seconds: float
 
 
 def accuracies(records: Sequence[Record]) -> list[list[float | None]]:

@@ -11,13 +11,13 @@ from torch.overrides import TorchFunctionMode
 from cltool.errors import InputError
 
 SPARE_BYTES = 2**28
-"""For what a model builds and throws away."""
+"""For the temporary tensors of building a model."""
 TENSOR_BYTES = 4096
 """What any tensor costs, with its module."""
 FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
 
 
-class Allowance(TorchFunctionMode):
+class SizeGuard(TorchFunctionMode):
     """Within this, new tensors may together take about twice what `checkpoint` does on disk."""
 
     def __init__(self, checkpoint: Path) -> None:

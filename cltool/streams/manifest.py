@@ -37,8 +37,8 @@ class Inputs(Stored):
     """The form of one sample."""
 
     kind: Literal["image", "numbers", "table", "features"]
-    """In an image neighbours are related, in numbers they are not; a table has columns, and NaN for gaps.
-    Features are those of a frozen encoder."""
+    """In an image neighbours are related, in numbers they are not. A table has columns, and NaN where a value
+    is missing. Features are those of a frozen encoder."""
     shape: tuple[PositiveInt, ...] = Field(min_length=1)
     """Pixels are (height, width, channels)."""
     dtype: Literal["uint8", "float32"]

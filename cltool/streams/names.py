@@ -50,7 +50,7 @@ class Vocabulary:
             self._codes[name] = code
         return self._codes[name]
 
-    def warn_of_twins(self, where: str, remedy: str) -> None:
+    def warn_of_variants(self, where: str, remedy: str) -> None:
         for name in self.names[self.known :]:
             if (twin := self.names[self._loose_codes[loose(name)]]) != name:
                 log.warning(

@@ -1,4 +1,4 @@
-"""Reading a stream. Nothing in the file is believed before it is checked."""
+"""Reading a stream. Everything in the file is checked before it is used."""
 
 import json
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ from cltool.streams.manifest import FORMAT, FORMAT_VERSION, PARTS, Manifest, Par
 
 SLAB_BYTES = 2**25
 
+Selection = slice | NDArray[np.integer]
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -32,7 +34,7 @@ class Stream:
     _file: h5py.File
 
     def read(
-        self, domain: int, part: Part, rows: slice | NDArray[np.integer] = slice(None)
+        self, domain: int, part: Part, rows: Selection = slice(None)
     ) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """Inputs and labels of one domain. An array of `rows` must be increasing."""
         x, y = (self._file[array_path(domain, part, field)][rows] for field in ("x", "y"))
@@ -53,11 +55,11 @@ def open_stream(path: Path) -> Iterator[Stream]:
     """Open and verify a stream, in bounded memory."""
     if not path.is_file():
         raise InputError(f"There is no stream file at {path}. `cltool prepare` makes one.")
-    with _blaming(path):
+    with _reporting_damage(path):
         # A published stream never changes, and network file systems refuse locks.
         file = h5py.File(path, "r", locking=False)
     with file:
-        with _blaming(path):
+        with _reporting_damage(path):
             stream = _verified(path, file)
         yield stream
 
@@ -84,7 +86,7 @@ def content_digest(file: h5py.File, manifest: Manifest) -> str:
 
 
 def _verified(path: Path, file: h5py.File) -> Stream:
-    if not np.array_equal(file.attrs.get("format"), np.bytes_(FORMAT)):
+    if _attribute(file, "format") != FORMAT:
         raise ValueError("it is an HDF5 file of another program")
     if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
         raise InputError(f"{path} has stream format {version}, which needs a newer cltool.")
@@ -94,13 +96,15 @@ def _verified(path: Path, file: h5py.File) -> Stream:
     if rows * prod(inputs.shape) * np.dtype(inputs.dtype).itemsize > file.id.get_filesize():
         raise ValueError("it declares more data than the file holds")
     digest = content_digest(file, manifest)
-    if digest.encode() != file.attrs["digest"]:
+    if digest != _attribute(file, "digest"):
         raise ValueError("its content does not match its digest")
-    return Stream(path, digest, manifest, dict(json.loads(_text(file, "recipe"))), file)
+    return Stream(
+        path, digest, manifest, dict(json.loads(_text(file, "recipe"))) if "recipe" in file else {}, file
+    )
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _reporting_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -120,14 +124,21 @@ def _dataset(file: h5py.File, name: str) -> h5py.Dataset:
         node = node[step]
     if not isinstance(node, h5py.Dataset) or node.is_virtual or node.external or node.chunks:
         raise ValueError(f"{name} is not a plain contiguous array")
-    if not node.nbytes == node.id.get_storage_size() <= file.id.get_filesize():
+    # A string of variable length lies elsewhere in the file, behind a reference.
+    is_stored = node.nbytes == node.id.get_storage_size() or (node.dtype.kind, node.shape) == ("O", ())
+    if not is_stored or node.nbytes > file.id.get_filesize():
         raise ValueError(f"{name} declares more data than the file holds")
     return node
 
 
+def _attribute(file: h5py.File, name: str) -> str:
+    value = file.attrs.get(name)
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
 def _text(file: h5py.File, name: str) -> bytes:
     dataset = _dataset(file, name)
-    if dataset.dtype.kind != "S" or dataset.shape != ():
+    if not h5py.check_string_dtype(dataset.dtype) or dataset.shape != ():
         raise ValueError(f"{name} is not a string")
     return bytes(dataset[()])
 

@@ -1,18 +1,20 @@
 """The settings of each kind of stream."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cltool.errors import InputError, unknown
+from cltool.errors import InputError
+from cltool.registry import Code, Entry, Registry
 from cltool.schema import Numbers, Section, Text, Texts
 from cltool.streams import limits
 
 
 class StreamSettings(Section):
     kind: str
-    """table or images for your own data, or hdballs, pmnist, rmnist, core50, cifar100-sc or cifar100-rs."""
+    """table or images for your own data; hdballs, pmnist, rmnist, core50, cifar100-sc, cifar100-rs; or
+    a plugin's."""
     seed: int = Field(0, ge=0)
     """Seeds the data: centres, permutations, angles, the order of tasks and splits."""
 
@@ -112,22 +114,29 @@ class TableSettings(Dialect, OwnDataSettings):
         return self
 
 
-KINDS: dict[str, type[StreamSettings]] = {
-    "table": TableSettings,
-    "images": ImagesSettings,
-    "hdballs": BallsSettings,
-    "pmnist": DatasetSettings,
-    "rmnist": RotatedSettings,
-    "core50": Core50Settings,
-    "cifar100-sc": CifarSettings,
-    "cifar100-rs": CifarSettings,
-}
+STREAMS = Registry[StreamSettings](
+    "kind of stream",
+    [
+        Entry("table", "streams.user.tables.source:Tables", TableSettings),
+        Entry("images", "streams.user.images.source:Images", ImagesSettings),
+        Entry("hdballs", "streams.benchmarks.hdballs:HdBalls", BallsSettings),
+        Entry("pmnist", "streams.benchmarks.mnist:Mnist", DatasetSettings),
+        Entry("rmnist", "streams.benchmarks.mnist:Mnist", RotatedSettings),
+        Entry("core50", "streams.benchmarks.core50:Core50", Core50Settings),
+        Entry("cifar100-sc", "streams.benchmarks.cifar:Cifar100", CifarSettings),
+        Entry("cifar100-rs", "streams.benchmarks.cifar:Cifar100", CifarSettings),
+    ],
+)
+
+
+def register_stream(name: str, settings: type[StreamSettings] = StreamSettings) -> Callable[[Code], Code]:
+    """Offer the decorated `Source` as `prepare NAME` and `stream.kind = NAME`."""
+    STREAMS.require_file_name(name)
+    return lambda source: STREAMS.add(name, source, settings, StreamSettings)
 
 
 def read_stream_settings(values: Mapping[str, Any]) -> StreamSettings:
     if "kind" not in values:
         raise InputError("No stream is named. Set stream.kind, extend a preset, or pass --stream FILE.h5.")
-    by_letters = {kind.replace("-", ""): kind for kind in KINDS}
-    if not (kind := by_letters.get(str(values["kind"]).strip().lower().replace("-", "").replace("_", ""))):
-        raise unknown("kind of stream", str(values["kind"]), KINDS)
-    return KINDS[kind].read("stream", {**values, "kind": kind})
+    entry = STREAMS.find(str(values["kind"]))
+    return entry.settings.read("stream", {**values, "kind": entry.name})

@@ -37,7 +37,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class DomainDraft:
+class DomainRows:
     """`train` comes in an order that makes its end a fair validation set: shuffled, or by time."""
 
     name: str
@@ -46,33 +46,33 @@ class DomainDraft:
 
 
 @dataclass(frozen=True)
-class Draft:
+class StreamData:
     """A stream that a source is ready to produce."""
 
     classes: list[str]
     inputs: Inputs
-    domains: list[DomainDraft]
+    domains: list[DomainRows]
     origin: Origin | None = None
     tasks: bool = False
 
 
-def write_stream(path: Path, draft: Draft, recipe: Mapping[str, Any]) -> None:
-    """Write `draft` to `path`, which keeps what it held unless the whole write succeeds."""
-    limits.require_at_most(limits.DOMAINS, len(draft.domains), "domains", "Cut the data more coarsely.")
-    limits.require_at_most(limits.CLASSES, len(draft.classes), "classes", "Is that the right label?")
-    total = sum(len(domain.train.y) + len(domain.test.y) for domain in draft.domains)
+def save_stream(path: Path, data: StreamData, recipe: Mapping[str, Any]) -> None:
+    """Write `data` to `path`, which keeps what it held unless the whole write succeeds."""
+    limits.require_at_most(limits.DOMAINS, len(data.domains), "domains", "Cut the data more coarsely.")
+    limits.require_at_most(limits.CLASSES, len(data.classes), "classes", "Is that the right label?")
+    total = sum(len(domain.train.y) + len(domain.test.y) for domain in data.domains)
     with (
         published(path) as place,
         _created(place) as file,
         progress_bar(f"Writing {path.name}", total) as advance,
     ):
-        domains = [_write_domain(file, draft, number, advance) for number in range(len(draft.domains))]
+        domains = [_write_domain(file, data, number, advance) for number in range(len(data.domains))]
         manifest = Manifest(
-            classes=draft.classes,
-            inputs=draft.inputs,
+            classes=data.classes,
+            inputs=data.inputs,
             domains=domains,
-            origin=draft.origin,
-            tasks=draft.tasks,
+            origin=data.origin,
+            tasks=data.tasks,
         )
         file["manifest"] = np.bytes_(manifest.model_dump_json().encode())
         file["recipe"] = np.bytes_(json.dumps(recipe))
@@ -86,7 +86,9 @@ def _created(path: Path) -> Iterator[h5py.File]:
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     access.set_libver_bounds(h5py.h5f.LIBVER_V110, h5py.h5f.LIBVER_V110)  # which checksums its structure
     access.set_file_locking(False, False)
-    access.set_sieve_buf_size(0)  # a buffered write happens in a destructor, where a full disk goes unheard
+    access.set_sieve_buf_size(
+        0
+    )  # a buffered write happens in a destructor, where a full disk raises no error
     file = h5py.File(h5py.h5f.create(bytes(path), h5py.h5f.ACC_EXCL, fapl=access))
     try:
         yield file
@@ -98,18 +100,18 @@ def _created(path: Path) -> Iterator[h5py.File]:
     file.close()
 
 
-def _write_domain(file: h5py.File, draft: Draft, number: int, advance: Advance) -> DomainInfo:
-    domain, content = draft.domains[number], 0
+def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advance) -> DomainInfo:
+    domain, content = data.domains[number], 0
     for part, rows in zip(PARTS, (domain.train, domain.test), strict=True):
         file[array_path(number, part, "y")] = rows.y.astype(np.int64)
         x = file.create_dataset(
-            array_path(number, part, "x"), (len(rows.y), *draft.inputs.shape), draft.inputs.dtype
+            array_path(number, part, "x"), (len(rows.y), *data.inputs.shape), data.inputs.dtype
         )
         filled = 0
         for slab in rows.slabs:
             place = slice(filled, filled + len(slab))
             x[place], filled = slab, place.stop
-            if draft.origin:
+            if data.origin:
                 content += _sum_of_hashes(slab, rows.y[place])
             advance(len(slab))
         if filled != len(rows.y):
@@ -119,7 +121,7 @@ def _write_domain(file: h5py.File, draft: Draft, number: int, advance: Advance) 
         train=len(domain.train.y),
         test=len(domain.test.y),
         classes=np.union1d(domain.train.y, domain.test.y).tolist(),
-        content=f"{content:x}" if draft.origin else "",
+        content=f"{content:x}" if data.origin else "",
     )
 
 

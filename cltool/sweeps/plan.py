@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 
-from cltool.commands.train import stream_for
 from cltool.config.presets import Preset
 from cltool.errors import InputError
 from cltool.files import Paths
-from cltool.methods.registry import METHODS, Entry, find_method
+from cltool.methods.registry import METHODS, MethodEntry, find_method
 from cltool.runs.folder import Run
 from cltool.runs.info import RunInfo
 from cltool.runs.request import Request
@@ -51,7 +50,7 @@ def plan_trials(
     def data_of(request: Request) -> Stream:
         """Closed, since only its description is needed."""
         if request.settings.stream not in streams:
-            with stream_for(request.settings, stream, source) as data:
+            with request.open_stream(stream, source) as data:
                 streams[request.settings.stream] = data
         return streams[request.settings.stream]
 
@@ -61,7 +60,7 @@ def plan_trials(
     for seed, (point, request) in product(seeds, requests):
         trial = Trial(request.info(seed, data_of(request)), point, folder, plugins)
         if seed == seeds[0]:  # refuses settings that do not suit the method or the data
-            trial.info.new_learner(torch.device("cpu"))
+            trial.info.new_trainer(torch.device("cpu"))
         trials.setdefault(trial.run.path, trial)
     return list(trials.values())
 
@@ -103,7 +102,7 @@ def _as_started(
 
 
 def _points(
-    preset: Preset, method: Entry, grid: Grid, settings: dict[str, Any], with_stream: bool
+    preset: Preset, method: MethodEntry, grid: Grid, settings: dict[str, Any], with_stream: bool
 ) -> Iterator[tuple[dict[str, Any], Request]]:
     for key, values in grid.items():
         if isinstance(values, str) or not values:

@@ -25,13 +25,13 @@ def run_in_pool(trials: list[Trial], devices: list[str]) -> Outcomes:
     Each process has an executor to itself: in a shared one, a process that dies takes the others' work along.
     """
     context = worker_context()
-    lifeline, holder = context.Pipe(duplex=False)
+    watched_pipe, holder = context.Pipe(duplex=False)
     with cpu_switches():
         threads = max(1, torch.get_num_threads() // len(devices))
 
     def new_worker() -> ProcessPoolExecutor:
         return ProcessPoolExecutor(
-            1, context, initializer=_start_worker, initargs=(lifeline, threads, dict(os.environ))
+            1, context, initializer=_start_worker, initargs=(watched_pipe, threads, dict(os.environ))
         )
 
     workers = [new_worker() for _ in devices]
@@ -68,12 +68,12 @@ def spread_devices(device: str, jobs: int) -> list[str]:
     return [f"cuda:{job % gpus}" if gpus and torch.cuda.is_available() else device for job in range(jobs)]
 
 
-def _start_worker(lifeline: Connection, threads: int, environment: dict[str, str]) -> None:
-    def exit_when_let_go() -> None:
-        lifeline.poll(None)  # ends when the sweep closes its side, or is killed
+def _start_worker(watched_pipe: Connection, threads: int, environment: dict[str, str]) -> None:
+    def exit_with_the_sweep() -> None:
+        watched_pipe.poll(None)  # ends when the sweep closes its side, or is killed
         os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the sweep's to answer
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep handles Ctrl-C
     os.environ.update(environment)  # the server may be older than this sweep
     torch.set_num_threads(threads)
-    Thread(target=exit_when_let_go, daemon=True).start()
+    Thread(target=exit_with_the_sweep, daemon=True).start()

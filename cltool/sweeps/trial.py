@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cltool.commands.train import carry_out
 from cltool.errors import CltoolError, describe
 from cltool.loading import load_plugins
 from cltool.progress import quietly
 from cltool.runs.folder import RESULTS, Run
 from cltool.runs.info import RunInfo
+from cltool.runs.training import run_training
 from cltool.streams.reader import open_stream
 from cltool.training.device import using_device
 
@@ -45,7 +45,7 @@ def run_trial(trial: Trial, device: str) -> str | None:
     try:
         load_plugins(trial.plugins)
         with quietly(), using_device(device) as where, open_stream(trial.info.stream_path) as stream:
-            carry_out(trial.run, trial.info, stream, where)
+            run_training(trial.run, trial.info, stream, where)
     except Exception as error:
         return describe(error)
     return None

@@ -62,7 +62,7 @@ class GraphedStep:
     def __init__(self, step: Step, recorder: CudaRecorder, steady: Callable[[], bool]) -> None:
         self.step, self.recorder, self.steady = step, recorder, steady
         self.calls = 0
-        self.waits_for_host = False
+        self.synchronises = False
         self.replay: Callable[[], None] | None = None
 
     def __call__(self, rows: Tensor) -> None:
@@ -71,7 +71,7 @@ class GraphedStep:
             return
         self.calls += 1
         if self.calls <= WARM_UP_STEPS:
-            self.waits_for_host = self.recorder.warm_up(self.step, rows)
+            self.synchronises = self.recorder.warm_up(self.step, rows)
             return
         if self.calls == WARM_UP_STEPS + 1:
             self.rows = rows.clone()  # a graph reads from fixed addresses
@@ -84,7 +84,7 @@ class GraphedStep:
 
     def _record(self) -> Callable[[], None] | None:
         cause = "it reads a value from the GPU"
-        if not self.waits_for_host:
+        if not self.synchronises:
             try:
                 return self.recorder.record(self.step, self.rows)
             except RuntimeError as error:

@@ -53,9 +53,8 @@ def uses_bfloat16(device: torch.device, settings: RunSettings) -> bool:
     """Only where the hardware has it: emulated, it is many times slower than float32."""
     precision = settings.train.precision
     if device.type == "cuda":
-        model = settings.model
-        is_large = model.encoder in ("resnet18", "wrn") or (model.pretrained is not None and not model.frozen)
-        asked = precision == "bfloat16" or (precision == "mixed" and is_large)
+        mixed = precision == "mixed" and getattr(settings.model.entry.load(), "mixed_precision", False)
+        asked = precision == "bfloat16" or mixed
         return asked and torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and precision == "bfloat16" and _cpu_has_bfloat16()
 

@@ -7,7 +7,7 @@ import torch
 
 from cltool.methods.parts.rehearsal import Rehearsal
 from cltool.text import duration
-from cltool.training.trainer import Learner
+from cltool.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -15,11 +15,11 @@ LONG_SECONDS = 1800
 PROBE_ROWS = 128
 
 
-def warn_if_long(learner: Learner, steps: int, fast_form: str | None) -> None:
+def warn_if_long(trainer: Trainer, steps: int, fast_form: str | None) -> None:
     """On a CPU, time the model alone. A method's own work comes on top, so the forecast is a lower bound."""
-    if learner.device.type != "cpu" or not steps or not learner.method.takes_steps:
+    if trainer.device.type != "cpu" or not steps or not trainer.method.takes_steps:
         return
-    method, rows = learner.method, learner.settings.batch_size
+    method, rows = trainer.method, trainer.settings.batch_size
     if isinstance(method, Rehearsal):
         rows += method.memory.settings.full_batch
     probe = torch.zeros(PROBE_ROWS, *method.model.inputs.shape)

@@ -13,8 +13,8 @@ LOSS_READINGS = 20
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What a domain's steps (or its fit without steps) took, and their mean loss over each stretch."""
+class DomainResult:
+    """The time of a domain's steps (or of its fit), and the mean loss over each twentieth of them."""
 
     steps: int
     seconds: float

@@ -14,6 +14,7 @@ from cltool.config.settings import TrainSettings
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
 OMP_PAUSE_SOFT = 1
+TF32_BACKENDS = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
 
 
 @contextmanager
@@ -46,11 +47,10 @@ def gpu_switches() -> Iterator[None]:
     """Turn off torch's Triton kernels, which need a C compiler, and undo any `configure_gpu` afterwards."""
     backends = torch.backends
     with ExitStack() as undo:
-        for owner, name in (
+        for owner, name in [
             (backends.cudnn, "benchmark"),
-            (backends.cuda.matmul, "fp32_precision"),
-            (backends.cudnn.conv, "fp32_precision"),
-        ):
+            *((each, "fp32_precision") for each in TF32_BACKENDS),
+        ]:
             undo.callback(setattr, owner, name, getattr(owner, name))
         undo.callback(
             torch.use_deterministic_algorithms,
@@ -69,5 +69,5 @@ def configure_gpu(settings: TrainSettings) -> None:
         os.environ.setdefault(CUBLAS_WORKSPACE, ":4096:8")
     torch.use_deterministic_algorithms(settings.deterministic)
     torch.backends.cudnn.benchmark = not settings.deterministic
-    precision = "ieee" if settings.precision == "full" else "tf32"
-    torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = precision
+    for backend in TF32_BACKENDS:
+        backend.fp32_precision = "ieee" if settings.precision == "full" else "tf32"

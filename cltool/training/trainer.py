@@ -1,39 +1,46 @@
 """The one loop. Learning one domain is the basic operation; a run is a series of them."""
 
+import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from math import ceil
 from time import perf_counter
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from cltool.config.settings import RunSettings
 from cltool.errors import InputError
-from cltool.methods.base import Setup
+from cltool.methods.base import Method, Setup
 from cltool.methods.parts.augment import flipped
 from cltool.methods.parts.average import MovingAverage
 from cltool.methods.parts.optimizers import Adam, Optimizer, Sgd
-from cltool.methods.parts.samples import Domain
-from cltool.methods.registry import Entry
+from cltool.methods.parts.samples import Domain, Samples
+from cltool.methods.registry import MethodEntry
 from cltool.models.encoders.pretrained import Backbone, FrozenEncoder
 from cltool.models.network import Network
-from cltool.progress import Advance
+from cltool.models.predictor import Predictor
+from cltool.progress import Advance, log_level
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import Inputs
 from cltool.training.cuda_graph import CudaRecorder, GraphedStep, Step
+from cltool.training.data import DomainData
 from cltool.training.device import seeded, uses_bfloat16
-from cltool.training.loss_log import Lesson, LossLog, diverged
+from cltool.training.loss_log import DomainResult, LossLog, diverged
+from cltool.training.own_parameters import held_elsewhere, own_parameters
 from cltool.training.plateau import Plateau
+from cltool.training.state import Tensors, load_state
 from cltool.training.switches import configure_gpu
 
 
-class Learner(nn.Module):
+class Trainer(nn.Module):
     """A method with its model. Its `state_dict` is all that the next domain needs."""
 
     def __init__(
         self,
-        method: Entry,
+        method: MethodEntry,
         settings: RunSettings,
         inputs: Inputs,
         classes: int,
@@ -43,30 +50,42 @@ class Learner(nn.Module):
     ) -> None:
         super().__init__()
         self.settings, self.seed, self.device = settings.train, seed, device
+        self.entry, self.is_fitted = method, False
         if self.settings.flip and (inputs.kind != "image" or settings.model.on_features):
             raise InputError(
                 "train.flip needs a stream of images and an encoder that is not frozen. Set train.flip=false."
             )
         if device.type == "cuda":
             configure_gpu(self.settings)
-        with seeded(device, seed, "weights"):
-            self.frozen = (
-                FrozenEncoder(settings.model, inputs, device) if settings.model.on_features else None
-            )
-            inputs = self.frozen.outputs if self.frozen else inputs
-            model = Network(settings.model, inputs, classes, uses_bfloat16(device, settings), tasks)
-            augment = flipped if self.settings.flip else None
-            self.method = method.load()(Setup(model, settings.method, settings.memory, augment))
-        decay = self.settings.average
-        self.average = (
-            MovingAverage(self.method.deployed, decay) if decay and self.method.takes_steps else None
-        )
+        self.frozen = FrozenEncoder(settings.model, inputs, device) if settings.model.on_features else None
         self.recorder = CudaRecorder() if device.type == "cuda" and self.settings.graphs else None
-        self.to(device)
+        self._blueprint = settings, self.frozen.outputs if self.frozen else inputs, classes, tasks
+        self._build()
+
+    def _build(self) -> None:
+        """The untrained model, and the method around it."""
+        settings, inputs, classes, tasks = self._blueprint
+        with seeded(self.device, self.seed, "weights"):
+            model = Network(settings.model, inputs, classes, uses_bfloat16(self.device, settings), tasks)
+            if model.objective.kind not in (kinds := self.entry.load().objectives):
+                raise InputError(
+                    f"{self.entry.name} learns {' or '.join(kinds)}, not {model.objective.kind}."
+                )
+            augment = flipped if self.settings.flip else None
+            self.method: Method[Any] = self.entry.load()(
+                Setup(model, settings.method, settings.memory, augment)
+            )
+        decay = self.settings.average if self.method.takes_steps else 0
+        self.average = MovingAverage(self.method.deployed, decay) if decay else None
+        self.to(self.device)
 
     @property
     def deployed(self) -> Network:
         return self.average.model if self.average else self.method.deployed
+
+    @property
+    def predictor(self) -> Predictor:
+        return Predictor(self.deployed, self.frozen)
 
     @property
     def networks(self) -> list[Network]:
@@ -79,32 +98,63 @@ class Learner(nn.Module):
             if isinstance(module, Backbone):
                 module.fetch()
 
-    def add_classes(self, classes: int) -> None:
-        if classes > len(self.deployed.head):
-            for network in self.networks:
-                network.head.add_classes(classes)
-            self.method.add_classes(classes)
+    def fit_preprocessing(self, samples: Samples) -> None:
+        for network in self.networks:
+            network.preprocess.fit(samples.x)
+        self.is_fitted = True
 
-    def learn(
-        self,
-        domain: Domain,
-        advance: Advance = lambda steps: None,
-        held_out: tuple[Tensor, Tensor] | None = None,
-    ) -> Lesson:
-        """With `held_out` inputs and labels, the steps follow the plateau schedule."""
+    def learn_domain(self, domain: DomainData, advance: Advance = lambda steps: None) -> DomainResult:
+        """Fit the preprocessing if this is the first domain, give new classes their outputs, and learn."""
+        if not self.is_fitted:
+            self.fit_preprocessing(domain.samples)
+        if domain.classes > len(self.deployed.head):
+            for network in self.networks:
+                network.head.add_classes(domain.classes)
+            self.method.add_classes(domain.classes)
         with seeded(self.device, self.seed, "begin", domain.number):
             self.method.begin(domain)
+        self.to(self.device)  # for any state that `begin` has added
         with seeded(self.device, self.seed, "steps", domain.number):
-            lesson = self._take_steps(domain, advance, held_out) if self.method.takes_steps else None
+            result = self._take_steps(domain, advance) if self.method.takes_steps else None
         start = perf_counter()
         with seeded(self.device, self.seed, "end", domain.number):
             self.method.end(domain)
-        if not lesson:
-            lesson = Lesson(0, perf_counter() - start, [])
+        if not result:
+            result = DomainResult(0, perf_counter() - start, [])
             advance(domain.steps)
         if not all(tensor.isfinite().all() for tensor in self.parameters()):
             raise diverged("A weight", domain, domain.steps)
-        return lesson
+        return result
+
+    def restore(self, state: Tensors, learned: int) -> None:
+        """Load the `state` that was saved after `learned` domains."""
+        if self.entry.is_plugin and state.keys() != self.state_dict().keys():
+            self._regrow(min(learned, 1) if self.method.pools_domains else learned)
+            if self.state_dict().keys() - state.keys():  # it grows by the data, and has grown too far
+                self._build()
+        load_state(self, state)
+        self.to(self.device)
+        self.is_fitted = True
+
+    def _regrow(self, domains: int) -> None:
+        """Only a plugin's own code can make the modules that it adds for a domain.
+
+        So it learns that many placeholder domains, of one step each, before the saved values are loaded.
+        """
+        self._build()
+        _, inputs, classes, tasks = self._blueprint
+        for number in range(domains):
+            labels = torch.tensor(tasks[number] if tasks else range(classes), device=self.device).repeat(2)
+            x = (
+                labels.view(-1, *[1] * len(inputs.shape))
+                .repeat(1, *inputs.shape)
+                .to(getattr(torch, inputs.dtype))
+            )
+            samples = Samples.of(x, labels, torch.full_like(labels, number) if tasks else None)
+            # If a hook fails on such data, `load_state` names what is missing.
+            with suppress(Exception), log_level(logging.getLogger("cltool"), logging.ERROR):
+                self.learn_domain(DomainData(number, samples, steps=1, batch_size=2))
+        self.zero_grad()
 
     def step_function(self, domain: Domain, loss_sum: Tensor, optimizer: Optimizer | None = None) -> Step:
         """The step for a domain that has begun: one function for a CPU, a GPU and a graph."""
@@ -123,13 +173,19 @@ class Learner(nn.Module):
             return step
         return GraphedStep(step, self.recorder, lambda: self.method.steady)
 
-    def _take_steps(self, domain: Domain, advance: Advance, held_out: tuple[Tensor, Tensor] | None) -> Lesson:
+    def _take_steps(self, domain: DomainData, advance: Advance) -> DomainResult:
         start, log, optimizer = perf_counter(), LossLog(domain, self.device), self._optimizer()
         step = self.step_function(domain, log.total, optimizer)
-        plateau = Plateau(self.method, optimizer, held_out, self.settings.patience) if held_out else None
+        plateau = (
+            Plateau(self.method, optimizer, domain.validation, self.settings.patience)
+            if domain.validation
+            else None
+        )
         batches = islice(self.batches(domain), domain.steps)
         while epoch := list(islice(batches, ceil(len(domain.samples) / domain.batch_size))):
             self.method.begin_epoch(domain, epoch, optimizer)
+            if not log.steps:  # the hook may have made an optimiser
+                optimizer.release(held_elsewhere(self.method, optimizer))
             for rows in epoch:
                 step(rows)
                 advance(1)
@@ -138,7 +194,7 @@ class Learner(nn.Module):
                 plateau.review()
         if plateau:
             plateau.restore_best()
-        return Lesson(domain.steps, perf_counter() - start, log.means)
+        return DomainResult(domain.steps, perf_counter() - start, log.means)
 
     def batches(self, domain: Domain) -> Iterator[Tensor]:
         """Rows for each step. A batch runs on into the next shuffled epoch, so none is short."""
@@ -152,7 +208,11 @@ class Learner(nn.Module):
             queue = queue[domain.batch_size :]
 
     def _optimizer(self) -> Optimizer:
-        settings, parameters = self.settings, self.method.model.parameters()
-        if settings.optimizer == "sgd":
-            return Sgd(parameters, settings.lr, settings.weight_decay, settings.momentum)
-        return Adam(parameters, settings.lr, settings.weight_decay)
+        settings, parameters = self.settings, [*self.method.model.parameters(), *own_parameters(self.method)]
+        optimizer = (
+            Sgd(parameters, settings.lr, settings.weight_decay, settings.momentum)
+            if settings.optimizer == "sgd"
+            else Adam(parameters, settings.lr, settings.weight_decay)
+        )
+        optimizer.release(held_elsewhere(self.method, optimizer))
+        return optimizer

@@ -9,9 +9,9 @@ from helpers import (
     PICTURES,
     assert_same,
     make_domain,
-    make_learner,
     make_pass,
     make_stream,
+    make_trainer,
     state,
     train_small,
 )
@@ -29,12 +29,12 @@ def costing(loss):
 
 def test_finetune_is_the_mean_cross_entropy():
     step = make_pass([costing(1), costing(2)], [0, 0], current=2)
-    assert make_learner("finetune").method.loss(step).item() == pytest.approx(1.5)
+    assert make_trainer("finetune").method.loss(step).item() == pytest.approx(1.5)
 
 
 def test_er_takes_one_mean_over_batch_and_replay():
     step = make_pass([costing(1), costing(1), costing(4)], [0, 0, 0], current=2, slots=[0])
-    assert make_learner("er").method.loss(step).item() == pytest.approx(2)
+    assert make_trainer("er").method.loss(step).item() == pytest.approx(2)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_er_takes_one_mean_over_batch_and_replay():
 )
 def test_derpp(shared, replayed, slots, labelled):
     settings = {"method.alpha": 3, "method.beta": 0.25, "method.shared_draw": shared, "memory.batch_size": 1}
-    method = make_learner("derpp", settings, classes=2).method
+    method = make_trainer("derpp", settings, classes=2).method
     method.end(make_domain(0, count=2, classes=2))
     method.logits = torch.tensor([[9.0, 9.0], [0.0, 0.0]])
     step = make_pass([costing(1), *replayed], [0] * (1 + len(slots)), current=1, slots=slots)
@@ -52,10 +52,10 @@ def test_derpp(shared, replayed, slots, labelled):
 
 
 def test_derpp_keeps_the_logits_that_a_sample_entered_with():
-    learner = make_learner("derpp")
-    method, expected = learner.method, {}
+    trainer = make_trainer("derpp")
+    method, expected = trainer.method, {}
     for number in range(3):
-        learner.learn(make_domain(number))
+        trainer.learn_domain(make_domain(number))
         for x, logits in zip(method.memory.x, method.model.logits(method.memory.x), strict=True):
             expected.setdefault(tuple(x.tolist()), logits)
     torch.testing.assert_close(
@@ -64,7 +64,7 @@ def test_derpp_keeps_the_logits_that_a_sample_entered_with():
 
 
 def test_derpp_shifts_the_images_that_it_replays_and_not_those_that_it_stores():
-    method = make_learner("derpp", {"method.shift": 1}, PICTURES).method
+    method = make_trainer("derpp", {"method.shift": 1}, PICTURES).method
     method.end(make_domain(0, inputs=PICTURES))
     stored = method.memory.x.clone()
     drawn = method.replay()
@@ -97,7 +97,7 @@ def test_without_a_memory_a_replay_method_is_finetune(method):
 
 def with_teacher(name, logits, t=2, **settings):
     """A method in domain `t`, whose teacher always says `logits`."""
-    method = make_learner(name, {f"method.{key}": value for key, value in settings.items()}, classes=2).method
+    method = make_trainer(name, {f"method.{key}": value for key, value in settings.items()}, classes=2).method
     method.begin(make_domain(t - 1, classes=2))
     method.teacher = lambda step: (torch.tensor(logits).float(), None)
     return method
@@ -134,11 +134,11 @@ def test_icarl_sums_over_classes_and_ignores_stored_labels():
 
 def test_herding_keeps_the_mean_and_shrinks_to_its_earliest_picks():
     assert herd(torch.tensor([[0.0], [10], [4.5], [6], [3]]), 3) == [2, 3, 4]
-    learner = make_learner("icarl", {"method.herding": True, "memory.size": 6})
-    learner.learn(make_domain(0))
-    first = learner.method.memory.x
-    learner.learn(make_domain(1))
-    assert_same(learner.method.memory.x[:3], first[::2])
+    trainer = make_trainer("icarl", {"method.herding": True, "memory.size": 6})
+    trainer.learn_domain(make_domain(0))
+    first = trainer.method.memory.x
+    trainer.learn_domain(make_domain(1))
+    assert_same(trainer.method.memory.x[:3], first[::2])
 
 
 def saying(average, logits):
@@ -146,7 +146,7 @@ def saying(average, logits):
 
 
 def test_clser_follows_whichever_average_is_surer_of_the_label():
-    method = make_learner("clser", {"method.consistency": 2}, classes=2).method
+    method = make_trainer("clser", {"method.consistency": 2}, classes=2).method
     saying(method.stable, [[3, 0], [3, 0], [1, 1]])
     saying(method.plastic, [[1, 0], [1, 0], [2, 2]])
     step = make_pass([[0, 0]] * 4, [0, 0, 1, 0], current=1, slots=[0, 1, 2])
@@ -156,7 +156,7 @@ def test_clser_follows_whichever_average_is_surer_of_the_label():
 
 
 def test_clsers_averages_start_as_a_plain_mean_or_never_move():
-    method = make_learner("clser", {"method.plastic_chance": 1, "method.stable_chance": 0}).method
+    method = make_trainer("clser", {"method.plastic_chance": 1, "method.stable_chance": 0}).method
     biases = [method.model.head.bias.detach().clone()]
     for _ in range(3):
         method.step(make_domain(0).samples, Sgd(method.model.parameters(), lr=0.1))
@@ -168,7 +168,7 @@ def test_clsers_averages_start_as_a_plain_mean_or_never_move():
 @pytest.mark.parametrize("warm_up", [0, 0.5])
 def test_esmer(warm_up):
     settings = {"method.margin": 1.2, "method.consistency": 3, "method.warm_up": warm_up}
-    method = make_learner("esmer", settings | {"memory.policy": "reservoir"}, classes=2).method
+    method = make_trainer("esmer", settings | {"memory.policy": "reservoir"}, classes=2).method
     method.begin(make_domain(0))
     method.usual_error.fill_(1)
     saying(method.stable, [costing(0.5), costing(1.1), costing(4), [1, 0]])
@@ -182,7 +182,7 @@ def test_esmer(warm_up):
 
 
 def test_esmer_fills_a_balanced_memory_with_familiar_samples():
-    method, domain = make_learner("esmer").method, make_domain(0)
+    method, domain = make_trainer("esmer").method, make_domain(0)
     errors = torch.nn.functional.cross_entropy(
         method.deployed.logits(domain.samples.x), domain.samples.y, reduction="none"
     )

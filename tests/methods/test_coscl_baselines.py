@@ -12,9 +12,9 @@ from helpers import (
     TASKS,
     assert_same,
     make_domain,
-    make_learner,
     make_pass,
     make_task,
+    make_trainer,
 )
 from torch.nn import functional as F
 
@@ -27,7 +27,7 @@ from cltool.training.plateau import Plateau
 
 def linear(method, settings=None):
     """Two classes, with all weights 0."""
-    method = make_learner(method, {"model.depth": 0} | (settings or {}), classes=2).method
+    method = make_trainer(method, {"model.depth": 0} | (settings or {}), classes=2).method
     method.model.head.weight.data.zero_()
     return method
 
@@ -61,14 +61,14 @@ def test_mas_by_hand_ignores_labels_and_other_tasks():
             pytest.approx([0.6, 0.8]),
             pytest.approx([1.2, 1.6]),
         )
-    method = make_learner("mas", COSCL, PICTURES, 9, tasks=TASKS).method
+    method = make_trainer("mas", COSCL, PICTURES, 9, tasks=TASKS).method
     bias = sensitivity(method.model, make_task(1).samples, method.settings)[-2]
     assert (bias > 0.01).tolist() == [False] * 3 + [True] * 3 + [False] * 3
 
 
 def test_importance_is_measured_with_dropout_and_leaves_batchnorm_alone():
     inputs, settings = FORMS["batchnorm, dropout, flips"]
-    method, samples = make_learner("ewc", settings, inputs).method, make_domain(0, 20, inputs=inputs).samples
+    method, samples = make_trainer("ewc", settings, inputs).method, make_domain(0, 20, inputs=inputs).samples
     before = deepcopy(method.model.state_dict())
     first, second = (batch_fisher(method.model, samples, method.settings)[-1] for _ in range(2))
     assert not torch.allclose(first, second, rtol=1e-3)
@@ -92,15 +92,15 @@ def test_rwalk_by_hand():
 
 
 def test_cpr_rewards_entropy():
-    method = make_learner("cpr", {"method.entropy": 1.5}).method
+    method = make_trainer("cpr", {"method.entropy": 1.5}).method
     assert method.loss(make_pass([[0, 0, 0]], [0], current=1)).item() == pytest.approx(log(3) - 1.5 * log(3))
 
 
 def learned(method, settings):
-    learner = make_learner(method, settings)
+    trainer = make_trainer(method, settings)
     for number in range(3):
-        learner.learn(make_domain(number))
-    return learner.deployed.state_dict()
+        trainer.learn_domain(make_domain(number))
+    return trainer.deployed.state_dict()
 
 
 @pytest.mark.parametrize(
@@ -117,9 +117,9 @@ def test_without_its_own_term_it_is_its_base(method, settings, twin):
 
 
 def test_afec_pulls_the_encoder_towards_a_network_that_learned_the_epoch_first():
-    learner = make_learner("afec", {"method.strength": 0, "method.expansion": 6})
-    learner.learn(make_domain(0))
-    method, domain = learner.method, make_domain(1)
+    trainer = make_trainer("afec", {"method.strength": 0, "method.expansion": 6})
+    trainer.learn_domain(make_domain(0))
+    method, domain = trainer.method, make_domain(1)
     method.begin(domain)
     weights, twin = list(method.model.parameters()), deepcopy(method.expansion)
     method.begin_epoch(domain, [domain.samples.index], optimizer := Sgd(weights, 1.0))
@@ -138,7 +138,7 @@ def test_a_plateau_lowers_the_rate_restarts_adam_and_ends_on_the_best_weights():
     method, samples = linear("finetune"), twos(0)
     bias = method.model.head.bias
     optimizer = Adam([bias], 0.9)
-    plateau, rates = Plateau(method, optimizer, (samples.x, samples.y), patience=2), []
+    plateau, rates = Plateau(method, optimizer, samples, patience=2), []
     for value in (1, 2, 0, 3, 1, 1, 1, 1):
         optimizer.moments[bias].mean.fill_(1)
         bias.data[0] = value
@@ -154,7 +154,7 @@ def test_the_validation_loss_includes_the_penalty():
     method, samples = linear("ewc"), twos(0)
     method.penalty.importance[-1].fill_(1)
     method.begin(make_domain(1))
-    plateau = Plateau(method, Sgd(method.model.parameters(), 1.0), (samples.x, samples.y), patience=5)
+    plateau = Plateau(method, Sgd(method.model.parameters(), 1.0), samples, patience=5)
     for value in (0, 1):  # the second has the lower cross-entropy
         method.model.head.bias.data[0] = value
         plateau.review()
@@ -164,4 +164,4 @@ def test_the_validation_loss_includes_the_penalty():
 
 def test_the_plateau_schedule_needs_validation_samples():
     with pytest.raises(InputError, match=r"train\.validation"):
-        make_learner("ewc", {"train.schedule": "plateau"})
+        make_trainer("ewc", {"train.schedule": "plateau"})

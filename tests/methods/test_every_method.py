@@ -17,9 +17,9 @@ from helpers import (
     fitting,
     form_for,
     make_domain,
-    make_learner,
     make_stream,
     make_tasks,
+    make_trainer,
     rows,
     state,
     train_small,
@@ -27,7 +27,7 @@ from helpers import (
 
 import cltool
 from cltool.reports.table import read_run
-from cltool.streams.writer import DomainDraft, Draft, write_stream
+from cltool.streams.writer import DomainRows, StreamData, save_stream
 
 every_method = pytest.mark.parametrize("method", METHOD_NAMES)
 stepping_methods = pytest.mark.parametrize("method", STEPPING)
@@ -78,30 +78,30 @@ def test_odd_sizes(method, sizes, memory):
 def test_test_samples_change_no_weight(method):
     for name, shift in (("a", 0), ("b", 1)):
         x, y = arrays(30)
-        domains = [DomainDraft("d", rows(*arrays(40, n)), rows(x + shift, (y + shift) % 3)) for n in range(3)]
-        write_stream(Path(f"{name}.h5"), Draft(["a", "b", "c"], NUMBERS, domains), {})
+        domains = [DomainRows("d", rows(*arrays(40, n)), rows(x + shift, (y + shift) % 3)) for n in range(3)]
+        save_stream(Path(f"{name}.h5"), StreamData(["a", "b", "c"], NUMBERS, domains), {})
         train_small(method, EXTRAS, stream=f"{name}.h5", out=name)
     assert_same(state("a"), state("b"))
 
 
 @stepping_methods
 def test_a_step_runs_the_encoder_once_and_lowers_the_models_own_loss(method):
-    learner = make_learner(method)
-    learner.learn(make_domain(0))
-    learner.method.begin(domain := make_domain(1))
-    model, passes, slopes = learner.method.model, [], []
+    trainer = make_trainer(method)
+    trainer.learn_domain(make_domain(0))
+    trainer.method.begin(domain := make_domain(1))
+    model, passes, gradients = trainer.method.model, [], []
 
     def with_own_loss(module, inputs, out):
         aux = 0 * out.logits.sum(1)
-        aux.register_hook(slopes.append)
+        aux.register_hook(gradients.append)
         return out._replace(aux=aux)
 
     model.encoder.register_forward_hook(lambda *_: passes.append(1))
     model.register_forward_hook(with_own_loss)
-    learner.step_function(domain, torch.zeros(()))(torch.arange(8))
+    trainer.step_function(domain, torch.zeros(()))(torch.arange(8))
     assert len(passes) == (2 if method in ("gem", "agem") else 1)  # these need the memory's own gradient
-    assert [slope[:8].tolist() for slope in slopes] == [[1 / 8] * 8]
-    assert not slopes[0][8:].any()
+    assert [slope[:8].tolist() for slope in gradients] == [[1 / 8] * 8]
+    assert not gradients[0][8:].any()
 
 
 @every_method
@@ -115,8 +115,8 @@ def test_it_ends_well_above_chance(method, preset, least):
 
 @stepping_methods
 def test_it_trains_resnet(method):
-    learner = make_learner(method, RESNET, PICTURES)
-    before = learner.deployed.encoder.body.conv1.weight.clone()
+    trainer = make_trainer(method, RESNET, PICTURES)
+    before = trainer.deployed.encoder.body.conv1.weight.clone()
     for number in range(2):
-        learner.learn(make_domain(number, count=2, steps=1, inputs=PICTURES))
-    assert not torch.equal(learner.deployed.encoder.body.conv1.weight, before)
+        trainer.learn_domain(make_domain(number, count=2, steps=1, inputs=PICTURES))
+    assert not torch.equal(trainer.deployed.encoder.body.conv1.weight, before)

@@ -2,7 +2,7 @@ from copy import deepcopy
 
 import pytest
 import torch
-from helpers import FORMS, assert_same, make_domain, make_learner
+from helpers import FORMS, assert_same, make_domain, make_trainer
 from torch.nn import functional as F
 
 from cltool.methods.parts.fisher import diagonal_fisher
@@ -12,7 +12,7 @@ from cltool.methods.parts.samples import Samples
 
 @pytest.mark.parametrize(("variant", "expected"), [("model", 1), ("empirical", 1), ("mammoth", 0.5)])
 def test_fisher_by_hand(variant, expected):
-    model = make_learner("oewc", {"model.width": 1}, classes=2).deployed
+    model = make_trainer("oewc", {"model.width": 1}, classes=2).deployed
     model.encoder = torch.nn.Identity()
     model.head.weight.data.zero_()
     samples = Samples(torch.full((2, 1), 2.0), torch.tensor([0, 1]), torch.arange(2))
@@ -24,7 +24,7 @@ def test_fisher_by_hand(variant, expected):
 def test_fisher_is_the_mean_over_single_samples_and_leaves_the_model_alone(form):
     inputs, settings = FORMS[form]
     model, samples = (
-        make_learner("oewc", settings, inputs).method.model,
+        make_trainer("oewc", settings, inputs).method.model,
         make_domain(0, inputs=inputs).samples,
     )
     twin = deepcopy(model).eval()
@@ -40,7 +40,7 @@ def test_fisher_is_the_mean_over_single_samples_and_leaves_the_model_alone(form)
 
 def test_oewc_decays_old_importance_and_steps_down_its_penalty():
     settings = {"method.strength": 3, "method.decay": 0.5, "method.fisher": "empirical"}
-    method, domain = make_learner("oewc", settings).method, make_domain(0)
+    method, domain = make_trainer("oewc", settings).method, make_domain(0)
     method.end(domain)
     method.end(domain)
     fisher = diagonal_fisher(method.model, domain.samples, "empirical")
@@ -56,7 +56,7 @@ def test_oewc_decays_old_importance_and_steps_down_its_penalty():
 
 
 def test_si_by_hand():
-    method, domain = make_learner("si", {"method.strength": 1, "method.damping": 0.1}).method, make_domain(0)
+    method, domain = make_trainer("si", {"method.strength": 1, "method.damping": 0.1}).method, make_domain(0)
     theta, omega = method.model.head.bias, method.penalty.importance[-1]
 
     def learn(steps, lr):

@@ -3,7 +3,7 @@ from itertools import product
 
 import pytest
 import torch
-from helpers import make_domain, make_learner
+from helpers import make_domain, make_trainer
 from torch.nn import functional as F
 
 from cltool import InputError
@@ -54,7 +54,7 @@ def test_agem_by_hand_over_all_parameters_at_once(r, expected):
 
 @pytest.mark.parametrize("name", ["gem", "agem"])
 def test_a_step_against_the_memory_is_turned_at_right_angles_to_it(name):
-    method = make_learner(
+    method = make_trainer(
         name, {"memory.batch_size": "all", "methods.gem.margin": 0, "methods.gem.ridge": 1e-9}
     ).method
     method.begin(make_domain(0))
@@ -82,14 +82,14 @@ def test_a_step_against_the_memory_is_turned_at_right_angles_to_it(name):
 @pytest.mark.parametrize("name", ["gem", "udil"])
 def test_methods_that_work_by_domain_refuse_a_reservoir(name):
     with pytest.raises(InputError, match=r"memory\.policy=balanced"):
-        make_learner(name, {"memory.policy": "reservoir"})
+        make_trainer(name, {"memory.policy": "reservoir"})
 
 
 def test_gems_one_pass_over_an_mlp_equals_a_pass_for_each_domain():
-    learner = make_learner("gem")
+    trainer = make_trainer("gem")
     for number in range(3):
-        learner.learn(make_domain(number))
-    method = learner.method
+        trainer.learn_domain(make_domain(number))
+    method = trainer.method
     method.begin(make_domain(3))
     weights, rows = list(method.model.parameters()), method.gradients[:-1]
     method._in_turn(weights, expected := torch.empty_like(rows))

@@ -1,6 +1,8 @@
+from copy import deepcopy
+
 import pytest
 import torch
-from helpers import NUMBERS, assert_same, make_domain, make_learner
+from helpers import NUMBERS, PICTURES, TASKS, assert_same, make_domain, make_task, make_trainer
 
 from cltool.methods.parts.optimizers import Sgd
 from cltool.methods.parts.reservoir import Reservoir
@@ -54,9 +56,31 @@ def test_draws_come_from_filled_slots_alone():
 
 def test_derpp_stores_the_logits_from_before_the_update():
     method, batch = (
-        make_learner("derpp", {"memory.policy": "reservoir", "memory.size": 5}).method,
+        make_trainer("derpp", {"memory.policy": "reservoir", "memory.size": 5}).method,
         make_domain(0).samples,
     )
-    before = make_learner("derpp").deployed
+    before = make_trainer("derpp").deployed
     method.step(batch, Sgd(method.model.parameters(), lr=1))
     torch.testing.assert_close(method.logits[:5], before.logits(method.memory.x[:5]))
+
+
+def test_a_restored_reservoir_draws_only_what_it_then_holds():
+    reservoir = Reservoir(MemorySettings(size=100, batch_size=4), NUMBERS)
+    empty = deepcopy(reservoir.state_dict())
+    reservoir.offer(numbered(1, 8))
+    assert len(reservoir.draw()) == 4
+    reservoir.load_state_dict(empty)
+    assert reservoir.draw() is None
+
+
+def test_a_restored_reservoir_knows_each_samples_task():
+    first, second = (
+        make_trainer("er", {"memory.policy": "reservoir"}, PICTURES, 9, tasks=TASKS) for _ in range(2)
+    )
+    for number in range(2):
+        first.learn_domain(make_task(number))
+    second.restore(first.state_dict(), 2)
+    for trainer in (first, second):
+        drawn = trainer.method.memory.draw(times=5)
+        assert drawn.task.unique().tolist() == [0, 1]
+        assert_same(drawn.task, drawn.y // 3)

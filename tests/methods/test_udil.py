@@ -6,7 +6,7 @@ from math import exp, log, sqrt
 
 import pytest
 import torch
-from helpers import assert_same, make_domain, make_learner, make_pass
+from helpers import assert_same, make_domain, make_pass, make_trainer
 from torch.nn import functional as F
 
 from cltool.methods.parts.optimizers import Sgd
@@ -28,7 +28,7 @@ LIKELY, UNLIKELY = log(4 / 3), log(4)
 
 def udil(classes=3, replay="all", **settings):
     given = {f"method.{key}": value for key, value in (PLAIN | settings).items()}
-    return make_learner("udil", given | {"memory.batch_size": replay}, classes=classes)
+    return make_trainer("udil", given | {"memory.batch_size": replay}, classes=classes)
 
 
 def by_hand(domain_logits=((0, LN3), (LN3, 0), (LN3, 0), (LN3, 0)), **settings):
@@ -92,12 +92,12 @@ def test_a_discriminator_at_chance_means_no_divergence_and_a_perfect_one_two():
 
 
 def third_domain(**settings):
-    learner = udil(**settings)
-    learner.learn(make_domain(0))
-    learner.learn(make_domain(1, count=5))
-    learner.method.begin(domain := make_domain(2))
-    learner.method.past.bound.logits.data = torch.tensor([[0.3, -1], [1, 0], [-0.5, 0.4]])
-    return learner.method, domain.samples.take(torch.arange(8))
+    trainer = udil(**settings)
+    trainer.learn_domain(make_domain(0))
+    trainer.learn_domain(make_domain(1, count=5))
+    trainer.method.begin(domain := make_domain(2))
+    trainer.method.past.bound.logits.data = torch.tensor([[0.3, -1], [1, 0], [-0.5, 0.4]])
+    return trainer.method, domain.samples.take(torch.arange(8))
 
 
 def test_each_loss_moves_only_its_own_parameters_by_the_papers_gradient():
@@ -143,22 +143,22 @@ def test_a_small_replay_batch_estimates_the_whole_memorys_loss():
 
 @pytest.mark.parametrize(("complexity", "distils"), [(0, False), (1000, True)])
 def test_the_complexity_term_moves_weight_off_a_small_memory(complexity, distils):
-    learner = udil(complexity=complexity, coefficient_lr=0.1)
+    trainer = udil(complexity=complexity, coefficient_lr=0.1)
     for number in range(2):
-        learner.learn(make_domain(number, count=1000, steps=60))
-    coefficients = learner.method.details()["coefficients"]
+        trainer.learn_domain(make_domain(number, count=1000, steps=60))
+    coefficients = trainer.method.details()["coefficients"]
     assert (coefficients["beta"][0] > 0.5) == distils
     assert sum(coefficients[name][0] for name in ("alpha", "beta", "gamma")) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("restart", "steps"), [(False, {12}), (True, {6})])
 def test_the_discriminator_gains_an_output_a_domain_and_its_adam_carries_on(restart, steps):
-    learner = udil(discriminator_restart=restart)
+    trainer = udil(discriminator_restart=restart)
     for number in range(3):
-        learner.learn(make_domain(number))
-    assert len(learner.method.discriminator.head) == 3
+        trainer.learn_domain(make_domain(number))
+    assert len(trainer.method.discriminator.head) == 3
     assert {
-        state.steps.item() for state in learner.method.past.discriminator_optimizer.moments.values()
+        state.steps.item() for state in trainer.method.past.discriminator_optimizer.moments.values()
     } == steps
 
 
@@ -210,10 +210,10 @@ FIXED = {
 
 @pytest.mark.parametrize("name", FIXED)
 def test_fixed_coefficients_stay_at_their_column_of_the_table(name):
-    learner = udil(coefficients=name, adversarial=1, normalise_beta=True)
+    trainer = udil(coefficients=name, adversarial=1, normalise_beta=True)
     for number in range(3):
-        learner.learn(make_domain(number))
-    found = learner.method.details()["coefficients"]
+        trainer.learn_domain(make_domain(number))
+    found = trainer.method.details()["coefficients"]
     for key, expected in zip(("alpha", "beta", "gamma"), FIXED[name], strict=True):
         assert found[key] == pytest.approx([expected] * 2, abs=1e-5)
 

@@ -2,7 +2,7 @@ from math import log, nan
 
 import pytest
 import torch
-from helpers import NUMBERS, PICTURES, make_domain, make_learner, make_pass
+from helpers import NUMBERS, PICTURES, make_domain, make_pass, make_trainer
 from torch.nn import functional as F
 
 from cltool.methods.parts.augment import moved
@@ -13,11 +13,11 @@ PLAIN = {"method.mix": 0, "method.swap": 0, "method.noise": 0}
 
 
 def begun(settings=None, inputs=NUMBERS, old=2):
-    learner = make_learner("udil-plus", settings, inputs)
+    trainer = make_trainer("udil-plus", settings, inputs)
     for number in range(old):
-        learner.learn(make_domain(number, inputs=inputs))
-    learner.method.begin(make_domain(old, inputs=inputs))
-    return learner.method
+        trainer.learn_domain(make_domain(number, inputs=inputs))
+    trainer.method.begin(make_domain(old, inputs=inputs))
+    return trainer.method
 
 
 def test_the_loss_by_hand():
@@ -48,7 +48,7 @@ def test_the_anchors_gradient_is_autograds():
 def test_one_layers_factors_give_the_exact_fisher_where_it_is_a_kronecker_product():
     """With weights of 0, every sample has the same softmax."""
     torch.manual_seed(0)
-    method = make_learner("udil-plus", {"model.depth": 0}).method
+    method = make_trainer("udil-plus", {"model.depth": 0}).method
     head, x = method.model.head, torch.randn(10, 4) + 1
     head.weight.data.zero_()
     head.bias.data = torch.tensor([0.0, 1, 2])
@@ -75,23 +75,23 @@ def test_a_wide_layer_goes_without_the_anchor_and_the_run_says_so(caplog):
 
 def test_the_anchor_holds_a_domain_without_any_memory():
     def drift(anchor):
-        learner = make_learner("udil-plus", {"memory.size": 0, "method.anchor": anchor})
-        learner.learn(first := make_domain(0, steps=60))
-        before = learner.deployed.logits(first.samples.x).softmax(1)
-        learner.learn(make_domain(5, steps=60))
-        return (learner.deployed.logits(first.samples.x).softmax(1) - before).abs().mean()
+        trainer = make_trainer("udil-plus", {"memory.size": 0, "method.anchor": anchor})
+        trainer.learn_domain(first := make_domain(0, steps=60))
+        before = trainer.deployed.logits(first.samples.x).softmax(1)
+        trainer.learn_domain(make_domain(5, steps=60))
+        return (trainer.deployed.logits(first.samples.x).softmax(1) - before).abs().mean()
 
     assert drift(1e4) < drift(0) / 10
 
 
 def views_of(x, settings, inputs=NUMBERS):
     """1,000 views of a memory that holds the first two rows from one domain, and the others from another."""
-    learner = make_learner("udil-plus", PLAIN | {"memory.batch_size": 1000} | settings, inputs)
+    trainer = make_trainer("udil-plus", PLAIN | {"memory.batch_size": 1000} | settings, inputs)
     for number, rows in enumerate(torch.tensor(x, dtype=torch.float32).split([2, len(x) - 2])):
         domain = Domain(number, Samples(rows, torch.zeros(len(rows)).long(), torch.arange(len(rows))), 1, 2)
-        learner.method.memory.renew(domain)
-    learner.method.begin(domain)
-    return learner.method.replay().x
+        trainer.method.memory.renew(domain)
+    trainer.method.begin(domain)
+    return trainer.method.replay().x
 
 
 def test_views_mix_within_a_domain_and_are_spread_evenly_over_domains():
@@ -149,7 +149,7 @@ def test_of_each_views_candidates_the_one_on_which_the_model_strayed_furthest_is
 
 def test_herding_stores_samples_whose_mean_is_nearer_their_classes():
     def gap(herding):
-        method = make_learner("udil-plus", {"method.herding": herding, "model.depth": 0}).method
+        method = make_trainer("udil-plus", {"method.herding": herding, "model.depth": 0}).method
         torch.manual_seed(0)
         method.end(domain := make_domain(0, count=600))
         stored, every = (
@@ -164,15 +164,16 @@ def test_herding_stores_samples_whose_mean_is_nearer_their_classes():
 def test_udils_terms_add_to_the_loss_and_er_is_the_label_term():
     """At (0, 0, 1), UDIL adds the cross-entropy on the views, once for each old domain."""
     on_top = begun({"method.coefficients": "er", "method.adversarial": 0})
+    assert on_top.details()["coefficients"]["gamma"] == pytest.approx([1, 1])
     step = on_top.run_model(make_domain(2).samples.take(torch.arange(8)), on_top.replay())
-    with_terms = on_top.losses(step, on_top.past).model
+    with_terms = on_top.loss(step)
+    on_top.past = None
     on_top.settings = on_top.settings.model_copy(update={"labels": 1})
     assert with_terms.item() == pytest.approx(on_top.loss(step).item(), rel=1e-4)
-    assert on_top.details()["coefficients"]["gamma"] == pytest.approx([1, 1])
 
 
 def test_each_learner_has_the_factors_that_it_would_have_alone():
-    method = make_learner("udil-plus", {"model.learners": 2, "model.learner_width": 5}).method
+    method = make_trainer("udil-plus", {"model.learners": 2, "model.learner_width": 5}).method
     samples = make_domain(0).samples
     method.anchor.absorb(method.model, samples)
     inputs = F.pad(method.model.preprocess(samples.x), (0, 1), value=1)

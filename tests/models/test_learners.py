@@ -4,13 +4,13 @@ from math import log
 
 import pytest
 import torch
-from helpers import COSCL, NUMBERS, PICTURES, TASKS, assert_same, make_domain, make_learner, make_task
+from helpers import COSCL, NUMBERS, PICTURES, TASKS, assert_same, make_domain, make_task, make_trainer
 from torch import nn
 from torch.nn import functional as F
 
 from cltool import InputError
 from cltool.methods.parts.fisher import diagonal_fisher
-from cltool.models.coscl import Gates, cooperation_loss
+from cltool.models.coscl import TaskGates, cooperation_loss
 from cltool.models.encoders.learners import Cnn, GroupedMLP, WideResNet
 from cltool.models.network import Network
 from cltool.models.settings import ModelSettings
@@ -54,7 +54,7 @@ def test_the_cooperation_loss_by_hand():
 
 
 def test_the_learners_logits_add_up_to_the_ensembles():
-    model = make_learner("finetune", COSCL, PICTURES, 9, tasks=TASKS).deployed
+    model = make_trainer("finetune", COSCL, PICTURES, 9, tasks=TASKS).deployed
     model.head.bias.data.normal_()
     samples = make_task(1).samples
     task = model.tasks_of(samples.y)
@@ -67,8 +67,8 @@ def test_the_learners_logits_add_up_to_the_ensembles():
     "build",
     [
         lambda count: GroupedMLP(192, 4, 3, count, leak=0.1),
-        lambda count: Cnn((8, 8, 3), 2, count),
-        lambda count: WideResNet((8, 8, 3), 2, count),
+        lambda count: Cnn((8, 8, 3), ModelSettings(encoder="cnn", channels=2, learners=count)),
+        lambda count: WideResNet((8, 8, 3), ModelSettings(encoder="cnn", channels=2, learners=count)),
     ],
     ids=["mlp", "cnn", "wrn"],
 )
@@ -88,30 +88,30 @@ def test_a_learner_starts_as_a_network_of_its_own_width_would():
     mlp = GroupedMLP(100, 200, 2, 5)
     assert mlp.first.weight.std().item() == pytest.approx((2 / 300) ** 0.5, rel=0.02)
     assert mlp.layers[0].weight.std().item() == pytest.approx((2 / 400) ** 0.5, rel=0.02)
-    dense = Cnn((32, 32, 3), 8, 5).dense
+    dense = Cnn((32, 32, 3), ModelSettings(encoder="cnn", learners=5, learner_width=8)).dense
     assert dense.weight.std().item() == pytest.approx(nn.Linear(512, 256).weight.std().item(), rel=0.02)
 
 
 def test_gates_start_nearly_all_shut_or_open():
     torch.manual_seed(0)
-    gates = Gates(20, 5, 256)(torch.ones(5, 20, 256), torch.arange(20))
+    gates = TaskGates(20, 5, 256)(torch.ones(5, 20, 256), torch.arange(20))
     assert ((gates < 0.01) | (gates > 0.99)).float().mean().item() == pytest.approx(0.963, abs=0.005)
 
 
 def test_a_task_leaves_the_other_heads_and_gates_alone():
-    learner = make_learner("finetune", COSCL, PICTURES, 9, tasks=TASKS)
-    head, gates = learner.deployed.head.weight, learner.deployed.gates.weight
+    trainer = make_trainer("finetune", COSCL, PICTURES, 9, tasks=TASKS)
+    head, gates = trainer.deployed.head.weight, trainer.deployed.gates.weight
     old_head, old_gates = head.clone(), gates.clone()
-    learner.learn(make_task(1))
+    trainer.learn_domain(make_task(1))
     assert (head != old_head).any(1).tolist() == [False] * 3 + [True] * 3 + [False] * 3
     assert (gates != old_gates).flatten(1).any(1).tolist() == [False, True, False]
 
 
 def test_one_learner_is_the_plain_network_and_domains_have_no_gates():
     def weights(settings):
-        learner = make_learner("finetune", settings)
-        learner.learn(make_domain(0))
-        return learner.state_dict()
+        trainer = make_trainer("finetune", settings)
+        trainer.learn_domain(make_domain(0))
+        return trainer.state_dict()
 
     assert_same(weights({"model.cooperation": 5, "model.gates": False}), weights({}))
     assert not any("gates" in key for key in weights({"model.learners": 2}))
@@ -119,17 +119,17 @@ def test_one_learner_is_the_plain_network_and_domains_have_no_gates():
 
 def test_cooperation_draws_the_learners_together():
     def disagreement(weight):
-        learner = make_learner(
+        trainer = make_trainer(
             "finetune", {"model.learners": 3, "model.width": 32, "model.cooperation": weight}
         )
-        learner.learn(domain := make_domain(1, steps=80))
-        return cooperation_loss(learner.deployed.learners_logits(domain.samples.x).transpose(0, 1)).mean()
+        trainer.learn_domain(domain := make_domain(1, steps=80))
+        return cooperation_loss(trainer.deployed.learners_logits(domain.samples.x).transpose(0, 1)).mean()
 
     assert disagreement(1) < disagreement(0) / 3
 
 
 def test_the_fisher_of_grouped_layers_is_the_mean_over_single_samples():
-    model, samples = make_learner("oewc", {"model.learners": 3}).deployed.eval(), make_domain(0).samples
+    model, samples = make_trainer("oewc", {"model.learners": 3}).deployed.eval(), make_domain(0).samples
     losses = F.cross_entropy(model(samples.x).logits, samples.y, reduction="none")
     gradients = [torch.autograd.grad(loss, list(model.parameters()), retain_graph=True) for loss in losses]
     expected = [torch.stack(each).square().mean(0) for each in zip(*gradients, strict=True)]
@@ -149,4 +149,4 @@ def test_the_fisher_of_grouped_layers_is_the_mean_over_single_samples():
 )
 def test_what_cannot_be_built_is_named(method, settings, inputs, message):
     with pytest.raises(InputError, match=message):
-        make_learner(method, {"model.learners": 5} | settings, inputs)
+        make_trainer(method, {"model.learners": 5} | settings, inputs)

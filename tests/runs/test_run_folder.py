@@ -89,7 +89,7 @@ def test_another_stream_is_named(command):
 
 def test_eval_scores_the_weights_and_trusts_no_stored_figure(monkeypatch):
     honest = train_small(out="honest")
-    monkeypatch.setattr("cltool.commands.train.score_test", lambda *_: [1.0] * 3)
+    monkeypatch.setattr("cltool.runs.training.score_test", lambda *_: [1.0] * 3)
     assert train_small().acc == 1
     again = cltool.evaluate("run", device="cpu")
     assert (again.matrix, again.fwt) == (honest.matrix, honest.fwt)

@@ -9,7 +9,7 @@ from helpers import NUMBERS, arrays, flip_byte, make_stream, read_part, rows
 from cltool import InputError
 from cltool.streams.manifest import Column, Inputs
 from cltool.streams.reader import open_stream
-from cltool.streams.writer import DomainDraft, Draft, Rows, write_stream
+from cltool.streams.writer import DomainRows, Rows, StreamData, save_stream
 
 X = "domains/1/train/x"
 
@@ -28,7 +28,7 @@ def test_a_table_keeps_columns_categories_gaps_and_its_own_classes():
     columns = [Column(name="température"), Column(name="site", categories=["01", "NA"])]
     inputs = Inputs(kind="table", shape=(2,), dtype="float32", columns=columns)
     part = rows(np.array([[np.nan, 1]], np.float32), np.array([1]))
-    write_stream(Path("t.h5"), Draft(["no", "yes"], inputs, [DomainDraft("März", part, part)]), {})
+    save_stream(Path("t.h5"), StreamData(["no", "yes"], inputs, [DomainRows("März", part, part)]), {})
     with open_stream(Path("t.h5")) as stream:
         assert stream.manifest.inputs == inputs
         assert (stream.manifest.names, stream.manifest.domains[0].classes) == (["März"], [1])
@@ -112,7 +112,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path):
     before = make_stream().read_bytes()
     part = Rows(np.zeros(4, int), slabs())
     with pytest.raises(OSError, match="disk full"):
-        write_stream(Path("stream.h5"), Draft(["a"], NUMBERS, [DomainDraft("d", part, part)]), {})
+        save_stream(Path("stream.h5"), StreamData(["a"], NUMBERS, [DomainRows("d", part, part)]), {})
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
 
 

@@ -231,3 +231,11 @@ def test_a_changed_source_is_another_stream():
 def test_real_tables_are_read_as_they_are(source, flags, domains, rows, real_data):
     stream = cltool.prepare("table", source=real_data / source, **flags)
     assert (len(stream.domains), sum(each.train + each.test for each in stream.domains)) == (domains, rows)
+
+
+def test_classes_of_dropped_domains_are_dropped_too():
+    frame = pd.concat([readings(1).assign(site=1), readings(2, classes=("high", "burst")).assign(site=2)])
+    assert cltool.prepare("table", source=save(frame), label="state", domain="site", domains=1).classes == [
+        "high",
+        "low",
+    ]

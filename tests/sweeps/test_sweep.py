@@ -14,7 +14,7 @@ import torch
 from helpers import NUMBERS, SMALL, arrays, make_stream, rows, snapshot, train_small
 
 import cltool
-from cltool.streams.writer import DomainDraft, Draft, write_stream
+from cltool.streams.writer import DomainRows, StreamData, save_stream
 from cltool.sweeps.pool import spread_devices
 
 SWEEP = "sweep --preset rmnist-tiny --stream stream.h5 --device cpu " + " ".join(
@@ -91,8 +91,8 @@ def test_trials_are_ordinary_runs_and_only_missing_ones_are_repeated(cli):
 def test_a_grid_is_decided_on_validation_data_whatever_the_test_labels(cli):
     x, y = arrays(60)
     for shift in (0, 1):
-        domain = DomainDraft("d", rows(*arrays(200)), rows(x, (y + shift) % 3))
-        write_stream(Path("stream.h5"), Draft(["a", "b", "c"], NUMBERS, [domain]), {})
+        domain = DomainRows("d", rows(*arrays(200)), rows(x, (y + shift) % 3))
+        save_stream(Path("stream.h5"), StreamData(["a", "b", "c"], NUMBERS, [domain]), {})
         result = cli(f"{SWEEP} --methods er --grid train.lr=0,0.05 --out out --json").json
         assert [row["settings"] for row in result["best"]] == [{"train.lr": 0.05}]
     by_test = max(result["rows"], key=lambda row: row["figures"]["acc"]["mean"])

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from dataclasses import replace
 from itertools import product
 from typing import Literal, get_args, get_origin
 
@@ -19,9 +20,9 @@ from helpers import (
     fitting,
     form_for,
     make_domain,
-    make_learner,
     make_stream,
     make_task,
+    make_trainer,
     train_small,
 )
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -107,13 +108,13 @@ def test_a_step_needs_nothing_from_the_host(method, form):
     inputs, settings = (
         form_for(method, form) if form in FORMS else (PICTURES, RESNET | {"model.resolution": 4})
     )
-    learner = make_learner(method, settings, inputs)
+    trainer = make_trainer(method, settings, inputs)
     for number in range(2):
-        learner.method.begin(domain := make_domain(number, inputs=inputs))
-        eager = learner.step_function(domain, torch.zeros(()))
-        while not learner.method.steady:
+        trainer.method.begin(domain := make_domain(number, inputs=inputs))
+        eager = trainer.step_function(domain, torch.zeros(()))
+        while not trainer.method.steady:
             eager(torch.arange(8))
-        ghost, ghost_domain = on_meta((learner, domain))
+        ghost, ghost_domain = on_meta((trainer, domain))
         ghost.device = torch.device("meta")
         step = ghost.step_function(ghost_domain, torch.zeros((), device="meta"))
         rows = ghost_domain.samples.index[:8]
@@ -123,18 +124,20 @@ def test_a_step_needs_nothing_from_the_host(method, form):
         assert tensors
         assert all(tensor.is_meta for tensor in tensors)
         assert aten.lift_fresh.default not in [op for op, *_ in tape.kernels]  # torch.tensor(...) in a step
-        learner.learn(domain)
+        trainer.learn_domain(domain)
 
 
 def learned(method, form, steps, recorder=None, device="cpu", **settings):
     inputs, base = form_for(method, form)
-    learner = make_learner(
+    trainer = make_trainer(
         method, base | {f"train.{key}": v for key, v in settings.items()}, inputs, device=device
     )
     if recorder:
-        learner.recorder = recorder
-    lessons = [learner.learn(make_domain(n, steps=steps, inputs=inputs, device=device)) for n in range(3)]
-    return learner.state_dict(), [lesson.losses for lesson in lessons]
+        trainer.recorder = recorder
+    outcomes = [
+        trainer.learn_domain(make_domain(n, steps=steps, inputs=inputs, device=device)) for n in range(3)
+    ]
+    return trainer.state_dict(), [outcome.losses for outcome in outcomes]
 
 
 @pytest.mark.parametrize("form", list(FORMS)[:-1])
@@ -180,11 +183,15 @@ def layout(tensor):
 
 
 def assert_fit_for_fused_kernels(method, settings, inputs=NUMBERS, tasks=()):
-    learner = make_learner(method, fitting(method, settings), inputs, 9 if tasks else 3, tasks=tasks)
+    trainer = make_trainer(method, fitting(method, settings), inputs, 9 if tasks else 3, tasks=tasks)
     with FusedUpdates() as updates:
         for number in range(2):
-            learner.learn((make_task if tasks else make_domain)(number, count=8, steps=2, inputs=inputs))
-            learner.add_classes(4)
+            trainer.learn_domain(
+                replace(
+                    (make_task if tasks else make_domain)(number, count=8, steps=2, inputs=inputs),
+                    classes=3 + number,
+                )
+            )
     assert updates.calls >= 4
 
 
@@ -236,19 +243,19 @@ def test_a_cuda_graph_equals_eager_steps(method, form, steps, caplog):
 @pytest.mark.gpu
 @pytest.mark.parametrize("wait", [lambda loss: loss.item(), lambda loss: torch.cuda.synchronize()])
 def test_a_step_that_waits_falls_back_on_a_gpu(wait, caplog):
-    learner = make_learner("er", device="cuda:0")
-    loss = learner.method.loss
-    learner.method.loss = lambda step: (wait(loss(step)), loss(step))[1]
-    lessons = [learner.learn(make_domain(n, steps=40, device="cuda:0")) for n in range(2)]
+    trainer = make_trainer("er", device="cuda:0")
+    loss = trainer.method.loss
+    trainer.method.loss = lambda step: (wait(loss(step)), loss(step))[1]
+    outcomes = [trainer.learn_domain(make_domain(n, steps=40, device="cuda:0")) for n in range(2)]
     assert "cannot be captured" in caplog.text
-    assert lessons[0].losses[-1] < lessons[0].losses[0]
+    assert outcomes[0].losses[-1] < outcomes[0].losses[0]
 
 
 @pytest.mark.gpu
 def test_gpu_memory_levels_off():
-    learner, reserved = make_learner("udil", device="cuda:0"), []
+    trainer, reserved = make_trainer("udil", device="cuda:0"), []
     for number in range(20):
-        learner.learn(make_domain(number, device="cuda:0"))
+        trainer.learn_domain(make_domain(number, device="cuda:0"))
         reserved.append(torch.cuda.memory_reserved())
     assert reserved[-1] <= 1.25 * reserved[3]
 

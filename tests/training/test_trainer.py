@@ -3,7 +3,7 @@ from itertools import islice
 
 import pytest
 import torch
-from helpers import PICTURES, RESNET, assert_same, make_domain, make_learner, make_stream, state, train_small
+from helpers import PICTURES, RESNET, assert_same, make_domain, make_stream, make_trainer, state, train_small
 
 import cltool
 from cltool import InputError
@@ -36,7 +36,7 @@ def test_one_domain_has_no_transfer_or_forgetting():
 
 
 def test_batches_are_full_and_every_epoch_has_each_row_once():
-    batches = list(islice(make_learner("er").batches(make_domain(0, count=20)), 5))
+    batches = list(islice(make_trainer("er").batches(make_domain(0, count=20)), 5))
     first, second = torch.stack(batches).view(2, 20)
     assert sorted(first) == sorted(second) == list(range(20))
     assert not torch.equal(first, second)
@@ -58,14 +58,14 @@ def test_the_optimizers_are_torchs(ours, theirs, options):
 
 
 def test_a_linear_schedule_falls_to_zero():
-    learner, rates = make_learner("finetune", {"train.schedule": "linear", "train.lr": 1}), []
-    learner.method.step = lambda batch, optimizer: rates.append(optimizer.lr.item()) or torch.zeros(())
-    learner.learn(make_domain(0, steps=4))
+    trainer, rates = make_trainer("finetune", {"train.schedule": "linear", "train.lr": 1}), []
+    trainer.method.step = lambda batch, optimizer: rates.append(optimizer.lr.item()) or torch.zeros(())
+    trainer.learn_domain(make_domain(0, steps=4))
     assert rates == [1, 0.75, 0.5, 0.25]
 
 
 def test_the_moving_average_starts_as_a_plain_mean_and_covers_batchnorm():
-    model = make_learner("er", RESNET, PICTURES).deployed
+    model = make_trainer("er", RESNET, PICTURES).deployed
     average, seen = MovingAverage(model, decay=0.5), []
     for value in (2, 4, 7):
         model.head.bias.data.fill_(value)
@@ -113,7 +113,7 @@ def test_another_seed_gives_other_weights():
 
 
 def test_inference_leaves_the_model_as_it_was():
-    model = make_learner("er", RESNET, PICTURES).deployed
+    model = make_trainer("er", RESNET, PICTURES).deployed
     before = deepcopy(model.state_dict())
     assert model.features(make_domain(0, inputs=PICTURES).samples.x).shape == (40, 512)
     assert_same(model.state_dict(), before)
@@ -121,7 +121,7 @@ def test_inference_leaves_the_model_as_it_was():
 
 
 def test_a_head_that_gains_classes_keeps_its_old_logits():
-    model, x = make_learner("er").deployed, make_domain(0).samples.x
+    model, x = make_trainer("er").deployed, make_domain(0).samples.x
     before = model.logits(x)
     model.head.grow(5)
     assert model.logits(x).shape == (40, 5)
@@ -131,7 +131,7 @@ def test_a_head_that_gains_classes_keeps_its_old_logits():
 @pytest.mark.parametrize("learners", [1, 2])
 @pytest.mark.parametrize("leak", [0, 0.1])
 def test_only_a_leak_lets_a_gradient_through_units_that_are_all_off(leak, learners):
-    model = make_learner("finetune", {"model.leak": leak, "model.learners": learners}).deployed
+    model = make_trainer("finetune", {"model.leak": leak, "model.learners": learners}).deployed
     for name, parameter in model.encoder.named_parameters():
         if name.endswith("bias"):
             parameter.data.fill_(-1000)
@@ -140,7 +140,7 @@ def test_only_a_leak_lets_a_gradient_through_units_that_are_all_off(leak, learne
 
 
 def test_preprocessing_by_hand():
-    model = make_learner("er", {"model.scaling": "imagenet", "model.resolution": 4}, PICTURES).deployed
+    model = make_trainer("er", {"model.scaling": "imagenet", "model.resolution": 4}, PICTURES).deployed
     stripes = torch.tensor([0, 255] * 4, dtype=torch.uint8).view(1, 1, 8, 1).expand(1, 8, 8, 3)
     expected = torch.tensor([(0.5 - 0.485) / 0.229, (0.5 - 0.456) / 0.224, (0.5 - 0.406) / 0.225])
     torch.testing.assert_close(model.preprocess(stripes), expected.expand(1, 4, 4, 3))
@@ -165,12 +165,12 @@ def test_a_flip_mirrors_about_half_of_the_images_left_to_right():
 )
 def test_image_settings_are_refused_for_numbers(setting):
     with pytest.raises(InputError, match=f"{next(iter(setting))}.* needs .*images"):
-        make_learner("er", setting)
+        make_trainer("er", setting)
 
 
 @pytest.mark.parametrize(("steps", "warned"), [(10, False), (10**12, True)])
 def test_a_long_run_on_a_cpu_names_the_fast_preset(steps, warned, caplog):
-    forecast.warn_if_long(make_learner("udil"), steps, "rmnist-fast")
+    forecast.warn_if_long(make_trainer("udil"), steps, "rmnist-fast")
     assert ("hours" in caplog.text and "--preset rmnist-fast" in caplog.text) == warned
 
 
@@ -194,12 +194,12 @@ def test_less_scoring_changes_no_weight_and_leaves_undefined_what_it_does_not_me
 @pytest.mark.parametrize("is_native", [False, True])
 def test_bfloat16_is_used_only_where_the_cpu_has_it(is_native, monkeypatch):
     monkeypatch.setattr("cltool.training.device._cpu_has_bfloat16", lambda: is_native)
-    learner, types = make_learner("udil-plus", {"train.precision": "bfloat16"}), set()
-    learner.deployed.encoder.register_forward_hook(lambda module, inputs, out: types.add(out.dtype))
+    trainer, types = make_trainer("udil-plus", {"train.precision": "bfloat16"}), set()
+    trainer.deployed.encoder.register_forward_hook(lambda module, inputs, out: types.add(out.dtype))
     for number in range(2):
-        learner.learn(make_domain(number))
+        trainer.learn_domain(make_domain(number))
     assert types == {torch.bfloat16 if is_native else torch.float32}
-    assert learner.deployed.logits(make_domain(0).samples.x).dtype == torch.float32
+    assert trainer.deployed.logits(make_domain(0).samples.x).dtype == torch.float32
 
 
 def test_the_steps_do_not_grow_with_the_memory():

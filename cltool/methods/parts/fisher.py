@@ -1,13 +1,13 @@
 """The diagonal of the Fisher information: the mean square of single samples' gradients."""
 
 from collections.abc import Iterator
-from typing import Literal
+from dataclasses import replace
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from cltool.methods.parts.layers import Call, Linear, trace
+from cltool.methods.parts.layers import Linear, trace
 from cltool.methods.parts.samples import Samples
 from cltool.models.network import Network
 
@@ -17,53 +17,46 @@ CHUNK_ROWS = 2048
 
 def diagonal_fisher(model: Network, samples: Samples, variant: Variant) -> list[Tensor]:
     """One tensor for each parameter, from the model in eval mode."""
-    labels, weights = samples.y, torch.ones_like(samples.y, dtype=torch.float32)
-    if variant != "empirical":
-        p = model.logits(samples.x, model.tasks_of(samples.y)).softmax(1)
-        if variant == "model":
-            labels = p.multinomial(1)[:, 0]
-        else:
-            weights = p.gather(1, labels[:, None])[:, 0].sqrt()
+    weights = torch.ones_like(samples.y, dtype=torch.float32)
+    if variant == "model":
+        samples = replace(samples, y=model.objective.sample(model.logits(samples.x, samples.task)))
+    elif variant == "mammoth":
+        weights = model.logits(samples.x, samples.task).softmax(1).gather(1, samples.y[:, None])[:, 0].sqrt()
 
-    layers = [module for module in model.modules() if list(module.parameters(recurse=False))]
     sums = {parameter: torch.zeros_like(parameter) for parameter in model.parameters()}
-    only_linear = all(isinstance(layer, Linear) for layer in layers)
     with model.evaluating():
-        for chunk in zip(*(rows.split(CHUNK_ROWS) for rows in (samples.x, labels, weights)), strict=True):
-            squares = _by_layers(model, layers, *chunk) if only_linear else None
-            for parameter, square in squares or _by_samples(model, *chunk):
+        for chunk in zip(samples.batches(CHUNK_ROWS), weights.split(CHUNK_ROWS), strict=True):
+            for parameter, square in _by_layers(model, *chunk) or _by_samples(model, *chunk):
                 sums[parameter] += square
     return [total / len(samples) for total in sums.values()]
 
 
-def _by_layers(
-    model: Network, layers: list[nn.Module], x: Tensor, y: Tensor, weights: Tensor
-) -> list[tuple[nn.Parameter, Tensor]] | None:
+def _by_layers(model: Network, samples: Samples, weights: Tensor) -> list[tuple[nn.Parameter, Tensor]] | None:
     """A linear layer's gradient for one sample is an outer product d aᵀ, so the squares sum to (D²)ᵀ A².
 
-    None if a layer serves a sample more than once, where that does not hold.
+    None if another kind of layer learns, or a weight meets a sample more than once.
     """
-    calls = trace(model, layers, x, y, weights)
-    if len(calls) != len(layers) or any(call.inputs.shape[:-1] != _one_each(call, y) for call in calls):
+    layers = [
+        each for each in model.modules() if any(p.requires_grad for p in each.parameters(recurse=False))
+    ]
+    if not all(type(layer) in get_args(Linear) for layer in layers):
+        return None
+    calls = trace(model, layers, samples, weights)
+    used = [next(call.layer.parameters()) for call in calls]
+    shapes = [(*weight.shape[:-2], len(samples)) for weight in used]  # a grouped layer has learners in front
+    if len(set(used)) < len(used) or shapes != [call.inputs.shape[:-1] for call in calls]:
         return None
     squares: list[tuple[nn.Parameter, Tensor]] = []
-    for layer, inputs, slopes in calls:
-        a, d = inputs.square(), slopes.square()
+    for layer, inputs, gradients in calls:
+        a, d = inputs.square(), gradients.square()
         squares += zip(layer.parameters(), (d.mT @ a, d.sum(-2)), strict=False)
     return squares
 
 
-def _one_each(call: Call, y: Tensor) -> tuple[int, ...]:
-    """The shape of one row for each sample and, in a grouped layer, each learner."""
-    return *next(call.layer.parameters()).shape[:-2], len(y)
-
-
-def _by_samples(
-    model: Network, x: Tensor, y: Tensor, weights: Tensor
-) -> Iterator[tuple[nn.Parameter, Tensor]]:
+def _by_samples(model: Network, samples: Samples, weights: Tensor) -> Iterator[tuple[nn.Parameter, Tensor]]:
     """Any other model needs a backward pass for each sample."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    for sample, label, weight in zip(x.split(1), y.split(1), weights, strict=True):
-        loss = weight * F.cross_entropy(model(sample, model.tasks_of(label)).logits, label)
-        for parameter, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True):
-            yield parameter, gradient.square_()
+    for sample, weight in zip(samples.batches(1), weights, strict=True):
+        loss = weight * model.objective.loss(model(sample.x, sample.task).logits, sample.y)
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        yield from zip(parameters, map(torch.square, gradients), strict=True)

@@ -5,7 +5,6 @@ from math import ceil
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from cltool.methods.parts.samples import Samples
 from cltool.methods.settings import ImportanceSettings
@@ -17,7 +16,7 @@ def batch_fisher(model: Network, samples: Samples, settings: ImportanceSettings)
     """EWC's: the mean over batches of the squared gradient of a batch's mean cross-entropy."""
     samples, size = samples.shuffled(settings.importance_samples), settings.importance_batch
     sums = [torch.zeros_like(weight) for weight in model.parameters()]
-    for number, gradient in _gradients(model, samples, size, F.cross_entropy):
+    for number, gradient in _gradients(model, samples, size, model.objective.loss):
         sums[number].addcmul_(gradient, gradient, value=1 / ceil(len(samples) / size))
     return sums
 
@@ -41,7 +40,7 @@ def _gradients(
     """For each batch, each trainable parameter's number and gradient."""
     trainable = {number: weight for number, weight in enumerate(model.parameters()) if weight.requires_grad}
     with model.evaluating(dropout=True):
-        for x, y in zip(samples.x.split(size), samples.y.split(size), strict=True):
-            value = measure(model(x, model.tasks_of(y)).logits, y)
+        for batch in samples.batches(size):
+            value = measure(model(batch.x, batch.task).logits, batch.y)
             gradients = torch.autograd.grad(value, list(trainable.values()), materialize_grads=True)
             yield from zip(trainable, gradients, strict=True)

@@ -19,9 +19,9 @@ class Memory(nn.Module):
     y: Tensor
     domain: Tensor
 
-    def __init__(self, settings: MemorySettings, inputs: Inputs) -> None:
+    def __init__(self, settings: MemorySettings, inputs: Inputs, has_tasks: bool = False) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.has_tasks = settings, has_tasks
         self.register_buffer("x", torch.empty(0, *inputs.shape, dtype=getattr(torch, inputs.dtype)))
         self.register_buffer("y", torch.empty(0, dtype=torch.long))
         self.register_buffer("domain", torch.empty(0, dtype=torch.long))
@@ -31,7 +31,7 @@ class Memory(nn.Module):
 
     @property
     def samples(self) -> Samples:
-        return Samples(self.x, self.y, torch.arange(len(self), device=self.y.device))
+        return Samples.of(self.x, self.y, self.domain if self.has_tasks else None)
 
     @property
     def batch_size(self) -> int:
@@ -87,5 +87,5 @@ def _in_turns(queue: Tensor, groups: Tensor) -> Tensor:
     """Reorder the rows in `queue`: the first of every group, in random order, then the second of each, ..."""
     sorted_groups, places = groups[queue].sort(stable=True)
     turn = torch.arange(len(queue)) - torch.searchsorted(sorted_groups, sorted_groups)
-    lottery = torch.rand(len(queue), dtype=torch.float64)
-    return queue[places[(turn + lottery).argsort(stable=True)]]
+    tie_breaks = torch.rand(len(queue), dtype=torch.float64)
+    return queue[places[(turn + tie_breaks).argsort(stable=True)]]

@@ -3,7 +3,7 @@
 That makes a step capturable, and lets a checkpoint hold an optimiser as plain tensors on any device.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -28,6 +28,10 @@ class Optimizer:
             self._update(list(gradients), list(gradients.values()))
         for parameter in self.parameters:
             parameter.grad = None
+
+    def release(self, parameters: Container[Tensor]) -> None:
+        """Stop updating those."""
+        self.parameters = [parameter for parameter in self.parameters if parameter not in parameters]
 
     def restart(self) -> None:
         """Forget all earlier gradients, in place."""

@@ -59,7 +59,7 @@ class Penalty(nn.Module):
                 )
 
 
-class Penalised(Method[S]):
+class PenaltyMethod(Method[S]):
     """The base of the methods that differ in how they find the penalty's importance."""
 
     def __init__(self, setup: Setup[S], strength: float) -> None:

@@ -14,14 +14,18 @@ class Rehearsal(Method[S]):
 
     def __init__(self, setup: Setup[S]) -> None:
         super().__init__(setup)
-        policy = Reservoir if setup.memory.policy == "reservoir" else Memory
-        self.memory = policy(setup.memory, setup.model.inputs)
+        inputs, tasks = setup.model.inputs, setup.model.tasks
+        self.memory = (
+            Reservoir(setup.memory, inputs, tasks)
+            if setup.memory.policy == "reservoir"
+            else Memory(setup.memory, inputs, has_tasks=tasks is not None)
+        )
 
     @property
     def steady(self) -> bool:
         return isinstance(self.memory, Memory) or self.memory.batch_size == self.memory.settings.full_batch
 
-    def replay(self) -> Samples | None:
+    def replay(self, batch: Samples | None = None) -> Samples | None:
         return self.memory.draw()
 
     def update(self, step: Pass, optimizer: Optimizer) -> None:

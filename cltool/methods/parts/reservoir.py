@@ -1,21 +1,25 @@
 """The reservoir memory: a uniform sample of all that was offered, written after every step."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from cltool.methods.parts.samples import Samples
 from cltool.methods.settings import MemorySettings
+from cltool.models.tasks import Tasks
 from cltool.streams.manifest import Inputs
 
 
 class Reservoir(nn.Module):
-    """Its buffers have one spare row at the end, which takes the writes that are to come to nothing."""
+    """Its buffers have one spare row at the end, which takes the writes that are to be discarded."""
 
     x: Tensor
     y: Tensor
+    task: Tensor | None
     seen: Tensor
 
-    def __init__(self, settings: MemorySettings, inputs: Inputs) -> None:
+    def __init__(self, settings: MemorySettings, inputs: Inputs, tasks: Tasks | None = None) -> None:
         super().__init__()
         self.settings = settings
         self.register_buffer(
@@ -23,7 +27,16 @@ class Reservoir(nn.Module):
         )
         self.register_buffer("y", torch.zeros(settings.size + 1, dtype=torch.long))
         self.register_buffer("seen", torch.zeros((), dtype=torch.long))
+        self.register_buffer("task", torch.zeros_like(self.y) if tasks else None, persistent=False)
+        self.owners = tasks.owner.tolist() if tasks else []
         self._batch_size = 0
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        """Renew what follows from the stored state."""
+        super()._load_from_state_dict(*args)
+        self._batch_size = 0
+        if self.task is not None:
+            self.task = self.y.new_tensor(self.owners)[self.y]
 
     @property
     def batch_size(self) -> int:
@@ -38,7 +51,7 @@ class Reservoir(nn.Module):
             return None
         slots = torch.arange(self.settings.size, device=self.y.device)
         keys = torch.rand(times, len(slots), device=slots.device).masked_fill_(slots >= self.seen, -1)
-        return Samples(self.x, self.y, slots).take(keys.topk(self.batch_size).indices.flatten())
+        return Samples(self.x, self.y, slots, self.task).take(keys.topk(self.batch_size).indices.flatten())
 
     def offer(self, batch: Samples, admitted: Tensor | None = None) -> Tensor:
         """Offer the `admitted` rows (by default all) in order, and return the slot that each row went to."""
@@ -52,6 +65,8 @@ class Reservoir(nn.Module):
         slots = slots.masked_fill(overtaken, size)
         self.write(self.x, slots, batch.x)
         self.write(self.y, slots, batch.y)
+        if self.task is not None and batch.task is not None:
+            self.write(self.task, slots, batch.task)
         self.seen += admitted.sum()
         return slots
 

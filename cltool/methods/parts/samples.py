@@ -1,5 +1,6 @@
 """Samples on the device."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,13 +15,28 @@ class Samples:
     y: Tensor
     index: Tensor
     """Each sample's row in its domain, or its slot in the memory: the key to whatever is cached for it."""
+    task: Tensor | None = None
+    """Each sample's task, on a stream of tasks."""
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor, task: Tensor | None = None) -> Self:
+        return cls(x, y, torch.arange(len(y), device=y.device), task)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self], device: torch.device) -> Self:
+        x, y = (torch.cat([getattr(part, field) for part in parts]).to(device) for field in "xy")
+        tasks = [part.task for part in parts if part.task is not None]
+        return cls.of(x, y, torch.cat(tasks).to(device) if tasks else None)
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: Tensor) -> Self:
-        """Some rows of a whole domain or memory."""
-        return type(self)(self.x.index_select(0, rows), self.y.index_select(0, rows), rows)
+        x, y, index = (each.index_select(0, rows) for each in (self.x, self.y, self.index))
+        return type(self)(x, y, index, None if self.task is None else self.task.index_select(0, rows))
+
+    def batches(self, size: int) -> Iterator[Self]:
+        return map(self.take, torch.arange(len(self), device=self.y.device).split(size))
 
     def shuffled(self, most: int | None = None) -> Self:
         """All rows in random order, or the first `most` of those."""

@@ -1,10 +1,9 @@
-"""H, the model as it was before the current domain, and distillation from it."""
+"""H, the model as it was before the current domain."""
 
 from copy import deepcopy
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from cltool.methods.base import Pass
 from cltool.methods.parts.samples import Domain
@@ -12,13 +11,13 @@ from cltool.models.network import Network
 
 
 class Teacher:
-    """Not a module, so that it is neither saved nor woken by `train()`."""
+    """Not a module, so that it is neither saved nor put into training mode."""
 
     def __init__(self, model: Network, domain: Domain | None = None, stored: Tensor | None = None) -> None:
         """Give the `domain` and the memory's `stored` inputs if steps will see them unchanged."""
         self.model = deepcopy(model).eval().requires_grad_(False)
         self.domain_logits: Tensor | None = None
-        # A cache pays only if most of its rows come up.
+        # A cache pays only if the steps will use most of its rows.
         if domain and not model.tasks and 2 * domain.steps * domain.batch_size >= len(domain.samples):
             self.domain_logits = self.model.logits(domain.samples.x)
             self.stored = self.model(domain.samples.x[:0] if stored is None else stored)
@@ -31,8 +30,3 @@ class Teacher:
         slots = step.replay.index if step.replay else step.batch.index[:0]
         logits = torch.cat([self.domain_logits[step.batch.index], self.stored.logits[slots]])
         return logits, self.stored.features.index_select(0, slots)
-
-
-def distillation(logits: Tensor, teacher_logits: Tensor, temperature: float) -> Tensor:
-    """KD_τ: the mean cross-entropy against the teacher's softened softmax, with no τ² factor."""
-    return F.cross_entropy(logits / temperature, (teacher_logits / temperature).softmax(1))

@@ -4,6 +4,7 @@ Its Kronecker factors follow Ritter, Botev and Barber (NeurIPS 2018).
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -57,9 +58,9 @@ class Anchor(nn.Module):
         if not self.scale:
             return
         for layer, start, (g, a) in zip(self.layers, self.starts, self.sides, strict=True):
-            pull = g @ _weights(layer).sub_(start).to(self.dtype) @ a
+            gradient = g @ _weights(layer).sub_(start).to(self.dtype) @ a
             for parameter, part in zip(
-                layer.parameters(), pull.split(layer.weight.shape[-1], -1), strict=True
+                _weight_and_bias(layer), gradient.split(layer.weight.shape[-1], -1), strict=True
             ):
                 if parameter.grad is not None:
                     parameter.grad.add_(part.view_as(parameter), alpha=self.scale)
@@ -69,16 +70,17 @@ class Anchor(nn.Module):
         if not self.layers:
             return
         factors = dict[nn.Module, Factors](self._pairs())
-        labels = model.logits(samples.x, model.tasks_of(samples.y)).softmax(1).multinomial(1)[:, 0]
-        parts = batches(samples.x)
+        samples = replace(samples, y=model.objective.sample(model.logits(samples.x, samples.task)))
         with model.evaluating():
-            for x, y in zip(parts, labels.split(len(parts[0])), strict=True):
-                for layer, inputs, slopes in trace(model, self.layers, x, y, torch.ones_like(y).float()):
+            for batch in samples.batches(len(batches(samples.x)[0])):
+                for layer, inputs, gradients in trace(
+                    model, self.layers, batch, torch.ones_like(batch.y).float()
+                ):
                     sums = factors[layer]
                     # A layer may serve many tokens of each sample.
-                    a, g = (each.flatten(sums.a.dim() - 2, -2) for each in (inputs, slopes))
+                    a, g = (each.flatten(sums.a.dim() - 2, -2) for each in (inputs, gradients))
                     a = padded(a, -1, sums.a.shape[-1], 1)
-                    sums.a.add_(a.mT @ a, alpha=len(x) / (a.shape[-2] * len(samples)))
+                    sums.a.add_(a.mT @ a, alpha=len(batch) / (a.shape[-2] * len(samples)))
                     sums.g.add_(g.mT @ g, alpha=1 / len(samples))
 
     def _pairs(self) -> Iterator[tuple[Linear, Factors]]:
@@ -88,4 +90,8 @@ class Anchor(nn.Module):
 def _weights(layer: Linear) -> Tensor:
     """A copy of W, with any bias as its last column."""
     rows = layer.weight.shape[:-1]
-    return torch.cat([parameter.detach().view(*rows, -1) for parameter in layer.parameters()], -1)
+    return torch.cat([parameter.detach().view(*rows, -1) for parameter in _weight_and_bias(layer)], -1)
+
+
+def _weight_and_bias(layer: Linear) -> list[Tensor]:
+    return [parameter for parameter in (layer.weight, layer.bias) if parameter is not None]

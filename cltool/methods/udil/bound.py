@@ -44,9 +44,11 @@ class Bound:
     @torch.no_grad()
     def costs(self, step: Pass, shares: Tensor, teacher_logits: Tensor, domain_logits: Tensor) -> Tensor:
         """(3, K): the 0-1 terms that V_01 multiplies by α, β and γ."""
-        said, teacher_said = step.out.logits.argmax(1), teacher_logits.argmax(1)
-        faults = torch.stack([said != teacher_said, said != step.y, teacher_said != step.y], dim=1)
-        current, replayed = step.split(faults.float())
+        predicted, teacher_predicted = step.out.logits.argmax(1), teacher_logits.argmax(1)
+        mistakes = torch.stack(
+            [predicted != teacher_predicted, predicted != step.y, teacher_predicted != step.y], dim=1
+        )
+        current, replayed = step.split(mistakes.float())
         disagreement, error, teacher_error = replayed.T @ shares
 
         # Lemma 6 with d_i against d_t as the classifier: each side's misses are a share of that side alone.

@@ -46,8 +46,8 @@ class _Contrastive(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None]:
-        features, slopes = ctx.saved_tensors
-        # Row j's gradient is 2/T Σ_k (slope_jk + slope_kj)(f_k - f_j).
-        coupling = slopes + slopes.T
+        features, gradients = ctx.saved_tensors
+        # Row j's gradient is 2/T Σ_k (∂_jk + ∂_kj)(f_k - f_j).
+        coupling = gradients + gradients.T
         coupling.diagonal().sub_(coupling.sum(1))
         return coupling.mul_(upstream[0] * (2 / TEMPERATURE)) @ features, None, None

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from cltool.methods.parts.optimizers import Adam, Moments
 from cltool.methods.settings import UdilTermsSettings
-from cltool.models.encoders.plain import MLP
+from cltool.models.encoders.mlp import MLP
 from cltool.models.network import Head
 
 

@@ -39,11 +39,17 @@ class Past:
 
 
 class Udil(PerDomainRehearsal[U]):
+    """`loss` is the model's, as in any method. It leaves the other two losses in `computed`, for `step`."""
+
+    settings_of = "udil"
+    """A subclass from a plugin takes this method's settings, and its values in the presets."""
+
     def __init__(self, setup: Setup[U]) -> None:
         super().__init__(setup)
         has_terms = self.settings.coefficients != "off"
         self.discriminator = Discriminator(self.model.encoder.width, self.settings) if has_terms else None
         self.past: Past | None = None
+        self.computed: Losses | None = None
 
     @property
     def replayed_rows(self) -> int:
@@ -75,19 +81,25 @@ class Udil(PerDomainRehearsal[U]):
     def step(self, batch: Samples, optimizer: Optimizer) -> Tensor:
         if not (past := self.past):
             return super().step(batch, optimizer)
-        step = self.run_model(batch, self.replay())
-        losses = self.losses(step, past)
-        model_loss = losses.model + step.aux
-        losses.discriminator.backward(inputs=past.discriminator_optimizer.parameters, retain_graph=True)
-        torch.autograd.backward([model_loss, losses.bound], inputs=[*optimizer.parameters, past.bound.logits])
+        step = self.run_model(batch, self.replay(batch))
+        model_loss = self.loss(step) + step.aux
+        losses, self.computed = self.computed or self.losses(step, past), None
+        of_discriminator = past.discriminator_optimizer.parameters
+        losses.discriminator.backward(inputs=of_discriminator, retain_graph=True)
+        others = {parameter for parameter in self.parameters() if parameter.requires_grad} - set(
+            of_discriminator
+        )
+        torch.autograd.backward([model_loss, losses.bound], inputs=[*others, past.bound.logits])
         self.update(step, optimizer)
         past.discriminator_optimizer.step()
         past.coefficient_optimizer.step()
         return model_loss.detach()
 
     def loss(self, step: Pass) -> Tensor:
-        """The model's loss without the terms for old domains."""
-        return F.cross_entropy(step.split(step.out.logits)[0], step.batch.y) + self._contrast(step)
+        if not self.past:
+            return self.objective.loss(step.split(step.out.logits)[0], step.batch.y) + self._contrast(step)
+        self.computed = self.losses(step, self.past)
+        return self.computed.model
 
     def losses(self, step: Pass, past: Past) -> Losses:
         assert step.replay

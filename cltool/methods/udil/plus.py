@@ -14,7 +14,7 @@ from cltool.methods.parts.samples import Domain, Samples
 from cltool.methods.parts.teacher import Teacher
 from cltool.methods.settings import UdilPlusSettings
 from cltool.methods.udil.anchor import Anchor
-from cltool.methods.udil.method import Losses, Past, Udil
+from cltool.methods.udil.method import Udil
 from cltool.methods.udil.views import Views
 from cltool.streams.names import some
 
@@ -26,6 +26,8 @@ class UdilPlus(Udil[UdilPlusSettings]):
 
     The √t keeps one learning rate right for SGD as the old domains' weight grows. Adam does not notice it.
     """
+
+    settings_of = "udil-plus"
 
     def __init__(self, setup: Setup[UdilPlusSettings]) -> None:
         super().__init__(setup)
@@ -53,23 +55,18 @@ class UdilPlus(Udil[UdilPlusSettings]):
     def previous_model(self, domain: Domain) -> Teacher:
         return self.teacher
 
-    def replay(self) -> Samples | None:
+    def replay(self, batch: Samples | None = None) -> Samples | None:
         if not self.views:
             return None
         drawn = self.views.draw(times := self.settings.candidates)
         if times == 1:
             return drawn
-        task = self.model.tasks_of(drawn.y)
-        strays = (self.model.logits(drawn.x, task) - self.teacher.model.logits(drawn.x, task)).square().sum(1)
-        rows = strays.view(times, -1).argmax(0) * len(self.views) + self.views.turns
-        return Samples(drawn.x.index_select(0, rows), drawn.y[rows], drawn.index[rows])
+        now, before = (model.logits(drawn.x, drawn.task) for model in (self.model, self.teacher.model))
+        worst = (now - before).square().sum(1).view(times, -1).argmax(0)
+        return drawn.take(worst * len(self.views) + self.views.turns)
 
     def loss(self, step: Pass) -> Tensor:
         return self.new_weight * super().loss(step) + self._on_views(step)
-
-    def losses(self, step: Pass, past: Past) -> Losses:
-        losses = super().losses(step, past)
-        return losses._replace(model=self.new_weight * losses.model + self._on_views(step))
 
     def _on_views(self, step: Pass) -> Tensor | float:
         if not step.replay:
@@ -77,7 +74,7 @@ class UdilPlus(Udil[UdilPlusSettings]):
         viewed, before = step.split(step.out.logits)[1], step.replayed_by(self.teacher.model)
         loss = self.settings.distillation * F.mse_loss(viewed, before)
         if self.settings.labels:
-            loss = loss + self.settings.labels * F.cross_entropy(viewed, step.replay.y)
+            loss = loss + self.settings.labels * self.objective.loss(viewed, step.replay.y)
         return self.old_weight * loss
 
     def renew(self, memory: Memory, domain: Domain) -> None:

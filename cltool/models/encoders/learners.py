@@ -3,8 +3,6 @@
 Each returns (learners, rows, `width`) features. With one learner it is the plain network.
 """
 
-from bisect import bisect_right
-from collections.abc import Callable
 from itertools import pairwise
 
 import torch
@@ -12,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cltool.errors import InputError
+from cltool.models.settings import ModelSettings
 
 CNN_FEATURES, WRN_STEM, WRN_BLOCKS = 256, 16, 4
 
@@ -21,10 +20,10 @@ class GroupedLinear(nn.Module):
 
     def __init__(self, learners: int, inputs: int, outputs: int, xavier: bool = False) -> None:
         super().__init__()
-        reach = (6 / (inputs + outputs) if xavier else 1 / inputs) ** 0.5
-        bias_reach = 0 if xavier else reach
-        self.weight = nn.Parameter(torch.empty(learners, outputs, inputs).uniform_(-reach, reach))
-        self.bias = nn.Parameter(torch.empty(learners, outputs).uniform_(-bias_reach, bias_reach))
+        bound = (6 / (inputs + outputs) if xavier else 1 / inputs) ** 0.5
+        bias_bound = 0 if xavier else bound
+        self.weight = nn.Parameter(torch.empty(learners, outputs, inputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(learners, outputs).uniform_(-bias_bound, bias_bound))
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias[:, None], x, self.weight.mT)
@@ -54,9 +53,11 @@ class Cnn(nn.Module):
     """Three blocks of two convolutions, of n, 2n and 4n channels, and a dense layer."""
 
     width = CNN_FEATURES
+    needs_images = True
 
-    def __init__(self, shape: tuple[int, ...], channels: int, learners: int) -> None:
+    def __init__(self, shape: tuple[int, ...], settings: ModelSettings) -> None:
         super().__init__()
+        channels, learners = settings.units, settings.learners
         if min(shape[:2]) < 8:
             raise InputError("model.encoder = cnn needs images of at least 8 pixels a side.")
         self.learners, self.blocks = learners, nn.Sequential()
@@ -82,8 +83,11 @@ class Cnn(nn.Module):
 class WideResNet(nn.Module):
     """WRN-28: three stages of four pre-activation blocks, of w, 2w and 4w channels. WRN-28-2 has w = 32."""
 
-    def __init__(self, shape: tuple[int, ...], channels: int, learners: int) -> None:
+    needs_images = mixed_precision = True
+
+    def __init__(self, shape: tuple[int, ...], settings: ModelSettings) -> None:
         super().__init__()
+        channels, learners = settings.units, settings.learners
         self.width, self.learners = 4 * channels, learners
         self.body = nn.Sequential(nn.Conv2d(shape[2], learners * WRN_STEM, 3, padding=1, bias=False))
         for stage, (inputs, outputs) in enumerate(pairwise([WRN_STEM, channels, 2 * channels, self.width])):
@@ -121,24 +125,3 @@ def _activation(channels: int) -> nn.Module:
 
 def _by_learner(x: Tensor, learners: int) -> Tensor:
     return x.unflatten(1, (learners, -1)).transpose(0, 1)
-
-
-def matched_width(build: Callable[[int, int], nn.Module], width: int, learners: int, classes: int) -> int:
-    """The widest learners that, with their head, have no more parameters than one network of `width`."""
-
-    def size(width: int, learners: int) -> int:
-        with torch.device("meta"):
-            encoder = build(width, learners)
-        features: int = encoder.width  # type: ignore[assignment]
-        return sum(weight.numel() for weight in encoder.parameters()) + classes * (features + 1)
-
-    if learners == 1:
-        return width
-    if not (
-        widest := bisect_right(range(1, width + 1), size(width, 1), key=lambda each: size(each, learners))
-    ):
-        raise InputError(
-            f"{learners} learners do not fit into the parameters of one network this narrow.\n"
-            "Lower model.learners, or set model.learner_width."
-        )
-    return widest

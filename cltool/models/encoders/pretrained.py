@@ -19,10 +19,11 @@ from cltool.streams.manifest import Inputs
 class Backbone(nn.Module):
     """Takes pixels in [0, 1]. Its weights are random until `fetch` or a checkpoint gives it some."""
 
+    mixed_precision = True
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, settings: ModelSettings, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], settings: ModelSettings) -> None:
         super().__init__()
         timm = optional("timm", "pretrained", "A pretrained encoder")
         self.name, self.weights = str(settings.pretrained), settings.weights
@@ -60,12 +61,12 @@ class Backbone(nn.Module):
                 "Name a local copy with --set model.weights=FILE, or another encoder, as with "
                 "--set model.encoder=resnet18.a1_in1k."
             ) from error
-        if file and (lacking := next(self._left_as_drawn(trained), None)):
+        if file and (lacking := next(self._still_random(trained), None)):
             raise InputError(f"{file} does not hold weights for {self.name}: it lacks {lacking}.")
         self.body.load_state_dict(trained.state_dict())
 
-    def _left_as_drawn(self, trained: nn.Module) -> Iterator[str]:
-        """timm passes in silence over a layer that the file lacks."""
+    def _still_random(self, trained: nn.Module) -> Iterator[str]:
+        """The weights that the file did not replace. timm skips a missing layer without a word."""
         for key, drawn in self._created().named_parameters():
             if drawn.dim() > 1 and drawn.std() > 0 and torch.equal(drawn, trained.get_parameter(key)):
                 yield key
@@ -86,7 +87,7 @@ class FrozenEncoder:
 
     def __init__(self, settings: ModelSettings, inputs: Inputs, device: torch.device) -> None:
         preprocess = Rescaled(settings, inputs)
-        self.backbone, self.device = Backbone(settings, preprocess.shape), device
+        self.backbone, self.device = Backbone(preprocess.shape, settings), device
         self.module = nn.Sequential(preprocess, self.backbone).to(device).eval().requires_grad_(False)
         self.outputs = Inputs(kind="features", shape=(self.backbone.width,), dtype="float32")
         self._recipe = f"{self.backbone.name} {preprocess.shape}"

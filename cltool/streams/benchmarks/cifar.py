@@ -10,31 +10,44 @@ from cltool.streams.benchmarks import cifar_files, synthetic
 from cltool.streams.benchmarks.cifar_files import COARSE, FINE, SHAPE, Cifar, Pictures
 from cltool.streams.manifest import Inputs
 from cltool.streams.settings import CifarSettings
-from cltool.streams.writer import DomainDraft, Draft, Rows
+from cltool.streams.source import PublicDataset
+from cltool.streams.writer import DomainRows, Rows, StreamData
 
 TASK_CLASSES = FINE // COARSE
 STAND_IN_ROWS = (30, 10)
 
 
-def draft(settings: CifarSettings, files: list[Path]) -> Draft:
-    """The stream made from `files`, or from stand-in pictures where there are none."""
-    data, by_superclass = cifar_files.load(files) if files else _stand_in(), settings.kind == "cifar100-sc"
+class Cifar100(PublicDataset[CifarSettings]):
+    def locate(self, paths: list[Path]) -> list[Path]:
+        return cifar_files.locate(paths)
 
-    def rows(part: Pictures, task: int, most: int | None, random: np.random.Generator) -> Rows:
-        owners = part.coarse if by_superclass else part.fine // TASK_CLASSES
-        if not len(kept := random.permutation(np.flatnonzero(owners == task))[:most]):
-            raise InputError(f"{files[0]} lacks the training or the test images of task {task}.")
-        return Rows(part.fine[kept], [part.x[kept]])
+    def download(self) -> list[Path]:
+        return cifar_files.fetch()
 
-    domains = []
-    order = np.random.default_rng(derive_seed(settings.seed, "tasks")).permutation(COARSE)
-    for task in order[: settings.domains].tolist():
-        first, *_, last = data.fine_names[TASK_CLASSES * task :][:TASK_CLASSES]
-        name = data.coarse_names[task] if by_superclass else f"{first} to {last}"
-        random = np.random.default_rng(derive_seed(settings.seed, "task", task))
-        train = rows(data.train, task, settings.max_train, random)
-        domains.append(DomainDraft(name, train, rows(data.test, task, settings.max_test, random)))
-    return Draft(data.fine_names, Inputs(kind="image", shape=SHAPE, dtype="uint8"), domains, tasks=True)
+    def build(self, files: list[Path]) -> StreamData:
+        settings = self.settings
+        data, by_superclass = (
+            cifar_files.load(files) if files else _stand_in(),
+            settings.kind == "cifar100-sc",
+        )
+
+        def rows(part: Pictures, task: int, most: int | None, random: np.random.Generator) -> Rows:
+            owners = part.coarse if by_superclass else part.fine // TASK_CLASSES
+            if not len(kept := random.permutation(np.flatnonzero(owners == task))[:most]):
+                raise InputError(f"{files[0]} lacks the training or the test images of task {task}.")
+            return Rows(part.fine[kept], [part.x[kept]])
+
+        domains = []
+        order = np.random.default_rng(derive_seed(settings.seed, "tasks")).permutation(COARSE)
+        for task in order[: settings.domains].tolist():
+            first, *_, last = data.fine_names[TASK_CLASSES * task :][:TASK_CLASSES]
+            name = data.coarse_names[task] if by_superclass else f"{first} to {last}"
+            random = np.random.default_rng(derive_seed(settings.seed, "task", task))
+            train = rows(data.train, task, settings.max_train, random)
+            domains.append(DomainRows(name, train, rows(data.test, task, settings.max_test, random)))
+        return StreamData(
+            data.fine_names, Inputs(kind="image", shape=SHAPE, dtype="uint8"), domains, tasks=True
+        )
 
 
 def _stand_in() -> Cifar:

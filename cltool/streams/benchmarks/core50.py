@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import groupby, product
 from pathlib import Path
@@ -13,11 +12,12 @@ from PIL import Image
 
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
-from cltool.streams.benchmarks import synthetic
+from cltool.streams.benchmarks import core50_files, synthetic
 from cltool.streams.benchmarks.core50_files import OBJECTS, Frame, open_frames
 from cltool.streams.manifest import Inputs
 from cltool.streams.settings import Core50Settings
-from cltool.streams.writer import DomainDraft, Draft, Rows
+from cltool.streams.source import PublicDataset
+from cltool.streams.writer import DomainRows, Rows, StreamData
 
 CATEGORIES = "plug_adapter mobile_phone scissor light_bulb can glass ball marker cup remote_control"
 CLASSES = [f"{category}{number}" for category in CATEGORIES.split() for number in range(1, 6)]
@@ -27,17 +27,23 @@ STAND_IN_OBJECTS, STAND_IN_CLIP = range(1, OBJECTS + 1, 5), 30  # one object of 
 SLAB_ROWS = 512
 
 
-@contextmanager
-def draft(settings: Core50Settings, files: list[Path]) -> Iterator[Draft]:
-    """The stream made from `files`, or from stand-in frames where there are none."""
-    with open_frames(files) if files else nullcontext(_stand_in_frames(settings)) as frames:
+class Core50(PublicDataset[Core50Settings]):
+    def locate(self, paths: list[Path]) -> list[Path]:
+        return core50_files.locate(paths)
+
+    def download(self) -> list[Path]:
+        return core50_files.fetch(self.settings.size)
+
+    def build(self, files: list[Path]) -> StreamData:
+        settings = self.settings
+        frames = self.resources.enter_context(open_frames(files)) if files else _stand_in_frames(settings)
         side = min(settings.size, frames[0].load().width)
         sessions = [list(session) for _, session in groupby(frames, lambda frame: frame.session)]
         domains = [_domain(session, settings, side) for session in sessions[: settings.domains]]
-        yield Draft(CLASSES, Inputs(kind="image", shape=(side, side, 3), dtype="uint8"), domains)
+        return StreamData(CLASSES, Inputs(kind="image", shape=(side, side, 3), dtype="uint8"), domains)
 
 
-def _domain(frames: list[Frame], settings: Core50Settings, side: int) -> DomainDraft:
+def _domain(frames: list[Frame], settings: Core50Settings, side: int) -> DomainRows:
     session = frames[0].session
     random = np.random.default_rng(derive_seed(settings.seed, "session", session))
     train, test = split_at_random(frames, random) if settings.split == "random" else split_clips(frames)
@@ -50,7 +56,7 @@ def _domain(frames: list[Frame], settings: Core50Settings, side: int) -> DomainD
         kept = [part[i] for i in np.sort(random.permutation(len(part))[:limit])]
         return Rows(np.array([frame.item - 1 for frame in kept]), _decoded(kept, side))
 
-    return DomainDraft(f"s{session}", rows(train, settings.max_train), rows(test, settings.max_test))
+    return DomainRows(f"s{session}", rows(train, settings.max_train), rows(test, settings.max_test))
 
 
 def split_at_random(frames: list[Frame], random: np.random.Generator) -> tuple[list[Frame], list[Frame]]:

@@ -2,26 +2,34 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cltool.errors import InputError
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import Inputs
 from cltool.streams.settings import BallsSettings
-from cltool.streams.writer import DomainDraft, Draft, Rows
+from cltool.streams.source import Source
+from cltool.streams.writer import DomainRows, Rows, StreamData
 
 DIMENSIONS = 100
 SPREAD = 0.2
 SLAB_ROWS = 8192
 
 
-def draft(settings: BallsSettings) -> Draft:
-    inputs = Inputs(kind="numbers", shape=(DIMENSIONS,), dtype="float32")
-    return Draft(["inside", "outside"], inputs, [_ball(settings, t) for t in range(settings.domains)])
+class HdBalls(Source[BallsSettings]):
+    def locate(self, paths: list[Path]) -> list[Path]:
+        raise InputError(f"{self.settings.kind} is generated, and takes no --source.")
+
+    def build(self, files: list[Path]) -> StreamData:
+        inputs = Inputs(kind="numbers", shape=(DIMENSIONS,), dtype="float32")
+        balls = [_ball(self.settings, number) for number in range(self.settings.domains)]
+        return StreamData(["inside", "outside"], inputs, balls)
 
 
-def _ball(settings: BallsSettings, number: int) -> DomainDraft:
+def _ball(settings: BallsSettings, number: int) -> DomainRows:
     random = np.random.default_rng(derive_seed(settings.seed, "ball", number))
     centre = random.standard_normal(DIMENSIONS)
     centre /= np.linalg.norm(centre)
@@ -34,7 +42,7 @@ def _ball(settings: BallsSettings, number: int) -> DomainDraft:
         )
 
     tested = settings.samples // 5
-    return DomainDraft(f"ball-{number + 1}", rows(settings.samples - tested), rows(tested))
+    return DomainRows(f"ball-{number + 1}", rows(settings.samples - tested), rows(tested))
 
 
 def _points(

@@ -11,38 +11,49 @@ from cltool.seeds import derive_seed
 from cltool.streams.benchmarks import mnist_files, synthetic
 from cltool.streams.manifest import Inputs
 from cltool.streams.settings import DatasetSettings, RotatedSettings
-from cltool.streams.writer import DomainDraft, Draft, Rows
+from cltool.streams.source import PublicDataset
+from cltool.streams.writer import DomainRows, Rows, StreamData
 
 DEGREES_PER_DOMAIN = 9
 SLAB_ROWS = 8192
 BLANK = -1
 
 
-def draft(settings: DatasetSettings, files: list[Path]) -> Draft:
-    """The stream made from `files`, or from stand-in digits where there are none."""
-    digits = mnist_files.load(files) if files else synthetic.digits()
-    # One order for all domains: a digit held out for validation is then never trained on at another angle.
-    random = np.random.default_rng(derive_seed(settings.seed, "order"))
-    train = random.permutation(len(digits.train_y))[: settings.max_train]
-    test = np.sort(random.permutation(len(digits.test_y))[: settings.max_test])
-    parts = [(digits.train_x[train], digits.train_y[train]), (digits.test_x[test], digits.test_y[test])]
+class Mnist(PublicDataset[DatasetSettings]):
+    def locate(self, paths: list[Path]) -> list[Path]:
+        return mnist_files.locate(paths)
 
-    _, height, width = digits.train_x.shape
-    domains = []
-    for number in range(settings.domains):
-        random = np.random.default_rng(derive_seed(settings.seed, settings.kind, number))
-        if isinstance(settings, RotatedSettings):
-            drawn = DEGREES_PER_DOMAIN * (number + random.random())
-            angle = settings.angles[number] if number < len(settings.angles) else drawn
-            name, origins = f"{angle:.2f}deg", _rotation(height, width, angle)
-        else:
-            name, origins = f"perm-{number + 1}", random.permutation(height * width).reshape(height, width)
-        domains.append(DomainDraft(name, *(Rows(y, _moved(x, origins)) for x, y in parts)))
+    def download(self) -> list[Path]:
+        return mnist_files.fetch()
 
-    classes = int(max(digits.train_y.max(), digits.test_y.max())) + 1
-    is_image = isinstance(settings, RotatedSettings)
-    inputs = Inputs(kind="image" if is_image else "numbers", shape=(height, width, 1), dtype="uint8")
-    return Draft([str(label) for label in range(classes)], inputs, domains)
+    def build(self, files: list[Path]) -> StreamData:
+        settings = self.settings
+        digits = mnist_files.load(files) if files else synthetic.digits()
+        # One order for all domains, so that a validation digit is never trained on at another angle.
+        random = np.random.default_rng(derive_seed(settings.seed, "order"))
+        train = random.permutation(len(digits.train_y))[: settings.max_train]
+        test = np.sort(random.permutation(len(digits.test_y))[: settings.max_test])
+        parts = [(digits.train_x[train], digits.train_y[train]), (digits.test_x[test], digits.test_y[test])]
+
+        _, height, width = digits.train_x.shape
+        domains = []
+        for number in range(settings.domains):
+            random = np.random.default_rng(derive_seed(settings.seed, settings.kind, number))
+            if isinstance(settings, RotatedSettings):
+                drawn = DEGREES_PER_DOMAIN * (number + random.random())
+                angle = settings.angles[number] if number < len(settings.angles) else drawn
+                name, origins = f"{angle:.2f}deg", _rotation(height, width, angle)
+            else:
+                name, origins = (
+                    f"perm-{number + 1}",
+                    random.permutation(height * width).reshape(height, width),
+                )
+            domains.append(DomainRows(name, *(Rows(y, _moved(x, origins)) for x, y in parts)))
+
+        classes = int(max(digits.train_y.max(), digits.test_y.max())) + 1
+        is_image = isinstance(settings, RotatedSettings)
+        inputs = Inputs(kind="image" if is_image else "numbers", shape=(height, width, 1), dtype="uint8")
+        return StreamData([str(label) for label in range(classes)], inputs, domains)
 
 
 def _rotation(height: int, width: int, angle: float) -> NDArray[np.integer]:

@@ -1,7 +1,8 @@
 """Data that comes after a stream was prepared, read in that stream's terms."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -11,42 +12,53 @@ from numpy.typing import NDArray
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import Manifest
-from cltool.streams.settings import Dialect
-from cltool.streams.user.images import build as images
-from cltool.streams.writer import Draft
+from cltool.streams.settings import STREAMS, Dialect
+from cltool.streams.source import S, Source
+from cltool.streams.writer import StreamData
+
+Batches = Iterator[tuple[Sequence[int | str], NDArray[Any]]]
+"""Inputs in their order, each batch with its row numbers or file names."""
+
+READERS = {"image": "images", "table": "table"}
+"""The kind of stream that reads files for each kind of input."""
 
 
-def unlabelled(
-    path: Path, manifest: Manifest, dialect: Dialect
-) -> Iterator[tuple[Sequence[int | str], NDArray[Any]]]:
-    """Batches of inputs in their order, each with its row numbers or file names."""
-    if manifest.inputs.kind == "image":
-        return images.batches(path, manifest.inputs)
-    if manifest.inputs.kind != "table":
+class UserData(Source[S]):
+    """A source that can also read the files that come after its stream."""
+
+    @property
+    def default_origin(self) -> str:
         raise InputError(
-            "This run's inputs are neither images nor named columns, so no file can stand for them."
+            f"Say where your {self.settings.kind} data is with --source, or pass a prepared --stream."
         )
-    from cltool.streams.user.tables import build as tables  # pandas is slow to import
 
-    return tables.batches(path, manifest, dialect)
+    @staticmethod
+    @abstractmethod
+    def read_inputs(path: Path, manifest: Manifest, dialect: Dialect) -> Batches: ...
+
+    @staticmethod
+    @abstractmethod
+    def read_domain(
+        path: Path, manifest: Manifest, name: str, dialect: Dialect
+    ) -> AbstractContextManager[StreamData]:
+        """The domain after those of `manifest`, with any new classes and categories after the old."""
 
 
-def sample(path: Path, manifest: Manifest, dialect: Dialect, most: int, seed: int) -> NDArray[Any]:
+def reader_for(manifest: Manifest) -> type[UserData[Any]]:
+    if manifest.inputs.kind not in READERS:
+        raise InputError(
+            "This run's inputs are neither images nor named columns, so no file can supply them."
+        )
+    return STREAMS.find(READERS[manifest.inputs.kind]).load()
+
+
+def sample_inputs(path: Path, manifest: Manifest, dialect: Dialect, most: int, seed: int) -> NDArray[Any]:
     """Up to `most` inputs, drawn evenly from a file of any length."""
     random, inputs = np.random.default_rng(derive_seed(seed, "later")), manifest.inputs
     keys, x = np.empty(0), np.empty((0, *inputs.shape), inputs.dtype)
-    for _, batch in unlabelled(path, manifest, dialect):
+    for _, batch in reader_for(manifest).read_inputs(path, manifest, dialect):
         keys, x = np.concatenate([keys, random.random(len(batch))]), np.concatenate([x, batch])
         if len(keys) > most:
             lowest = keys.argsort()[:most]
             keys, x = keys[lowest], x[lowest]
     return x
-
-
-def labelled(path: Path, manifest: Manifest, name: str, dialect: Dialect) -> AbstractContextManager[Draft]:
-    """A stream of one domain, which follows those of `manifest`."""
-    if manifest.inputs.kind == "image":
-        return images.next_domain(path, manifest, name)
-    from cltool.streams.user.tables import build as tables
-
-    return nullcontext(tables.next_domain(path, manifest, name, dialect))

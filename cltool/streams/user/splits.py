@@ -10,14 +10,14 @@ from cltool.errors import InputError
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import Origin
 from cltool.streams.reader import SLAB_BYTES
-from cltool.streams.writer import DomainDraft, Rows
+from cltool.streams.writer import DomainRows, Rows
 
 Indices = NDArray[np.intp]
 
 
 def split_domain(
     name: str, number: int, rows: Indices, x: NDArray[Any], y: NDArray[np.integer], origin: Origin
-) -> DomainDraft:
+) -> DomainRows:
     """Domain `number`, made of some `rows` of x and y. Rows in order of time are tested on their end."""
     if len(rows) < 2:
         raise InputError(
@@ -26,7 +26,7 @@ def split_domain(
     if not origin.by_time:
         rows = rows[_interleaved(y[rows], np.random.default_rng(derive_seed(origin.seed, "split", number)))]
     tested = min(max(1, round(origin.test_share * len(rows))), len(rows) - 1)
-    return DomainDraft(name, *(Rows(y[part], _slabs(x, part)) for part in np.split(rows, [-tested])))
+    return DomainRows(name, *(Rows(y[part], _slabs(x, part)) for part in np.split(rows, [-tested])))
 
 
 def rows_by_code(codes: NDArray[np.integer], count: int) -> list[Indices]:

@@ -37,7 +37,7 @@ def by_column(cells: "pd.Series[str]", merge_spellings: bool) -> Cut:
     limits.require_at_most(
         limits.DOMAINS, len(names.names), f"values of '{cells.name}'", "Try --time or --chunks."
     )
-    names.warn_of_twins(f"the column '{cells.name}'", MERGE)
+    names.warn_of_variants(f"the column '{cells.name}'", MERGE)
     numbers = np.take(names.sort(), numbers)
     cut = list(zip(names.names, rows_by_code(numbers, len(names.names)), strict=True))
     if not all(map(is_number, names.names)):

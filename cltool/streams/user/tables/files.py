@@ -85,12 +85,12 @@ def blaming(path: Path) -> Iterator[None]:
 class Delimited(TableFile):
     def __init__(self, path: Path, opener: Callable[[], IO[str]], wanted: Sequence[str]) -> None:
         self.path, self.opener = path, opener
-        csv.field_size_limit(limits.LINE_LETTERS)  # under a wrong separator, a whole line is one field
+        csv.field_size_limit(limits.LINE_CHARACTERS)  # under a wrong separator, a whole line is one field
         with opener() as text:
             head, letters = [], 0
             for line in _lines(path, text):
                 head.append(line)
-                if len(head) == HEAD_LINES or (letters := letters + len(line)) > 2 * limits.LINE_LETTERS:
+                if len(head) == HEAD_LINES or (letters := letters + len(line)) > 2 * limits.LINE_CHARACTERS:
                     break
             is_whole = not text.read(1)
         cells = {mark: list(csv.reader(head, delimiter=mark, skipinitialspace=True)) for mark in SEPARATORS}
@@ -138,9 +138,9 @@ class Delimited(TableFile):
 
 
 def _lines(path: Path, text: IO[str]) -> Iterator[str]:
-    while line := text.readline(limits.LINE_LETTERS + 1):
+    while line := text.readline(limits.LINE_CHARACTERS + 1):
         limits.require_at_most(
-            limits.LINE_LETTERS, len(line), f"or more characters in a line of {path}", "Is it a table?"
+            limits.LINE_CHARACTERS, len(line), f"or more characters in a line of {path}", "Is it a table?"
         )
         yield line
 

@@ -18,7 +18,7 @@ from cltool.models.encoders.pretrained import FrozenEncoder
 from cltool.progress import progress_bar
 from cltool.streams.manifest import PARTS, Part
 from cltool.streams.reader import Stream, open_stream
-from cltool.streams.writer import DomainDraft, Draft, Rows, write_stream
+from cltool.streams.writer import DomainRows, Rows, StreamData, save_stream
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +26,16 @@ SLAB_ROWS = 256
 
 
 @contextmanager
-def as_learned(stream: Stream, encoder: FrozenEncoder | None, folder: Path | None = None) -> Iterator[Stream]:
+def encoded_stream(
+    stream: Stream, encoder: FrozenEncoder | None, folder: Path | None = None
+) -> Iterator[Stream]:
     """The stream as the network takes it: itself, or its features, cached in `folder`."""
     if not encoder:
         yield stream
         return
-    key = sha256(f"{stream.digest} {encoder.digest()}".encode()).hexdigest()[:16]
+    key = sha256(
+        f"{stream.digest} {encoder.digest()}{' tasks' * stream.manifest.tasks}".encode()
+    ).hexdigest()[:16]
     path = (folder or cache_home() / "features") / f"features-{key}.h5"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):  # a sweep's other trials wait for the first
@@ -39,7 +43,7 @@ def as_learned(stream: Stream, encoder: FrozenEncoder | None, folder: Path | Non
             log.info("Computing the features of %s", encoder.backbone.name)
             slabs = path.with_suffix(".slabs")
             _compute(stream, encoder, slabs)
-            write_stream(path, _draft(stream, encoder, slabs), {"features_of": stream.digest})
+            save_stream(path, _from_slabs(stream, encoder, slabs), {"features_of": stream.digest})
             shutil.rmtree(slabs)
     with open_stream(path) as features:
         yield features
@@ -74,18 +78,18 @@ def _compute(stream: Stream, encoder: FrozenEncoder, folder: Path) -> None:
     with progress_bar("Computing features", total, done) as advance:
         for number, part, rows, file in missing:
             pixels, _ = stream.read(number, part, rows)
-            with published(file) as draft:
-                np.save(draft, encoder(torch.from_numpy(pixels)).cpu().numpy())
+            with published(file) as temporary:
+                np.save(temporary, encoder(torch.from_numpy(pixels)).cpu().numpy())
             advance(len(pixels))
 
 
-def _draft(stream: Stream, encoder: FrozenEncoder, folder: Path) -> Draft:
+def _from_slabs(stream: Stream, encoder: FrozenEncoder, folder: Path) -> StreamData:
     def rows(number: int, part: Part) -> Rows:
         slabs = (np.load(file) for _, file in _slab_files(stream, number, part, folder))
         return Rows(stream.labels(number, part), slabs)
 
     domains = [
-        DomainDraft(name, *(rows(number, part) for part in PARTS))
+        DomainRows(name, *(rows(number, part) for part in PARTS))
         for number, name in enumerate(stream.manifest.names)
     ]
-    return Draft(stream.manifest.classes, encoder.outputs, domains)
+    return StreamData(stream.manifest.classes, encoder.outputs, domains, tasks=stream.manifest.tasks)

@@ -16,12 +16,13 @@ from cltool.files import cache_home
 from cltool.progress import progress_bar
 from cltool.streams.manifest import Inputs, Manifest, Origin
 from cltool.streams.names import Vocabulary, some, tidy
-from cltool.streams.settings import ImagesSettings
+from cltool.streams.settings import Dialect, ImagesSettings
 from cltool.streams.user.images.files import list_images, read_files
 from cltool.streams.user.images.pixels import decode_all
+from cltool.streams.user.new_data import UserData
 from cltool.streams.user.paths import in_order, stem
 from cltool.streams.user.splits import rows_by_code, split_domain
-from cltool.streams.writer import Draft
+from cltool.streams.writer import StreamData
 
 log = logging.getLogger(__name__)
 
@@ -34,36 +35,42 @@ class Picture:
     label: str
 
 
-@contextmanager
-def draft(settings: ImagesSettings, sources: list[Path]) -> Iterator[Draft]:
-    """One source holds domain/class/file. Of several, each may instead be a domain, holding class/file."""
-    pictures = [picture for source in in_order(sources) for picture in _pictures(source, len(sources) > 1)]
-    kept = set(list(dict.fromkeys(picture.domain for picture in pictures))[: settings.domains])
-    inputs = Inputs(kind="image", shape=(settings.size, settings.size, 3), dtype="uint8")
-    origin = Origin(seed=settings.seed, test_share=settings.test_share)
-    with _drafted(
-        [each for each in pictures if each.domain in kept], inputs, Vocabulary(), origin, 0
-    ) as result:
-        yield result
+class Images(UserData[ImagesSettings]):
+    def build(self, files: list[Path]) -> StreamData:
+        """One source holds domain/class/file. Of several, each may be a domain of class/file."""
+        settings, sources = self.settings, files
+        pictures = [
+            picture for source in in_order(sources) for picture in _pictures(source, len(sources) > 1)
+        ]
+        kept = set(list(dict.fromkeys(picture.domain for picture in pictures))[: settings.domains])
+        inputs = Inputs(kind="image", shape=(settings.size, settings.size, 3), dtype="uint8")
+        origin = Origin(seed=settings.seed, test_share=settings.test_share)
+        return self.resources.enter_context(
+            _built([each for each in pictures if each.domain in kept], inputs, Vocabulary(), origin, 0)
+        )
 
+    @staticmethod
+    @contextmanager
+    def read_domain(source: Path, manifest: Manifest, name: str, dialect: Dialect) -> Iterator[StreamData]:
+        """A folder of class/file as the domain after those of `manifest`."""
+        assert manifest.origin
+        pictures = _pictures(source, alone=True)
+        if len(domains := dict.fromkeys(picture.domain for picture in pictures)) > 1:
+            raise InputError(
+                f"{source} holds the domains {some(domains)}. Give one at a time, as class/file."
+            )
+        pictures = [replace(picture, domain=name) for picture in pictures]
+        with _built(
+            pictures, manifest.inputs, Vocabulary(manifest.classes), manifest.origin, len(manifest.domains)
+        ) as result:
+            yield result
 
-@contextmanager
-def next_domain(source: Path, manifest: Manifest, name: str) -> Iterator[Draft]:
-    """A folder of class/file as the domain after those of `manifest`, with any new classes after the old."""
-    assert manifest.origin
-    pictures = _pictures(source, alone=True)
-    if len(domains := dict.fromkeys(picture.domain for picture in pictures)) > 1:
-        raise InputError(f"{source} holds the domains {some(domains)}. Give one at a time, as class/file.")
-    pictures = [replace(picture, domain=name) for picture in pictures]
-    with _drafted(
-        pictures, manifest.inputs, Vocabulary(manifest.classes), manifest.origin, len(manifest.domains)
-    ) as result:
-        yield result
-
-
-def batches(source: Path, inputs: Inputs) -> Iterator[tuple[list[str], NDArray[np.uint8]]]:
-    """File names and inputs, of all images at any depth."""
-    return decode_all(read_files(source, list_images(source)), inputs.shape)
+    @staticmethod
+    def read_inputs(
+        source: Path, manifest: Manifest, dialect: Dialect
+    ) -> Iterator[tuple[list[str], NDArray[np.uint8]]]:
+        """File names and inputs, of all images at any depth."""
+        return decode_all(read_files(source, list_images(source)), manifest.inputs.shape)
 
 
 def _pictures(source: Path, alone: bool) -> list[Picture]:
@@ -88,13 +95,13 @@ def _pictures(source: Path, alone: bool) -> list[Picture]:
 
 
 @contextmanager
-def _drafted(
+def _built(
     pictures: Sequence[Picture], inputs: Inputs, classes: Vocabulary, origin: Origin, first_number: int
-) -> Iterator[Draft]:
+) -> Iterator[StreamData]:
     domains = Vocabulary()
     numbers = np.array([domains.code(picture.domain) for picture in pictures])
     y = np.array([classes.code(picture.label) for picture in pictures])
-    classes.warn_of_twins("the classes' folders", "rename one")
+    classes.warn_of_variants("the classes' folders", "rename one")
     y = np.take(classes.sort(), y)
     # The pixels wait on disk, since files come in their archive's order and may not fit in memory.
     cache_home().mkdir(parents=True, exist_ok=True)
@@ -111,7 +118,7 @@ def _drafted(
         file.flush()
         x = np.memmap(file, np.uint8, "r", shape=(len(pictures), *inputs.shape))
         cut = enumerate(zip(domains.names, rows_by_code(numbers, 0), strict=True), first_number)
-        yield Draft(
+        yield StreamData(
             classes.names,
             inputs,
             [split_domain(name, n, rows, x, y, origin) for n, (name, rows) in cut],

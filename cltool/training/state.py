@@ -1,0 +1,40 @@
+"""Loading saved tensors into a module whose state may have grown."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+from cltool.streams.names import natural, some
+
+Tensors = Mapping[str, Tensor]
+
+
+class StateMismatch(Exception):
+    """Its message names the keys."""
+
+
+def load_state(module: nn.Module, saved: Tensors) -> None:
+    """Tensors that grow, as a memory or a head does, are resized. So are lists and dicts of parameters."""
+    for path, child in module.named_modules():
+        if isinstance(child, nn.ParameterList | nn.ParameterDict):
+            keys = [key.rpartition(".") for key in saved]
+            _add_entries(child, {name: saved[f"{owner}.{name}"] for owner, _, name in keys if owner == path})
+    state = module.state_dict(keep_vars=True)
+    lacking, surplus = sorted(state.keys() - saved.keys()), sorted(saved.keys() - state.keys())
+    faults = [f"It lacks {some(lacking)}."] if lacking else []
+    faults += [f"There is no place for its {some(surplus)}."] if surplus else []
+    if faults:
+        raise StateMismatch(" ".join(faults))
+    for key, tensor in state.items():
+        if tensor.shape != saved[key].shape:
+            tensor.data = tensor.new_empty(saved[key].shape)
+    module.load_state_dict(saved)
+
+
+def _add_entries(container: nn.ParameterList | nn.ParameterDict, saved: Tensors) -> None:
+    for name in sorted(saved.keys() - container.state_dict().keys(), key=natural):
+        parameter = nn.Parameter(saved[name].clone(), saved[name].is_floating_point())
+        if isinstance(container, nn.ParameterDict):
+            container[name] = parameter
+        else:
+            container.append(parameter)
