@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from cltool.commands.train import train
     from cltool.commands.update import update
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CltoolError",
     "InputError",

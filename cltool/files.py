@@ -3,7 +3,7 @@
 import filecmp
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
@@ -69,3 +69,12 @@ def output_file(path: Path, force: bool) -> Iterator[Path]:
         yield temporary
         if path.exists() and not force and not filecmp.cmp(path, temporary, shallow=False):
             raise InputError(f"{path} exists. Choose another --out, or replace it with --force.")
+
+
+def require_no_input(out: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an --out that is one of the `inputs`, under any name and even with --force."""
+    for path in inputs if out.is_file() else ():
+        if path.is_file() and path.samefile(out):
+            raise InputError(
+                f"--out {out} would replace the data itself, which this command reads. Name another file."
+            )

@@ -44,13 +44,16 @@ def command(
     decimal: options.Decimal = None,
     missing: options.Missing = None,
     sheet: options.Sheet = None,
+    absent: options.Absent = None,
     device: options.Device = "auto",
     plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
     """Estimate how far each domain is from each other, or from new data."""
-    flags = options.given(encoding=encoding, decimal=decimal, missing=missing, sheet=sheet, plugin=plugin)
+    flags = options.given(
+        encoding=encoding, decimal=decimal, missing=missing, sheet=sheet, absent=absent, plugin=plugin
+    )
     flags |= options.given(
         max=limit,
         over_time=over_time,

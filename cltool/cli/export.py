@@ -14,6 +14,9 @@ def command(
     run: options.Run,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
     task: options.Task = None,
+    by_name: Annotated[
+        bool, Option("--by-name", help="Take a table's raw columns, each by its name.")
+    ] = False,
     force: options.Force = False,
     plugin: options.Plugins = None,
     as_json: options.Json = False,
@@ -21,14 +24,19 @@ def command(
 ) -> None:
     """Write a run's model as ONNX, with its preprocessing and class names."""
     with command_runtime(as_json, debug):
-        result = cltool.export(run, out=out, task=task, force=force, plugin=plugin or ())
+        result = cltool.export(run, out=out, task=task, by_name=by_name, force=force, plugin=plugin or ())
         if as_json:
             print_json(result)
             return
         print_line(f"Wrote {out}")
-        print_line(f"Input: inputs, {result.dtype}[rows, {', '.join(map(str, result.shape))}]")
-        if result.columns:
-            print_line(f"Columns: {some(result.columns)}")
-        if result.categories:
-            print_line(f"By position in the metadata's categories: {some(result.categories)}")
+        if result.inputs:
+            print_line(
+                f"Inputs: {some(result.inputs.values())}, each float32[rows] or, for categories, string[rows]"
+            )
+        else:
+            print_line(f"Input: inputs, {result.dtype}[rows, {', '.join(map(str, result.shape))}]")
+            if result.columns:
+                print_line(f"Columns: {some(result.columns)}. With --by-name, each is an input of its own.")
+            if result.categories:
+                print_line(f"By position in the metadata's categories: {some(result.categories)}")
         print_line(f"Outputs: prediction, confidence, probabilities of {some(result.classes)}")

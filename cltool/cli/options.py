@@ -31,7 +31,7 @@ RunStream = Annotated[
     Path | None, Option("--stream", metavar="FILE.h5", help="The run's stream, if it has moved.")
 ]
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder made by train.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A table, or a folder or archive of images.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A table (- for standard input), or images.")]
 MinAcc = Annotated[float | None, Option(metavar="X", help="Exit 3 if ACC is below X percent.")]
 MaxForgetting = Annotated[float | None, Option(metavar="X", help="Exit 3 if forgetting is above X points.")]
 Task = Annotated[str | None, Option(metavar="NAME|N", help="The task, for a run with a head for each.")]
@@ -41,9 +41,25 @@ VcDimension = Annotated[
 
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a table that is not UTF-8, such as cp1252.")]
 Decimal = Annotated[str | None, Option(metavar=".|,", help="A table's decimal mark, where it is ambiguous.")]
-Missing = Annotated[list[str] | None, Option(metavar="TEXT", help="A value that means missing; repeatable.")]
+Missing = Annotated[
+    list[str] | None, Option(metavar="TEXT", help="A value that means missing, or COLUMN=VALUE; repeatable.")
+]
 DateFormat = Annotated[str | None, Option(metavar="FORMAT", help="Of ambiguous dates, such as %d/%m/%Y.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
+Absent = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Take it as missing if it is gone; repeatable.")
+]
+SkipUnlabelled = Annotated[
+    bool, Option("--skip-unlabelled", help="Leave out and count rows without a label.")
+]
+MoreSources = Annotated[list[Path] | None, Argument(hidden=True, metavar="")]
+"""A shell turns --source month*.csv into one --source, followed by the other files."""
+
+
+def all_sources(source: list[Path] | None, more: list[Path] | None) -> list[Path]:
+    if more and not source:
+        raise InputError(f"'{more[0]}' is an extra argument. Name data with --source.")
+    return [*(source or ()), *(more or ())]
 
 
 def given(**flags: Any) -> dict[str, Any]:

@@ -20,6 +20,7 @@ def command(
     decimal: options.Decimal = None,
     missing: options.Missing = None,
     sheet: options.Sheet = None,
+    absent: options.Absent = None,
     force: options.Force = False,
     device: options.Device = "auto",
     plugin: options.Plugins = None,
@@ -28,7 +29,9 @@ def command(
 ) -> None:
     """Classify each row of a table, or each image, as CSV."""
     with command_runtime(as_json, debug):
-        reading = options.given(encoding=encoding, decimal=decimal, missing=missing, sheet=sheet)
+        reading = options.given(
+            encoding=encoding, decimal=decimal, missing=missing, sheet=sheet, absent=absent
+        )
         place = out or (None if as_json else sys.stdout)
         result = cltool.predict(
             run,

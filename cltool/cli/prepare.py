@@ -1,5 +1,6 @@
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -8,6 +9,12 @@ from cltool.cli import options
 from cltool.cli.output import print_json, print_line, print_table
 from cltool.cli.runtime import command_runtime
 from cltool.streams.names import some
+
+if TYPE_CHECKING:
+    from cltool.commands.prepare import Prepared
+    from cltool.streams.manifest import ColumnSchema
+
+MOST_COLUMNS = 40
 
 
 def command(
@@ -19,6 +26,7 @@ def command(
         ),
     ],
     source: options.Sources = None,
+    more_sources: options.MoreSources = None,
     out: Annotated[Path | None, Option(metavar="FILE.h5", help="Default: a file in the cache.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="The same as --set stream.seed=N.")] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column of a table to predict.")] = None,
@@ -32,6 +40,15 @@ def command(
     categorical: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Take its numbers as names; repeatable.")
     ] = None,
+    numeric: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Take its values as numbers; repeatable.")
+    ] = None,
+    split: Annotated[
+        str | None, Option(metavar="COLUMN", help="Your own split: train, test, perhaps val.")
+    ] = None,
+    no_header: Annotated[bool, Option("--no-header", help="Name the columns 1, 2, 3, ...")] = False,
+    skip_unlabelled: options.SkipUnlabelled = False,
+    absent: options.Absent = None,
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
     missing: options.Missing = None,
@@ -47,11 +64,13 @@ def command(
     with command_runtime(as_json, debug):
         settings = options.parse_assignments(assignments)
         flags = options.given(label=label, drop=drop, categorical=categorical, sheet=sheet)
+        flags |= options.given(numeric=numeric, split=split, absent=absent)
+        flags |= options.given(no_header=no_header or None, skip_unlabelled=skip_unlabelled or None)
         flags |= options.given(domain=domain, time=time, every=every, chunks=chunks)
         flags |= options.given(encoding=encoding, decimal=decimal, missing=missing, date_format=date_format)
         stream = cltool.prepare(
             kind,
-            source=source or (),
+            source=options.all_sources(source, more_sources),
             out=out,
             seed=seed,
             settings=settings,
@@ -59,11 +78,47 @@ def command(
             plugin=plugin or (),
             **flags,
         )
-        if as_json:
-            print_json(stream)
-            return
-        rows = ([str(n), d.name, f"{d.train:,}", f"{d.test:,}"] for n, d in enumerate(stream.domains, 1))
-        print_table(["domain", "name", "train", "test"], rows, numbers=[0, 2, 3])
-        print_line()
-        print_line(f"{len(stream.classes)} classes: {some(stream.classes, 12)}")
-        print_line(f"Stream: {stream.path}, digest {stream.digest[:12]}")
+        (print_json if as_json else _print)(stream)
+
+
+def _print(stream: "Prepared") -> None:
+    if stream.columns:
+        _print_schema(stream.columns)
+    rows = ([str(n), d.name, f"{d.train:,}", f"{d.test:,}"] for n, d in enumerate(stream.domains, 1))
+    print_table(["domain", "name", "train", "test"], rows, numbers=[0, 2, 3])
+    print_line()
+    if validation := sum(domain.validation for domain in stream.domains):
+        print_line(f"Of the training rows, {validation:,} are for validation only.")
+    if stream.rows:
+        print_line(
+            f"{sum(stream.rows.values()):,} rows: "
+            + ", ".join(f"{n:,} {what}" for what, n in stream.rows.items())
+        )
+    print_line(f"{len(stream.classes)} classes: {some(stream.classes, 12)}")
+    print_line(f"Stream: {stream.path}, digest {stream.digest[:12]}")
+
+
+def _print_schema(columns: Sequence["ColumnSchema"]) -> None:
+    """Of a wide table, the plain numbers are the first to be left out."""
+    rows = [
+        [each.name, each.kind, f"{each.missing_share:.1%}" if each.missing_share else "", _reading(each)]
+        for each in columns
+    ]
+    shown = sorted(
+        sorted(range(len(rows)), key=lambda n: rows[n][1] == "number" and not any(rows[n][2:]))[:MOST_COLUMNS]
+    )
+    print_table(["column", "kind", "missing", "read as"], (rows[n] for n in shown), numbers=[2])
+    if len(rows) > len(shown):
+        print_line(f"... and {len(rows) - len(shown):,} more, which --json lists")
+    print_line()
+
+
+def _reading(column: "ColumnSchema") -> str:
+    facts = [
+        column.note and f"left out: it {column.note}",
+        "decimal comma" * (column.decimal == ","),
+        column.unit and f"in {column.unit}",
+        column.date_format,
+        f"{some(column.missing)} as missing" * bool(column.missing),
+    ]
+    return ", ".join(filter(None, facts))

@@ -24,6 +24,8 @@ def command(
     missing: options.Missing = None,
     date_format: options.DateFormat = None,
     sheet: options.Sheet = None,
+    absent: options.Absent = None,
+    skip_unlabelled: options.SkipUnlabelled = False,
     device: options.Device = "auto",
     plugin: options.Plugins = None,
     as_json: options.Json = False,
@@ -32,7 +34,13 @@ def command(
     """Learn one more domain. A missed gate leaves the run as it was."""
     with command_runtime(as_json, debug):
         reading = options.given(
-            encoding=encoding, decimal=decimal, missing=missing, date_format=date_format, sheet=sheet
+            encoding=encoding,
+            decimal=decimal,
+            missing=missing,
+            date_format=date_format,
+            sheet=sheet,
+            absent=absent,
+            skip_unlabelled=skip_unlabelled,
         )
         result = cltool.update(
             run,

@@ -3,7 +3,9 @@
 import json
 import logging
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,15 @@ import torch
 from torch import Tensor, nn
 
 from cltool import __version__
-from cltool.errors import RunError, describe
+from cltool.errors import InputError, RunError, describe
 from cltool.extras import optional
-from cltool.files import Paths, output_file
+from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
+from cltool.models.onnx_graph import add_class_names, take_columns_by_name
 from cltool.models.predictor import Predictor
 from cltool.progress import log_level
 from cltool.runs.loaded_run import LoadedRun
-from cltool.streams.manifest import Manifest
+from cltool.streams.user.tables.cells import numeric_marks
 
 OPSET = 18
 
@@ -33,53 +36,75 @@ class Export:
     columns: list[str] | None
     categories: dict[str, list[str]]
     """A categorical column takes the position of its value in this list, or NaN."""
+    inputs: dict[str, str] | None
+    """With `by_name`, the model's input for each column."""
 
 
 class Classifier(nn.Module):
-    def __init__(self, predictor: Predictor, task: int | None) -> None:
+    marks: Tensor
+
+    def __init__(self, predictor: Predictor, task: int | None, marks: Sequence[Sequence[float]]) -> None:
+        """`marks` holds each column's numbers that mean missing."""
         super().__init__()
         self.predictor, self.task = predictor, task
+        self.register_buffer(
+            "marks", torch.tensor(list(zip_longest(*marks, fillvalue=torch.nan)), dtype=torch.float32)
+        )
         predictor.network.in_bfloat16 = False
 
     def forward(self, inputs: Tensor) -> Tensor:
+        for marks in self.marks:
+            inputs = torch.where(inputs == marks, torch.nan, inputs)
         return self.predictor(inputs, self.task).softmax(1)
 
 
 def export(
-    run: str | Path, *, out: str | Path, task: str | None = None, force: bool = False, plugin: Paths = ()
+    run: str | Path,
+    *,
+    out: str | Path,
+    task: str | None = None,
+    by_name: bool = False,
+    force: bool = False,
+    plugin: Paths = (),
 ) -> Export:
-    """Write a model from `inputs` to `prediction`, `confidence` and `probabilities`."""
+    """Write a model from `inputs`, or `by_name` from raw columns, to class names and probabilities."""
     onnx, _ = (optional(module, "onnx", "export") for module in ("onnx", "onnxscript"))
     load_plugins(plugin)
     loaded = LoadedRun(run, torch.device("cpu"))
     loaded.warn_if_unfinished()
-    result = _described(str(out), loaded.manifest)
+    require_no_input(Path(out), [*loaded.run.files(), *as_paths(plugin)])
+    classes, inputs = loaded.manifest.classes, loaded.manifest.inputs
+    if by_name and not inputs.columns:
+        raise InputError(f"--by-name is for a run on a table, and {run} has no columns.")
+    columns = inputs.columns or []
+    names = [column.name for column in columns] or None
+    categories = {column.name: column.categories for column in columns if column.categories is not None}
     with output_file(Path(out), force) as temporary:
         model = _traced(loaded, loaded.task_named(task))
-        _add_class_names(onnx, model.graph, result.classes)
-        facts = {key: json.dumps(getattr(result, key)) for key in ("classes", "columns", "categories")}
+        add_class_names(onnx, model.graph, classes)
+        named = take_columns_by_name(onnx, model, columns) if by_name else None
+        facts = {
+            "classes": json.dumps(classes),
+            "columns": json.dumps(names),
+            "categories": json.dumps(categories),
+        }
         onnx.helper.set_model_props(model, facts | {"cltool": __version__, "method": loaded.info.method})
         temporary.write_bytes(model.SerializeToString())
-    return result
-
-
-def _described(out: str, manifest: Manifest) -> Export:
-    inputs, columns = manifest.inputs, manifest.inputs.columns or []
-    categories = {column.name: column.categories for column in columns if column.categories is not None}
-    names = [column.name for column in columns] or None
-    return Export(out, manifest.classes, list(inputs.shape), inputs.dtype, names, categories)
+    return Export(str(out), classes, list(inputs.shape), inputs.dtype, names, categories, named)
 
 
 def _traced(loaded: LoadedRun, task: int | None) -> Any:
     inputs = loaded.manifest.inputs
     example = torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype))
+    features = [column for column in loaded.manifest.column_schemas() if column.is_feature]
+    marks = [numeric_marks(column.missing) if column.kind == "number" else [] for column in features]
     try:
         with (
             log_level(logging.getLogger("torch.onnx"), logging.ERROR),
             warnings.catch_warnings(action="ignore"),
         ):
             program = torch.onnx.export(
-                Classifier(loaded.predictor, task).eval(),
+                Classifier(loaded.predictor, task, marks).eval(),
                 (example,),
                 input_names=["inputs"],
                 output_names=["probabilities"],
@@ -96,24 +121,3 @@ def _traced(loaded: LoadedRun, task: int | None) -> Any:
     for part in (model.graph, *model.graph.node):
         part.ClearField("metadata_props")  # tracebacks, with the paths of this machine
     return model
-
-
-def _add_class_names(onnx: Any, graph: Any, classes: list[str]) -> None:
-    make, types = onnx.helper, onnx.TensorProto
-    graph.initializer.extend(
-        [
-            make.make_tensor(
-                "class_names", types.STRING, [len(classes)], [name.encode() for name in classes]
-            ),
-            make.make_tensor("class_axis", types.INT64, [1], [1]),
-        ]
-    )
-    graph.node.extend(
-        [
-            make.make_node("ArgMax", ["probabilities"], ["class_number"], axis=1, keepdims=0),
-            make.make_node("Gather", ["class_names", "class_number"], ["prediction"]),
-            make.make_node("ReduceMax", ["probabilities", "class_axis"], ["confidence"], keepdims=0),
-        ]
-    )
-    for place, (name, kind) in enumerate({"prediction": types.STRING, "confidence": types.FLOAT}.items()):
-        graph.output.insert(place, make.make_tensor_value_info(name, kind, ["rows"]))

@@ -2,27 +2,28 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
 import torch
 
-from cltool.errors import InputError
-from cltool.files import Paths, output_file
+from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
 from cltool.runs.loaded_run import LoadedRun
 from cltool.streams.settings import Dialect
 from cltool.streams.user.new_data import reader_for
+from cltool.streams.user.paths import files_below
 from cltool.text import as_cell
 from cltool.training.device import using_device
 
 BATCH_SCORES = 2**18
 DECIMALS = 6
 
-Row = list[Any]
+Columns = list[Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def predict(
 ) -> Predictions:
     """Classify a table or images. With `out`, a path or an open file, write CSV there in bounded memory.
 
-    `reading` takes a table's encoding, decimal, missing and sheet.
+    `reading` takes a table's encoding, decimal, missing, sheet and absent.
     """
     dialect = Dialect.read("stream", reading)
     load_plugins(plugin)
@@ -61,26 +62,32 @@ def predict(
         header = ["file" if loaded.manifest.inputs.kind == "image" else "row", "prediction", "confidence"]
         header += [f"p_{name}" for name in classes] if proba else []
         counts = Counter(dict.fromkeys(classes, 0))
-        rows = _rows(loaded, Path(data), dialect, loaded.task_named(task), proba, counts)
+        batches = _batches(loaded, Path(data), dialect, loaded.task_named(task), proba, counts)
         path, listed = None, None
         if out is None:
-            listed = [dict(zip(header, row, strict=True)) for row in rows]
+            listed = [
+                dict(zip(header, row, strict=True)) for batch in batches for row in zip(*batch, strict=True)
+            ]
         elif isinstance(out, str | Path):
-            if (path := Path(out)).resolve() == Path(data).resolve():
-                raise InputError(f"--out {out} would replace the data itself. Name another file.")
+            read = (
+                files_below(Path(data))
+                if Path(data).is_dir() and loaded.manifest.inputs.kind == "table"
+                else [Path(data)]
+            )
+            require_no_input(path := Path(out), [*read, *loaded.run.files(), *as_paths(plugin)])
             with (
                 output_file(path, force) as temporary,
                 temporary.open("w", encoding="utf-8", newline="") as file,
             ):
-                _write(file, header, rows)
+                _write(file, header, batches)
         else:
-            _write(out, header, rows)
+            _write(out, header, batches)
     return Predictions(str(run), str(path) if path else None, counts.total(), dict(counts), listed)
 
 
-def _rows(
+def _batches(
     loaded: LoadedRun, data: Path, dialect: Dialect, task: int | None, proba: bool, counts: Counter[str]
-) -> Iterator[Row]:
+) -> Iterator[Columns]:
     classes, predictor = loaded.manifest.classes, loaded.predictor
     size = max(1, BATCH_SCORES // len(classes))
     for keys, x in reader_for(loaded.manifest).read_inputs(data, loaded.manifest, dialect):
@@ -88,14 +95,14 @@ def _rows(
             logits = predictor.outputs(torch.from_numpy(x[start : start + size]), task)
             names = [classes[label] for label in predictor.objective.decode(logits).tolist()]
             p = logits.double().softmax(1).round(decimals=DECIMALS)
-            figures = torch.column_stack([p.amax(1), p] if proba else [p.amax(1)]).tolist()
             counts.update(names)
-            for key, name, rest in zip(keys[start : start + size], names, figures, strict=True):
-                yield [key, name, *rest]
+            yield [keys[start : start + size], names, p.amax(1).tolist(), *(p.T.tolist() if proba else ())]
 
 
-def _write(file: TextIO, header: Row, rows: Iterable[Row]) -> None:
-    first = list(islice(rows, 1))  # so that data that cannot be read leaves no header behind
-    writer = csv.writer(file, lineterminator="\n")
-    for key, name, *rest in chain([header], first, rows):
-        writer.writerow([as_cell(key) if isinstance(key, str) else key, as_cell(name), *rest])
+def _write(file: TextIO, header: list[str], batches: Iterator[Columns]) -> None:
+    first = list(islice(batches, 1))  # so that data that cannot be read leaves no header behind
+    writer, escaped = csv.writer(file, lineterminator="\n"), cache(as_cell)
+    writer.writerow(header)
+    for keys, names, *figures in chain(first, batches):
+        cells = map(as_cell, keys) if header[0] == "file" else keys
+        writer.writerows(zip(cells, map(escaped, names), *figures, strict=True))

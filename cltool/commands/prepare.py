@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from cltool import __version__
 from cltool.errors import InputError
-from cltool.files import Paths
+from cltool.files import Paths, as_paths, require_no_input
 from cltool.loading import load_plugins
 from cltool.schema import dotted, require_sections, under
 from cltool.streams.arrays import Domains, from_arrays
 from cltool.streams.cache import prepared_stream
-from cltool.streams.manifest import DomainInfo
+from cltool.streams.manifest import ColumnSchema, DomainInfo
 from cltool.streams.reader import Stream, open_stream
 from cltool.streams.settings import read_stream_settings
 from cltool.streams.writer import save_stream
@@ -24,10 +24,23 @@ class Prepared:
     digest: str
     classes: list[str]
     domains: list[DomainInfo]
+    columns: list[ColumnSchema] | None
+    """A table's schema."""
+    rows: dict[str, int] | None
+    """How many of a table's rows were `used`, and how many were left out for each reason."""
 
     @classmethod
     def of(cls, stream: Stream) -> Self:
-        return cls(stream.path, stream.digest, stream.manifest.classes, stream.manifest.domains)
+        manifest, table = stream.manifest, stream.manifest.table
+        rows = {"used": table.used} | table.skipped if table else None
+        return cls(
+            stream.path,
+            stream.digest,
+            manifest.classes,
+            manifest.domains,
+            manifest.column_schemas() or None,
+            rows,
+        )
 
 
 def prepare(
@@ -50,6 +63,8 @@ def prepare(
     flags = {key: value for key, value in (flags | {"kind": kind, "seed": seed}).items() if value is not None}
     chosen = read_stream_settings(under("stream", given) | flags)
     require_sections(given, {"stream": type(chosen)})
+    if out is not None:
+        require_no_input(Path(out), as_paths(plugin))
     with prepared_stream(chosen, source, None if out is None else Path(out), force) as stream:
         return Prepared.of(stream)
 

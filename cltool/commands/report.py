@@ -6,10 +6,11 @@ from pathlib import Path
 
 from cltool.analysis.analyses import Analyses
 from cltool.errors import InputError, unknown
-from cltool.files import Paths, as_paths, output_file
+from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
 from cltool.reports import text
 from cltool.reports.table import Row, Span, find_runs, tabulate
+from cltool.runs.folder import Run
 from cltool.training.switches import cpu_switches
 
 WRITERS = {"md": text.markdown, "csv": text.comma_separated, "latex": text.latex}
@@ -53,6 +54,11 @@ def report(
         wanted = Analyses(expertise=True, flatness=True, vc_dimension=vc_dimension)
     load_plugins(plugin)
     found = find_runs(as_paths(runs))
+    if out is not None:
+        require_no_input(
+            Path(out),
+            [*as_paths(plugin), *(file for run in found for file in Run(Path(run.results.run)).files())],
+        )
     rows = tabulate(found, spans)
     if form == "html":
         from cltool.reports.page import html  # matplotlib is slow to import

@@ -19,6 +19,7 @@ from cltool.runs.features import encoded_stream
 from cltool.runs.folder import Run
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.results import accuracies, summarise
+from cltool.runs.row_hashes import hashes_to_keep, known_rows
 from cltool.runs.training import record_of
 from cltool.streams import limits
 from cltool.streams.manifest import Manifest
@@ -57,7 +58,7 @@ def update(
 ) -> Update:
     """Add `data`, a table or a folder of class/file, to a finished run, unless that misses a gate.
 
-    `reading` takes a table's encoding, decimal, missing, date_format and sheet.
+    `reading` takes a table's encoding, decimal, missing, date_format, sheet, absent and skip_unlabelled.
     """
     gates, dialect = Limits(min_acc, max_forgetting), Dialect.read("stream", reading)
     load_plugins(plugin)
@@ -73,7 +74,7 @@ def update(
         gates.require_scores(loaded.trainer.settings.keep_test > 0)
         old, path = loaded.manifest, Path(scratch, "domain.h5")
         name = tidy(name or "") or _free_name(Path(data), old)
-        with reader_for(old).read_domain(Path(data), old, name, dialect) as domain_data:
+        with reader_for(old).read_domain(Path(data), old, name, dialect, known_rows(loaded)) as domain_data:
             save_stream(path, domain_data, {})
         with open_stream(path) as stream:
             (domain,) = stream.manifest.domains
@@ -83,7 +84,7 @@ def update(
                 raise InputError(f"{run} has a domain '{domain.name}' of other data. Choose another --name.")
             manifest = stream.manifest.model_copy(update={"domains": [*old.domains, domain]})
             with encoded_stream(stream, loaded.trainer.frozen, Path(scratch)) as learnable:
-                return _learn(loaded, learnable, manifest, gates)
+                return _learn(loaded, learnable, stream, manifest, gates)
 
 
 def _require_updatable(loaded: LoadedRun) -> None:
@@ -117,7 +118,7 @@ def _unchanged(loaded: LoadedRun, domain: str, gates: Limits) -> Update:
     return Update(**vars(results), gates=gates.check(results), domain=domain, new_classes=[], saved=False)
 
 
-def _learn(loaded: LoadedRun, stream: Stream, manifest: Manifest, gates: Limits) -> Update:
+def _learn(loaded: LoadedRun, stream: Stream, raw: Stream, manifest: Manifest, gates: Limits) -> Update:
     trainer, number, keep = loaded.trainer, loaded.learned, loaded.trainer.settings.keep_test
     if new_classes := manifest.classes[len(loaded.manifest.classes) :]:
         log.warning("New classes: %s.", some(new_classes))
@@ -136,7 +137,8 @@ def _learn(loaded: LoadedRun, stream: Stream, manifest: Manifest, gates: Limits)
     results = summarise(loaded.run, [*loaded.records, record])
     verdicts = gates.check(results)
     if saved := all(gate.passed for gate in verdicts):
-        loaded.run.save_checkpoint(trainer, record, as_attachment(number, test) if keep else {})
+        kept = as_attachment(number, test) | hashes_to_keep(raw, 0, number) if keep else {}
+        loaded.run.save_checkpoint(trainer, record, kept)
         loaded.run.save_results(asdict(results))
     return Update(
         **vars(results), gates=verdicts, domain=manifest.names[-1], new_classes=new_classes, saved=saved

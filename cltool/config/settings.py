@@ -11,6 +11,7 @@ from cltool.methods.registry import MethodEntry
 from cltool.methods.settings import MemorySettings, MethodSettings
 from cltool.models.settings import ModelSettings, read_model_settings
 from cltool.schema import Section, dotted, require_sections, under
+from cltool.streams.manifest import DomainInfo
 from cltool.streams.settings import StreamSettings, read_stream_settings
 
 
@@ -39,7 +40,8 @@ class TrainSettings(Section):
     flip: bool = False
     """Mirror each image left to right with probability ½."""
     validation: float = Field(0, ge=0, lt=1)
-    """Share of each domain's training samples that is held out and scored apart, for tuning."""
+    """Share of each domain's training samples that is held out and scored apart, for tuning. A val part
+    of your own split takes its place."""
     scoring: Literal["all", "diagonal", "final"] = "all"
     """What is scored after each domain but the last: all domains; that one and the next (diagonal), which
     leaves forgetting undefined; or none (final), which leaves only ACC. eval always scores all."""
@@ -61,9 +63,9 @@ class TrainSettings(Section):
             raise ValueError("train.schedule = plateau needs train.validation above 0")
         return self
 
-    def training_rows(self, rows: int) -> int:
-        """How many of a domain's `rows` are trained on. The rest, at its end, are for validation."""
-        return max(1, rows - ceil(round(self.validation * rows, 6)))
+    def training_rows(self, domain: DomainInfo) -> int:
+        """How many of a domain's rows are trained on. The rest, at its end, are for validation."""
+        return max(1, domain.train - (domain.validation or ceil(round(self.validation * domain.train, 6))))
 
     def scored_domains(self, learned: int, domains: int) -> range:
         """Those of a stream's `domains` that are scored once `learned` of them are learned."""

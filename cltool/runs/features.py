@@ -89,7 +89,7 @@ def _from_slabs(stream: Stream, encoder: FrozenEncoder, folder: Path) -> StreamD
         return Rows(stream.labels(number, part), slabs)
 
     domains = [
-        DomainRows(name, *(rows(number, part) for part in PARTS))
-        for number, name in enumerate(stream.manifest.names)
+        DomainRows(each.name, rows(number, "train"), rows(number, "test"), each.validation)
+        for number, each in enumerate(stream.manifest.domains)
     ]
     return StreamData(stream.manifest.classes, encoder.outputs, domains, tasks=stream.manifest.tasks)

@@ -1,10 +1,13 @@
 """The run folder. docs/formats.md describes its layout."""
 
 import json
+import logging
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +19,12 @@ from cltool.files import PARTIAL_PREFIX, published
 from cltool.runs.checked_json import read_checked, write_checked
 from cltool.runs.checkpoint import Checkpoint, Record
 from cltool.runs.info import RunInfo
+from cltool.streams.names import some
 from cltool.streams.reader import Stream, open_stream
 from cltool.training.state import Tensors
 from cltool.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
 
 INFO, RESULTS, CHECKPOINTS, LOCK = "run.json", "results.json", "checkpoints", ".lock"
 START_AGAIN = "Choose another --out, or start again with --force."
@@ -61,6 +67,10 @@ class Run:
         if len(checkpoints := self.checkpoints()) < 2:
             raise InputError(f"{self.path} has not learned a domain yet. Repeat its train command.")
         return checkpoints
+
+    def files(self) -> list[Path]:
+        """All that a command reads of this run."""
+        return [self.path / INFO, self.info().stream_path, *(self.path / CHECKPOINTS).glob("*/*")]
 
     def is_finished(self) -> bool:
         """Whether the last domain has a checkpoint. It is not verified here."""
@@ -115,6 +125,24 @@ class Run:
                 for temporary in folder.glob(f"{PARTIAL_PREFIX}*"):
                     shutil.rmtree(temporary)
             yield
+
+    def set_updates_aside(self) -> None:
+        """An update's data may be gone, so a run with updates is moved before it starts again."""
+        try:
+            info, last = self.info(), Checkpoint.open(self._checkpoint_folders()[-1])
+        except (InputError, IndexError):  # no run, or a damaged one
+            return
+        if updates := info.manifest_after([last.record]).names[len(info.manifest.domains) :]:
+            place = next(each for n in count(1) if not os.path.lexists(each := self.path / f"replaced-{n}"))
+            place.mkdir()
+            shutil.copy(self.path / INFO, place)
+            (self.path / CHECKPOINTS).rename(place / CHECKPOINTS)
+            log.warning(
+                "%s starts again without its updates %s. The old run is now %s.",
+                self.path,
+                some(updates),
+                place,
+            )
 
     def clear(self) -> None:
         """Remove results and checkpoints, the last first, so that a kill leaves a shorter but sound run."""

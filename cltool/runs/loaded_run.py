@@ -49,7 +49,7 @@ class LoadedRun:
         return self.trainer.deployed
 
     def training_rows(self, number: int) -> int:
-        return self.trainer.settings.training_rows(self.manifest.domains[number].train)
+        return self.trainer.settings.training_rows(self.manifest.domains[number])
 
     def task_named(self, name: str | None) -> int | None:
         """The task that a user's --task stands for: its name, or its number from 1."""

@@ -18,6 +18,7 @@ from cltool.runs.folder import START_AGAIN, Run
 from cltool.runs.info import RunInfo
 from cltool.runs.loaded_run import resume
 from cltool.runs.results import summarise
+from cltool.runs.row_hashes import hashes_to_keep
 from cltool.streams.reader import Stream
 from cltool.text import duration
 from cltool.training.data import load_domain, step_budget
@@ -45,13 +46,14 @@ def run_training(
         records = [] if force or not run.exists() else _continue(run, info, stream, trainer)
         if not records:
             trainer.fetch_weights()  # first, so that a failed download costs no earlier run
+            run.set_updates_aside()
             run.clear()
             run.save_info(info.model_copy(update={"environment": environment(device)}))
         if stages := _stages(trainer, stream, records[-1].learned if records else 0, stop_after):
             warn_if_long(trainer, _steps(stages, stream, trainer), fast_form)
             with encoded_stream(stream, trainer.frozen) as data:
                 records = records or [_save_untrained(run, data, trainer)]
-                _learn(run, data, trainer, records, stages, is_own_data=bool(info.manifest.origin))
+                _learn(run, data, trainer, records, stages, stream)
         results = summarise(run, records)
         run.save_results(asdict(results))
     return results
@@ -96,9 +98,9 @@ def _steps(stages: Sequence[range], stream: Stream, trainer: Trainer) -> int:
 
 
 def _learn(
-    run: Run, stream: Stream, trainer: Trainer, records: list[Record], stages: list[range], is_own_data: bool
+    run: Run, stream: Stream, trainer: Trainer, records: list[Record], stages: list[range], raw: Stream
 ) -> None:
-    """Learn and save each stage, adding to `records`."""
+    """Learn and save each stage, adding to `records`. `raw` is the stream before any frozen encoder."""
     done, keep = sum(record.steps for record in records), trainer.settings.keep_test
     with progress_bar("Training", done + _steps(stages, stream, trainer), done) as advance:
         for position, stage in enumerate(stages, 1):
@@ -107,8 +109,10 @@ def _learn(
                 load_domain(stream, stage, trainer.settings, trainer.device), advance
             )
             kept: dict[str, Tensors] = {}
-            for number in stage if is_own_data and keep else ():
-                kept |= as_attachment(number, to_keep(stream, number, keep))
+            for number in stage if raw.manifest.origin and keep else ():
+                kept |= as_attachment(number, to_keep(stream, number, keep)) | hashes_to_keep(
+                    raw, number, number
+                )
             records.append(
                 run.save_checkpoint(trainer, _scored(stream, trainer, stage, outcome), kept).record
             )

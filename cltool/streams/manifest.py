@@ -33,6 +33,41 @@ class Column(Stored):
     """Whether this numeric column has missing values in the first domain, from which a model can learn."""
 
 
+ColumnKind = Literal["number", "category", "date", "label", "domain", "split", "unused"]
+
+
+class ColumnSchema(Stored):
+    """How a column of a user's table is read."""
+
+    name: str
+    kind: ColumnKind
+    note: str = ""
+    """Why it is left out, if it is."""
+    decimal: str | None = Field(default=None, pattern="^[.,]$")
+    unit: str = ""
+    """A percent or currency sign, or a word, beside each number."""
+    date_format: str | None = None
+    missing: tuple[str, ...] = ()
+    """The user's marks for a missing value."""
+    missing_share: float | None = None
+
+    @property
+    def is_feature(self) -> bool:
+        return self.kind in ("number", "category")
+
+    @property
+    def is_key(self) -> bool:
+        """Whether it is the label, or cuts or splits the rows."""
+        return not self.is_feature and not self.note and self.kind != "unused"
+
+
+class TableSchema(Stored):
+    columns: list[ColumnSchema] = Field(max_length=limits.COLUMNS)
+    used: int
+    skipped: dict[str, int]
+    """The rows that were left out, by reason."""
+
+
 class Inputs(Stored):
     """The form of one sample."""
 
@@ -59,10 +94,18 @@ class DomainInfo(Stored):
     name: str
     train: PositiveInt
     test: PositiveInt
+    validation: NonNegativeInt = Field(default=0, exclude_if=not_)
+    """How many of the last `train` rows are the user's own validation part."""
     classes: list[NonNegativeInt]
     """The labels that occur in this domain."""
     content: str = Field(default="", exclude_if=not_)
     """For a user's own data, a hash of the samples that ignores their order and their split."""
+
+    @model_validator(mode="after")
+    def _leaves_training_rows(self) -> Self:
+        if self.validation >= self.train:
+            raise ValueError("a domain has only validation rows")
+        return self
 
 
 class Origin(Stored):
@@ -74,6 +117,8 @@ class Origin(Stored):
     label: str | None = None
     time: str | None = None
     dialect: Dialect | None = None
+    images: dict[str, str | int] = Field(default_factory=dict, exclude_if=not_)
+    """The settings that new images are read with too: bit_depth, and the columns of a table of images."""
 
 
 class Manifest(Stored):
@@ -83,6 +128,8 @@ class Manifest(Stored):
     origin: Origin | None = Field(default=None, exclude_if=not_)
     tasks: bool = Field(default=False, exclude_if=not_)
     """Whether the domains are tasks: each has classes of its own, and is known at test time."""
+    table: TableSchema | None = Field(default=None, exclude_if=not_)
+    """A stream's file holds this apart, so that its digest is the same for the same data in any spelling."""
 
     @model_validator(mode="after")
     def _tasks_are_apart(self) -> Self:
@@ -94,6 +141,28 @@ class Manifest(Stored):
     @property
     def names(self) -> list[str]:
         return [domain.name for domain in self.domains]
+
+    def column_schemas(self) -> list[ColumnSchema]:
+        """A table's. For a stream of 0.2.0, which stored no schema, what follows from the rest."""
+        if self.table:
+            return self.table.columns
+        origin = self.origin
+        dialect = (origin and origin.dialect) or Dialect()
+        features = [
+            ColumnSchema(
+                name=each.name, kind="number", missing=dialect.missing, missing_share=None if each.gaps else 0
+            )
+            if each.categories is None
+            else ColumnSchema(name=each.name, kind="category", missing=dialect.missing)
+            for each in self.inputs.columns or ()
+        ]
+        label = [ColumnSchema(name=origin.label, kind="label")] if origin and origin.label else []
+        time = (
+            [ColumnSchema(name=origin.time, kind="date", date_format=dialect.date_format)]
+            if origin and origin.time
+            else []
+        )
+        return [*features, *label, *time]
 
     @property
     def task_classes(self) -> list[list[int]]:

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
-from cltool.streams.manifest import FORMAT, FORMAT_VERSION, PARTS, Manifest, Part, array_path
+from cltool.streams.manifest import FORMAT, FORMAT_VERSION, PARTS, Manifest, Part, TableSchema, array_path
 
 SLAB_BYTES = 2**25
 
@@ -98,6 +98,10 @@ def _verified(path: Path, file: h5py.File) -> Stream:
     digest = content_digest(file, manifest)
     if digest != _attribute(file, "digest"):
         raise ValueError("its content does not match its digest")
+    if "schema_digest" in file.attrs:
+        if sha256(schema := _text(file, "schema")).hexdigest() != _attribute(file, "schema_digest"):
+            raise ValueError("its schema does not match its digest")
+        manifest = manifest.model_copy(update={"table": TableSchema.model_validate_json(schema)})
     return Stream(
         path, digest, manifest, dict(json.loads(_text(file, "recipe"))) if "recipe" in file else {}, file
     )

@@ -11,6 +11,11 @@ from cltool.schema import Numbers, Section, Text, Texts
 from cltool.streams import limits
 
 
+def _added(default: Any, **limits: Any) -> Any:
+    """A setting that is left out of a stream's recipe at its default, so that older recipes still match."""
+    return Field(default, exclude_if=lambda value: value == default, **limits)
+
+
 class StreamSettings(Section):
     kind: str
     """table or images for your own data; hdballs, pmnist, rmnist, core50, cifar100-sc, cifar100-rs; or
@@ -41,8 +46,7 @@ class DatasetSettings(BenchmarkSettings):
 
 
 class RotatedSettings(DatasetSettings):
-    # Left out when empty, so that streams and runs without it keep their recipes.
-    angles: Numbers = Field((), exclude_if=lambda angles: not angles)
+    angles: Numbers = _added(())
     """Degrees by which the first domains are turned. Any further domain t draws from [9t - 9, 9t)."""
 
 
@@ -70,6 +74,18 @@ class OwnDataSettings(StreamSettings):
 class ImagesSettings(OwnDataSettings):
     size: int = Field(128, ge=4, le=limits.IMAGE_SIDE)
     """Images are resized to this many pixels a side."""
+    bit_depth: int | None = _added(None, ge=1, le=16)
+    """The bits that 16-bit images really use, such as 10 or 12."""
+    path: Text = _added(None)
+    """In a table of images, the column of paths, where several could be."""
+    label: Text = _added(None)
+    """The column to predict."""
+    domain: Text = _added(None)
+    """The column that names each row's domain."""
+    split: Text = _added(None)
+    """The column with your own split: train, test, and perhaps val."""
+    encoding: Text = _added(None)
+    """Of a text file that is not UTF-8, such as cp1252 or utf-16."""
 
 
 class Dialect(Section):
@@ -80,13 +96,20 @@ class Dialect(Section):
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where the numbers do not show it. The other mark then groups thousands."""
     missing: Texts = ()
-    """Values that stand for a gap, besides an empty cell and, among numbers, the likes of NA and ?."""
+    """Values that mean missing, besides an empty cell and, among numbers, the likes of NA and ?.
+    COLUMN=VALUE holds for one column."""
     date_format: Text = None
     """Of dates that are ambiguous, in strptime's codes: %d/%m/%Y."""
     sheet: Text = None
     """The sheet of a workbook, where several hold the columns."""
     merge_spellings: bool = False
     """Take names that differ only in letter case, width, or a final . or .0 as one."""
+    no_header: bool = _added(False)
+    """The first row is data. The columns are named 1, 2, 3, ..."""
+    skip_unlabelled: bool = _added(False)
+    """Leave out and count the rows without a label, which are otherwise an error."""
+    absent: Texts = _added(())
+    """Columns that a file may lack. All their values are then missing."""
 
 
 class TableSettings(Dialect, OwnDataSettings):
@@ -96,6 +119,10 @@ class TableSettings(Dialect, OwnDataSettings):
     """Columns to leave out."""
     categorical: Texts = ()
     """Columns whose values are names, though they look like numbers."""
+    numeric: Texts = _added(())
+    """Columns whose values are numbers, though they look like names."""
+    split: Text = _added(None)
+    """The column with your own split: train, test, and perhaps val."""
     domain: Text = None
     """The column that names each row's domain."""
     time: Text = None
@@ -104,6 +131,16 @@ class TableSettings(Dialect, OwnDataSettings):
     """The period that makes one domain."""
     chunks: int | None = Field(None, ge=1, le=limits.DOMAINS)
     """Cut the rows, in their order, into this many domains."""
+
+    @property
+    def roles(self) -> list[tuple[str, Literal["label", "domain", "date", "split"]]]:
+        """The columns that are named for a purpose."""
+        named = zip(
+            (self.label, self.domain, self.time, self.split),
+            ("label", "domain", "date", "split"),
+            strict=True,
+        )
+        return [(name, kind) for name, kind in named if name is not None]  # type: ignore[misc]
 
     @model_validator(mode="after")
     def _one_cut(self) -> Self:

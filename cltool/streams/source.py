@@ -15,6 +15,8 @@ STAND_IN = "stand-in"
 
 
 class Source(ABC, Generic[S]):
+    revision = 0
+    """Raise it when the same files are to be read otherwise, so that cached streams are made again."""
     names_matter = True
     """Whether the same content under another file name makes another stream."""
 
@@ -31,6 +33,10 @@ class Source(ABC, Generic[S]):
     def locate(self, paths: list[Path]) -> list[Path]:
         """The files or folders that the user's --source stands for. Their content keys the cache."""
         return paths
+
+    def context_of(self, file: Path) -> str:
+        """Whatever else a located file's samples depend on, for the cache's key."""
+        return ""
 
     def fetch(self) -> list[Path]:
         """The files to use without --source."""

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from cltool.streams.manifest import (
     Inputs,
     Manifest,
     Origin,
+    TableSchema,
     array_path,
 )
 from cltool.streams.reader import content_digest
@@ -43,6 +44,10 @@ class DomainRows:
     name: str
     train: Rows
     test: Rows
+    validation: int = 0
+    """How many of the last training rows are the user's own validation part."""
+    left_out: tuple[NDArray[Any], NDArray[np.integer]] | None = None
+    """Inputs and labels that count only for the hash of the domain's content."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class StreamData:
     domains: list[DomainRows]
     origin: Origin | None = None
     tasks: bool = False
+    table: TableSchema | None = None
 
 
 def save_stream(path: Path, data: StreamData, recipe: Mapping[str, Any]) -> None:
@@ -75,6 +81,9 @@ def save_stream(path: Path, data: StreamData, recipe: Mapping[str, Any]) -> None
             tasks=data.tasks,
         )
         file["manifest"] = np.bytes_(manifest.model_dump_json().encode())
+        if data.table:
+            file["schema"] = np.bytes_(schema := data.table.model_dump_json().encode())
+            file.attrs["schema_digest"] = np.bytes_(sha256(schema).hexdigest())
         file["recipe"] = np.bytes_(json.dumps(recipe))
         file.attrs["format"] = np.bytes_(FORMAT)
         file.attrs["format_version"] = FORMAT_VERSION
@@ -101,7 +110,8 @@ def _created(path: Path) -> Iterator[h5py.File]:
 
 
 def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advance) -> DomainInfo:
-    domain, content = data.domains[number], 0
+    domain = data.domains[number]
+    content = _sum_of_hashes(*domain.left_out) if domain.left_out else 0
     for part, rows in zip(PARTS, (domain.train, domain.test), strict=True):
         file[array_path(number, part, "y")] = rows.y.astype(np.int64)
         x = file.create_dataset(
@@ -120,6 +130,7 @@ def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advan
         name=domain.name,
         train=len(domain.train.y),
         test=len(domain.test.y),
+        validation=domain.validation,
         classes=np.union1d(domain.train.y, domain.test.y).tolist(),
         content=f"{content:x}" if data.origin else "",
     )

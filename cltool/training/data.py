@@ -22,7 +22,7 @@ class DomainData(Domain):
 
 
 def step_budget(stream: Stream, numbers: Sequence[int], settings: TrainSettings) -> int:
-    rows = (settings.training_rows(stream.manifest.domains[number].train) for number in numbers)
+    rows = (settings.training_rows(stream.manifest.domains[number]) for number in numbers)
     return sum(map(settings.steps_for, rows))
 
 
@@ -31,7 +31,7 @@ def load_domain(
 ) -> DomainData:
     """One domain, or several pooled into one."""
     manifest = stream.manifest
-    counts = [settings.training_rows(manifest.domains[number].train) for number in numbers]
+    counts = [settings.training_rows(manifest.domains[number]) for number in numbers]
     x = torch.empty(
         sum(counts), *manifest.inputs.shape, dtype=getattr(torch, manifest.inputs.dtype), device=device
     )
@@ -59,5 +59,5 @@ def read_samples(stream: Stream, number: int, part: Part, rows: Selection = slic
 
 
 def read_validation(stream: Stream, number: int, settings: TrainSettings) -> Samples:
-    start = settings.training_rows(stream.manifest.domains[number].train)
+    start = settings.training_rows(stream.manifest.domains[number])
     return read_samples(stream, number, "train", slice(start, None))

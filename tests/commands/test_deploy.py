@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from helpers import snapshot
 from own_data import QUICK, image_stream, readings, save, table_run
 
 import cltool
@@ -19,7 +20,7 @@ def test_predict_writes_a_row_for_each_input_in_order_across_chunks(cli, monkeyp
     frame = readings(2, rows=450, seed=1)
     save(frame[["shift", "drift", "level"]].rename(columns=str.upper))
     whole = cli("predict run table.csv --proba").stdout
-    monkeypatch.setattr("cltool.streams.user.tables.table.Table.frames.__defaults__", (300,))
+    monkeypatch.setattr("cltool.streams.user.tables.delimited.BLOCK_CHARACTERS", 1000)
     assert cli("predict run table.csv --proba --out p.csv --json").json["counts"] == {"high": 225, "low": 225}
     result = pd.read_csv("p.csv")
     pd.testing.assert_frame_equal(result, pd.read_csv(StringIO(whole)), atol=1e-5)
@@ -94,3 +95,50 @@ def test_onnxruntime_agrees_with_predict_on_images(small_backbone):
 def test_a_missing_extra_names_its_command(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert "pip install '.[onnx]'" in cli("export run --out model.onnx", exits=2).stderr
+
+
+def test_a_model_by_name_takes_raw_columns_and_needs_no_recipe(cli):
+    frame = readings(1).rename(columns={"drift": "confidence"}).assign(line=[101, 102, 103] * 50)
+    frame = frame.assign(inputs=np.where(frame.state == "low", "TRUE", "FALSE"))
+    frame.loc[::4, "level"], frame.loc[::9, "line"], frame.loc[::5, "shift"] = -200, np.nan, "unknown"
+    frame.astype({"line": "Int64"}).to_csv("table.csv", index=False)
+    flags = "--categorical line --missing -200 --missing unknown"
+    cli(f"prepare table --source table.csv --label state {flags} --out s.h5")
+    cltool.train("er", "table", stream="s.h5", out="run", settings=QUICK | {"train.steps": 10})
+    inputs = cli("export run --out model.onnx --by-name --json").json["inputs"]
+    session, table = onnxruntime.InferenceSession("model.onnx"), pd.read_csv("table.csv")
+    assert [each.name for each in session.get_inputs()] == [
+        "level",
+        "confidence (input)",
+        "shift",
+        "line",
+        "inputs",
+    ]
+    feed = {
+        inputs[name]: cells.to_numpy(np.float32)
+        if name in ("level", "confidence")
+        else cells.to_numpy(str).astype(object)
+        for name, cells in table.drop(columns="state").items()
+    }
+    names, _, p = session.run(None, feed)
+    expected = pd.DataFrame(cltool.predict("run", "table.csv", proba=True).predictions)
+    assert names.tolist() == expected.prediction.tolist()
+    np.testing.assert_allclose(p, expected.iloc[:, 3:], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "prepare table --source sites.csv --label state --out sites.csv",
+        "prepare table --source . --label state --out sites.csv",
+        "predict run sites.csv --out run.h5",
+        "export run --out run/run.json",
+        "report run --out run/checkpoints/001/record.json",
+    ],
+)
+def test_no_output_may_be_an_input(line, cli):
+    table_run(settings={"train.steps": 1})
+    before = snapshot(".")
+    for force in ("", " --force"):
+        assert "the data itself" in cli(line + force, exits=2).stderr
+    assert snapshot(".") == before

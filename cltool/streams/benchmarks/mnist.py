@@ -48,7 +48,8 @@ class Mnist(PublicDataset[DatasetSettings]):
                     f"perm-{number + 1}",
                     random.permutation(height * width).reshape(height, width),
                 )
-            domains.append(DomainRows(name, *(Rows(y, _moved(x, origins)) for x, y in parts)))
+            train_rows, test_rows = (Rows(y, _moved(x, origins)) for x, y in parts)
+            domains.append(DomainRows(name, train_rows, test_rows))
 
         classes = int(max(digits.train_y.max(), digits.test_y.max())) + 1
         is_image = isinstance(settings, RotatedSettings)

@@ -14,6 +14,7 @@ from cltool.seeds import derive_seed
 from cltool.streams.manifest import Manifest
 from cltool.streams.settings import STREAMS, Dialect
 from cltool.streams.source import S, Source
+from cltool.streams.user.known_rows import KnownRows
 from cltool.streams.writer import StreamData
 
 Batches = Iterator[tuple[Sequence[int | str], NDArray[Any]]]
@@ -25,6 +26,8 @@ READERS = {"image": "images", "table": "table"}
 
 class UserData(Source[S]):
     """A source that can also read the files that come after its stream."""
+
+    revision = 1
 
     @property
     def default_origin(self) -> str:
@@ -39,7 +42,7 @@ class UserData(Source[S]):
     @staticmethod
     @abstractmethod
     def read_domain(
-        path: Path, manifest: Manifest, name: str, dialect: Dialect
+        path: Path, manifest: Manifest, name: str, dialect: Dialect, known: KnownRows | None
     ) -> AbstractContextManager[StreamData]:
         """The domain after those of `manifest`, with any new classes and categories after the old."""
 

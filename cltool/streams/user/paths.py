@@ -7,12 +7,50 @@ from pathlib import Path
 
 from cltool.streams.names import natural, tidy
 
-PACKED = re.compile(r"(\.(csv|tsv|tab|txt|parquet|pq|xlsx|xlsm|tar|tgz|zip|gz|bz2|xz))+$", re.IGNORECASE)
+STDIN = Path("-")
+TABLE_SUFFIXES = (
+    "csv",
+    "tsv",
+    "tab",
+    "txt",
+    "parquet",
+    "pq",
+    "feather",
+    "arrow",
+    "xlsx",
+    "xlsm",
+    "json",
+    "jsonl",
+    "ndjson",
+    "arff",
+)
+ARCHIVES = r"(\.(tar|tgz|zip|gz|bz2|xz|zst))*$"
+PACKED = re.compile(rf"(\.({'|'.join(TABLE_SUFFIXES)}))*{ARCHIVES}", re.IGNORECASE)
+
+
+def format_of(path: Path) -> str:
+    """The suffix before that of any compression."""
+    return Path(re.sub(ARCHIVES, "", path.name.lower())).suffix[1:]
 
 
 def stem(path: Path) -> str:
     """The name that a file or folder gives to its domain."""
-    return tidy(PACKED.sub("", Path(os.path.abspath(path)).name))  # noqa: PTH100 (a link keeps its own name)
+    return "stdin" if path == STDIN else lineage(path)[-1]
+
+
+def lineage(path: Path) -> tuple[str, ...]:
+    """The names of the folders above `path`, and its own without suffixes. A link keeps its own name."""
+    *above, name = Path(os.path.abspath(path)).parts  # noqa: PTH100
+    return *map(tidy, above), tidy(PACKED.sub("", name))
+
+
+def short_names(paths: Sequence[tuple[str, ...]]) -> list[str]:
+    """For different paths, the fewest last parts that tell them apart, without an ending that all share."""
+    while len(paths) > 1 and all(len(path) > 1 and path[-1] == paths[0][-1] for path in paths):
+        paths = [path[:-1] for path in paths]
+    lengths = range(1, max(map(len, paths)) + 1)
+    length = next((n for n in lengths if len({path[-n:] for path in paths}) == len(paths)), lengths[-1])
+    return ["/".join(path[-length:]) for path in paths]
 
 
 def in_order(sources: Sequence[Path]) -> list[Path]:

@@ -1,6 +1,5 @@
 """The image files of a folder or an archive. An archive is read in place, and its links are not followed."""
 
-import logging
 import lzma
 import tarfile
 import zlib
@@ -12,10 +11,8 @@ from zipfile import BadZipFile, ZipFile
 
 from cltool.errors import InputError, describe
 from cltool.streams import limits
-from cltool.streams.names import natural, some, tidy
+from cltool.streams.names import natural, tidy
 from cltool.streams.user.paths import files_below, is_hidden
-
-log = logging.getLogger(__name__)
 
 SUFFIXES = (
     ".jpg",
@@ -42,18 +39,16 @@ class _Entry:
     """None for a link or a device."""
 
 
-def list_images(source: Path) -> list[str]:
-    """Their paths within `source`, in natural order."""
-    images, strays = list[str](), list[str]()
+def list_files(source: Path) -> tuple[list[str], list[str]]:
+    """The paths within `source` of its images, in natural order, and of its other files."""
+    images, others = list[str](), list[str]()
     for entry in _entries(source):
-        (images if entry.read and entry.name.lower().endswith(SUFFIXES) else strays).append(entry.name)
+        (images if entry.read and entry.name.lower().endswith(SUFFIXES) else others).append(entry.name)
     if not images:
         raise InputError(f"There is no image in {source}. cltool reads {', '.join(SUFFIXES)}.")
-    if strays:
-        log.warning("Left out of %s, as no image files: %s.", source, some(strays, 4))
     if len(set(images)) < len(images):
         raise InputError(f"{source} holds two files of the same name.")
-    return sorted(images, key=lambda name: [natural(tidy(part)) for part in name.split("/")])
+    return sorted(images, key=lambda name: [natural(tidy(part)) for part in name.split("/")]), others
 
 
 def read_files(source: Path, names: Collection[str]) -> Iterator[tuple[str, bytes]]:

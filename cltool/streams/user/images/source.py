@@ -1,10 +1,9 @@
-"""From users' images to a stream, and from later images to what that stream's model takes."""
+"""From users' images to a stream, and from new images to what that stream's model takes."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -15,112 +14,162 @@ from cltool.errors import InputError
 from cltool.files import cache_home
 from cltool.progress import progress_bar
 from cltool.streams.manifest import Inputs, Manifest, Origin
-from cltool.streams.names import Vocabulary, some, tidy
+from cltool.streams.names import Vocabulary, some
 from cltool.streams.settings import Dialect, ImagesSettings
-from cltool.streams.user.images.files import list_images, read_files
+from cltool.streams.user.images.files import SUFFIXES, list_files, read_files
+from cltool.streams.user.images.layouts import find_pictures
+from cltool.streams.user.images.picture import Picture, is_index
 from cltool.streams.user.images.pixels import decode_all
-from cltool.streams.user.new_data import UserData
-from cltool.streams.user.paths import in_order, stem
-from cltool.streams.user.splits import rows_by_code, split_domain
+from cltool.streams.user.known_rows import KnownRows, row_hashes
+from cltool.streams.user.new_data import Batches, UserData
+from cltool.streams.user.paths import lineage
+from cltool.streams.user.splits import FREE, TEST, VALIDATION, split_domain
 from cltool.streams.writer import StreamData
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Picture:
-    source: Path
-    name: str
-    domain: str
-    label: str
+REMEMBERED = {"bit_depth", "path", "label", "split"}
 
 
 class Images(UserData[ImagesSettings]):
+    def locate(self, paths: list[Path]) -> list[Path]:
+        """With the images that a list or a table names."""
+        self.paths, indexes = paths, list(filter(is_index, paths))
+        named = find_pictures(indexes, self.settings).values() if indexes else ()
+        return [*paths, *(picture.source for pictures in named for picture in pictures)]
+
+    def context_of(self, file: Path) -> str:
+        """Sources of one name take their domains' names from the folders above."""
+        is_namesake = file in self.paths and sum(path.name == file.name for path in self.paths) > 1
+        return "/".join(lineage(file)) if is_namesake else ""
+
     def build(self, files: list[Path]) -> StreamData:
-        """One source holds domain/class/file. Of several, each may be a domain of class/file."""
-        settings, sources = self.settings, files
-        pictures = [
-            picture for source in in_order(sources) for picture in _pictures(source, len(sources) > 1)
-        ]
-        kept = set(list(dict.fromkeys(picture.domain for picture in pictures))[: settings.domains])
+        settings = self.settings
+        if (settings.label or settings.domain or settings.split) and not any(map(is_index, self.paths)):
+            raise InputError(
+                "--label, --domain and --split name columns, so they need a table of images as --source."
+            )
+        domains = dict(list(find_pictures(self.paths, settings).items())[: settings.domains])
+        if len(labels := {picture.label for pictures in domains.values() for picture in pictures}) < 2:
+            raise InputError(
+                f"The images have the one class {some(labels)}, which leaves nothing to learn.\n"
+                "Give a folder of domain/class/file, or a table of paths with --label."
+            )
         inputs = Inputs(kind="image", shape=(settings.size, settings.size, 3), dtype="uint8")
-        origin = Origin(seed=settings.seed, test_share=settings.test_share)
-        return self.resources.enter_context(
-            _built([each for each in pictures if each.domain in kept], inputs, Vocabulary(), origin, 0)
+        origin = Origin(
+            seed=settings.seed, test_share=settings.test_share, images=settings.model_dump(include=REMEMBERED)
         )
+        return self.resources.enter_context(_built(domains, inputs, Vocabulary(), origin))
 
     @staticmethod
     @contextmanager
-    def read_domain(source: Path, manifest: Manifest, name: str, dialect: Dialect) -> Iterator[StreamData]:
-        """A folder of class/file as the domain after those of `manifest`."""
+    def read_domain(
+        path: Path, manifest: Manifest, name: str, dialect: Dialect, known: KnownRows | None
+    ) -> Iterator[StreamData]:
         assert manifest.origin
-        pictures = _pictures(source, alone=True)
-        if len(domains := dict.fromkeys(picture.domain for picture in pictures)) > 1:
-            raise InputError(
-                f"{source} holds the domains {some(domains)}. Give one at a time, as class/file."
-            )
-        pictures = [replace(picture, domain=name) for picture in pictures]
+        if len(domains := find_pictures([path], _settings(manifest, dialect))) > 1:
+            raise InputError(f"{path} holds the domains {some(domains)}. Give one at a time, as class/file.")
+        (pictures,), classes = domains.values(), Vocabulary(manifest.classes)
         with _built(
-            pictures, manifest.inputs, Vocabulary(manifest.classes), manifest.origin, len(manifest.domains)
-        ) as result:
-            yield result
+            {name: pictures}, manifest.inputs, classes, manifest.origin, len(manifest.domains), known
+        ) as data:
+            yield data
 
     @staticmethod
-    def read_inputs(
-        source: Path, manifest: Manifest, dialect: Dialect
-    ) -> Iterator[tuple[list[str], NDArray[np.uint8]]]:
-        """File names and inputs, of all images at any depth."""
-        return decode_all(read_files(source, list_images(source)), manifest.inputs.shape)
+    def read_inputs(path: Path, manifest: Manifest, dialect: Dialect) -> Batches:
+        """All images at any depth, or those that a list or a table names."""
+        settings = _settings(manifest, dialect)
+        if is_index(path):
+            named = find_pictures([path], settings, labelled=False).values()
+            files = (
+                (each.name, data)
+                for pictures in named
+                for each in pictures
+                for _, data in read_files(each.source, [each.source.name])
+            )
+            return decode_all(files, manifest.inputs.shape, settings.bit_depth)
+        names, others = list_files(path)
+        if others:
+            log.warning("Left out of %s, as no image files: %s.", path, some(others, 4))
+        return decode_all(read_files(path, names), manifest.inputs.shape, settings.bit_depth)
 
 
-def _pictures(source: Path, alone: bool) -> list[Picture]:
-    """`alone` says that the source is expected to be one domain."""
-    paths = {name: name.split("/") for name in list_images(source)}
-    depth = Counter(map(len, paths.values())).most_common(1)[0][0]
-    if loose := [name for name, parts in paths.items() if len(parts) < depth]:
-        log.warning("Left out of %s, as they lie in no class's folder: %s.", source, some(loose, 4))
-    paths = {name: parts for name, parts in paths.items() if len(parts) >= depth}
-    layout = "class/file" if alone else "domain/class/file"
-    wrappers = {tuple(parts[:-3]) for parts in paths.values()}  # an archive often has a folder around it all
-    if depth < 2 or len(wrappers) > 1 or any(len(parts) > depth for parts in paths.values()):
-        raise InputError(
-            f"{source} should hold {layout}, but has {max(paths, key=lambda name: len(paths[name]))}."
-        )
-    if depth == 2 and not alone:
-        log.warning("%s holds class/file, not domain/class/file, so it makes one domain.", source)
-    return [
-        Picture(source, name, tidy(parts[-3]) if depth > 2 else stem(source), tidy(parts[-2]))
-        for name, parts in paths.items()
-    ]
+def _settings(manifest: Manifest, dialect: Dialect) -> ImagesSettings:
+    remembered = manifest.origin.images if manifest.origin else {}
+    return ImagesSettings.read("stream", {"kind": "images", "encoding": dialect.encoding, **remembered})
 
 
 @contextmanager
 def _built(
-    pictures: Sequence[Picture], inputs: Inputs, classes: Vocabulary, origin: Origin, first_number: int
+    domains: Mapping[str, Sequence[Picture]],
+    inputs: Inputs,
+    classes: Vocabulary,
+    origin: Origin,
+    first_number: int = 0,
+    known: KnownRows | None = None,
 ) -> Iterator[StreamData]:
-    domains = Vocabulary()
-    numbers = np.array([domains.code(picture.domain) for picture in pictures])
+    pictures = [picture for each in domains.values() for picture in each]
     y = np.array([classes.code(picture.label) for picture in pictures])
-    classes.warn_of_variants("the classes' folders", "rename one")
+    classes.warn_of_variants("the classes' names", "rename one")
     y = np.take(classes.sort(), y)
-    # The pixels wait on disk, since files come in their archive's order and may not fit in memory.
+    cut = dict(
+        zip(
+            domains,
+            np.split(np.arange(len(y)), np.cumsum(list(map(len, domains.values())))[:-1]),
+            strict=True,
+        )
+    )
+    sides = np.array([picture.side for picture in pictures], np.int8)
+    for name, rows in cut.items():
+        if len(set(sides[rows])) == 1 and sides[rows[0]] != FREE:
+            log.info("The domain '%s' has only one part of a split, so it is split at random.", name)
+            sides[rows] = FREE
+    with _decoded(pictures, inputs, int(origin.images.get("bit_depth", 0)) or None) as x:
+        hashes, built = row_hashes(x), []
+        sides = known.constrain(x, sides) if known else sides
+        for number, (name, rows) in enumerate(cut.items(), first_number):
+            # A file that repeats one of a given split, or of an earlier domain, goes to that one's side.
+            placed, free = (
+                KnownRows(hashes[sides <= VALIDATION], hashes[sides == TEST]),
+                rows[sides[rows] == FREE],
+            )
+            sides[free] = placed.sides(hashes[free])
+            built.append(split_domain(name, number, rows, x, y, origin, sides, hashes))
+        if leaks := np.count_nonzero(np.isin(hashes[sides == TEST], hashes[sides <= VALIDATION])):
+            log.warning(
+                "In the given split, %d test image(s) repeat a training image, which flatters the scores.",
+                leaks,
+            )
+        if repeats := len(hashes) - len(np.unique(hashes)):
+            log.info("%d image(s) repeat others.", repeats)
+        yield StreamData(classes.names, inputs, built, origin)
+
+
+@contextmanager
+def _decoded(
+    pictures: Sequence[Picture], inputs: Inputs, bit_depth: int | None
+) -> Iterator[NDArray[np.uint8]]:
+    """The pixels wait on disk, since files come in their archive's order and may not fit in memory."""
+    rows: dict[Path, dict[str, list[int]]] = {}
+    for row, picture in enumerate(pictures):
+        name = picture.source.name if picture.source.suffix.lower() in SUFFIXES else picture.name
+        rows.setdefault(picture.source, {}).setdefault(name, []).append(row)
+    waiting = deque[list[int]]()
+
+    def files() -> Iterator[tuple[str, bytes]]:
+        for source, names in rows.items():
+            for name, data in read_files(source, names):
+                waiting.append(names[name])
+                yield name, data
+
     cache_home().mkdir(parents=True, exist_ok=True)
     with TemporaryFile(dir=cache_home()) as file:
-        sample_bytes = int(np.prod(inputs.shape))
         with progress_bar("Decoding", len(pictures)) as advance:
-            for source in dict.fromkeys(picture.source for picture in pictures):
-                rows = {picture.name: row for row, picture in enumerate(pictures) if picture.source == source}
-                for names, pixels in decode_all(read_files(source, rows), inputs.shape):
-                    for name, sample in zip(names, pixels, strict=True):
-                        file.seek(rows[name] * sample_bytes)
+            for _, pixels in decode_all(files(), inputs.shape, bit_depth):
+                for sample in pixels:
+                    for row in waiting.popleft():
+                        file.seek(row * sample.nbytes)
                         file.write(sample.data)
-                    advance(len(names))
+                advance(len(pixels))
         file.flush()
-        x = np.memmap(file, np.uint8, "r", shape=(len(pictures), *inputs.shape))
-        cut = enumerate(zip(domains.names, rows_by_code(numbers, 0), strict=True), first_number)
-        yield StreamData(
-            classes.names,
-            inputs,
-            [split_domain(name, n, rows, x, y, origin) for n, (name, rows) in cut],
-            origin,
-        )
+        yield np.memmap(file, np.uint8, "r", shape=(len(pictures), *inputs.shape))

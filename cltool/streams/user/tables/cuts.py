@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +9,14 @@ import pandas as pd
 
 from cltool.errors import InputError
 from cltool.streams import limits
+from cltool.streams.manifest import ColumnSchema
 from cltool.streams.names import Vocabulary
-from cltool.streams.user.paths import stem
+from cltool.streams.settings import Dialect
+from cltool.streams.user.paths import lineage, short_names, stem
 from cltool.streams.user.splits import Indices, rows_by_code
-from cltool.streams.user.tables.dates import parse_dates
-from cltool.streams.user.tables.numbers import is_number
-from cltool.streams.user.tables.table import codes
+from cltool.streams.user.tables.cells import Cells, marks_that_fit
+from cltool.streams.user.tables.dates import Dates, ambiguous, readings
+from cltool.streams.user.tables.rows import codes
 
 log = logging.getLogger(__name__)
 
@@ -30,26 +31,36 @@ PERIODS = {
 MERGE = "pass --set stream.merge_spellings=true"
 
 
-def by_column(cells: "pd.Series[str]", merge_spellings: bool) -> Cut:
+def by_column(parts: Sequence[Cells], column: ColumnSchema, dialect: Dialect) -> Cut:
     """In natural order, or by time where the names are dates."""
-    names = Vocabulary(merge_spellings=merge_spellings)
-    numbers = codes(cells, names).astype(np.intp)
+    names, where = Vocabulary(merge_spellings=dialect.merge_spellings), f"the column '{column.name}'"
+    numbers = np.concatenate([codes(cells, names, column) for cells in parts]).astype(np.intp)
     limits.require_at_most(
-        limits.DOMAINS, len(names.names), f"values of '{cells.name}'", "Try --time or --chunks."
+        limits.DOMAINS, len(names.names), f"values of '{column.name}'", "Try --time or --chunks."
     )
-    names.warn_of_variants(f"the column '{cells.name}'", MERGE)
+    names.warn_of_variants(where, MERGE)
+    as_met = list(names.names)
     numbers = np.take(names.sort(), numbers)
-    cut = list(zip(names.names, rows_by_code(numbers, len(names.names)), strict=True))
-    if not all(map(is_number, names.names)):
-        with suppress(InputError):
-            return [cut[n] for n in parse_dates(pd.Series(names.names), "", None).argsort(kind="stable")]
-    return cut
+    cut = dict(zip(names.names, rows_by_code(numbers, len(names.names)), strict=True))
+    found = (
+        {}
+        if all(map(marks_that_fit, as_met))
+        else readings(pd.Series(as_met, dtype="str"), dialect.date_format)
+    )
+    orders = {
+        tuple(dates.argsort(kind="stable")): form
+        for form, dates in found.items()
+        if not np.isnat(dates).any()
+    }
+    if len(orders) > 1:
+        raise ambiguous(as_met[0], where, list(orders.values()))
+    return [(as_met[n], cut[as_met[n]]) for n in next(iter(orders))] if orders else list(cut.items())
 
 
-def by_time(dates: "pd.Series[pd.Timestamp]", every: str) -> Cut:
+def by_time(dates: Dates, every: str) -> Cut:
     frequency, form = PERIODS[every]
-    order = dates.to_numpy().argsort(kind="stable")
-    numbers, periods = dates.iloc[order].dt.to_period(frequency).factorize()
+    order = dates.argsort(kind="stable")
+    numbers, periods = pd.DatetimeIndex(dates[order]).to_period(frequency).factorize()
     cut: Cut = []
     for name, rows in zip(pd.PeriodIndex(periods).strftime(form), rows_by_code(numbers, 0), strict=True):
         if cut and 1 in (len(rows), len(cut[-1][1])):
@@ -70,4 +81,6 @@ def by_file(paths: Sequence[Path], lengths: Sequence[int]) -> Cut:
     names = [stem(path) for path in paths]
     if len(set(names)) < len(names):  # as in 2024/data.csv and 2025/data.csv
         names = [f"{stem(path.parent)}/{path.name}" for path in paths]
+    if len(set(names)) < len(names):
+        names = short_names([(*lineage(path.parent), path.name) for path in paths])
     return list(zip(names, np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1]), strict=True))

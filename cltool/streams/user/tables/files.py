@@ -1,175 +1,156 @@
-"""The formats of a table's file, each read as frames of a bounded number of rows."""
+"""A table's files, of any format, as blocks of named columns."""
 
 import csv
-import gzip
+import lzma
+import re
+import shutil
+import sys
+import tarfile
 import zlib
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
-from io import StringIO
-from itertools import islice
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
-from typing import IO, Any
+from tempfile import TemporaryDirectory
+from urllib.parse import unquote
 from zipfile import BadZipFile
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
-from pyarrow.parquet import ParquetFile
+from zstandard import ZstdError
 
 from cltool.errors import InputError, describe
 from cltool.streams import limits
-from cltool.streams.names import some
 from cltool.streams.settings import Dialect
-from cltool.streams.user.tables.header import column_names, header_row
-from cltool.streams.user.tables.workbook import sheets_as_csv
+from cltool.streams.user.paths import STDIN, TABLE_SUFFIXES, files_below, format_of, in_order
+from cltool.streams.user.tables.cells import Cells
+from cltool.streams.user.tables.delimited import Delimited
+from cltool.streams.user.tables.header import TableFile, find_columns, no_column
+from cltool.streams.user.tables.typed import Arff, Arrow, Json
+from cltool.streams.user.tables.workbook import Workbook
 
-SEPARATORS = ",;\t|"
-HEAD_LINES = 100
-PARQUET, WORKBOOK, TEXT = (".parquet", ".pq"), (".xlsx", ".xlsm"), (".csv", ".tsv", ".tab", ".txt", ".gz")
-OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
-
-
-class TableFile(ABC):
-    path: Path
-    names: list[str]
-    separator = ""
-    """Of a text file."""
-
-    @abstractmethod
-    def frames(self, rows: int, text: Collection[int], decimal: str) -> Iterator[pd.DataFrame]:
-        """Columns are labelled by position. Those in `text` stay text; others are numbers if they can be."""
-
-
-def open_file(path: Path, wanted: Sequence[str], dialect: Dialect) -> TableFile:
-    """The table in `path` whose header has the most of the `wanted` names."""
-    if not path.is_file():
-        raise InputError(f"There is no table file at {path}.")
-    if (suffix := path.suffix.lower()) in OTHER_SPREADSHEETS:
-        raise InputError(f"{path} is a kind of spreadsheet that cltool cannot read. Save it as xlsx or CSV.")
-    with blaming(path):
-        if suffix in PARQUET:
-            return Parquet(path)
-        if suffix in WORKBOOK:
-            return _sheet(path, wanted, dialect.sheet)
-        opener: Callable[..., Any] = gzip.open if suffix == ".gz" else open
-        return Delimited(
-            path, partial(opener, path, "rt", encoding=dialect.encoding or "utf-8-sig", newline=""), wanted
-        )
+Block = dict[str, Cells]
+OTHER_SPREADSHEETS = ("xls", "xlsb", "ods", "numbers")
+DAMAGE = (
+    OSError,
+    EOFError,
+    LookupError,
+    NotImplementedError,
+    StopIteration,
+    SyntaxError,
+    ValueError,
+    csv.Error,
+)
+UNPACKING = (BadZipFile, ZstdError, lzma.LZMAError, tarfile.TarError, zlib.error, pa.ArrowException)
 
 
-@contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is not in the expected encoding ({getattr(error, 'encoding', error)}).\n"
-            "Save it as UTF-8, or name its encoding: --encoding cp1252 for Windows, "
-            "--encoding utf-16 for Excel's Unicode text."
-        ) from error
-    except (
-        OSError,
-        EOFError,
-        LookupError,
-        SyntaxError,  # of a workbook's XML
-        ValueError,
-        csv.Error,
-        zlib.error,
-        BadZipFile,
-        pa.ArrowException,
-    ) as error:
-        raise InputError(f"{path} cannot be read as a table. {describe(error)}") from error
+def table_files(sources: Sequence[Path], resources: ExitStack) -> list[Path]:
+    """A folder stands for the tables below it, and - for a copy of standard input."""
+    files = []
+    for source in in_order(sources):
+        if source == STDIN:
+            source = Path(resources.enter_context(TemporaryDirectory()), "stdin")
+            with source.open("wb") as copy:
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+        if not (found := _tables_below(source) if source.is_dir() else [source]):
+            raise InputError(f"There is no table in {source}. cltool reads {', '.join(TABLE_SUFFIXES)}.")
+        files += found
+    if len({file.resolve() for file in files}) < len(files):
+        raise InputError("--source names one file twice.")
+    return files
 
 
-class Delimited(TableFile):
-    def __init__(self, path: Path, opener: Callable[[], IO[str]], wanted: Sequence[str]) -> None:
-        self.path, self.opener = path, opener
-        csv.field_size_limit(limits.LINE_CHARACTERS)  # under a wrong separator, a whole line is one field
-        with opener() as text:
-            head, letters = [], 0
-            for line in _lines(path, text):
-                head.append(line)
-                if len(head) == HEAD_LINES or (letters := letters + len(line)) > 2 * limits.LINE_CHARACTERS:
-                    break
-            is_whole = not text.read(1)
-        cells = {mark: list(csv.reader(head, delimiter=mark, skipinitialspace=True)) for mark in SEPARATORS}
-        self.separator = max(SEPARATORS, key=lambda mark: header_row(cells[mark], wanted)[0])
-        lines = cells[self.separator] or [[]]
-        (self.hits, _), self.header = header_row(lines, wanted)
-        below = lines[self.header + 1 : None if is_whole else -1]  # the last may be cut short
-        self.names = column_names(path, lines[self.header], below)
-        self.checked = False
-
-    def frames(self, rows: int, text: Collection[int], decimal: str) -> Iterator[pd.DataFrame]:
-        self._check_rows()
-        with self.opener() as file:
-            list(islice(csv.reader(file, delimiter=self.separator, skipinitialspace=True), self.header + 1))
-            yield from pd.read_csv(
-                file,
-                sep=self.separator,
-                decimal=decimal,
-                names=range(len(self.names)),
-                index_col=False,
-                usecols=range(len(self.names)),
-                dtype=dict.fromkeys(text, str),
-                skipinitialspace=True,
-                keep_default_na=False,
-                na_values=[""],
-                low_memory=False,
-                chunksize=rows,
-            )
-
-    def _check_rows(self) -> None:
-        """pandas pads a short row and can cut a long one, in silence, which shifts values between columns."""
-        if self.checked:
-            return
-        with self.opener() as file:
-            reader = csv.reader(_lines(self.path, file), delimiter=self.separator, skipinitialspace=True)
-            width = len(self.names)
-            for row in islice(reader, self.header + 1, None):
-                if len(row) != width and any(map(str.strip, row[width:] if len(row) > width else row)):
-                    raise InputError(
-                        f"Line {reader.line_num:,} of {self.path} has {len(row)} field(s), "
-                        f"and the header {width}: {some(row, 4)}.\n"
-                        f"Look for a note, a stray quote, or a '{self.separator}' within a value."
-                    )
-        self.checked = True
+def _tables_below(folder: Path) -> list[Path]:
+    """JSON, ARFF and zip count only where there is no other table, which they would describe or repeat."""
+    files = [
+        file for file in files_below(folder) if file.stem.lower() not in ("readme", "license", "licence")
+    ]
+    tables = [file for file in files if format_of(file) in TABLE_SUFFIXES or file.suffix.lower() == ".gz"]
+    return [
+        file for file in tables if format_of(file) not in ("json", "arff") and file.suffix.lower() != ".zip"
+    ] or tables
 
 
-def _lines(path: Path, text: IO[str]) -> Iterator[str]:
-    while line := text.readline(limits.LINE_CHARACTERS + 1):
-        limits.require_at_most(
-            limits.LINE_CHARACTERS, len(line), f"or more characters in a line of {path}", "Is it a table?"
-        )
-        yield line
+def partitions(path: Path) -> dict[str, str | None]:
+    """The columns that a partitioned data set keeps in its folders' names, such as month=1."""
+    matches = (re.fullmatch(r"([^=]+)=(.*)", folder.name) for folder in path.absolute().parents)
+    pairs = [(unquote(match[1]), unquote(match[2])) for match in takewhile(bool, matches) if match]
+    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in reversed(pairs)}
 
 
-class Parquet(TableFile):
-    def __init__(self, path: Path) -> None:
+class Table:
+    """A file whose header is the row with the most of the `wanted` names."""
+
+    def __init__(self, path: Path, wanted: Sequence[str], dialect: Dialect) -> None:
+        if not path.is_file():
+            raise InputError(f"There is no table file at {path}.")
         self.path = path
-        with ParquetFile(path) as file:
-            header = ["" if name.startswith("__index_level_") else name for name in file.schema_arrow.names]
-        self.names = column_names(path, header, [])
+        with self._reporting_damage():
+            self.file = _opened(path, wanted, dialect)
+        self.partitions = {
+            name: value for name, value in partitions(path).items() if name not in self.file.fields
+        }
+        limits.require_at_most(limits.COLUMNS, len(self.names), f"columns in {path}", "Is it transposed?")
 
-    def frames(self, rows: int, text: Collection[int], decimal: str) -> Iterator[pd.DataFrame]:
-        def convert(position: int, column: pa.Array) -> "pd.Series[str]":
-            is_number = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-            if pa.types.is_nested(column.type):
-                column = pa.array(map(str, column.to_pylist()))
-            return (column if is_number and position not in text else column.cast(pa.string())).to_pandas()
+    @property
+    def names(self) -> list[str]:
+        return [*filter(None, self.file.fields), *self.partitions]
 
-        with ParquetFile(self.path, pre_buffer=False, buffer_size=2**16) as file:
-            for batch in file.iter_batches(rows):
-                yield pd.DataFrame({n: convert(n, column) for n, column in enumerate(batch.columns)})
+    def require(self, wanted: Collection[str], remedy: str = "") -> Mapping[str, str]:
+        """The file's own spelling of each wanted column."""
+        found = find_columns(self.names, wanted)
+        if absent := [name for name in wanted if name not in found]:
+            raise no_column(self.path, self.names, absent, remedy)
+        return found
+
+    def blocks(self, names: Collection[str]) -> Iterator[Block]:
+        """Those columns, by the file's own names, without the empty rows."""
+        fields, self.file.empty_rows = {name: place for place, name in enumerate(self.file.fields) if name}, 0
+        stored = [name for name in names if name in fields] or list(fields)[:1]
+        is_empty = True
+        with self._reporting_damage():
+            for columns in self.file.columns([fields[name] for name in stored]):
+                if self.file.declares_types and len(stored) == len(fields):
+                    columns = self._without_null_rows(columns)
+                if rows := len(columns[0]):
+                    is_empty = False
+                    constant = {
+                        name: pa.repeat(pa.scalar(value, pa.string()), rows)
+                        for name, value in self.partitions.items()
+                    }
+                    yield dict(zip(stored, columns, strict=True)) | constant
+        if is_empty:
+            raise InputError(f"{self.path} has no rows below its header.")
+
+    def _without_null_rows(self, columns: list[Cells]) -> list[Cells]:
+        empty = np.logical_and.reduce([np.asarray(cells.is_null()) for cells in columns])
+        self.file.empty_rows += int(empty.sum())
+        return [cells.filter(~empty) for cells in columns] if empty.any() else columns
+
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.path} is not in the expected encoding ({getattr(error, 'encoding', error)}).\n"
+                "Save it as UTF-8, or name its encoding: --encoding cp1252 for Windows, "
+                "--encoding utf-16 for Excel's Unicode text."
+            ) from error
+        except (*DAMAGE, *UNPACKING) as error:
+            raise InputError(f"{self.path} cannot be read as a table. {describe(error)}") from error
 
 
-def _sheet(path: Path, wanted: Sequence[str], name: str | None) -> Delimited:
-    """As text, so that a title, an empty row or a number stored as text is treated as in a CSV file."""
-    texts = sheets_as_csv(path, name)
-    sheets = {title: Delimited(path, partial(StringIO, text), wanted) for title, text in texts.items()}
-    most = max(sheet.hits for sheet in sheets.values())
-    titles = [title for title, sheet in sheets.items() if sheet.hits == most]
-    if most and len(titles) > 1:
-        raise InputError(f"{path} has the columns on the sheets {some(titles)}. Choose one with --sheet.")
-    return sheets[titles[0]]
+def _opened(path: Path, wanted: Sequence[str], dialect: Dialect) -> TableFile:
+    match form := format_of(path):
+        case "parquet" | "pq" | "feather" | "arrow":
+            return Arrow(path, is_parquet=form in ("parquet", "pq"))
+        case "xlsx" | "xlsm":
+            return Workbook(path, wanted, dialect)
+        case "json" | "jsonl" | "ndjson":
+            return Json(path, form != "json", dialect.encoding)
+        case "arff":
+            return Arff(path, dialect.encoding)
+    if form in OTHER_SPREADSHEETS:
+        raise InputError(f"{path} is a kind of spreadsheet that cltool cannot read. Save it as xlsx or CSV.")
+    return Delimited(path, wanted, dialect)

@@ -1,13 +1,17 @@
-"""Finding a table's header below any title, and its columns by names as users type them."""
+"""What all formats share: a header below any title, and columns by their names as users type them."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
 from cltool.errors import InputError
 from cltool.streams.names import some, tidy
+from cltool.streams.settings import Dialect
+from cltool.streams.user.tables.cells import Cells, marks_that_fit
 
+HEAD_ROWS = 100
 Lines = Sequence[Sequence[str]]
 """The cells of a file's first rows."""
 
@@ -23,38 +27,62 @@ def header_row(lines: Lines, wanted: Sequence[str]) -> tuple[tuple[int, int], in
     return best, next(good, 0)
 
 
-def column_names(path: Path, header: Sequence[str], below: Lines) -> list[str]:
-    """One name for each field of a row, and "" for a field without one."""
-    names = [tidy(name) for name in header]
-    rows = [row for row in below if any(map(str.strip, row))]
-    # R writes each row's name, and no name for that column.
-    one_more = all(len(row) == len(names) + 1 for row in rows) and any(row[-1].strip() for row in rows)
-    if one_more and len({row[0] for row in rows}) == len(rows):
-        names.insert(0, "")
-    while names and not names[-1]:
-        names.pop()
-    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise InputError(f"{path} has more than one column named {some(twice)}. Rename all but one.")
-    return names
+class TableFile(ABC):
+    path: Path
+    fields: list[str]
+    """A name for each field of a row, and "" for a field without one."""
+    separator = ""
+    declares_types = False
+    """Whether a column of text is meant as text."""
+    empty_rows = 0
+    """Skipped by `columns` so far."""
+
+    @abstractmethod
+    def columns(self, places: Sequence[int]) -> Iterator[list[Cells]]:
+        """The fields at `places`, a bounded number of rows at a time. Other fields are not read."""
+
+    def read_header(self, head: Lines, wanted: Sequence[str], dialect: Dialect) -> int:
+        """Name the fields from a file's first rows, and return the position of the row below the header."""
+        _, row = header_row(head, () if dialect.no_header else wanted)
+        header = head[row] if head else []
+        self.header_width = len(header)
+        if not dialect.no_header:
+            self.name_fields(header)
+            return row + 1
+        widths = [place + 1 for line in head for place, cell in enumerate(line) if cell.strip()]
+        self.name_fields([str(number) for number in range(1, max(widths, default=0) + 1)])
+        return 0
+
+    def name_fields(self, header: Sequence[str]) -> None:
+        self.fields = [tidy(name) for name in header]
+        while self.fields and not self.fields[-1]:
+            self.fields.pop()
+        if twice := [name for name, count in Counter(self.fields).items() if name and count > 1]:
+            hint = header_hint(self.fields)
+            raise InputError(
+                f"{self.path} has more than one column named {some(twice)}. Rename all but one.{hint}"
+            )
 
 
-def find_columns(path: Path, names: Sequence[str], wanted: Iterable[str]) -> Mapping[str, str]:
-    """The file's own spelling of each wanted column."""
+def header_hint(names: Sequence[str]) -> str:
+    looks_like_data = any(marks_that_fit(name) and name != str(place) for place, name in enumerate(names, 1))
+    return "\nIf its first row is data, --no-header names the columns 1, 2, 3, ..." if looks_like_data else ""
+
+
+def find_columns(names: Sequence[str], wanted: Iterable[str]) -> Mapping[str, str]:
+    """The file's own spelling of each wanted column that it has."""
     spellings: dict[str, list[str]] = {}
-    for name in filter(None, names):
+    for name in names:
         spellings.setdefault(name.casefold(), []).append(name)
-    found, absent = {}, []
+    found = {}
     for name in wanted:
         alike = spellings.get(tidy(name).casefold(), [])
         if tidy(name) in alike or len(alike) == 1:
             found[name] = tidy(name) if len(alike) > 1 else alike[0]
-        else:
-            absent.append(name)
-    if absent:
-        others = [name for name in names if name and name not in found.values()]
-        close = get_close_matches(absent[0], others, n=1, cutoff=0.8) if len(absent) == 1 else []
-        hint = (
-            f"Did you mean '{close[0]}'?" if close else f"It has {some(filter(None, names), 12) or 'none'}."
-        )
-        raise InputError(f"{path} has no column {some(absent)}. {hint}")
     return found
+
+
+def no_column(path: Path, names: Sequence[str], absent: Sequence[str], remedy: str = "") -> InputError:
+    close = get_close_matches(absent[0], names, n=1, cutoff=0.8) if len(absent) == 1 else []
+    hint = f"Did you mean '{close[0]}'?" if close else f"It has {some(names, 12) or 'none'}."
+    return InputError(f"{path} has no column {some(absent)}. {hint}{header_hint(names) or remedy}")

@@ -1,27 +1,26 @@
-"""From users' tables to a stream, and from a later table to what that stream's model takes."""
+"""From users' tables to a stream, and from a new table to what that stream's model takes."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import compress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
 from cltool.errors import InputError
-from cltool.streams.manifest import Column, Inputs, Manifest, Origin
+from cltool.streams.manifest import ColumnSchema, Manifest, Origin, TableSchema
 from cltool.streams.names import Vocabulary, some
 from cltool.streams.settings import Dialect, TableSettings
-from cltool.streams.user.new_data import UserData
-from cltool.streams.user.paths import files_below, in_order
-from cltool.streams.user.splits import split_domain
-from cltool.streams.user.tables import cuts
-from cltool.streams.user.tables.columns import choose_features, warn_of_row_ids
-from cltool.streams.user.tables.dates import parse_dates
-from cltool.streams.user.tables.files import PARQUET, TEXT, WORKBOOK
-from cltool.streams.user.tables.table import Chunk, Features, Table, codes
+from cltool.streams.user.known_rows import KnownRows
+from cltool.streams.user.new_data import Batches, UserData
+from cltool.streams.user.tables import cuts, schema
+from cltool.streams.user.tables.dates import read_dates
+from cltool.streams.user.tables.files import Table, partitions, table_files
+from cltool.streams.user.tables.header import header_hint
+from cltool.streams.user.tables.labelled import LabelledRows
+from cltool.streams.user.tables.new_tables import new_tables, tell_of_new_categories, warn_of_new_columns
+from cltool.streams.user.tables.rows import RowReader
 from cltool.streams.writer import StreamData
 
 log = logging.getLogger(__name__)
@@ -29,37 +28,26 @@ log = logging.getLogger(__name__)
 
 class Tables(UserData[TableSettings]):
     def locate(self, paths: list[Path]) -> list[Path]:
-        """A folder stands for the tables below it."""
-        files = []
-        for source in in_order(paths):
-            found = [source]
-            if source.is_dir():
-                tables = (
-                    file for file in files_below(source) if file.suffix.lower() in TEXT + PARQUET + WORKBOOK
-                )
-                found = [file for file in tables if file.stem.lower() not in ("readme", "license", "licence")]
-            if not found:
-                raise InputError(f"There is no CSV, TSV, Parquet or xlsx file in {source}.")
-            files += found
-        if len({file.resolve() for file in files}) < len(files):
-            raise InputError("--source names one file twice.")
-        return files
+        return table_files(paths, self.resources)
+
+    def context_of(self, file: Path) -> str:
+        return "".join(f"/{name}={value}" for name, value in partitions(file).items())
 
     def build(self, files: list[Path]) -> StreamData:
         settings = self.settings
         if settings.label is None:
             raise InputError("Name the column to predict: --label COLUMN, or --set stream.label=COLUMN.")
-        keys = [key for key in (settings.label, settings.domain, settings.time) if key is not None]
-        tables = [Table(path, keys, settings) for path in files]
-        if len(set(tables[0].find(keys).values())) < len(keys):
-            raise InputError(f"'{settings.label}' cannot be the label and also cut the rows into domains.")
-        features = choose_features(tables, keys, settings)
-        parts = [_whole(table, features, keys) for table in tables]
-        whole = _joined(parts)
-        cut = _cut(settings, tables, parts)[: settings.domains]
-        del parts
-        warn_of_row_ids(whole.x, features)
-
+        tables = [Table(path, [name for name, _ in settings.roles], settings) for path in files]
+        columns = schema.settle(tables, settings)
+        schema.tell_left_out(columns)
+        for table in tables[1:]:
+            warn_of_new_columns(
+                table, [*columns, *(ColumnSchema(name=name, kind="unused") for name in settings.drop)]
+            )
+        rows = LabelledRows(tables, RowReader(columns, {}, settings, with_keys=True))
+        cut, date_format = _cut(settings, rows)
+        schema.warn_of_row_ids(rows.x, rows.reader.features)
+        decimals = rows.reader.decimals
         origin = Origin(
             seed=settings.seed,
             test_share=settings.test_share,
@@ -67,150 +55,85 @@ class Tables(UserData[TableSettings]):
             label=settings.label,
             time=settings.time,
             dialect=Dialect(
-                decimal="," if tables[0].decimal == "," else ".",
-                missing=settings.missing,
-                date_format=settings.date_format,
-                merge_spellings=settings.merge_spellings,
+                decimal="," if "," in (settings.decimal, *decimals.values()) else ".",
+                **settings.model_dump(
+                    include={"missing", "date_format", "merge_spellings", "no_header", "skip_unlabelled"}
+                ),
             ),
         )
-        classes = Vocabulary(merge_spellings=settings.merge_spellings)
-        result = _built(whole, features, classes, cut, origin, gaps=_has_gaps(whole.x[cut[0][1]]))
-        _check_classes(result.classes, len(whole.x), settings.label)
-        return result
+        kept, classes = cut[: settings.domains], Vocabulary(merge_spellings=settings.merge_spellings)
+        has_missing = np.isnan(rows.x[cut[0][1]]).any(0).tolist()
+        data = rows.as_stream(kept, classes, origin, has_missing)
+        _check_classes(data.classes, rows.reader.rows, settings.label, tables[0])
+        rows.reader.skipped["past stream.domains"] = sum(len(each) for _, each in cut[len(kept) :])
+        used, shares = sum(len(each) for _, each in kept), rows.reader.missing_shares
+        settled = [
+            column.model_copy(
+                update={
+                    "decimal": decimals.get(column.name),
+                    "date_format": date_format if column.is_key and column.kind == "date" else None,
+                    "missing_share": shares.get(column.name),
+                }
+            )
+            for column in columns
+        ]
+        return replace(data, table=TableSchema(columns=settled, used=used, skipped=+rows.reader.skipped))
 
     @staticmethod
     @contextmanager
-    def read_domain(path: Path, manifest: Manifest, name: str, dialect: Dialect) -> Iterator[StreamData]:
-        """A table as the domain after those of `manifest`."""
+    def read_domain(
+        path: Path, manifest: Manifest, name: str, dialect: Dialect, known: KnownRows | None
+    ) -> Iterator[StreamData]:
         origin = manifest.origin
-        assert origin and origin.label is not None and origin.dialect
-        table, features = _later_table(path, manifest, dialect, [origin.label])
-        timed = (
-            [origin.time] if origin.time and origin.time.casefold() in map(str.casefold, table.names) else []
-        )
-        whole = _whole(table, features, [origin.label, *timed])
-        rows = np.arange(len(whole.x))
-        if timed:
-            dates = parse_dates(
-                whole.keys[timed[0]], str(path), dialect.date_format, origin.dialect.date_format
-            )
-            rows = dates.to_numpy().argsort(kind="stable")
+        assert origin and origin.dialect
+        with new_tables(path, manifest, dialect, with_keys=True) as (tables, reader):
+            rows = LabelledRows(tables, reader)
+        order = np.arange(reader.rows)
+        if time := rows.key("date"):
+            order = read_dates(rows.cells("date"), str(path), dialect.date_format, time.date_format)[
+                0
+            ].argsort(kind="stable")
         classes = Vocabulary(manifest.classes, origin.dialect.merge_spellings)
-        gaps = [column.gaps for column in manifest.inputs.columns or ()]
-        yield _built(whole, features, classes, [(name, rows)], origin, gaps, len(manifest.domains))
+        has_missing = [column.gaps for column in manifest.inputs.columns or ()]
+        tell_of_new_categories(reader, "The update learns the new %s in '%s'.")
+        data = rows.as_stream([(name, order)], classes, origin, has_missing, len(manifest.domains), known)
+        yield replace(data, table=manifest.table)
 
     @staticmethod
-    def read_inputs(
-        path: Path, manifest: Manifest, dialect: Dialect
-    ) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
-        """Row numbers and inputs. A category that `manifest` lacks becomes a gap."""
-        table, features = _later_table(path, manifest, dialect, [])
-        known = [(place, each.known) for place, each in enumerate(features.values()) if each is not None]
-        unknown = set()
-        for chunk in table.chunks(features):
-            for place, count in known:
-                if (new := chunk.x[:, place] >= count).any():
-                    chunk.x[new, place] = np.nan
-                    unknown.add(place)
-            yield chunk.keys.index.tolist(), chunk.x
-        for place, (name, each) in enumerate(features.items()):
-            if each is not None and place in unknown:
-                log.warning(
-                    "The run has not learned %s in '%s', and takes that as a gap.",
-                    some(each.names[each.known :]),
-                    name,
-                )
+    def read_inputs(path: Path, manifest: Manifest, dialect: Dialect) -> Batches:
+        """A category that `manifest` lacks becomes a missing value."""
+        with new_tables(path, manifest, dialect, with_keys=False) as (tables, reader):
+            known = [
+                reader.categories[each.name].known if each.kind == "category" else np.inf
+                for each in reader.features
+            ]
+            for chunk in (chunk for table in tables for chunk in reader.read(table)):
+                chunk.x[chunk.x >= np.array(known, np.float32)] = np.nan
+                yield range(reader.rows - len(chunk.x) + 1, reader.rows + 1), chunk.x
+        tell_of_new_categories(reader, "The run has not learned %s in '%s', and takes that as missing.")
 
 
-def _later_table(path: Path, manifest: Manifest, dialect: Dialect, keys: list[str]) -> tuple[Table, Features]:
-    usual = (manifest.origin and manifest.origin.dialect) or Dialect()
-    features = {
-        column.name: None
-        if column.categories is None
-        else Vocabulary(column.categories, usual.merge_spellings)
-        for column in manifest.inputs.columns or ()
-    }
-    dialect = dialect.model_copy(update={"missing": usual.missing + dialect.missing})
-    return Table(path, [*keys, *features], dialect, usual.decimal), features
-
-
-def _whole(table: Table, features: Features, keys: Collection[str]) -> Chunk:
-    whole = _joined(list(table.chunks(features, keys)))
-    if gaps := np.isnan(whole.x).sum():
-        columns = compress(features, _has_gaps(whole.x))
-        log.info("%s has %d missing value(s), in %s.", table.path, gaps, some(columns))
-    return whole
-
-
-def _has_gaps(x: NDArray[np.float32]) -> list[bool]:
-    return [bool(np.isnan(column).any()) for column in x.T]
-
-
-def _joined(chunks: Sequence[Chunk]) -> Chunk:
-    if len(chunks) == 1:
-        return chunks[0]
-    return Chunk(np.concatenate([chunk.x for chunk in chunks]), pd.concat([chunk.keys for chunk in chunks]))
-
-
-def _cut(settings: TableSettings, tables: Sequence[Table], parts: Sequence[Chunk]) -> cuts.Cut:
-    lengths = [len(part.x) for part in parts]
-    if settings.domain is not None:
-        return cuts.by_column(
-            pd.concat([part.keys[settings.domain] for part in parts]), settings.merge_spellings
-        )
-    if settings.time is not None and settings.every:
-        # Together, since one file's dates can show how to read another's.
-        dates = pd.concat([part.keys[settings.time] for part in parts], ignore_index=True)
-        where = str(tables[0].path) if len(tables) == 1 else "the sources together"
-        return cuts.by_time(
-            parse_dates(dates.set_axis(dates.index + 1), where, settings.date_format), settings.every
-        )
+def _cut(settings: TableSettings, rows: LabelledRows) -> tuple[cuts.Cut, str | None]:
+    """The domains, and the format of the dates that they were cut by."""
+    paths = [table.path for table in rows.tables]
+    if column := rows.key("domain"):
+        return cuts.by_column(rows.cells("domain"), column, settings), None
+    if settings.every:  # all files together, since one's dates can show how to read another's
+        where = str(paths[0]) if len(paths) == 1 else "the sources together"
+        dates, form = read_dates(rows.cells("date"), where, settings.date_format)
+        return cuts.by_time(dates, settings.every), form
     if settings.chunks:
-        return cuts.by_order(sum(lengths), settings.chunks)
-    if len(tables) == 1:
+        return cuts.by_order(len(rows.x), settings.chunks), None
+    if len(paths) == 1:
         log.info("One file makes one domain. To cut it into more, use --domain, --time or --chunks.")
-    return cuts.by_file([table.path for table in tables], lengths)
+    return cuts.by_file(paths, rows.lengths), None
 
 
-def _built(
-    whole: Chunk,
-    features: Features,
-    classes: Vocabulary,
-    cut: cuts.Cut,
-    origin: Origin,
-    gaps: Sequence[bool],
-    first_number: int = 0,
-) -> StreamData:
-    used = np.concatenate([rows for _, rows in cut])
-    y, in_file_order = np.zeros(len(whole.x), np.intp), np.sort(used)
-    y[in_file_order] = codes(whole.keys[origin.label].iloc[in_file_order], classes)
-    classes.warn_of_variants(f"the column '{origin.label}'", cuts.MERGE)
-    y = np.take(classes.sort(), y)
-    columns = [
-        Column(name=name, gaps=gaps[place])
-        if each is None
-        else _categorical(name, each, whole.x[:, place], used)
-        for place, (name, each) in enumerate(features.items())
-    ]
-    inputs = Inputs(kind="table", shape=(len(columns),), dtype="float32", columns=columns)
-    domains = [
-        split_domain(name, n, rows, whole.x, y, origin) for n, (name, rows) in enumerate(cut, first_number)
-    ]
-    return StreamData(classes.names, inputs, domains, origin)
-
-
-def _categorical(
-    name: str, categories: Vocabulary, cells: NDArray[np.float32], used: NDArray[np.intp]
-) -> Column:
-    """Renumber `cells` in the order in which the domains show them, so that none depends on a later one."""
-    categories.warn_of_variants(f"the column '{name}'", cuts.MERGE)
-    order = pd.Index(pd.unique(np.concatenate([np.arange(categories.known), cells[used]]))).dropna()
-    places = order.get_indexer(pd.Index(cells))
-    cells[:] = np.where(places < 0, np.nan, places)
-    return Column(name=name, categories=[categories.names[int(code)] for code in order])
-
-
-def _check_classes(classes: Sequence[str], rows: int, label: str) -> None:
+def _check_classes(classes: Sequence[str], rows: int, label: str, table: Table) -> None:
+    if label in classes and (hint := header_hint(table.names)):
+        raise InputError(
+            f"'{label}' is both the name of the label in {table.path} and one of its values.{hint}"
+        )
     if len(classes) < 2:
         log.warning(
             "The label '%s' has the one class %s, which leaves nothing to learn yet.", label, some(classes)

@@ -1,0 +1,81 @@
+"""What an exported model has around torch's graph: class names, and a table's raw columns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from unicodedata import normalize
+
+from cltool.streams.manifest import Column
+
+NAN = float("nan")
+OUTPUTS = ("prediction", "confidence", "probabilities")
+
+
+def add_class_names(onnx: Any, graph: Any, classes: list[str]) -> None:
+    make, types = onnx.helper, onnx.TensorProto
+    graph.initializer.extend(
+        [
+            make.make_tensor(
+                "class_names", types.STRING, [len(classes)], [name.encode() for name in classes]
+            ),
+            make.make_tensor("class_axis", types.INT64, [1], [1]),
+        ]
+    )
+    graph.node.extend(
+        [
+            make.make_node("ArgMax", ["probabilities"], ["class_number"], axis=1, keepdims=0),
+            make.make_node("Gather", ["class_names", "class_number"], ["prediction"]),
+            make.make_node("ReduceMax", ["probabilities", "class_axis"], ["confidence"], keepdims=0),
+        ]
+    )
+    for place, (name, kind) in enumerate({"prediction": types.STRING, "confidence": types.FLOAT}.items()):
+        graph.output.insert(place, make.make_tensor_value_info(name, kind, ["rows"]))
+
+
+def take_columns_by_name(onnx: Any, model: Any, columns: Sequence[Column]) -> dict[str, str]:
+    """Replace `inputs` by an input for each column, of floats or strings, and return their names."""
+    make, types, graph = onnx.helper, onnx.TensorProto, model.graph
+    inner = "cltool/"  # so that no column's name meets one of the graph's own
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [name if not name or name in OUTPUTS else inner + name for name in names]
+    for value in (*graph.initializer, *graph.value_info):
+        value.name = value.name if value.name in OUTPUTS else inner + value.name
+    inputs = {column.name: column.name + " (input)" * (column.name in OUTPUTS) for column in columns}
+    graph.ClearField("input")
+    nodes = []
+    for place, column in enumerate(columns):
+        name, is_number = inputs[column.name], column.categories is None
+        graph.input.append(
+            make.make_tensor_value_info(name, types.FLOAT if is_number else types.STRING, ["rows"])
+        )
+        if not is_number:
+            codes = _spellings(column.categories or [])
+            table = {"keys_strings": list(codes), "values_floats": list(codes.values()), "default_float": NAN}
+            nodes.append(
+                make.make_node(
+                    "LabelEncoder", [name], [name := f"{inner}code{place}"], domain="ai.onnx.ml", **table
+                )
+            )
+        nodes.append(make.make_node("Unsqueeze", [name, f"{inner}class_axis"], [f"{inner}column{place}"]))
+    nodes.append(
+        make.make_node(
+            "Concat", [f"{inner}column{n}" for n in range(len(columns))], [f"{inner}inputs"], axis=1
+        )
+    )
+    nodes += graph.node
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    model.opset_import.append(make.make_opsetid("ai.onnx.ml", 2))
+    return inputs
+
+
+def _spellings(categories: Sequence[str]) -> Mapping[str, float]:
+    """Each category's code, also as a caller's library may spell it: True for TRUE, or 101.0 for 101."""
+    codes = {"": NAN}
+    for code, name in reversed(list(enumerate(categories))):
+        forms = [name.lower(), name.upper(), name.title(), normalize("NFD", name), f" {name}", f"{name} "]
+        whole = name.removesuffix(".0")
+        codes |= dict.fromkeys(
+            [*forms, whole, f"{whole}.0"] if whole.lstrip("-").isdecimal() else forms, float(code)
+        )
+    return codes | {name: float(code) for code, name in enumerate(categories)}

@@ -1,0 +1,112 @@
+"""The layouts in which image sets are shipped: folders, lists of paths, or a table of paths."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from cltool.errors import InputError
+from cltool.streams.names import some, tidy
+from cltool.streams.settings import ImagesSettings
+from cltool.streams.user.images.files import list_files, read_files
+from cltool.streams.user.images.indexes import (
+    by_lists,
+    decoded,
+    in_table,
+    is_list,
+    listed,
+    on_disk,
+    parse_list_name,
+)
+from cltool.streams.user.images.picture import CONTAINERS, Picture, is_index
+from cltool.streams.user.paths import TABLE_SUFFIXES, format_of, in_order, lineage, short_names
+from cltool.streams.user.splits import FREE, SIDE_WORDS
+
+log = logging.getLogger(__name__)
+
+
+def find_pictures(
+    sources: Sequence[Path], settings: ImagesSettings, labelled: bool = True
+) -> dict[str, list[Picture]]:
+    """By the names of their domains, in order."""
+    found: dict[tuple[str, ...], list[Picture]] = {}
+    for source in in_order(sources):
+        if not is_index(source):
+            pictures = _in_folders(source)
+        elif format_of(source) == "txt" and is_list(
+            text := decoded(source.read_bytes(), source.name, settings)
+        ):
+            pictures = [on_disk(source, each) for each in listed(source, source.name, text, labelled)]
+        else:
+            pictures = in_table(source, settings, labelled)
+        for picture in pictures:
+            found.setdefault(picture.domain, []).append(picture)
+    return dict(zip(short_names(list(found)), found.values(), strict=True))
+
+
+def _in_folders(source: Path) -> list[Picture]:
+    names, others = list_files(source)
+    candidates = [
+        name for name in others if name.lower().endswith(".txt") and parse_list_name(name)[1] != FREE
+    ]
+    texts = (
+        {name: data.decode("utf-8-sig", "replace") for name, data in read_files(source, candidates)}
+        if candidates
+        else {}
+    )
+    lists = {name: texts[name] for name in candidates if is_list(texts[name])}
+    if strays := [name for name in others if name not in lists]:
+        log.warning("Left out of %s, as no image files: %s.", source, some(strays, 4))
+    return by_lists(source, lists, names) if lists else _by_folders(source, names, strays)
+
+
+def _by_folders(source: Path, names: Sequence[str], others: Sequence[str]) -> list[Picture]:
+    """domain/class/file, with a level for the split anywhere, and levels that mean nothing."""
+    folders = {name: tuple(map(tidy, name.split("/")[:-1])) for name in names}
+    depth = Counter(map(len, folders.values())).most_common(1)[0][0]
+    if loose := [name for name in names if len(folders[name]) < depth]:
+        log.warning(
+            "Left out of %s, as they lie in no class's folder: %d, such as %s.",
+            source,
+            len(loose),
+            some(loose, 4),
+        )
+    folders = {name: parts for name, parts in folders.items() if len(parts) >= depth}
+    levels = [{parts[level].lower() for parts in folders.values()} for level in range(depth)]
+    split = next(
+        (
+            n
+            for n, level in enumerate(levels)
+            if level <= SIDE_WORDS.keys() and (len(level) > 1 or n < depth - 1)
+        ),
+        None,
+    )
+    kept = [
+        n for n, level in enumerate(levels) if n != split and not (len(level) == 1 and level <= {*CONTAINERS})
+    ]
+    if mixed := next((levels[n] for n in kept[:-1] if levels[n] >= {"train", "test"}), None):
+        raise InputError(
+            f"{source} has the folders {some(sorted(mixed))} side by side. Keep only a split's there."
+        )
+    if (
+        not kept
+        or sum(len(levels[n]) > 1 for n in kept[:-1]) > 1
+        or any(len(parts) > depth for parts in folders.values())
+    ):
+        tables = [name for name in others if format_of(Path(name)) in TABLE_SUFFIXES]
+        hint = f"\nIf {tables[0]} has the labels, give it as --source, with --label." if tables else ""
+        example = max(folders, key=lambda name: len(folders[name]))
+        raise InputError(f"{source} should hold domain/class/file or class/file, but has {example}.{hint}")
+    *above, own = place = lineage(source)
+    side = SIDE_WORDS.get(own.lower(), FREE)
+    root = place if side == FREE else tuple(above)
+    return [
+        Picture(
+            source,
+            name,
+            (*root, *(parts[n] for n in kept[:-1])),
+            parts[kept[-1]],
+            side if split is None else SIDE_WORDS[parts[split].lower()],
+        )
+        for name, parts in folders.items()
+    ]

@@ -1,0 +1,47 @@
+"""The rows that a run has met. New data that repeats one must not move it across the split."""
+
+import logging
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cltool.streams.user.splits import FREE, LEFT_OUT, TEST, TRAIN, Sides
+
+log = logging.getLogger(__name__)
+
+Hashes = NDArray[np.int64]
+
+
+def row_hashes(x: NDArray[Any]) -> Hashes:
+    """Of the inputs alone: a row whose label was corrected is the same row."""
+    return np.frombuffer(bytearray().join(blake2b(row.tobytes(), digest_size=8).digest() for row in x), "<i8")
+
+
+@dataclass(frozen=True)
+class KnownRows:
+    train: Hashes
+    test: Hashes
+
+    def sides(self, hashes: Hashes) -> Sides:
+        trained, tested = np.isin(hashes, self.train), np.isin(hashes, self.test)
+        return np.select([trained & tested, trained, tested], [LEFT_OUT, TRAIN, TEST], FREE).astype(np.int8)
+
+    def constrain(self, x: NDArray[Any], given: Sides) -> Sides:
+        """Known rows keep their side. One that is on both, or that the `given` split moves, is left out."""
+        known = self.sides(row_hashes(x))
+        moved = (known != FREE) & (given != FREE) & ((known == TEST) != (given == TEST))
+        sides = np.select([moved | (known == LEFT_OUT), given == FREE], [LEFT_OUT, known], given).astype(
+            np.int8
+        )
+        if count := np.count_nonzero(known != FREE):
+            left_out = np.count_nonzero(sides == LEFT_OUT)
+            log.warning(
+                "%s of the %s rows are known to the run. Each stays a training or a test row, as it was%s.",
+                f"{count:,}",
+                f"{len(x):,}",
+                f", but for {left_out:,} that would be both, and are left out" if left_out else "",
+            )
+        return sides

@@ -1,0 +1,126 @@
+"""A column's cells, as text or as numbers. A cell that its file has typed is never parsed."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Cells = Any
+"""An Arrow array. A column that may mix types, as a sheet's does, is a struct of `text` and `typed`."""
+
+MISSING_WORDS = ["", "na", "n/a", "n.a.", "nan", "null", "none", "<na>", "?", "-", "--", ".", "\\n", "#n/a"]
+"""Among numbers, these mean a missing value. Among names they are names."""
+MINUS, GROUPING = "\u2212", {".": ", '\u00a0\u202f\u2019", ",": ". '\u00a0\u202f\u2019"}
+WHOLE = {mark: rf"[1-9]\d{{0,2}}([{groups}]\d{{3}})+|\d+" for mark, groups in GROUPING.items()}
+NUMBER = {m: rf"^[-+{MINUS}]?(({WHOLE[m]})([{m}]\d*)?|[{m}]\d+)([eE][-+]?\d+)?$" for m in GROUPING}
+CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY"
+WITH_UNIT = re.compile(
+    rf"\(?[-+{MINUS}]?({CURRENCY})?\s*([-+{MINUS}]?[.,]?\d(?:[\d.,'\s]*\d)?)\s*([^\s\d().,][^\s()]{{0,7}})?\)?"
+)
+
+
+def from_values(values: Sequence[Any]) -> Cells:
+    """From Python's values, of which None and NaN are missing."""
+    values = [None if value != value else int(value) if _is_whole(value) else value for value in values]
+    text = pa.array([None if value is None else str(value) for value in values], pa.string())
+    numbers = [float(value) if type(value) in (int, float) else None for value in values]
+    dates = [value.replace(tzinfo=None) if isinstance(value, datetime) else None for value in values]
+    typed = min(
+        pa.array(numbers, pa.float64()), pa.array(dates, pa.timestamp("us")), key=lambda each: each.null_count
+    )
+    return (
+        text
+        if typed.null_count == len(typed)
+        else pa.StructArray.from_arrays([text, typed], ["text", "typed"])
+    )
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+
+
+def is_number_type(kind: Any) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def is_date_type(kind: Any) -> bool:
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+
+
+def as_text(cells: Cells) -> Cells:
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
+    return cells.field("text") if pa.types.is_struct(cells.type) else cells.cast(pa.string())
+
+
+def typed_and_text(cells: Cells, is_wanted: Any) -> tuple[Cells | None, Cells | None]:
+    """The cells of a wanted type, and the text of the others. Each has nulls where the other has a value."""
+    if is_wanted(cells.type):
+        return cells, None
+    if pa.types.is_struct(cells.type) and is_wanted((typed := cells.field("typed")).type):
+        return typed, pc.if_else(typed.is_valid(), None, cells.field("text"))
+    return None, as_text(cells)
+
+
+def is_blank(cells: Cells) -> NDArray[np.bool_]:
+    return np.asarray(pc.equal(pc.utf8_trim_whitespace(as_text(cells)), "").fill_null(True))
+
+
+def marks_that_fit(number: str) -> list[str]:
+    """The decimal marks under which `number` is one."""
+    return [mark for mark, pattern in NUMBER.items() if re.match(pattern, number, re.ASCII)]
+
+
+def split_unit(cell: str) -> tuple[str, str] | None:
+    """The number in a cell such as 83.7% or $1,200, and its unit, which may be empty."""
+    if marks_that_fit(cell):
+        return cell, ""
+    match = WITH_UNIT.fullmatch(cell)
+    if match and bool(match[1]) != bool(match[3]) and marks_that_fit(match[2]):
+        return match[2], match[1] or match[3]
+    return None
+
+
+def decimal_evidence(cells: Iterable[str | None]) -> tuple[str | None, str | None]:
+    """The decimal mark that the cells show, if they do, and a cell such as 1,234 that has two readings."""
+    ambiguous = None
+    for cell in cells:
+        if cell and ("." in cell or "," in cell) and (parts := split_unit(cell.strip())):
+            if len(marks := marks_that_fit(parts[0])) == 1:
+                return marks[0], None
+            ambiguous = parts[0] if re.search("[.,]", parts[0]) else ambiguous
+    return None, ambiguous
+
+
+def parse_numbers(
+    text: Cells, decimal: str, unit: str, missing: Sequence[str]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The values, with NaN for a missing one, and where a cell is no number."""
+    if decimal == ".":
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(text.cast(pa.float64())), np.zeros(len(text), bool)
+    text = pc.utf8_trim_whitespace(text)
+    words = pa.array([*MISSING_WORDS, *map(str.lower, missing)])
+    text = pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
+    if unit:
+        text = pc.replace_substring_regex(text, rf"^([-+(]?)\Q{unit}\E\pZ*|\pZ*\Q{unit}\E(\)?)$", r"\1\2")
+        text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")  # an accountant's minus
+    fits = pc.match_substring_regex(text, NUMBER[decimal])
+    plain = pc.replace_substring_regex(pc.if_else(fits, text, None), f"[{GROUPING[decimal]}]", "")
+    plain = pc.replace_substring(pc.replace_substring(plain, decimal, "."), MINUS, "-")
+    return np.asarray(plain.cast(pa.float64())), ~np.asarray(fits.fill_null(True))
+
+
+def numeric_marks(missing: Sequence[str]) -> list[float]:
+    """Those of the marks for a missing value that are numbers, such as -200 or inf."""
+    marks = []
+    for mark in missing:
+        with suppress(ValueError):
+            marks.append(float(mark.replace(",", ".").replace(MINUS, "-")))
+    return [mark for mark in marks if not np.isnan(mark)]

@@ -1,0 +1,99 @@
+"""New data is read under the run's schema, and the user hears how it differs."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import snapshot
+from own_data import QUICK, readings, save, table_run
+from safetensors.numpy import load_file
+
+import cltool
+
+SHORT = {"train.steps": 2}
+
+
+def run_on(frame, **flags):
+    stream = cltool.prepare("table", source=save(frame, "old.csv"), label="state", **flags)
+    cltool.train("ranpac", "table", stream=stream.path, out="run", settings=QUICK)
+    stream.path.unlink()
+
+
+def test_the_order_of_dates_is_remembered(cli):
+    days = pd.date_range("2025-01-01", periods=30).strftime("%d/%m/%Y")
+    run_on(readings(1, rows=30).assign(day=days), time="day", every="month")
+    week = ["01/04/2025", "07/03/2025"] * 5
+    save(readings(2, rows=10).assign(day=week, drift=[4.5, 3.5] * 5))
+    cli("update run table.csv")
+    assert load_file("run/checkpoints/002/test-2.safetensors")["x"][:, 1].tolist() == [4.5, 4.5]
+
+
+def test_a_unit_is_remembered_and_another_is_refused(cli):
+    frame = readings(1)
+    run_on(frame.assign(level=frame.level.map("{}%".format)))
+    with_sign = cli("predict run old.csv").stdout
+    assert cli(f"predict run {save(frame)}").stdout == with_sign
+    save(frame.assign(level=frame.level / 100))
+    assert "may be fractions" in cli("predict run table.csv", exits=2).stderr
+    save(frame.assign(drift="2.1 mm"))
+    assert "'2.1 mm' in 'drift'" in cli("predict run table.csv --missing inf", exits=2).stderr
+
+
+@pytest.mark.parametrize("line", ["predict run", "update run", "divergence run --against"])
+def test_columns_that_are_new_gone_or_emptier_and_new_categories_are_told(line, cli):
+    table_run(settings=SHORT)
+    save(readings(3).drop(columns="drift").assign(level=None, sound=1, shift="dawn"))
+    assert "--absent" in cli(f"{line} table.csv", exits=2).stderr
+    log = cli(f"{line} table.csv --absent drift").stderr
+    assert all(
+        part in log
+        for part in ("'level' (0% before, 100% now)", "'drift' (0%", "'sound'", "'dawn' in 'shift'")
+    )
+
+
+def test_data_like_the_streams_gets_no_warning(cli):
+    table_run(settings=SHORT)
+    assert not cli(f"predict run {save(readings(2, seed=1).assign(site=2))}").stderr
+
+
+def test_one_field_too_many_is_no_row_name_and_no_row_is_lost(cli):
+    table_run(settings=SHORT)
+    Path("new.csv").write_text("level,drift,shift\n2,1,40.0,day\n")
+    assert "4 field(s), and the header 3" in cli("predict run new.csv", exits=2).stderr
+    Path("new.csv").write_text("level,drift,shift\n1,1,40,day\n2,1,40,day\n3,1,40,day\n")
+    assert cltool.predict("run", "new.csv").rows == 3
+    Path("new.csv").write_text("id,level,drift,shift\n1,,,\n,,,\n2,1,40,day\n")
+    assert cltool.predict("run", "new.csv").rows == 2
+
+
+def test_known_rows_stay_on_their_side_of_the_split(cli):
+    table_run(settings=SHORT)
+    save(pd.concat([readings(2), readings(3, rows=20)]).sample(frac=1, random_state=0))
+    assert "150 of the 170 rows are known" in cli("update run table.csv").stderr
+    old, new = (load_file(f"run/checkpoints/00{n}/rows-{n}.safetensors") for n in (2, 3))
+    assert (len(new["train"]), len(new["test"])) == (136, 34)
+    assert not np.isin(new["train"], old["test"]).any()
+    assert not np.isin(new["test"], old["train"]).any()
+
+
+def test_rows_that_repeat_by_nature_are_learned(cli):
+    run_on(readings(1)[["shift", "state"]])
+    result = cli(f"update run {save(readings(2, rows=100)[['shift', 'state']])} --json")
+    assert (result.json["saved"], "are known" in result.stderr) == (True, False)
+
+
+def test_a_run_that_keeps_no_test_samples_keeps_no_hashes():
+    table_run(settings=SHORT | {"train.keep_test": 0})
+    cltool.update("run", save(readings(3)))
+    assert not list(Path("run").rglob("rows-*"))
+
+
+def test_starting_again_names_the_updates_and_keeps_them(caplog):
+    table_run(settings=SHORT)
+    cltool.update("run", save(readings(3)), name="March")
+    before = list(snapshot("run/checkpoints").values())
+    assert cltool.train("er", "table", stream="run.h5", out="run", settings=SHORT, force=True).learned == 2
+    assert "without its updates 'March'" in caplog.text
+    assert sorted(snapshot("run/replaced-1/checkpoints").values()) == sorted(before)
+    assert cltool.evaluate("run/replaced-1").learned == 3
