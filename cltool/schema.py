@@ -18,6 +18,8 @@ Texts = Annotated[
 
 def _listed(value: Any) -> Any:
     if isinstance(value, str):
+        if re.search(r"\d,\d", value) and re.search(r"\d[\s;]+-?\d", value):
+            raise ValueError("its commas may be decimal marks, so write those as points")
         return re.findall(r"[^\s,;\[\]()]+", value)
     return [value] if isinstance(value, int | float) else value or ()
 

@@ -52,7 +52,7 @@ Absent = Annotated[
 SkipUnlabelled = Annotated[
     bool, Option("--skip-unlabelled", help="Leave out and count rows without a label.")
 ]
-MoreSources = Annotated[list[Path] | None, Argument(hidden=True, metavar="")]
+MoreSources = Annotated[list[Path] | None, Argument(hidden=True, metavar="SOURCE")]
 """A shell turns --source month*.csv into one --source, followed by the other files."""
 
 

@@ -31,6 +31,8 @@ class Request:
     given: Given
     values: dict[str, Any]
     """The resolved settings, as run.json holds them."""
+    earlier_stream: Path | None = None
+    """Of the run that it continues."""
 
     @classmethod
     def of(
@@ -61,7 +63,11 @@ class Request:
     def open_stream(self, stream: str | Path | None, source: Paths) -> AbstractContextManager[Stream]:
         """The user's --stream, or else the one that the settings define."""
         wanted = self.settings.stream
-        return prepared_stream(wanted, source) if wanted else open_stream(Path(stream or ""))
+        return (
+            prepared_stream(wanted, source, earlier=self.earlier_stream)
+            if wanted
+            else open_stream(Path(stream or ""))
+        )
 
     def started(self, stored: RunInfo) -> bool:
         """Whether this command started the `stored` run, as far as the run can tell. Seed and data aside."""
@@ -80,7 +86,7 @@ class Request:
     def continuing(self, stored: RunInfo) -> Self:
         """With the settings of the `stored` run. Its stream's only where this command prepares one too."""
         if self.settings.stream and "stream.kind" in stored.settings:
-            return replace(self, values=stored.settings)
+            return replace(self, values=stored.settings, earlier_stream=stored.stream_path)
         values = {key: value for key, value in self.values.items() if key.startswith("stream.")}
         values |= {key: value for key, value in stored.settings.items() if not key.startswith("stream.")}
         return replace(self, values=values)

@@ -23,9 +23,16 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def prepared_stream(
-    settings: StreamSettings, paths: Paths = (), out: Path | None = None, force: bool = False
+    settings: StreamSettings,
+    paths: Paths = (),
+    out: Path | None = None,
+    force: bool = False,
+    earlier: Path | None = None,
 ) -> Iterator[Stream]:
-    """Open the stream that `settings` and the user's --source `paths` define, writing it first if need be."""
+    """Open the stream that `settings` and the user's --source `paths` define, writing it first if need be.
+
+    `earlier` is the cached stream of a run that is continued. It serves even under an older revision.
+    """
     entry = STREAMS.find(settings.kind)
     source: Source[Any] = entry.load()(settings)
     with source.resources:
@@ -35,8 +42,9 @@ def prepared_stream(
         if entry.is_plugin and (code := getattr(sys.modules[entry.code.__module__], "__file__", None)):
             recipe["plugin"] = sha256(Path(code).read_bytes()).hexdigest()
         revision = {"revision": source.revision} if source.revision else {}
-        key = sha256(json.dumps(recipe | revision, sort_keys=True).encode()).hexdigest()[:16]
-        path = out or cache_home() / "streams" / f"{settings.kind}-{key}.h5"
+        path = out or _cached(settings.kind, recipe | revision)
+        if revision and earlier and earlier.name == _cached(settings.kind, recipe).name and earlier.is_file():
+            path = earlier
         if path.is_dir():
             raise InputError(
                 f"{path} is a folder. --out names the stream's file, such as {path / 'stream.h5'}."
@@ -56,6 +64,11 @@ def prepared_stream(
         if stream.recipe.get("revision", 0) < source.revision:
             log.warning("%s is kept as an older cltool read its source. --force reads that again.", path)
         yield stream
+
+
+def _cached(kind: str, recipe: dict[str, Any]) -> Path:
+    key = sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]
+    return cache_home() / "streams" / f"{kind}-{key}.h5"
 
 
 def _located(source: Source[Any], paths: list[Path], out: Path | None) -> list[Path]:

@@ -137,8 +137,12 @@ def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advan
 
 
 def _sum_of_hashes(x: NDArray[Any], y: NDArray[np.integer]) -> int:
-    hashes = (
-        blake2b(sample.tobytes(), digest_size=16, salt=label.to_bytes(8))
-        for sample, label in zip(x, y.tolist(), strict=True)
-    )
-    return sum(int.from_bytes(each.digest()) for each in hashes)
+    """Of each sample's BLAKE2b, salted with its label, as a 128-bit number."""
+    salted = {label: blake2b(digest_size=16, salt=label.to_bytes(8)) for label in np.unique(y).tolist()}
+    digests = bytearray()
+    data, size = x.tobytes(), x[:1].nbytes
+    for row, label in enumerate(y.tolist()):
+        (state := salted[label].copy()).update(data[row * size : (row + 1) * size])
+        digests += state.digest()
+    words = np.frombuffer(digests, ">u4").reshape(-1, 4).sum(0, dtype=np.uint64).tolist()
+    return sum(word << shift for word, shift in zip(words, (96, 64, 32, 0), strict=True))

@@ -45,14 +45,14 @@ def plan_trials(
         for entry in entries
         for point, request in _points(preset, entry, dotted(grid), dotted(settings), stream is None)
     ]
-    streams: dict[StreamSettings | None, Stream] = {}
+    streams: dict[tuple[StreamSettings | None, Path | None], Stream] = {}
 
     def data_of(request: Request) -> Stream:
         """Closed, since only its description is needed."""
-        if request.settings.stream not in streams:
+        if (key := (request.settings.stream, request.earlier_stream)) not in streams:
             with request.open_stream(stream, source) as data:
-                streams[request.settings.stream] = data
-        return streams[request.settings.stream]
+                streams[key] = data
+        return streams[key]
 
     stored = _stored_trials(folder)
     requests = [(point, _as_started(request, stored, data_of)) for point, request in requests]

@@ -29,6 +29,12 @@ def test_the_order_of_dates_is_remembered(cli):
     assert load_file("run/checkpoints/002/test-2.safetensors")["x"][:, 1].tolist() == [4.5, 4.5]
 
 
+def test_a_given_date_format_is_remembered(cli):
+    run_on(readings(1).assign(day="day 001 of 2025"), time="day", every="month", date_format="day %j of %Y")
+    save(readings(2).assign(day="day 040 of 2025"))
+    assert cli("update run table.csv --json").json["saved"]
+
+
 def test_a_unit_is_remembered_and_another_is_refused(cli):
     frame = readings(1)
     run_on(frame.assign(level=frame.level.map("{}%".format)))

@@ -105,6 +105,7 @@ def test_a_file_as_windows_saves_it_in_other_spellings():
         ({"methods__derp__alpha": 1}, "Did you mean 'derpp'"),
         ({"train__lr": "nan"}, "train.lr = 'nan'.*finite"),
         ({"train__lr": "0,1"}, "train.lr = '0,1'.*number"),
+        ({"stream__angles": "1,5 11,4"}, "decimal marks"),
         ({"memory__size": True}, "memory.size = True"),
         ({"memory__size": 1.5}, "memory.size = 1.5"),
         ({"memory__size": -1}, "memory.size = -1"),

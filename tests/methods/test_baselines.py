@@ -19,7 +19,7 @@ from helpers import (
 import cltool
 from cltool.methods.parts.herding import herd
 from cltool.methods.parts.optimizers import Sgd
-from cltool.methods.parts.teacher import distillation
+from cltool.plugin import distillation
 
 
 def costing(loss):

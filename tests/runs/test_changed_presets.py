@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import assert_same, reseal, snapshot, state
+from own_data import readings, save
 
 from cltool.config import presets
 
@@ -97,3 +98,14 @@ def test_sweeps_with_other_flags_share_a_folder(cli):
     as_of_0_2_0("out")
     release()
     assert [cli(f"{SWEEP} {flag}").json["trials"][0]["run"] for flag in ("--set memory.size=5", "")] == runs
+
+
+def test_a_run_continues_on_its_cached_stream_when_its_source_is_now_read_otherwise(cli, monkeypatch):
+    flags = "--set stream.label=state --set stream.chunks=2 --set train.steps=2"
+    line = f"train er --preset table --source {save(readings(1))} {flags} --json --stop-after"
+    with monkeypatch.context() as older:
+        older.setattr("cltool.streams.user.new_data.UserData.revision", 0)
+        older.setattr("cltool.streams.user.tables.schema._unit", lambda *_: None)
+        cli(f"{line} 1")
+    assert cli(f"{line} 2").json["complete"]
+    assert len(list(Path("home/streams").iterdir())) == 1

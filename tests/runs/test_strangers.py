@@ -100,6 +100,7 @@ def test_tables_past_a_limit():
 def test_archives_that_declare_too_much():
     with ZipFile("big.zip", "w", ZIP_DEFLATED) as archive:
         archive.writestr("site/class/a.png", "small")
+        archive.writestr("site/other/b.png", "small")
         archive.infolist()[0].file_size = 10**11
     assert "bytes in site/class/a.png" in refusal("prepare images --source big.zip")
     name = tarfile.TarInfo("name")

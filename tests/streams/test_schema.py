@@ -136,6 +136,8 @@ def test_typed_cells_keep_their_types_and_an_unused_column_is_not_read(caplog):
     FRAME.assign(zip=["10115", "20095"] * 30).to_parquet("table.parquet")
     assert kinds(prepared("table.parquet"))["zip"] == "category"
     assert kinds(prepared("table.parquet", numeric="zip"))["zip"] == "number"
+    FRAME.assign(level=np.float32([-999.9, 1] * 30)).to_parquet("table.parquet")
+    assert prepared("table.parquet", missing="-999.9").columns[0].missing_share == 0.5
     pd.DataFrame({"x": [1.234, "2,5", 3.125], "state": [0, 1, 0]}).to_excel("table.xlsx", index=False)
     assert read_part(prepared("table.xlsx", chunks=1).path)[0][:, 0].tolist() == pytest.approx([1.234, 2.5])
 
@@ -172,7 +174,9 @@ def test_names_with_digits_stay_names(cells):
     assert column_of(cells * 3)[0].kind == "category"
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d %b %Y", "%Y-%m", "%Y-%m-%d %H:%M"])
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d %b %Y", "%Y-%m", "%G-W%V", "%Y-%m-%d %H:%M"]
+)
 def test_a_date_that_repeats_is_left_out_and_an_hour_is_no_row_id(form, caplog):
     days = pd.date_range("2024-01-01", periods=3).repeat(24).strftime(form)
     frame = readings(1, rows=72).assign(day=days, hour=np.arange(72) % 24)
@@ -217,6 +221,8 @@ def test_a_year_that_may_stand_first_or_last_is_refused():
     with pytest.raises(InputError, match="--date-format: '%d/%m/%y' or '%y/%m/%d'"):
         months(dates)
     assert months(dates, date_format="%y/%m/%d") == ["2024-03", "2025-03"]
+    with pytest.raises(InputError, match="--date-format"):
+        months(sorted(DAYS.strftime("%d/%m/%y")))  # in the order of text, which looks like that of years
 
 
 def test_domains_named_by_dates_need_one_order():

@@ -1,6 +1,7 @@
 """Choosing a device, and what a command does to the process that it runs in."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -23,7 +24,9 @@ print(bool((torch.full([10**6], 1e-30) * 1e-10).all()), torch.get_num_threads())
 
 
 def python(code, **variables):
-    environment = {key: value for key, value in os.environ.items() if "OMP_" not in key} | variables
+    environment = {
+        key: value for key, value in os.environ.items() if not re.search("OMP_|MKL_|KMP_", key)
+    } | variables
     return subprocess.check_output([sys.executable, "-c", code], text=True, env=environment).splitlines()[-1]
 
 
@@ -44,6 +47,7 @@ def test_the_command_shortens_openmps_spin_unless_the_user_chose(variables, spin
 def test_threads_keep_to_a_quota_unless_the_user_chose(variable, threads, monkeypatch, request):
     monkeypatch.setattr(switches, "cpu_count", lambda: 1)
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
     request.addfinalizer(lambda: torch.set_num_threads(1))
     torch.set_num_threads(3)
     with using_device("cpu"):

@@ -119,7 +119,7 @@ def in_table(source: Path, settings: ImagesSettings, labelled: bool) -> list[Pic
             values += [tidy(cell or "") for cell in as_text(block[name]).to_pylist()]
     paths = (
         [own[settings.path]]
-        if settings.path in own
+        if settings.path and settings.path in own
         else [n for n, values in cells.items() if values and values[0].lower().endswith(SUFFIXES)]
     )
     if len(paths) != 1:
@@ -128,12 +128,12 @@ def in_table(source: Path, settings: ImagesSettings, labelled: bool) -> list[Pic
         )
     columns = {role: own[name] for role, name in roles.items() if labelled} | {"path": paths[0]}
     pictures = []
-    for number, values in enumerate(zip(*(cells[name] for name in columns.values()), strict=True), 1):
-        if "" in values:
+    for number, fields in enumerate(zip(*(cells[name] for name in columns.values()), strict=True), 1):
+        if "" in fields:
             raise InputError(
-                f"Row {number:,} of {source} has no '{list(columns.values())[values.index('')]}'."
+                f"Row {number:,} of {source} has no '{list(columns.values())[fields.index('')]}'."
             )
-        row = dict(zip(columns, values, strict=True))
+        row = dict(zip(columns, fields, strict=True))
         side = side_named(row["split"], str(source)) if "split" in row else parse_list_name(source.name)[1]
         name = parse_list_name(source.name)[0]
         domain = (row["domain"],) if "domain" in row else (*lineage(source.parent), *filter(None, [name]))

@@ -29,7 +29,7 @@ def decode_all(
     peaks: list[float] = []
     with ThreadPoolExecutor(min(MOST_THREADS, cpu_count())) as pool:
         for batch in _batches(files, int(np.prod(shape))):
-            pixels = pool.map(lambda file: decode(*file, shape, bit_depth, peaks), batch)
+            pixels = pool.map(lambda file: decode(file[0], file[1], shape, bit_depth, peaks), batch)
             yield [name for name, _ in batch], np.stack(list(pixels))
     if not bit_depth and 0 < (peak := int(max(peaks, default=0))) < 2**14:
         log.warning(

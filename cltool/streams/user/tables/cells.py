@@ -18,7 +18,10 @@ MISSING_WORDS = ["", "na", "n/a", "n.a.", "nan", "null", "none", "<na>", "?", "-
 """Among numbers, these mean a missing value. Among names they are names."""
 MINUS, GROUPING = "\u2212", {".": ", '\u00a0\u202f\u2019", ",": ". '\u00a0\u202f\u2019"}
 WHOLE = {mark: rf"[1-9]\d{{0,2}}([{groups}]\d{{3}})+|\d+" for mark, groups in GROUPING.items()}
-NUMBER = {m: rf"^[-+{MINUS}]?(({WHOLE[m]})([{m}]\d*)?|[{m}]\d+)([eE][-+]?\d+)?$" for m in GROUPING}
+NUMBER = {
+    m: re.compile(rf"^[-+{MINUS}]?(({WHOLE[m]})([{m}]\d*)?|[{m}]\d+)([eE][-+]?\d+)?$", re.ASCII)
+    for m in GROUPING
+}
 CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY"
 WITH_UNIT = re.compile(
     rf"\(?[-+{MINUS}]?({CURRENCY})?\s*([-+{MINUS}]?[.,]?\d(?:[\d.,'\s]*\d)?)\s*([^\s\d().,][^\s()]{{0,7}})?\)?"
@@ -69,12 +72,14 @@ def typed_and_text(cells: Cells, is_wanted: Any) -> tuple[Cells | None, Cells | 
 
 
 def is_blank(cells: Cells) -> NDArray[np.bool_]:
+    if is_number_type(cells.type):
+        return np.asarray(cells.is_null(nan_is_null=True))
     return np.asarray(pc.equal(pc.utf8_trim_whitespace(as_text(cells)), "").fill_null(True))
 
 
 def marks_that_fit(number: str) -> list[str]:
     """The decimal marks under which `number` is one."""
-    return [mark for mark, pattern in NUMBER.items() if re.match(pattern, number, re.ASCII)]
+    return [mark for mark, pattern in NUMBER.items() if pattern.match(number)]
 
 
 def split_unit(cell: str) -> tuple[str, str] | None:
@@ -111,7 +116,7 @@ def parse_numbers(
     if unit:
         text = pc.replace_substring_regex(text, rf"^([-+(]?)\Q{unit}\E\pZ*|\pZ*\Q{unit}\E(\)?)$", r"\1\2")
         text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")  # an accountant's minus
-    fits = pc.match_substring_regex(text, NUMBER[decimal])
+    fits = pc.match_substring_regex(text, NUMBER[decimal].pattern)
     plain = pc.replace_substring_regex(pc.if_else(fits, text, None), f"[{GROUPING[decimal]}]", "")
     plain = pc.replace_substring(pc.replace_substring(plain, decimal, "."), MINUS, "-")
     return np.asarray(plain.cast(pa.float64())), ~np.asarray(fits.fill_null(True))

@@ -69,6 +69,8 @@ def readings(
     cells: "pd.Series[str]", given: str | None = None, usual: str | None = None
 ) -> dict[str | None, Dates]:
     """Each different way to read distinct `cells`, by its format. What is no date becomes NaT."""
+    if usual and not given and not np.isnat((as_usual := readings(cells, usual))[usual]).any():
+        return as_usual
     if not given or "%z" in given:
         cells = cells.str.replace(ZONE, r"\1", regex=True)
     if given:
@@ -92,21 +94,18 @@ def readings(
 
 
 def _with_likely_year(found: dict[str, Dates]) -> dict[str, Dates]:
-    """A year of two digits may stand first or last. The rows' order may tell, or else the span of years."""
+    """A year of two digits may stand first or last. The rows' order or the span of years may tell."""
     groups = [
         {form: found[form] for form in found if form.startswith("%y") == first} for first in (True, False)
     ]
     if not all(groups):
         return found
-    in_order = [group for group in groups if any(_is_sorted(dates) for dates in group.values())]
-    if len(in_order) == 1:
-        return in_order[0]
+    in_order = [n for n, group in enumerate(groups) if any(map(_is_sorted, group.values()))]
     years = [pd.DatetimeIndex(next(iter(group.values()))).year.unique() for group in groups]
-    for group, own, other in zip(groups, years, years[::-1], strict=True):
-        # A "year" that is always 01 may be the first of each month.
-        if len(other) >= 4 * len(own) and own.min() > 2001:
-            return group
-    return found
+    # A "year" that is always 01 may be the first of each month.
+    shorter = [n for n in (0, 1) if len(years[1 - n]) >= 4 * len(years[n]) and years[n].min() > 2001]
+    votes = {*shorter, *(in_order if len(in_order) == 1 else ())}
+    return groups[votes.pop()] if len(votes) == 1 else found
 
 
 def _is_sorted(dates: Dates) -> bool:
@@ -146,6 +145,8 @@ def _order(form: str) -> str:
 
 def are_dates(cells: Sequence[str]) -> bool:
     """Whether most of them are. A year alone, or a number such as 1.2.10, does not count."""
+    if all(re.fullmatch(r"\d{4}[- ]?[QW]\d\d?", cell) for cell in cells):  # quarters or weeks
+        return True
     shaped = [cell for cell in cells if re.search(r"\d{4}.*\W|\W.*\d{4}|\d\d\W\w+\W\d\d|\d/\d+/\d\d", cell)]
     return len(shaped) > len(cells) / 2 and any(
         (~np.isnat(dates)).sum() > len(cells) / 2

@@ -1,7 +1,7 @@
 """CSV and its kin. Arrow parses a block of plain lines, and Python's csv module any block that is not."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import StringIO, TextIOWrapper
 from itertools import chain, islice, pairwise
@@ -55,29 +55,33 @@ class Delimited(TableFile):
         )
         return counts or (len(set(names)) == len(names) and "".join(lines).lstrip().startswith('"'))
 
-    def columns(self, places: Sequence[int]) -> Iterator[list[Cells]]:
+    def columns(self, places: Sequence[int], plain: Container[str]) -> Iterator[list[Cells]]:
         with self._opened() as file:
             lines, done = self._lines(file), self.first_line
             list(islice(lines, done))
             while text := file.read(BLOCK_CHARACTERS):
                 text += next(lines, "")
                 count = text.count("\n") + (not text.endswith("\n"))
-                if not (block := self._plain(text, count, places)):
-                    block, count = self._careful(chain(StringIO(text), lines), count, places, done)
+                numbers = {place for place in places if self.fields[place] in plain}
+                block = self._by_arrow(text, count, places, numbers) if numbers else None
+                if not (block := block or self._by_arrow(text, count, places, numbers=())):
+                    block, count = self._by_python(chain(StringIO(text), lines), count, places, done)
                 done += count
                 yield block
 
-    def _plain(self, text: str, lines: int, places: Sequence[int]) -> list[Cells] | None:
-        """None unless every line is one whole row, and none is empty."""
+    def _by_arrow(
+        self, text: str, lines: int, places: Sequence[int], numbers: Container[int]
+    ) -> list[Cells] | None:
+        """None unless every line is one whole row, none is empty, and `numbers` hold only numbers."""
         if '"' in text and (f'{self.separator} "' in text or text[text.rfind("\n", 0, -1) :].count('"') % 2):
             return None
         width = len(next(_reader([text[: text.find("\n") + 1] or text], self.separator)))
         names, spare = list(map(str, range(width))), range(len(self.fields), width)
-        kinds = {str(place): pa.string() for place in [*places, *spare]}
+        kinds = {str(place): pa.float64() if place in numbers else pa.string() for place in [*places, *spare]}
         with suppress(pa.ArrowInvalid, pa.ArrowKeyError):
             table = arrow.read_csv(
-                pa.BufferReader(data := text.encode()),
-                arrow.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+                pa.BufferReader(text.encode()),
+                arrow.ReadOptions(column_names=names, block_size=max(2**20, 1024 * width)),
                 arrow.ParseOptions(delimiter=self.separator),
                 arrow.ConvertOptions(
                     include_columns=list(kinds),
@@ -96,7 +100,7 @@ class Delimited(TableFile):
                     return columns[: len(places)] if is_whole and len(table) == lines else None
         return None
 
-    def _careful(
+    def _by_python(
         self, lines: Iterator[str], count: int, places: Sequence[int], done: int
     ) -> tuple[list[Cells], int]:
         """The rows that start in the next `count` lines, and the number of lines that they take."""

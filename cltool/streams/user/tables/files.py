@@ -7,7 +7,7 @@ import shutil
 import sys
 import tarfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from pathlib import Path
@@ -103,13 +103,13 @@ class Table:
             raise no_column(self.path, self.names, absent, remedy)
         return found
 
-    def blocks(self, names: Collection[str]) -> Iterator[Block]:
+    def blocks(self, names: Collection[str], plain: Container[str] = ()) -> Iterator[Block]:
         """Those columns, by the file's own names, without the empty rows."""
         fields, self.file.empty_rows = {name: place for place, name in enumerate(self.file.fields) if name}, 0
         stored = [name for name in names if name in fields] or list(fields)[:1]
         is_empty = True
         with self._reporting_damage():
-            for columns in self.file.columns([fields[name] for name in stored]):
+            for columns in self.file.columns([fields[name] for name in stored], plain):
                 if self.file.declares_types and len(stored) == len(fields):
                     columns = self._without_null_rows(columns)
                 if rows := len(columns[0]):

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
+from unicodedata import normalize
 
 from cltool.errors import InputError
 from cltool.streams.names import some, tidy
@@ -18,8 +19,8 @@ Lines = Sequence[Sequence[str]]
 
 def header_row(lines: Lines, wanted: Sequence[str]) -> tuple[tuple[int, int], int]:
     """How well the best row does as a header (`wanted` names in it, then its width), and its position."""
-    names = {tidy(name).casefold() for name in wanted}
-    cells = [[tidy(cell).casefold() for cell in line if cell.strip()] for line in lines]
+    names = {normalize(form, tidy(name)).casefold() for name in wanted for form in ("NFC", "NFD")}
+    cells = [list(map(str.casefold, filter(None, map(str.strip, line)))) for line in lines]
     merits = [(len(names.intersection(line)), len(line)) for line in cells]
     hits, width = best = max(merits, default=(0, 0))
     # Rows below a header may be one wider, by their names.
@@ -37,9 +38,16 @@ class TableFile(ABC):
     empty_rows = 0
     """Skipped by `columns` so far."""
 
+    @property
+    def usual_decimal(self) -> str:
+        return "," if self.separator == ";" else "."
+
     @abstractmethod
-    def columns(self, places: Sequence[int]) -> Iterator[list[Cells]]:
-        """The fields at `places`, a bounded number of rows at a time. Other fields are not read."""
+    def columns(self, places: Sequence[int], plain: Container[str]) -> Iterator[list[Cells]]:
+        """The fields at `places`, a bounded number of rows at a time. Other fields are not read.
+
+        `plain` names the columns known so far to hold numbers with a point, which need not come as text.
+        """
 
     def read_header(self, head: Lines, wanted: Sequence[str], dialect: Dialect) -> int:
         """Name the fields from a file's first rows, and return the position of the row below the header."""

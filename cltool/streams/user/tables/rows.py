@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,13 +83,17 @@ class RowReader:
             **table.require([name for name in names if name not in absent], ABSENT),
         }
         done, marks = 0, dict[str, str]()
-        for stored in table.blocks(own.values()):
+        plain: set[str] = set()
+        for stored in _one_ahead(table.blocks(own.values(), plain)):
             size = len(next(iter(stored.values())))
             block = {name: stored[own[name]] for name in own} | dict.fromkeys(
                 absent, pa.nulls(size, pa.float64())
             )
             block, rows = self._labelled(table, block, np.arange(done + 1, (done := done + size) + 1))
             self._settle_decimals(table, block, marks)
+            plain.update(
+                own[each.name] for each in self.features if marks.get(each.name) == "." and not each.unit
+            )
             x = np.empty((len(self.features), len(rows)), np.float32)
             for values, column in zip(x, self.features, strict=True):
                 cells = block[column.name]
@@ -133,7 +138,7 @@ class RowReader:
                     ambiguous[column] = cell
         for column, cell in ambiguous.items():
             # The separator, earlier files and the cell's own mark each suggest a reading, and two must agree.
-            usual, before = "," if table.file.separator == ";" else ".", column.decimal
+            usual, before = table.file.usual_decimal, column.decimal
             if len(others := set(marks.values())) == 1:
                 marks[column.name] = others.pop()
             elif not others and (before or usual) in ((usual, *cell) if before else cell):
@@ -143,6 +148,15 @@ class RowReader:
                     f"'{cell}' in {table.path} may have a decimal mark or a thousands separator.\n"
                     "Name the decimal mark: --decimal . or --decimal ,"
                 )
+
+
+def _one_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Parse the next block while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while block := coming.result():
+            coming = pool.submit(next, blocks, None)
+            yield block
 
 
 def _decimal_shown(cells: Cells) -> tuple[str | None, str | None]:
@@ -158,13 +172,16 @@ def _numbers(
     cells: Cells, column: ColumnSchema, decimal: str, rows: NDArray[np.intp], table: Table
 ) -> NDArray[np.float64]:
     typed, text = typed_and_text(cells, is_number_type)
-    values, faulty = np.full(len(cells), np.nan), np.zeros(len(cells), bool)
-    if text is not None:
-        values, faulty = parse_numbers(text, decimal, column.unit, column.missing)
+    values, faulty = np.array(np.nan), np.array(False)
     if typed is not None:
-        values = np.where(np.isnan(values), np.asarray(typed.cast(pa.float64(), safe=False)), values)
+        values = np.asarray(typed.cast(pa.float64(), safe=False))
+    if text is not None:
+        parsed, faulty = parse_numbers(text, decimal, column.unit, column.missing)
+        values = np.where(np.isnan(values), parsed, values)
     if marks := numeric_marks(column.missing):
-        values = np.where(np.isin(values, marks), np.nan, values)
+        with np.errstate(over="ignore"):  # compared as float32, in which a typed file may hold them
+            is_mark = np.isin(values.astype(np.float32), np.array(marks, np.float32))
+        values = np.where(is_mark, np.nan, values)
     if (faulty := faulty | (np.abs(values) > np.finfo(np.float32).max)).any():
         place, unit = int(faulty.argmax()), f" and the unit '{column.unit}'" if column.unit else ""
         raise InputError(

@@ -16,6 +16,7 @@ from cltool.streams.settings import TableSettings
 from cltool.streams.user.tables.cells import (
     CURRENCY,
     MISSING_WORDS,
+    NUMBER,
     Cells,
     as_text,
     is_date_type,
@@ -153,6 +154,8 @@ def _unit(values: Sequence[str], is_forced: bool, is_text: bool) -> str | None:
     )  # 01 is not 1
     if not is_forced and (has_codes or (is_text and all(map(str.isdecimal, values)))):
         return None
+    if all(map(NUMBER["."].match, values)):  # the usual case, which a wide table needs to be quick
+        return ""
     units = Counter(parts[1] for value in values if (parts := split_unit(value)))
     if units.total() <= len(values) / 2:
         return "" if is_forced else None

@@ -48,6 +48,7 @@ class Tables(UserData[TableSettings]):
         cut, date_format = _cut(settings, rows)
         schema.warn_of_row_ids(rows.x, rows.reader.features)
         decimals = rows.reader.decimals
+        marks = decimals.values() or [settings.decimal or tables[0].file.usual_decimal]
         origin = Origin(
             seed=settings.seed,
             test_share=settings.test_share,
@@ -55,7 +56,7 @@ class Tables(UserData[TableSettings]):
             label=settings.label,
             time=settings.time,
             dialect=Dialect(
-                decimal="," if "," in (settings.decimal, *decimals.values()) else ".",
+                decimal="," if "," in marks else ".",
                 **settings.model_dump(
                     include={"missing", "date_format", "merge_spellings", "no_header", "skip_unlabelled"}
                 ),

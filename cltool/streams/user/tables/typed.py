@@ -1,7 +1,7 @@
 """The formats that declare their cells' types: Parquet, Feather, JSON and ARFF."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -29,7 +29,7 @@ class Arrow(TableFile):
         self.stored = self.dataset.schema.names
         self.name_fields(["" if name.startswith("__index_level_") else name for name in self.stored])
 
-    def columns(self, places: Sequence[int]) -> Iterator[list[Cells]]:
+    def columns(self, places: Sequence[int], plain: Container[str]) -> Iterator[list[Cells]]:
         names = [self.stored[place] for place in places]
         for batch in self._batches(names, max(100, BLOCK_CELLS // len(places))):
             columns = map(batch.column, names)
@@ -59,7 +59,7 @@ class Json(TableFile):
         self.stored = list(dict.fromkeys(name for frame in self._frames() for name in frame))
         self.name_fields(list(map(str, self.stored)))
 
-    def columns(self, places: Sequence[int]) -> Iterator[list[Cells]]:
+    def columns(self, places: Sequence[int], plain: Container[str]) -> Iterator[list[Cells]]:
         for frame in self._frames():
             frame = frame.reindex(columns=self.stored)
             yield [from_values(frame.iloc[:, place].tolist()) for place in places]
@@ -88,7 +88,7 @@ class Arff(TableFile):
         self.stored = meta.names()
         self.name_fields(self.stored)
 
-    def columns(self, places: Sequence[int]) -> Iterator[list[Cells]]:
+    def columns(self, places: Sequence[int], plain: Container[str]) -> Iterator[list[Cells]]:
         yield [
             pa.array(values, mask=values == b"?").cast(pa.string()).dictionary_encode()
             if values.dtype.kind == "S"

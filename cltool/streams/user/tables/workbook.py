@@ -1,6 +1,6 @@
 """The sheets of an xlsx file. pandas would read #DIV/0! as missing, and fill all that a stray cell spans."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ class Workbook(TableFile):
             )
         self.rows = sheets[best][self.read_header(heads[best], wanted, dialect) :]
 
-    def columns(self, places: Sequence[int]) -> Iterator[list[Cells]]:
+    def columns(self, places: Sequence[int], plain: Container[str]) -> Iterator[list[Cells]]:
         for number, row in enumerate(self.rows, 1):
             if any(cell is not None for cell in row[len(self.fields) :]):
                 raise InputError(
