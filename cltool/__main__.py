@@ -3,7 +3,7 @@ import os
 import sys
 from io import TextIOWrapper
 
-BRIEF_SPIN = {"GOMP_SPINCOUNT": "500", "KMP_BLOCKTIME": "0"}
+BRIEF_SPIN = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "0"}
 """How long an idle OpenMP thread spins before it sleeps. By default it holds its core for milliseconds, which
 on a busy machine is the core that the thread it waits for needs. OpenMP reads this when torch is imported."""
 

@@ -4,7 +4,9 @@ import json
 import logging
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
+from io import StringIO
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -98,10 +100,11 @@ def _traced(loaded: LoadedRun, task: int | None) -> Any:
     example = torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype))
     features = [column for column in loaded.manifest.column_schemas() if column.is_feature]
     marks = [numeric_marks(column.missing) if column.kind == "number" else [] for column in features]
-    try:
+    try:  # the exporter logs, warns and, in older releases, prints
         with (
             log_level(logging.getLogger("torch.onnx"), logging.ERROR),
             warnings.catch_warnings(action="ignore"),
+            redirect_stdout(StringIO()),
         ):
             program = torch.onnx.export(
                 Classifier(loaded.predictor, task, marks).eval(),

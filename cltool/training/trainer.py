@@ -145,11 +145,8 @@ class Trainer(nn.Module):
         _, inputs, classes, tasks = self._blueprint
         for number in range(domains):
             labels = torch.tensor(tasks[number] if tasks else range(classes), device=self.device).repeat(2)
-            x = (
-                labels.view(-1, *[1] * len(inputs.shape))
-                .repeat(1, *inputs.shape)
-                .to(getattr(torch, inputs.dtype))
-            )
+            x = torch.stack([torch.full(inputs.shape, label) for label in labels.tolist()])
+            x = x.to(self.device, getattr(torch, inputs.dtype))
             samples = Samples.of(x, labels, torch.full_like(labels, number) if tasks else None)
             # If a hook fails on such data, `load_state` names what is missing.
             with suppress(Exception), log_level(logging.getLogger("cltool"), logging.ERROR):

@@ -82,3 +82,10 @@ def test_the_commands_of_0_2_0_find_their_streams_and_continue_their_run(format_
     settings = {"model.width": 2, "train.steps": 5, "memory.size": 3, "memory.policy": "reservoir"}
     results = cltool.train("derpp", "rmnist-tiny", stream="digits.h5", out="paused", settings=settings)
     assert (results.complete, results.matrix[:2]) == (True, matrix)
+
+
+def test_a_run_of_0_3_0_keeps_its_schema_and_knows_its_rows(monkeypatch, caplog):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/0.3.0", "old"))
+    assert cltool.evaluate("run", device="cpu").matrix == stored_matrix("run")
+    assert cltool.update("run", "history.csv", device="cpu").saved
+    assert "24 of the 24 rows are known" in caplog.text

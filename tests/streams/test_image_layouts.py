@@ -116,6 +116,16 @@ def test_a_table_of_paths_serves_every_command(cli):
     assert "19 of the 20 rows are known" in cli("update run set/labels.csv").stderr
 
 
+def test_a_loose_image_is_left_out_but_a_domain_of_another_depth_is_refused(caplog):
+    lay_out("set/{site}/{split}/{label}/{n}.png")
+    shutil.copy("set/shop/test/mug/4.png", "set/shop/cover.png")
+    assert_given_split(prepared())
+    assert "no class's folder: 1" in caplog.text
+    lay_out("set/{site}/{label}/{n}.png", ["studio"])
+    with pytest.raises(InputError, match=r"one depth.*studio/bike/0\.png"):
+        prepared()
+
+
 def test_a_stream_of_one_class_is_refused():
     paint("set/site", ["red"])
     with pytest.raises(InputError, match="one class 'red'"):

@@ -168,7 +168,8 @@ def test_numbers_that_disagree_are_refused(cells, message):
 
 
 @pytest.mark.parametrize(
-    "cells", [["36 months", "60 months"], ["3a", "4b"], ["01", "02"], ["1.2.10", "1.3.11"]]
+    "cells",
+    [["36 months", "60 months"], ["3a", "4b"], ["$5", "$10", "free"], ["01", "02"], ["1.2.10", "1.3.11"]],
 )
 def test_names_with_digits_stay_names(cells):
     assert column_of(cells * 3)[0].kind == "category"
@@ -267,12 +268,13 @@ def test_a_file_without_a_header(cli):
 
 @pytest.mark.parametrize("block", [50, 2**23])
 @pytest.mark.parametrize(("separator", "closed"), [("\t", True), (",", True), (",", False)])
-def test_a_stray_quote_is_named_by_its_line(separator, closed, block, monkeypatch):
+@pytest.mark.parametrize("trailing", [False, True])
+def test_a_stray_quote_is_named_by_its_line(separator, closed, trailing, block, monkeypatch):
     monkeypatch.setattr("cltool.streams.user.tables.delimited.BLOCK_CHARACTERS", block)
     lines = FRAME.assign(note="ok").to_csv(index=False, sep=separator).splitlines()
     lines[11] = lines[11].replace("ok", '"loud at night')
     lines[40] += ' 5"' * closed
-    Path("table.txt").write_text("\n".join(lines))
+    Path("table.txt").write_text((separator * trailing + "\n").join(lines))
     with pytest.raises(InputError, match=r"Line 12 .* quote"):
         prepared("table.txt", drop="note")
 

@@ -34,7 +34,7 @@ def test_no_thread_of_the_caller_goes_on_flushing_denormals():
     assert python(DENORMALS) == "True 2"
 
 
-@pytest.mark.parametrize(("variables", "spin"), [({}, "500"), ({"OMP_WAIT_POLICY": "active"}, "None")])
+@pytest.mark.parametrize(("variables", "spin"), [({}, "2000"), ({"OMP_WAIT_POLICY": "active"}, "None")])
 def test_the_command_shortens_openmps_spin_unless_the_user_chose(variables, spin):
     code = (
         "import atexit, os, sys; from cltool.__main__ import main; sys.argv[1:] = ['--version'];"

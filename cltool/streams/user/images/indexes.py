@@ -43,13 +43,13 @@ def listed(source: Path, list_name: str, text: str, labelled: bool) -> list[Pict
     """Lines of a path and perhaps a label. Folders that follow the labels give the classes their names."""
     entries = []
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
-        if line and not (match := LIST_LINE.fullmatch(line)):
-            raise InputError(
-                f"Line {number:,} of {list_name} is not the path of an image, with or without a label."
-            )
-        if line and match:
+        if match := LIST_LINE.fullmatch(line):
             path = match[1].replace("\\", "/")
             entries.append((path, tidy(posixpath.basename(posixpath.dirname(path))), tidy(match[2] or "")))
+        elif line:
+            raise InputError(
+                f"Line {number:,} of {list_name} is not an image's path, with or without a label."
+            )
     pairs = {(folder, label) for _, folder, label in entries}
     folders, labels = ({*each} for each in zip(*pairs, strict=True))
     by_folder = labels == {""} or (
@@ -79,9 +79,8 @@ def parse_list_name(name: str) -> tuple[str, int]:
     """The domain and the side that a name such as sketch_train.txt gives."""
     words = re.split(r"[-_. ]", Path(name).stem)
     sides = [SIDE_WORDS[word.lower()] for word in words if word.lower() in SIDE_WORDS]
-    return "_".join(word for word in words if word.lower() not in (*SIDE_WORDS, "list")), sides[0] if len(
-        sides
-    ) == 1 else FREE
+    domain = "_".join(word for word in words if word.lower() not in (*SIDE_WORDS, "list"))
+    return domain, sides[0] if len(sides) == 1 else FREE
 
 
 def is_list(text: str) -> bool:
@@ -127,15 +126,14 @@ def in_table(source: Path, settings: ImagesSettings, labelled: bool) -> list[Pic
             f"{source} has {len(paths)} columns of image files. Name one with --set stream.path=COLUMN."
         )
     columns = {role: own[name] for role, name in roles.items() if labelled} | {"path": paths[0]}
-    pictures = []
+    pictures, (name, usual_side) = [], parse_list_name(source.name)
     for number, fields in enumerate(zip(*(cells[name] for name in columns.values()), strict=True), 1):
         if "" in fields:
             raise InputError(
                 f"Row {number:,} of {source} has no '{list(columns.values())[fields.index('')]}'."
             )
         row = dict(zip(columns, fields, strict=True))
-        side = side_named(row["split"], str(source)) if "split" in row else parse_list_name(source.name)[1]
-        name = parse_list_name(source.name)[0]
+        side = side_named(row["split"], str(source)) if "split" in row else usual_side
         domain = (row["domain"],) if "domain" in row else (*lineage(source.parent), *filter(None, [name]))
         pictures.append(
             on_disk(

@@ -62,41 +62,27 @@ def _in_folders(source: Path) -> list[Picture]:
 
 def _by_folders(source: Path, names: Sequence[str], others: Sequence[str]) -> list[Picture]:
     """domain/class/file, with a level for the split anywhere, and levels that mean nothing."""
-    folders = {name: tuple(map(tidy, name.split("/")[:-1])) for name in names}
-    depth = Counter(map(len, folders.values())).most_common(1)[0][0]
-    if loose := [name for name in names if len(folders[name]) < depth]:
-        log.warning(
-            "Left out of %s, as they lie in no class's folder: %d, such as %s.",
-            source,
-            len(loose),
-            some(loose, 4),
-        )
-    folders = {name: parts for name, parts in folders.items() if len(parts) >= depth}
-    levels = [{parts[level].lower() for parts in folders.values()} for level in range(depth)]
-    split = next(
-        (
-            n
-            for n, level in enumerate(levels)
-            if level <= SIDE_WORDS.keys() and (len(level) > 1 or n < depth - 1)
-        ),
-        None,
-    )
-    kept = [
-        n for n, level in enumerate(levels) if n != split and not (len(level) == 1 and level <= {*CONTAINERS})
+    folders = _class_folders(source, names)
+    levels = [{name.lower() for name in level} for level in zip(*folders.values(), strict=False)]
+    # A lone class may be called train.
+    splits = [
+        n
+        for n, level in enumerate(levels)
+        if level <= SIDE_WORDS.keys() and (len(level) > 1 or n < len(levels) - 1)
     ]
-    if mixed := next((levels[n] for n in kept[:-1] if levels[n] >= {"train", "test"}), None):
+    containers = [n for n, level in enumerate(levels) if len(level) == 1 and level <= {*CONTAINERS}]
+    kept = [n for n in range(len(levels)) if n not in splits[:1] + containers]
+    domain_levels = [levels[n] for n in kept[:-1] if len(levels[n]) > 1]
+    if mixed := next((level for level in domain_levels if level >= {"train", "test"}), None):
         raise InputError(
-            f"{source} has the folders {some(sorted(mixed))} side by side. Keep only a split's there."
+            f"{source} has {some(sorted(mixed))} side by side. Move out all but the split's folders."
         )
-    if (
-        not kept
-        or sum(len(levels[n]) > 1 for n in kept[:-1]) > 1
-        or any(len(parts) > depth for parts in folders.values())
-    ):
+    if not kept or len(domain_levels) > 1:
         tables = [name for name in others if format_of(Path(name)) in TABLE_SUFFIXES]
         hint = f"\nIf {tables[0]} has the labels, give it as --source, with --label." if tables else ""
-        example = max(folders, key=lambda name: len(folders[name]))
-        raise InputError(f"{source} should hold domain/class/file or class/file, but has {example}.{hint}")
+        raise InputError(
+            f"{source} should hold domain/class/file or class/file, but has {min(folders)}.{hint}"
+        )
     *above, own = place = lineage(source)
     side = SIDE_WORDS.get(own.lower(), FREE)
     root = place if side == FREE else tuple(above)
@@ -106,7 +92,29 @@ def _by_folders(source: Path, names: Sequence[str], others: Sequence[str]) -> li
             name,
             (*root, *(parts[n] for n in kept[:-1])),
             parts[kept[-1]],
-            side if split is None else SIDE_WORDS[parts[split].lower()],
+            SIDE_WORDS[parts[splits[0]].lower()] if splits else side,
         )
         for name, parts in folders.items()
     ]
+
+
+def _class_folders(source: Path, names: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """The folders above each image, which must be equally many. A few images may lie loose higher up."""
+    folders = {name: tuple(map(tidy, name.split("/")[:-1])) for name in names}
+    depth = Counter(map(len, folders.values())).most_common(1)[0][0]
+    usual = {name: parts for name, parts in folders.items() if len(parts) == depth}
+    if odd := [name for name in names if name not in usual]:
+        above = {parts[:n] for parts in set(usual.values()) for n in range(depth)}
+        elsewhere = {folders[name] for name in odd} - above
+        if len(elsewhere) > 1 or any(len(parts) > depth for parts in elsewhere):
+            example = next(name for name in odd if folders[name] in elsewhere)
+            raise InputError(
+                f"{source} should hold all images at one depth, but has {min(usual)} and {example}."
+            )
+        log.warning(
+            "Left out of %s, as they lie in no class's folder: %d, such as %s.",
+            source,
+            len(odd),
+            some(odd, 4),
+        )
+    return usual

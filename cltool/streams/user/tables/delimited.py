@@ -94,10 +94,9 @@ class Delimited(TableFile):
             blank = np.ones(len(table), bool)
             for cells in columns:
                 if not (blank := blank & is_blank(cells)).any():
-                    is_whole = width >= len(self.fields) and all(
-                        is_blank(each).all() for each in columns[len(places) :]
-                    )
-                    return columns[: len(places)] if is_whole and len(table) == lines else None
+                    has_more = not all(is_blank(each).all() for each in columns[len(places) :])
+                    is_whole = width >= len(self.fields) and len(table) == lines and not has_more
+                    return columns[: len(places)] if is_whole else None
         return None
 
     def _by_python(
@@ -105,8 +104,12 @@ class Delimited(TableFile):
     ) -> tuple[list[Cells], int]:
         """The rows that start in the next `count` lines, and the number of lines that they take."""
         taken: list[str] = []
-        reader = _reader((taken.append(line) or line for line in lines), self.separator)  # type: ignore[func-returns-value]
-        rows, width = [], len(self.fields)
+
+        def note(line: str) -> str:
+            taken.append(line)
+            return line
+
+        reader, rows, width = _reader(map(note, lines), self.separator), [], len(self.fields)
         while (start := reader.line_num) < count:
             taken.clear()
             row = None
@@ -127,18 +130,19 @@ class Delimited(TableFile):
                 )
             else:
                 rows.append(row)
-        return [
-            pa.array([row[place] or None for row in rows], pa.string()) for place in places
-        ], reader.line_num
+        columns = [pa.array([row[place] or None for row in rows], pa.string()) for place in places]
+        return columns, reader.line_num
 
     def _is_stray_quote(self, lines: list[str]) -> bool:
         """Whether a row of several lines is badly quoted, or its lines look like rows of their own."""
-        with suppress(csv.Error):
+        try:
             list(csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True))
-            like_rows = sum(line.count(self.separator) == len(self.fields) - 1 for line in lines)
-            # In a narrow table, a few lines of prose may have that many commas by chance.
-            return like_rows > 0.8 * len(lines) and like_rows * (len(self.fields) - 1) > 3
-        return True
+        except csv.Error:
+            return True
+        counts, width = [line.count(self.separator) + 1 for line in lines if line.strip()], len(self.fields)
+        if self.separator == "," and width < 4:  # a few lines of prose may have that many commas by chance
+            return counts.count(width) > 0.8 * len(counts) and len(counts) * (width - 1) > 3
+        return sum(count >= width for count in counts) > 0.8 * len(counts) > 1
 
     @contextmanager
     def _opened(self) -> Iterator[IO[str]]:

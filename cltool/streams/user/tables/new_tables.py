@@ -27,10 +27,8 @@ def new_tables(
     dialect = given.model_copy(
         update={name: getattr(given, name) or getattr(usual, name) for name in remembered}
     )
-    names, label = (
-        [column.name for column in columns],
-        next((each.name for each in columns if each.kind == "label"), None),
-    )
+    names = [column.name for column in columns]
+    label = next((column.name for column in columns if column.kind == "label"), None)
     marks = schema.marks_by_column(names, given.missing, label)
     with ExitStack() as resources:
         wanted = [each.name for each in columns if each.is_feature or each.name == label]

@@ -75,21 +75,16 @@ class RowReader:
 
     def read(self, table: Table) -> Iterator[Chunk]:
         names = [column.name for column in self.features]
-        absent = (
-            set(find_columns(names, self.dialect.absent).values()) - find_columns(table.names, names).keys()
-        )
-        own = {
-            **table.require([column.name for column in self.keys]),
-            **table.require([name for name in names if name not in absent], ABSENT),
-        }
-        done, marks = 0, dict[str, str]()
-        plain: set[str] = set()
+        gone = set(names) - find_columns(table.names, names).keys()
+        absent = gone & set(find_columns(names, self.dialect.absent).values())
+        own = dict(table.require([column.name for column in self.keys]))
+        own |= table.require([name for name in names if name not in absent], ABSENT)
+        done, marks, plain = 0, dict[str, str](), set[str]()
         for stored in _one_ahead(table.blocks(own.values(), plain)):
             size = len(next(iter(stored.values())))
-            block = {name: stored[own[name]] for name in own} | dict.fromkeys(
-                absent, pa.nulls(size, pa.float64())
-            )
-            block, rows = self._labelled(table, block, np.arange(done + 1, (done := done + size) + 1))
+            rows, done = np.arange(done, done + size) + 1, done + size
+            block = {name: pa.nulls(size, pa.float64()) for name in absent}
+            block, rows = self._labelled(table, block | {name: stored[own[name]] for name in own}, rows)
             self._settle_decimals(table, block, marks)
             plain.update(
                 own[each.name] for each in self.features if marks.get(each.name) == "." and not each.unit
@@ -141,7 +136,7 @@ class RowReader:
             usual, before = table.file.usual_decimal, column.decimal
             if len(others := set(marks.values())) == 1:
                 marks[column.name] = others.pop()
-            elif not others and (before or usual) in ((usual, *cell) if before else cell):
+            elif not others and (before == usual or (before or usual) in cell):
                 marks[column.name] = before or usual
             else:
                 raise InputError(

@@ -35,6 +35,8 @@ ENOUGH_ROWS = 30
 """With fewer rows, values that never repeat say nothing."""
 JUDGED_CELLS, JUDGED_VALUES = 200_000, 500
 ID_NAME = re.compile(r"(?i:^|.*[\W_])(?i:id|idx|index|key|no|nr|number|row|serial)|.*[a-z]I[dD]")
+LEADING_ZERO = re.compile(r"0\d+")
+FEW_VALUES = 10
 NEVER_REPEATS = "looks like a row ID or free text, since its values do not repeat"
 
 
@@ -58,20 +60,18 @@ def settle(tables: Sequence[Table], settings: TableSettings) -> list[ColumnSchem
     }
     rows = max(100, JUDGED_CELLS // len(first.names))
     for table in tables:
-        if not (
-            open_names := find_columns(table.names, [name for name in first.names if name not in columns])
-        ):
-            continue
-        for block in table.blocks(open_names.values()):
-            for name, stored in open_names.items():
-                is_text = table.file.declares_types and stored not in table.partitions
-                for start in range(0, 0 if name in columns else len(block[stored]), rows):
-                    if found := _judged(
-                        name, block[stored][start : start + rows], marks[name], forced.get(name), is_text
-                    ):
-                        columns[name] = found
-                        break
-            if columns.keys() >= open_names.keys():
+        unsettled = find_columns(table.names, [name for name in first.names if name not in columns])
+        for block in table.blocks(unsettled.values()) if unsettled else ():
+            for name in unsettled.keys() - columns.keys():
+                cells, is_text = (
+                    block[unsettled[name]],
+                    table.file.declares_types and name not in table.partitions,
+                )
+                samples = (cells[start : start + rows] for start in range(0, len(cells), rows))
+                verdicts = (_judged(name, each, marks[name], forced.get(name), is_text) for each in samples)
+                if column := next(filter(None, verdicts), None):
+                    columns[name] = column
+            if columns.keys() >= unsettled.keys():
                 break
     return [
         columns.get(name) or ColumnSchema(name=name, kind="unused", note="is empty") for name in first.names
@@ -99,11 +99,8 @@ def marks_by_column(
 def _named(table: Table, given: Sequence[str]) -> set[str]:
     """Commas separate names, unless a column has them in its own."""
     whole = find_columns(table.names, given)
-    return set(
-        table.require(
-            [name for text in given for name in ([text] if text in whole else text.split(","))]
-        ).values()
-    )
+    names = [name for text in given for name in ([text] if text in whole else text.split(","))]
+    return set(table.require(names).values())
 
 
 def _judged(
@@ -149,9 +146,7 @@ def _judged(
 
 def _unit(values: Sequence[str], is_forced: bool, is_text: bool) -> str | None:
     """That of a column of numbers, or None for any other. A majority decides, so a stray word is an error."""
-    has_codes = any(
-        value[0] == "0" and value.isdecimal() and len(value) > 1 for value in values
-    )  # 01 is not 1
+    has_codes = any(map(LEADING_ZERO.fullmatch, values))  # 01 and 1 may be two things
     if not is_forced and (has_codes or (is_text and all(map(str.isdecimal, values)))):
         return None
     if all(map(NUMBER["."].match, values)):  # the usual case, which a wide table needs to be quick
@@ -161,12 +156,13 @@ def _unit(values: Sequence[str], is_forced: bool, is_text: bool) -> str | None:
         return "" if is_forced else None
     signs = [unit for unit in units if unit == "%" or re.fullmatch(CURRENCY, unit)]
     words = [unit for unit in units if unit and unit not in signs]
-    if signs or units[""] > len(values) / 2 or not words:
+    if signs and not is_forced and units.total() < len(values) <= FEW_VALUES:  # such as $5, $10 and free
+        return None
+    if signs or units[""] > len(values) / 2:
         return max(signs, key=units.__getitem__, default="")
     # 3a or 36 months may be a name, and 2.1 mm is not.
-    is_measured = (
-        len(words) <= 3 and any(re.search(r"\d[.,]\d", value) for value in values) and len(values) > 10
-    )
+    has_decimals = any(re.search(r"\d[.,]\d", value) for value in values)
+    is_measured = has_decimals and len(words) <= 3 and len(values) > FEW_VALUES
     return max(words, key=units.__getitem__) if is_forced or is_measured else None
 
 
