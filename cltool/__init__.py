@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from cltool.commands.evaluate import evaluate
     from cltool.commands.evaluate import evaluate as eval  # noqa: F401 (kept out of __all__)
     from cltool.commands.export import export
+    from cltool.commands.forget import forget
+    from cltool.commands.history import history
     from cltool.commands.listing import list_methods, list_presets, list_settings
     from cltool.commands.predict import predict
     from cltool.commands.prepare import prepare, write_stream
     from cltool.commands.report import report
+    from cltool.commands.rollback import rollback
     from cltool.commands.sweep import sweep
     from cltool.commands.train import train
     from cltool.commands.update import update
@@ -26,12 +29,15 @@ __all__ = [
     "divergence",
     "evaluate",
     "export",
+    "forget",
+    "history",
     "list_methods",
     "list_presets",
     "list_settings",
     "predict",
     "prepare",
     "report",
+    "rollback",
     "sweep",
     "train",
     "update",

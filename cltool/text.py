@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Mapping
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -23,3 +25,11 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def verdict(gate: Mapping[str, Any]) -> str:
+    """Of a gate, as its JSON has it."""
+    name, limit, value = gate["name"], gate["limit"], gate["value"]
+    flag = f"--{gate['bound']} {name}={limit:g}" if "bound" in gate else f"--{name} {limit:g}"
+    found = ": ".join(filter(None, ["undefined", gate.get("reason")])) if value is None else f"{value:.2f}"
+    return f"{flag}: {'passed' if gate['passed'] else 'missed'} ({found})"

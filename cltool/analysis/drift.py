@@ -1,11 +1,12 @@
 """How far new data is from each domain, and how well each checkpoint tells its domains apart."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
+from cltool.analysis.columns import ColumnDrift, column_drifts
 from cltool.analysis.h_divergence import (
     CONFIDENCE,
     HIDDEN_UNITS,
@@ -16,10 +17,12 @@ from cltool.analysis.h_divergence import (
 )
 from cltool.analysis.spaces import Space
 from cltool.errors import InputError
-from cltool.evaluation.gates import Gate
+from cltool.evaluation.gates import Gate, Gated
+from cltool.evaluation.scoring import decide
 from cltool.progress import progress_bar
-from cltool.runs.eval_data import NONE_KEPT
+from cltool.runs.eval_data import NONE_KEPT, halves
 from cltool.streams.names import some
+from cltool.streams.user.new_data import as_learned
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +30,7 @@ FEW_SAMPLES = 60
 
 
 @dataclass(frozen=True)
-class Drift:
+class Drift(Gated):
     """New data against each domain. A domain of which no samples are left has None."""
 
     domains: list[str]
@@ -40,16 +43,20 @@ class Drift:
     """Of the new data."""
     space: str
     discriminator: str
-    gates: list[Gate]
-
-    @property
-    def passed(self) -> bool:
-        return all(gate.passed for gate in self.gates)
+    columns: list[ColumnDrift] | None
+    """Of a table, the most drifted first."""
+    columns_against: str | None
+    """The domain that they are compared with: the one that they are most like."""
+    estimated_acc: float | None
+    """The mean calibrated confidence, in percent. None for a stream, and for a run that is not calibrated."""
 
 
 def discrimination_over_time(space: Space, kind: str, samples: int, seed: int) -> list[Discrimination]:
     assert space.loaded
-    checkpoints, stages = [each for each in space.loaded.checkpoints if each.record.learned > 1], []
+    checkpoints, stages = (
+        [each for each in space.loaded.checkpoints if len(space.numbers(each.record.learned)) > 1],
+        [],
+    )
     with progress_bar("Probing each checkpoint", len(checkpoints)) as advance:
         for checkpoint in checkpoints:
             with space.loaded.at(checkpoint):
@@ -60,10 +67,11 @@ def discrimination_over_time(space: Space, kind: str, samples: int, seed: int) -
     return stages
 
 
-def drift_of(
-    space: Space, new: Sequence[Tensor], kind: str, samples: int, seed: int, limit: float | None
-) -> Drift:
-    names, count = space.manifest.names[: space.learned], sum(map(len, new))
+def drift_of(space: Space, raw: Tensor, kind: str, samples: int, seed: int, limit: float | None) -> Drift:
+    """`raw` holds new inputs as they were read."""
+    names, count = space.manifest.names[: space.learned], len(raw)
+    x = torch.from_numpy(as_learned(raw.numpy(), space.manifest))
+    new = list(map(space.place_raw, halves(x, samples, seed)))
     figures: dict[int, list[float]] = {}
     few = []
     with progress_bar("Training discriminators", len(names) * STEPS) as advance:
@@ -82,4 +90,31 @@ def drift_of(
     values, lower, upper = (
         [figures[n][part] if n in figures else None for n in range(len(names))] for part in range(3)
     )
-    return Drift(names, values, lower, upper, CONFIDENCE, names[nearest], count, space.name, kind, gates)
+    against, columns = _columns(space, torch.cat(list(halves(raw, samples, seed))), samples, seed)
+    return Drift(
+        gates, names, values, lower, upper, CONFIDENCE, names[nearest], count, space.name, kind,
+        columns, against, _estimated_acc(space, x),
+    )  # fmt: skip
+
+
+def _columns(
+    space: Space, raw: Tensor, samples: int, seed: int
+) -> tuple[str | None, list[ColumnDrift] | None]:
+    columns, by_domain = space.manifest.inputs.columns, {}
+    for number in reversed(range(space.learned)):  # of equals, the newest
+        if columns and (draws := space.eval_data.two_draws(number, samples, seed)):
+            by_domain[space.manifest.names[number]] = column_drifts(columns, torch.cat(list(draws)), raw)
+    if not by_domain:
+        return None, None
+    return min(by_domain.items(), key=lambda item: sum(each.drift for each in item[1]))
+
+
+def _estimated_acc(space: Space, x: Tensor) -> float | None:
+    if not space.loaded or space.manifest.tasks:
+        return None
+    if not space.loaded.trainer.is_calibrated:
+        log.info(
+            "Accuracy is not estimated, since this run's confidence is not calibrated: see train.calibration."
+        )
+        return None
+    return 100 * float(decide(space.loaded.decision(), space.loaded.predictor.outputs(x)).confidence.mean())

@@ -50,11 +50,16 @@ class Space:
         draws = self.eval_data.two_draws(number, most, seed)
         return list(map(self.place, draws)) if draws else None
 
+    def numbers(self, domains: int) -> list[int]:
+        """Of the first `domains`, those that were not forgotten."""
+        return [number for number in range(domains) if number not in self.eval_data.forgotten]
+
     def train_and_test(self, domains: int, most: int, seed: int) -> tuple[list[Tensor], list[Tensor]]:
-        """The two draws of each of the first `domains`."""
+        """The two draws of each of those."""
         fitting, scoring = [], []
-        for number, name in enumerate(self.manifest.names[:domains]):
+        for number in self.numbers(domains) or [0]:
             if not (draws := self.draws(number, most, seed)):
+                name = self.manifest.names[number]
                 raise InputError(f"There are too few samples left of the domain '{name}'. {NONE_KEPT}")
             fitting.append(draws[0])
             scoring.append(draws[1])

@@ -5,7 +5,19 @@ from typing import Annotated
 import typer
 
 from cltool import __version__
-from cltool.cli import divergence, evaluate, export, listing, predict, prepare, report, sweep, train, update
+from cltool.cli import (
+    divergence,
+    evaluate,
+    export,
+    listing,
+    predict,
+    prepare,
+    report,
+    sweep,
+    train,
+    update,
+    versions,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -21,6 +33,9 @@ app.command("divergence")(divergence.command)
 app.command("update")(update.command)
 app.command("predict")(predict.command)
 app.command("export")(export.command)
+app.command("history")(versions.history)
+app.command("rollback")(versions.rollback)
+app.command("forget")(versions.forget)
 app.command("sweep")(sweep.command)
 app.command("report")(report.command)
 app.command("list")(listing.command)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cltool.analysis.h_divergence import AgainstRest, Discrimination, Divergence
 
 PROBE_FIGURES = ["divergence", "error", "loss", "brief loss"]
+SHOWN_COLUMNS = 10
 
 
 def command(
@@ -90,6 +91,23 @@ def _print_drift(result: "Drift") -> None:
         numbers=[0, 2],
     )
     print_line(f"Nearest to {result.samples:,} new samples: {result.nearest}", bold=True)
+    if result.columns:
+        print_line()
+        print_line(f"The columns that differ most from {result.columns_against} (0 alike, 1 disjoint)")
+        print_table(
+            ["column", "drift", "missing before", "missing now"],
+            (
+                [each.name, f"{each.drift:.2f}", f"{each.missing_before:.0%}", f"{each.missing_now:.0%}"]
+                for each in result.columns[:SHOWN_COLUMNS]
+            ),
+            numbers=[1, 2, 3],
+        )
+    if result.estimated_acc is not None:
+        print_line()
+        print_line(f"Estimated accuracy {result.estimated_acc:.1f}", bold=True)
+        print_line(
+            "That is the model's confidence. It misses labels that change, and runs high under large drift."
+        )
     print_gates(result.gates)
 
 

@@ -1,26 +1,40 @@
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import cltool
 from cltool.cli import options
 from cltool.cli.analysis_results import print_analyses
 from cltool.cli.gates import exit_if_missed, print_gates
 from cltool.cli.output import print_json, print_line, print_table
-from cltool.cli.results import percent, print_coefficients, print_results
+from cltool.cli.results import percent, print_coefficients, print_figures, print_results
 from cltool.cli.runtime import command_runtime
 
 if TYPE_CHECKING:
-    from cltool.commands.evaluate import Evaluation
+    from cltool.commands.evaluate import ByClass, DataEvaluation, Evaluation
 
 MOST_COLUMNS, MOST_ROWS = 20, 100
 
 
 def command(
     run: options.Run,
+    data: Annotated[
+        Path | None, Argument(metavar="[DATA]", help="A labelled table or class/file images to score on.")
+    ] = None,
     stream: options.RunStream = None,
     min_acc: options.MinAcc = None,
     max_forgetting: options.MaxForgetting = None,
+    at_least: options.AtLeast = None,
+    at_most: options.AtMost = None,
+    threshold: options.Threshold = None,
+    task: options.Task = None,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    missing: options.Missing = None,
+    sheet: options.Sheet = None,
+    absent: options.Absent = None,
+    skip_unlabelled: options.SkipUnlabelled = False,
     expertise: Annotated[bool, Option("--expertise", help="Add each learner's accuracy alone.")] = False,
     flatness: Annotated[bool, Option("--flatness", help="Add the worst loss near the weights.")] = False,
     scratch: Annotated[bool, Option("--scratch", help="Learn each domain alone, for CoSCL's FWT.")] = False,
@@ -38,22 +52,31 @@ def command(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Score a run again from its checkpoints, and check gates."""
+    """Score a run again, or its model on new labelled data, and check gates."""
+    flags = options.given(min_acc=min_acc, max_forgetting=max_forgetting, at_least=at_least, at_most=at_most)
+    flags |= options.given(stream=stream, threshold=threshold, task=task, device=device, plugin=plugin)
+    flags |= options.given(encoding=encoding, decimal=decimal, missing=missing, sheet=sheet, absent=absent)
+    flags |= options.given(
+        skip_unlabelled=skip_unlabelled, expertise=expertise, flatness=flatness, scratch=scratch
+    )
+    flags |= options.given(
+        vc_dimension=vc_dimension, learner_vc_dimension=learner_vc_dimension, delta=delta, radius=radius
+    )
     with command_runtime(as_json, debug):
-        result = cltool.evaluate(
-            run,
-            stream=stream,
-            min_acc=min_acc,
-            max_forgetting=max_forgetting,
-            device=device,
-            plugin=plugin or (),
-            **options.given(expertise=expertise, flatness=flatness, scratch=scratch, radius=radius),
-            **options.given(
-                vc_dimension=vc_dimension, learner_vc_dimension=learner_vc_dimension, delta=delta
-            ),
-        )
-        (print_json if as_json else _print)(result)
-    exit_if_missed(result.gates)
+        if data is None:
+            (print_json if as_json else _print)(of_run := cltool.evaluate(run, **flags))
+            gates = of_run.gates
+        else:
+            (print_json if as_json else _print_on_data)(on_data := cltool.evaluate(run, data, **flags))
+            gates = on_data.gates
+    exit_if_missed(gates)
+
+
+def _print_on_data(result: "DataEvaluation") -> None:
+    _print_classes(result)
+    print_figures({"ACC": result.acc, "AUC": result.auc}, result.baseline, bold=True)
+    print_line(f"{result.run} on the {result.rows:,} rows of {result.data}")
+    print_gates(result.gates)
 
 
 def _print(result: "Evaluation") -> None:
@@ -67,22 +90,23 @@ def _print(result: "Evaluation") -> None:
     print_gates(result.gates)
 
 
-def _print_classes(result: "Evaluation") -> None:
+def _print_classes(result: "ByClass") -> None:
     count = len(result.classes)
     confusion = result.confusion if result.confusion and count <= MOST_COLUMNS else [[]] * count
     if count <= MOST_ROWS:
         print_line(
-            "Recall (%) of each class" + (", and its samples by predicted class" if confusion[0] else "")
+            "Recall and precision (%) of each class"
+            + (", and its samples by predicted class" if confusion[0] else "")
         )
-        header = ["class", "name", "recall", *(str(number + 1) for number in range(len(confusion[0])))]
-        rows = zip(result.classes, result.recall, confusion, strict=True)
+        header = ["class", "recall", "precision", *result.classes[: len(confusion[0])]]
+        rows = zip(result.classes, result.recall, result.precision, confusion, strict=True)
         print_table(
             header,
             (
-                [str(n), name, percent(recall), *map(str, row)]
-                for n, (name, recall, row) in enumerate(rows, 1)
+                [name, percent(recall), percent(precision), *map(str, row)]
+                for name, recall, precision, row in rows
                 if recall is not None or row
             ),
-            numbers={0, *range(2, len(header))},
+            numbers=range(1, len(header)),
         )
     print_line(f"Balanced accuracy {percent(result.balanced_acc)}", bold=True)

@@ -13,6 +13,7 @@ from cltool.streams.names import some
 def command(
     run: options.Run,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    threshold: options.Threshold = None,
     task: options.Task = None,
     by_name: Annotated[
         bool, Option("--by-name", help="Take a table's raw columns, each by its name.")
@@ -24,7 +25,15 @@ def command(
 ) -> None:
     """Write a run's model as ONNX, with its preprocessing and class names."""
     with command_runtime(as_json, debug):
-        result = cltool.export(run, out=out, task=task, by_name=by_name, force=force, plugin=plugin or ())
+        result = cltool.export(
+            run,
+            out=out,
+            threshold=threshold or (),
+            task=task,
+            by_name=by_name,
+            force=force,
+            plugin=plugin or (),
+        )
         if as_json:
             print_json(result)
             return

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from typer import Exit
 
 from cltool.cli.output import print_line
-from cltool.cli.results import percent
 from cltool.cli.runtime import GATE_MISSED, tell
+from cltool.text import verdict
 
 if TYPE_CHECKING:
     from cltool.evaluation.gates import Gate
@@ -25,6 +25,4 @@ def exit_if_missed(gates: Sequence["Gate"]) -> None:
 
 
 def _verdict(gate: "Gate") -> str:
-    return (
-        f"Gate --{gate.name} {gate.limit:g}: {'passed' if gate.passed else 'missed'} ({percent(gate.value)})"
-    )
+    return f"Gate {verdict(vars(gate))}"

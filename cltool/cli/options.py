@@ -34,6 +34,18 @@ Run = Annotated[Path, Argument(metavar="RUN", help="A folder made by train.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A table (- for standard input), or images.")]
 MinAcc = Annotated[float | None, Option(metavar="X", help="Exit 3 if ACC is below X percent.")]
 MaxForgetting = Annotated[float | None, Option(metavar="X", help="Exit 3 if forgetting is above X points.")]
+AtLeast = Annotated[
+    list[str] | None,
+    Option(
+        metavar="KEY=X",
+        help="Exit 3 if KEY is below X; repeatable. KEY is acc, balanced_acc, auc, recall:CLASS, "
+        "precision:CLASS, forgetting or test_rows: the mean over domains, or after new., worst. or gain.",
+    ),
+]
+AtMost = Annotated[list[str] | None, Option(metavar="KEY=X", help="Exit 3 if KEY is above X; repeatable.")]
+Threshold = Annotated[
+    list[str] | None, Option(metavar="CLASS=P", help="Predict CLASS from probability P up; repeatable.")
+]
 Task = Annotated[str | None, Option(metavar="NAME|N", help="The task, for a run with a head for each.")]
 VcDimension = Annotated[
     int | None, Option(metavar="D", help="Add the terms of the error bounds, at this one.")

@@ -1,17 +1,29 @@
 """A run's results as people read them."""
 
+from collections.abc import Mapping
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from cltool.cli.heat_map import print_matrix
 from cltool.cli.output import print_line, print_table
+from cltool.streams.names import some
 
 if TYPE_CHECKING:
+    from cltool.evaluation.class_scores import Baseline
     from cltool.evaluation.results import Results
 
 
 def percent(value: float | None) -> str:
     return "undefined" if value is None else f"{value:.2f}"
+
+
+def print_figures(
+    figures: Mapping[str, float | None], baseline: "Baseline | None" = None, bold: bool = False
+) -> None:
+    parts = [f"{name} {percent(value)}" for name, value in figures.items()]
+    if baseline:
+        parts.append(f"baseline ACC {percent(baseline.acc)} (always '{baseline.prediction}')")
+    print_line("   ".join(parts), bold=bold)
 
 
 def print_results(results: "Results") -> None:
@@ -23,7 +35,11 @@ def print_results(results: "Results") -> None:
     figures = {"ACC": results.acc, "forgetting": results.forgetting, "BWT": results.bwt, "FWT": results.fwt}
     if results.validation_acc is not None:
         figures["validation ACC"] = results.validation_acc
-    print_line("   ".join(f"{name} {percent(value)}" for name, value in figures.items()), bold=True)
+    print_figures(figures, bold=True)
+    if results.baseline:
+        print_figures({"AUC": results.auc, "next": results.next}, results.baseline)
+    if results.forgotten:
+        print_line(f"Not counted, as forgotten: {some(results.forgotten)}")
     print_line(
         f"{results.method}, {results.learned} of {len(results.domains)} domains, "
         f"{results.steps:,} steps in {results.train_seconds:.1f} s, "

@@ -19,6 +19,9 @@ def command(
     name: Annotated[str | None, Option(metavar="DOMAIN", help="Default: the name of DATA.")] = None,
     min_acc: options.MinAcc = None,
     max_forgetting: options.MaxForgetting = None,
+    at_least: options.AtLeast = None,
+    at_most: options.AtMost = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the verdict and save nothing.")] = False,
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
     missing: options.Missing = None,
@@ -31,7 +34,7 @@ def command(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Learn one more domain. A missed gate leaves the run as it was."""
+    """Learn one more domain. A missed gate leaves the model as it was."""
     with command_runtime(as_json, debug):
         reading = options.given(
             encoding=encoding,
@@ -48,6 +51,9 @@ def command(
             name=name,
             min_acc=min_acc,
             max_forgetting=max_forgetting,
+            at_least=at_least or (),
+            at_most=at_most or (),
+            dry_run=dry_run,
             device=device,
             plugin=plugin or (),
             **reading,

@@ -16,7 +16,6 @@ from cltool.analysis.spaces import open_space
 from cltool.errors import InputError, unknown
 from cltool.files import Paths
 from cltool.loading import load_plugins
-from cltool.runs.eval_data import halves
 from cltool.streams.settings import Dialect
 from cltool.streams.user.new_data import sample_inputs
 from cltool.training.device import seeded, using_device
@@ -71,8 +70,9 @@ def divergence(
         seeded(where, seed, "discriminators"),
     ):
         if against is None:
-            names = space.manifest.names
-            result = estimate(names, *space.train_and_test(len(names), samples, seed), kind, space.name)
+            count = len(space.manifest.domains)
+            names = [space.manifest.names[number] for number in space.numbers(count)]
+            result = estimate(names, *space.train_and_test(count, samples, seed), kind, space.name)
             return (
                 replace(result, over_time=discrimination_over_time(space, kind, samples, seed))
                 if over_time
@@ -83,5 +83,4 @@ def divergence(
             raise InputError(
                 f"{against} has {len(new)} sample(s). An estimate needs {FEWEST_SAMPLES} or more."
             )
-        draws = [space.place_raw(x) for x in halves(torch.from_numpy(new), samples, seed)]
-        return drift_of(space, draws, kind, samples, seed, max)
+        return drift_of(space, torch.from_numpy(new), kind, samples, seed, max)

@@ -1,98 +1,166 @@
-"""The `eval` stage: score every checkpoint of a run again, and hold the result against gates."""
+"""The `eval` stage: score a run again, or its model on new data, and hold the result against gates."""
 
-from collections import Counter
+import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
+
+import numpy as np
+import torch
 
 from cltool.analysis.analyses import Analyses, AnalysisResults
+from cltool.errors import InputError
+from cltool.evaluation.class_scores import Baseline, Scores, confusion
 from cltool.evaluation.gates import Gated, Limits
-from cltool.evaluation.metrics import average
-from cltool.evaluation.scoring import predicted, score, score_validation
+from cltool.evaluation.results import Results
+from cltool.evaluation.scoring import decide, predicted
+from cltool.evaluation.standing import Standing
 from cltool.files import Paths
 from cltool.loading import load_plugins
-from cltool.models.network import Network
-from cltool.progress import progress_bar
-from cltool.runs.checkpoint import Record
-from cltool.runs.eval_data import EvalData
+from cltool.models.decision import Answers
+from cltool.named_numbers import Numbers
 from cltool.runs.loaded_run import LoadedRun
-from cltool.runs.results import summarise
+from cltool.runs.rescoring import rescored
+from cltool.runs.results import standing_of, summarise
+from cltool.runs.row_hashes import known_rows, warn_of_leaks
+from cltool.streams.names import Vocabulary, some
+from cltool.streams.settings import Dialect
+from cltool.streams.user.known_rows import row_hashes
+from cltool.streams.user.new_data import as_learned, reader_for
 from cltool.training.device import using_device
 
-MOST_CONFUSED_CLASSES = 1000
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Evaluation(AnalysisResults, Gated):
-    """The figures by class are the last model's, on the test samples of all learned domains together."""
-
+class ByClass:
     classes: list[str]
     balanced_acc: float | None
     """The mean recall of the classes that occur."""
     recall: list[float | None]
+    precision: list[float | None]
     confusion: list[list[int]] | None
     """Samples by true class (rows) and predicted class. None for more than 1,000 classes."""
 
 
+@dataclass(frozen=True)
+class Evaluation(ByClass, AnalysisResults, Gated, Results):
+    """The figures by class are the last model's, on the test samples of all learned domains together."""
+
+
+@dataclass(frozen=True)
+class DataEvaluation(ByClass, Gated):
+    """The current model on a labelled file. Classes that only the file has come last."""
+
+    run: str
+    data: str
+    rows: int
+    known_rows: int | None
+    """Those that the run has trained or tested on. None where it cannot tell."""
+    acc: float
+    auc: float | None
+    baseline: Baseline
+
+
+@overload
+def evaluate(run: str | Path, data: None = None, **options: Any) -> Evaluation: ...
+@overload
+def evaluate(run: str | Path, data: str | Path, **options: Any) -> DataEvaluation: ...
 def evaluate(
     run: str | Path,
+    data: str | Path | None = None,
     *,
     stream: str | Path | None = None,
     min_acc: float | None = None,
     max_forgetting: float | None = None,
+    at_least: Numbers = (),
+    at_most: Numbers = (),
+    threshold: Numbers = (),
+    task: str | None = None,
     device: str = "auto",
     plugin: Paths = (),
-    **analyses: Any,
-) -> Evaluation:
-    """Recompute a run's results from its checkpoints. Limits are in percent. The run is only read.
+    **options: Any,
+) -> Evaluation | DataEvaluation:
+    """Recompute a run's results from its checkpoints, or score its model on `data`. The run is only read.
 
-    `analyses` takes expertise, flatness, scratch, vc_dimension, learner_vc_dimension, delta and radius.
+    Gates are in percent: at_least={"worst.acc": 80}. With `data`, `options` say how a table is read, as in
+    `update`. Without, they are expertise, flatness, scratch, vc_dimension, learner_vc_dimension, delta
+    and radius.
     """
-    limits, wanted = Limits(min_acc, max_forgetting), Analyses(**analyses)
+    limits = Limits(min_acc, max_forgetting, at_least, at_most)
+    reading = {name: options.pop(name) for name in Dialect.model_fields if name in options}
+    wanted, dialect = Analyses(**options), Dialect.read("stream", reading)
+    if data is None and (threshold or task or dialect != Dialect()):
+        raise InputError("--threshold, --task and the flags for reading a table need DATA: eval RUN DATA.")
+    if data is not None and (stream or max_forgetting is not None or wanted != Analyses()):
+        raise InputError(
+            "--stream, --max-forgetting and the analyses are about the run's domains. Leave DATA out."
+        )
     load_plugins(plugin)
     with using_device(device) as where:
         loaded = LoadedRun(run, where)
         loaded.warn_if_unfinished()
-        with loaded.eval_data(stream) as eval_data:
-            results = summarise(loaded.run, _rescored(loaded, eval_data))
-            pairs = _pairs(loaded.network, eval_data, loaded.learned)
-            analysed = wanted.of(loaded, eval_data, results.matrix)
+        if data is None:
+            return _on_domains(loaded, stream, limits, wanted)
+        return _on_data(loaded, Path(data), dialect, limits, threshold, loaded.task_named(task))
 
+
+def _on_domains(loaded: LoadedRun, stream: str | Path | None, limits: Limits, wanted: Analyses) -> Evaluation:
     classes = loaded.manifest.classes
-    labels = range(len(classes))
-    totals = Counter[int]()
-    for (label, _), samples in pairs.items():
-        totals[label] += samples
-    recall = [100 * pairs[label, label] / totals[label] if totals[label] else None for label in labels]
-    is_listed = len(classes) <= MOST_CONFUSED_CLASSES
+    limits.require_classes(classes)
+    with loaded.eval_data(stream) as eval_data:
+        results = summarise(loaded.run, records := rescored(loaded, eval_data))
+        tests = filter(None, map(eval_data.test, range(loaded.learned)))
+        confused = confusion(((each.y, predicted(loaded.network, each)) for each in tests), len(classes))
+        analysed = wanted.of(loaded, eval_data, results.matrix)
+    standing = standing_of(loaded.manifest, records)
+    if loaded.manifest.origin:
+        standing.warn(loaded.trainer.settings.is_balanced)
+        warn_of_leaks(loaded.manifest, loaded.checkpoints)
+    whole = Scores.pooled(scored) if (scored := list(filter(None, standing.scores.values()))) else None
     return Evaluation(
         **vars(results),
         **vars(analysed),
-        gates=limits.check(results),
-        classes=classes,
-        balanced_acc=average(each for each in recall if each is not None),
-        recall=recall,
-        confusion=[[pairs[label, other] for other in labels] for label in labels] if is_listed else None,
+        **vars(_by_class(classes, whole, confused)),
+        gates=limits.check(results.acc, standing),
     )
 
 
-def _rescored(loaded: LoadedRun, eval_data: EvalData) -> list[Record]:
-    trainer, records = loaded.trainer, []
-    with progress_bar("Scoring", len(loaded.checkpoints)) as advance:
-        for checkpoint in loaded.checkpoints:
-            checkpoint.restore(trainer)
-            scores = [score(trainer.deployed, eval_data.test(n)) for n in range(len(loaded.manifest.domains))]
-            records.append(checkpoint.record.model_copy(update={"accuracy": scores, "rescored": []}))
-            advance(1)
-    if eval_data.stream and not eval_data.updated:
-        validation = score_validation(trainer.deployed, eval_data.stream, loaded.learned, trainer.settings)
-        records[-1] = records[-1].model_copy(update={"validation": validation})
-    return records
+def _on_data(
+    loaded: LoadedRun, data: Path, dialect: Dialect, limits: Limits, threshold: Numbers, task: int | None
+) -> DataEvaluation:
+    manifest, decision = loaded.manifest, loaded.decision(threshold)
+    vocabulary, known = Vocabulary(manifest.classes), known_rows(manifest, loaded.checkpoints)
+    parts, hashes = [], []
+    for x, labels in reader_for(manifest).read_labelled(data, manifest, dialect, vocabulary):
+        logits = loaded.predictor.outputs(torch.from_numpy(as_learned(x, manifest)), task)
+        parts.append((torch.from_numpy(labels), *decide(decision, logits)))
+        hashes += [row_hashes(x)] if known else []
+    y, *columns = map(torch.cat, zip(*parts, strict=True)) if parts else [torch.empty(0)]
+    if not len(y):
+        raise InputError(f"No row of {data} has a label.")
+    answers, classes = Answers(*columns), vocabulary.names
+    if unlearned := classes[vocabulary.known :]:
+        log.warning(
+            "The run has not learned the class(es) %s, so their rows count as errors.", some(unlearned)
+        )
+    scores = Scores.of(answers, y, len(classes))
+    standing = Standing(classes, {str(data): scores}, str(data), None, [])
+    standing.warn(loaded.trainer.settings.is_balanced or bool(threshold))
+    return DataEvaluation(
+        **vars(_by_class(classes, scores, confusion([(y, answers.predicted)], len(classes)))),
+        gates=limits.check(scores.acc, standing),
+        run=str(loaded.run.path),
+        data=str(data),
+        rows=scores.rows,
+        known_rows=known.count_among(np.concatenate(hashes)) if known else None,
+        acc=scores.acc,
+        auc=scores.auc,
+        baseline=Baseline.of([scores], classes),
+    )
 
 
-def _pairs(model: Network, eval_data: EvalData, domains: int) -> Counter[tuple[int, int]]:
-    """How often each true class meets each predicted one."""
-    pairs = Counter[tuple[int, int]]()
-    for samples in filter(None, map(eval_data.test, range(domains))):
-        pairs.update(zip(samples.y.tolist(), predicted(model, samples).tolist(), strict=True))
-    return pairs
+def _by_class(classes: list[str], scores: Scores | None, confused: list[list[int]] | None) -> ByClass:
+    if not scores:
+        return ByClass(classes, None, [None] * len(classes), [None] * len(classes), confused)
+    return ByClass(classes, scores.balanced_acc, scores.recall, scores.precision, confused)

@@ -19,8 +19,10 @@ from cltool.errors import InputError, RunError, describe
 from cltool.extras import optional
 from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
+from cltool.models.decision import Decision
 from cltool.models.onnx_graph import add_class_names, take_columns_by_name
 from cltool.models.predictor import Predictor
+from cltool.named_numbers import Numbers
 from cltool.progress import log_level
 from cltool.runs.loaded_run import LoadedRun
 from cltool.streams.user.tables.cells import numeric_marks
@@ -45,25 +47,29 @@ class Export:
 class Classifier(nn.Module):
     marks: Tensor
 
-    def __init__(self, predictor: Predictor, task: int | None, marks: Sequence[Sequence[float]]) -> None:
+    def __init__(
+        self, predictor: Predictor, decision: Decision, task: int | None, marks: Sequence[Sequence[float]]
+    ) -> None:
         """`marks` holds each column's numbers that mean missing."""
         super().__init__()
-        self.predictor, self.task = predictor, task
+        self.predictor, self.decision, self.task = predictor, decision, task
         self.register_buffer(
             "marks", torch.tensor(list(zip_longest(*marks, fillvalue=torch.nan)), dtype=torch.float32)
         )
         predictor.network.in_bfloat16 = False
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         for marks in self.marks:
             inputs = torch.where(inputs == marks, torch.nan, inputs)
-        return self.predictor(inputs, self.task).softmax(1)
+        answers = self.decision(self.predictor(inputs, self.task))
+        return answers.predicted, answers.confidence, answers.log_p.exp()
 
 
 def export(
     run: str | Path,
     *,
     out: str | Path,
+    threshold: Numbers = (),
     task: str | None = None,
     by_name: bool = False,
     force: bool = False,
@@ -82,7 +88,7 @@ def export(
     names = [column.name for column in columns] or None
     categories = {column.name: column.categories for column in columns if column.categories is not None}
     with output_file(Path(out), force) as temporary:
-        model = _traced(loaded, loaded.task_named(task))
+        model = _traced(loaded, loaded.decision(threshold).float(), loaded.task_named(task))
         add_class_names(onnx, model.graph, classes)
         named = take_columns_by_name(onnx, model, columns) if by_name else None
         facts = {
@@ -95,7 +101,7 @@ def export(
     return Export(str(out), classes, list(inputs.shape), inputs.dtype, names, categories, named)
 
 
-def _traced(loaded: LoadedRun, task: int | None) -> Any:
+def _traced(loaded: LoadedRun, decision: Decision, task: int | None) -> Any:
     inputs = loaded.manifest.inputs
     example = torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype))
     features = [column for column in loaded.manifest.column_schemas() if column.is_feature]
@@ -107,10 +113,10 @@ def _traced(loaded: LoadedRun, task: int | None) -> Any:
             redirect_stdout(StringIO()),
         ):
             program = torch.onnx.export(
-                Classifier(loaded.predictor, task, marks).eval(),
+                Classifier(loaded.predictor, decision, task, marks).eval(),
                 (example,),
                 input_names=["inputs"],
-                output_names=["probabilities"],
+                output_names=["class_number", "confidence", "probabilities"],
                 dynamic_shapes=({0: "rows"},),
                 opset_version=OPSET,
                 verbose=False,

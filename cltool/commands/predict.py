@@ -11,11 +11,14 @@ from typing import Any, TextIO
 
 import torch
 
+from cltool.evaluation.scoring import decide
 from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
+from cltool.models.decision import Decision
+from cltool.named_numbers import Numbers
 from cltool.runs.loaded_run import LoadedRun
 from cltool.streams.settings import Dialect
-from cltool.streams.user.new_data import reader_for
+from cltool.streams.user.new_data import as_learned, reader_for
 from cltool.streams.user.paths import files_below
 from cltool.text import as_cell
 from cltool.training.device import using_device
@@ -43,6 +46,7 @@ def predict(
     *,
     out: str | Path | TextIO | None = None,
     proba: bool = False,
+    threshold: Numbers = (),
     task: str | None = None,
     force: bool = False,
     device: str = "auto",
@@ -51,6 +55,7 @@ def predict(
 ) -> Predictions:
     """Classify a table or images. With `out`, a path or an open file, write CSV there in bounded memory.
 
+    threshold={"yes": 0.2} predicts that class from that probability up.
     `reading` takes a table's encoding, decimal, missing, sheet and absent.
     """
     dialect = Dialect.read("stream", reading)
@@ -62,7 +67,9 @@ def predict(
         header = ["file" if loaded.manifest.inputs.kind == "image" else "row", "prediction", "confidence"]
         header += [f"p_{name}" for name in classes] if proba else []
         counts = Counter(dict.fromkeys(classes, 0))
-        batches = _batches(loaded, Path(data), dialect, loaded.task_named(task), proba, counts)
+        batches = _batches(
+            loaded, Path(data), dialect, loaded.task_named(task), loaded.decision(threshold), proba, counts
+        )
         path, listed = None, None
         if out is None:
             listed = [
@@ -86,17 +93,24 @@ def predict(
 
 
 def _batches(
-    loaded: LoadedRun, data: Path, dialect: Dialect, task: int | None, proba: bool, counts: Counter[str]
+    loaded: LoadedRun,
+    data: Path,
+    dialect: Dialect,
+    task: int | None,
+    decision: Decision,
+    proba: bool,
+    counts: Counter[str],
 ) -> Iterator[Columns]:
     classes, predictor = loaded.manifest.classes, loaded.predictor
     size = max(1, BATCH_SCORES // len(classes))
     for keys, x in reader_for(loaded.manifest).read_inputs(data, loaded.manifest, dialect):
         for start in range(0, len(x), size):
-            logits = predictor.outputs(torch.from_numpy(x[start : start + size]), task)
-            names = [classes[label] for label in predictor.objective.decode(logits).tolist()]
-            p = logits.double().softmax(1).round(decimals=DECIMALS)
+            batch = torch.from_numpy(as_learned(x[start : start + size], loaded.manifest))
+            answers = decide(decision, predictor.outputs(batch, task))
+            names = [classes[label] for label in answers.predicted.tolist()]
+            figures = [answers.confidence, *(answers.log_p.exp().T if proba else ())]
             counts.update(names)
-            yield [keys[start : start + size], names, p.amax(1).tolist(), *(p.T.tolist() if proba else ())]
+            yield [keys[start : start + size], names, *(p.round(decimals=DECIMALS).tolist() for p in figures)]
 
 
 def _write(file: TextIO, header: list[str], batches: Iterator[Columns]) -> None:

@@ -13,6 +13,8 @@ from cltool.loading import load_plugins
 from cltool.methods.registry import find_method
 from cltool.runs.folder import Run
 from cltool.runs.request import Request
+from cltool.runs.results import standing_of
+from cltool.runs.row_hashes import warn_of_leaks
 from cltool.runs.training import run_training
 from cltool.schema import dotted, under
 from cltool.training.device import using_device
@@ -49,7 +51,16 @@ def train(
         request.tell_kept(kept, run.path)
         request = kept
     with using_device(device) as where, request.open_stream(stream, source) as data:
-        return run_training(run, request.info(seed, data), data, where, stop_after, force, chosen.fast_form)
+        results = run_training(
+            run, request.info(seed, data), data, where, stop_after, force, chosen.fast_form
+        )
+    if data.manifest.origin:
+        checkpoints = run.checkpoints()
+        records = [checkpoint.record for checkpoint in checkpoints]
+        manifest = run.info().manifest_after(records)
+        standing_of(manifest, records).warn(request.settings.train.is_balanced)
+        warn_of_leaks(manifest, checkpoints)
+    return results
 
 
 def check_data_options(stream: str | Path | None, source: Paths, settings: Mapping[str, Any] | None) -> None:

@@ -14,6 +14,8 @@ from cltool.schema import Section, dotted, require_sections, under
 from cltool.streams.manifest import DomainInfo
 from cltool.streams.settings import StreamSettings, read_stream_settings
 
+FEWEST_CALIBRATION_ROWS, MOST_CALIBRATION_ROWS = 8, 2000
+
 
 class TrainSettings(Section):
     epochs: int | None = Field(None, ge=1)
@@ -42,11 +44,19 @@ class TrainSettings(Section):
     validation: float = Field(0, ge=0, lt=1)
     """Share of each domain's training samples that is held out and scored apart, for tuning. A val part
     of your own split takes its place."""
+    calibration: float = Field(0, ge=0, lt=1)
+    """Share of each domain's training samples, up to 2,000, that is held out to calibrate the confidence.
+    Validation samples take their place. A domain that would spare fewer than 8 spares none."""
+    class_weights: Literal["balanced"] | None = None
+    """balanced makes each class of a domain weigh the same, by drawing the rare ones more often."""
     scoring: Literal["all", "diagonal", "final"] = "all"
     """What is scored after each domain but the last: all domains; that one and the next (diagonal), which
     leaves forgetting undefined; or none (final), which leaves only ACC. eval always scores all."""
     keep_test: int = Field(1000, ge=0)
     """Test samples of each domain of your own data that the run keeps, to score it once the data is gone."""
+    rollback_depth: int | None = Field(None, ge=0)
+    """Versions that a rollback can undo. Older ones keep their model and lose the method's training state.
+    none keeps it all."""
     graphs: bool = True
     """On a GPU, record the step as a CUDA graph and replay it."""
     precision: Literal["full", "mixed", "bfloat16"] = "mixed"
@@ -63,9 +73,17 @@ class TrainSettings(Section):
             raise ValueError("train.schedule = plateau needs train.validation above 0")
         return self
 
+    @property
+    def is_balanced(self) -> bool:
+        return self.class_weights == "balanced"
+
+    def validation_rows(self, domain: DomainInfo) -> int:
+        return min(domain.train - 1, domain.validation or ceil(round(self.validation * domain.train, 6)))
+
     def training_rows(self, domain: DomainInfo) -> int:
-        """How many of a domain's rows are trained on. The rest, at its end, are for validation."""
-        return max(1, domain.train - (domain.validation or ceil(round(self.validation * domain.train, 6))))
+        """How many of a domain's rows are trained on. The rest, at its end, are held out."""
+        spared = min(int(self.calibration * domain.train), MOST_CALIBRATION_ROWS)
+        return domain.train - (self.validation_rows(domain) or spared * (spared >= FEWEST_CALIBRATION_ROWS))
 
     def scored_domains(self, learned: int, domains: int) -> range:
         """Those of a stream's `domains` that are scored once `learned` of them are learned."""

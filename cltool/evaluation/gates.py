@@ -1,16 +1,34 @@
 """Limits that a run's results must keep to."""
 
 import logging
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite
+from statistics import fmean
+from typing import Literal, Self
 
-from cltool.errors import InputError
-from cltool.evaluation.results import Results
+from cltool.errors import InputError, unknown
+from cltool.evaluation.class_scores import Scores
+from cltool.evaluation.metrics import average
+from cltool.evaluation.standing import ROUNDING, Standing
+from cltool.named_numbers import Numbers, named_numbers
+from cltool.streams.names import position_of
 
 log = logging.getLogger(__name__)
 
-ROUNDING = 1e-9
-"""A mean that equals its limit on paper passes, whatever its last bit."""
+SCOPES = ("new", "worst", "gain")
+OF_A_CLASS = ("recall", "precision")
+PERCENTS = ("acc", "balanced_acc", "auc", *OF_A_CLASS)
+METRICS = (*PERCENTS, "forgetting", "test_rows")
+WHY_UNDEFINED = {
+    "auc": "the test rows have one class only",
+    "recall": "no test row is of that class",
+    "precision": "that class was never predicted",
+}
+NO_SAMPLES = "the run keeps no test samples of"
+
+Bound = Literal["at-least", "at-most"]
 
 
 @dataclass(frozen=True)
@@ -22,7 +40,14 @@ class Gate:
 
 
 @dataclass(frozen=True)
-class Gated(Results):
+class MetricGate(Gate):
+    bound: Bound
+    reason: str | None
+    """Why the value is undefined, if it is."""
+
+
+@dataclass(frozen=True)
+class Gated:
     gates: list[Gate]
 
     @property
@@ -30,35 +55,125 @@ class Gated(Results):
         return all(gate.passed for gate in self.gates)
 
 
+class Undefined(Exception):
+    """Its message says why."""
+
+
 @dataclass(frozen=True)
+class Limit:
+    """A bound on [SCOPE.]METRIC[:CLASS]."""
+
+    key: str
+    bound: Bound
+    limit: float
+    scope: str | None
+    metric: str
+    class_name: str | None
+
+    @classmethod
+    def read(cls, key: str, bound: Bound, limit: float) -> Self:
+        head, colon, class_name = key.partition(":")
+        scope, _, metric = re.sub(r"[-\s]", "_", head.strip().lower()).rpartition(".")
+        if scope and scope not in SCOPES:
+            raise unknown(f"scope of --{bound}", scope, SCOPES)
+        if metric not in METRICS:
+            raise unknown(f"metric of --{bound}", metric, METRICS)
+        if bool(colon) != (metric in OF_A_CLASS):
+            raise InputError(
+                f"--{bound} {key}: recall and precision take a class, as in recall:yes, and only they."
+            )
+        if metric in PERCENTS and scope != "gain" and 0 < limit <= 1:
+            log.warning("%s is in percent, so %g is almost nothing.", key, limit)
+        return cls(key, bound, limit, scope or None, metric, class_name if colon else None)
+
+    def label(self, classes: Sequence[str]) -> int | None:
+        return None if self.class_name is None else position_of("class", self.class_name, classes)
+
+    def check(self, standing: Standing) -> MetricGate:
+        try:
+            value = self._forgetting(standing) if self.metric == "forgetting" else self._value(standing)
+        except Undefined as why:
+            return MetricGate(self.key, self.limit, None, False, self.bound, str(why))
+        margin = value - self.limit if self.bound == "at-least" else self.limit - value
+        return MetricGate(self.key, self.limit, value, margin >= -ROUNDING, self.bound, None)
+
+    def _value(self, standing: Standing) -> float:
+        label, is_newest = self.label(standing.classes), self.scope in ("new", "gain")
+        names = [standing.newest] if is_newest else standing.scores
+        if not (domains := [each for name in names if (each := standing.scores.get(name))]):
+            raise Undefined(f"{NO_SAMPLES} {'the newest' if is_newest else 'any'} domain")
+        if len(domains) < len(names):
+            raise Undefined(f"{NO_SAMPLES} some domains")
+        values = self._defined(domains, label)
+        if self.scope != "gain":
+            return min(values) if self.scope == "worst" else fmean(values)
+        if self.metric == "test_rows" or not standing.before:
+            raise Undefined(
+                "rows have no gain" if standing.before else "no earlier model was scored on these rows"
+            )
+        return values[0] - self._defined([standing.before], label, "before the update, ")[0]
+
+    def _defined(self, domains: Sequence[Scores], label: int | None, when: str = "") -> list[float]:
+        """The metric on each of the domains that have it."""
+        values = [getattr(each, self.metric.removeprefix("test_")) for each in domains]
+        values = values if label is None else [by_class[label] for by_class in values]
+        if not (defined := [value for value in values if value is not None]):
+            raise Undefined(when + WHY_UNDEFINED[self.metric])
+        return defined
+
+    def _forgetting(self, standing: Standing) -> float:
+        if self.scope in ("new", "gain"):
+            raise Undefined("only old domains can be forgotten")
+        if (mean := average(standing.falls)) is None:
+            raise Undefined(
+                f"{NO_SAMPLES} old domains" if standing.falls else "no old domain was scored before"
+            )
+        return max(fall or 0 for fall in standing.falls) if self.scope == "worst" else mean
+
+
 class Limits:
-    """In percent."""
+    """All the gates of a command."""
 
-    min_acc: float | None
-    max_forgetting: float | None
-
-    def __post_init__(self) -> None:
-        for flag, limit in (("--min-acc", self.min_acc), ("--max-forgetting", self.max_forgetting)):
+    def __init__(
+        self,
+        min_acc: float | None,
+        max_forgetting: float | None,
+        at_least: Numbers = (),
+        at_most: Numbers = (),
+    ) -> None:
+        self.min_acc, self.max_forgetting = min_acc, max_forgetting
+        for flag, limit in (("--min-acc", min_acc), ("--max-forgetting", max_forgetting)):
             if limit is not None and not isfinite(limit):
                 raise InputError(f"{flag} takes a number in percent, not {limit}.")
-        if self.min_acc is not None and 0 < self.min_acc <= 1:
-            log.warning("--min-acc is in percent, so %g asks for almost nothing.", self.min_acc)
+        if min_acc is not None and 0 < min_acc <= 1:
+            log.warning("--min-acc is in percent, so %g asks for almost nothing.", min_acc)
+        given: Mapping[Bound, Numbers] = {"at-least": at_least, "at-most": at_most}
+        self.on_metrics = [
+            Limit.read(key, bound, limit)
+            for bound, numbers in given.items()
+            for key, limit in named_numbers(numbers, f"--{bound} takes KEY=NUMBER, such as new.acc=80")
+        ]
+
+    def require_classes(self, classes: Sequence[str]) -> None:
+        """Refuse a misspelt class before any work is done."""
+        for limit in self.on_metrics:
+            limit.label(classes)
 
     def require_scores(self, all_scored: bool) -> None:
         """A gate that cannot be checked must not pass in silence."""
         if not all_scored and (self.min_acc, self.max_forgetting) != (None, None):
             raise InputError(
                 "A gate needs a score for every domain, and this run keeps no test samples of the old ones.\n"
-                "Leave the gate out, or train a run with train.keep_test above 0."
+                "Gate the newest with --at-least new.acc=X, or train a run with train.keep_test above 0."
             )
 
-    def check(self, results: Results) -> list[Gate]:
-        """Where forgetting is undefined, after one domain or after joint training, its gate passes."""
-        acc, forgetting, gates = results.acc, results.forgetting, []
+    def check(self, acc: float | None, standing: Standing) -> list[Gate]:
+        """Where forgetting is undefined, after one domain or joint training, --max-forgetting passes."""
+        forgetting, gates = average(standing.falls), []
         self.require_scores(acc is not None)
         if self.min_acc is not None:
             gates.append(Gate("min-acc", self.min_acc, acc, (acc or 0) >= self.min_acc - ROUNDING))
         if self.max_forgetting is not None:
             passed = forgetting is None or forgetting <= self.max_forgetting + ROUNDING
             gates.append(Gate("max-forgetting", self.max_forgetting, forgetting, passed))
-        return gates
+        return [*gates, *(limit.check(standing) for limit in self.on_metrics)]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from cltool.evaluation.class_scores import Baseline
+
 
 @dataclass(frozen=True)
 class Results:
@@ -12,9 +14,15 @@ class Results:
     method: str
     seed: int
     domains: list[str]
+    forgotten: list[str]
+    """Domains whose samples were erased. No figure counts them."""
     learned: int
     complete: bool
     acc: float | None
+    auc: float | None
+    baseline: Baseline | None
+    next: float | None
+    """The mean accuracy on each domain just before it was learned."""
     bwt: float | None
     fwt: float | None
     forgetting: float | None

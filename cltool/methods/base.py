@@ -68,6 +68,8 @@ class Method(nn.Module, Generic[S]):
     """Whether the whole stream arrives as one domain."""
     takes_steps: ClassVar[bool] = True
     """If not, the method learns a domain in `end`."""
+    calibrates: ClassVar[bool] = False
+    """Whether it calibrates its logits itself."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         """A subclass may define `replay` without the batch."""
@@ -126,6 +128,9 @@ class Method(nn.Module, Generic[S]):
 
     def end(self, domain: Domain) -> None:
         """Keep what later domains will need."""
+
+    def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
+        """Erase the stored samples of `domain`, from 0. `is_of_domain` tells them among stored inputs."""
 
     def details(self) -> dict[str, Any]:
         """JSON values about the domain just learned, for its checkpoint."""

@@ -51,3 +51,6 @@ class Derpp(Rehearsal[DerppSettings]):
         kept = memory.renew(domain)
         added = memory.samples.take(memory.samples.index[len(kept) :])
         self.logits = torch.cat([self.logits[kept], self.model.logits(added.x, added.task)])
+
+    def move_slots(self, sources: Tensor) -> None:
+        self.logits = self.logits[sources]

@@ -6,11 +6,12 @@ The paper's first phase, which adapts a transformer to the first task, is left o
 from math import prod
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from cltool.errors import InputError, RunError
 from cltool.methods.base import Method, Setup
+from cltool.methods.parts.lifts import ColumnLift, Lift
 from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import RanpacSettings
 from cltool.models.encoders.mlp import MLP
@@ -23,22 +24,6 @@ HELD_OUT, MOST_HELD_OUT = 0.2, 4096
 CHUNK_ROWS = 4096
 
 
-class Lift(nn.Module):
-    """h = relu(Pf + b), fixed and random. The paper has no b, without which h is linear along every ray."""
-
-    projection: Tensor
-    bias: Tensor
-
-    def __init__(self, body: nn.Module, features: int, width: int) -> None:
-        super().__init__()
-        self.body, self.width = body, width
-        self.register_buffer("projection", torch.randn(width, features) / features**0.5)
-        self.register_buffer("bias", torch.randn(width) / 2)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.linear(self.body(x), self.projection, self.bias).relu_()
-
-
 class Ranpac(Method[RanpacSettings]):
     """W = (G + λI)⁻¹ C, with G = Σ hhᵀ and C = Σ h onehot(y)ᵀ over all samples so far.
 
@@ -46,7 +31,7 @@ class Ranpac(Method[RanpacSettings]):
     that a small or odd domain does not decide alone.
     """
 
-    takes_steps = False
+    takes_steps, calibrates = False, True
     gram: Tensor
     """G's upper triangle."""
     targets: Tensor
@@ -58,13 +43,18 @@ class Ranpac(Method[RanpacSettings]):
         model, width, classes = self.model, self.settings.width, len(self.model.head)
         if getattr(model.encoder, "learners", 1) > 1:
             raise InputError("ranpac trains no encoder, so it has no use for model.learners. Set it to 1.")
-        if isinstance(model.encoder, MLP):  # untrained, it would only lose information
+        if is_bare := isinstance(model.encoder, MLP):  # untrained, it would only lose information
             model.encoder = MLP(prod(model.preprocess.shape), 0, depth=0)
-        model.encoder, model.head = Lift(model.encoder, model.encoder.width, width), Head(width, classes)
+        if is_bare and self.settings.lift == "columns":
+            model.encoder = ColumnLift(model.encoder, model.preprocess.sources, width)
+        else:
+            model.encoder = Lift(model.encoder, model.encoder.width, width)
+        model.head = Head(width, classes)
         model.requires_grad_(False)
         self.ridges = [self.settings.ridge] if self.settings.ridge else RIDGES
+        stored_as = getattr(torch, self.settings.statistics)
+        self.register_buffer("gram", torch.zeros(width * (width + 1) // 2, dtype=stored_as))
         for name, shape in {
-            "gram": [width * (width + 1) // 2],
             "targets": [width, classes],
             "squared_errors": [len(self.ridges)],
             "log_losses": [len(self.ridges), len(GAINS)],
@@ -76,14 +66,15 @@ class Ranpac(Method[RanpacSettings]):
 
     def end(self, domain: Domain) -> None:
         x, y = domain.samples.x, domain.samples.y
+        w = (torch.ones_like(y) if domain.class_weights is None else domain.class_weights[y]).double()
         cut = len(y) - min(int(HELD_OUT * len(y)), MOST_HELD_OUT)
         upper = torch.ones(2 * [self.settings.width], dtype=torch.bool, device=y.device).triu_()
-        gram = torch.zeros_like(upper, dtype=torch.float64).masked_scatter_(upper, self.gram)
-        self._absorb(gram, x[:cut], y[:cut])
+        gram = torch.zeros_like(upper, dtype=torch.float64).masked_scatter_(upper, self.gram.double())
+        self._absorb(gram, x[:cut], y[:cut], w[:cut])
         if cut < len(y):
-            self._try_choices(gram, x[cut:], y[cut:])
-            self._absorb(gram, x[cut:], y[cut:])
-        self.gram = gram[upper]
+            self._try_choices(gram, x[cut:], y[cut:], w[cut:])
+            self._absorb(gram, x[cut:], y[cut:], w[cut:])
+        self.gram = gram.masked_select(upper).to(self.gram.dtype)
         ridge, gain = self._choice()
         if (weights := self._solve(gram, ridge)) is None:
             raise RunError(
@@ -95,27 +86,27 @@ class Ranpac(Method[RanpacSettings]):
     def details(self) -> dict[str, float]:
         return dict(zip(("ridge", "gain"), self._choice(), strict=True))
 
-    def _absorb(self, gram: Tensor, x: Tensor, y: Tensor) -> None:
-        for inputs, labels in zip(x.split(CHUNK_ROWS), y.split(CHUNK_ROWS), strict=True):
-            h = self.model.features(inputs).double()
+    def _absorb(self, gram: Tensor, x: Tensor, y: Tensor, w: Tensor) -> None:
+        for inputs, labels, roots in zip(
+            *(each.split(CHUNK_ROWS) for each in (x, y, w.sqrt()[:, None])), strict=True
+        ):
+            h = self.model.features(inputs) * roots
             gram.addmm_(h.T, h)
-            self.targets.addmm_(h.T, self._one_hot(labels))
+            self.targets.addmm_(h.T, self._one_hot(labels) * roots)
 
-    def _try_choices(self, gram: Tensor, x: Tensor, y: Tensor) -> None:
+    def _try_choices(self, gram: Tensor, x: Tensor, y: Tensor, w: Tensor) -> None:
         h = self.model.features(x).double()
+        doubt = 1 / (len(y) + 2)  # Platt's: a few rows without a mistake do not justify certainty
         for number, ridge in enumerate(self.ridges):
             if (weights := self._solve(gram, ridge)) is None:
                 self.squared_errors[number] = torch.finfo(torch.float64).max / 2
                 continue
             scores = h @ weights
-            self.squared_errors[number] += (scores - self._one_hot(y)).square().sum()
-            # Platt's smoothed targets: a few rows without a mistake do not justify certainty.
-            self.log_losses[number] += torch.stack(
-                [
-                    F.cross_entropy(gain * scores, y, reduction="sum", label_smoothing=1 / (len(y) + 2))
-                    for gain in GAINS
-                ]
-            )
+            self.squared_errors[number] += w @ (scores - self._one_hot(y)).square().sum(1)
+            losses = [
+                F.cross_entropy(gain * scores, y, reduction="none", label_smoothing=doubt) for gain in GAINS
+            ]
+            self.log_losses[number] += torch.stack(losses) @ w
 
     def _choice(self) -> tuple[float, float]:
         """λ and the gain. Until there are rows enough to hold some out, the middle ones."""

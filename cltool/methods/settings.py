@@ -102,7 +102,11 @@ class UdilPlusSettings(UdilTermsSettings):
 
 class RanpacSettings(MethodSettings):
     width: int = Field(2048, ge=1, le=20_000)
-    """Random features. A checkpoint takes 4 bytes times the square of this."""
+    """Random features. The training state grows with the square of this."""
+    lift: Literal["dense", "columns"] = "dense"
+    """dense, as published: each random feature sees all inputs. With columns, most see one to three."""
+    statistics: Literal["float64", "float32"] = "float64"
+    """The type in which the Gram matrix is stored. float32 halves the training state."""
     ridge: float | None = Field(None, gt=0)
     """λ. By default it is chosen on held-out training samples."""
 

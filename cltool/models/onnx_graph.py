@@ -11,24 +11,12 @@ OUTPUTS = ("prediction", "confidence", "probabilities")
 
 
 def add_class_names(onnx: Any, graph: Any, classes: list[str]) -> None:
+    """In place of the first output, the predicted class's number."""
     make, types = onnx.helper, onnx.TensorProto
-    graph.initializer.extend(
-        [
-            make.make_tensor(
-                "class_names", types.STRING, [len(classes)], [name.encode() for name in classes]
-            ),
-            make.make_tensor("class_axis", types.INT64, [1], [1]),
-        ]
-    )
-    graph.node.extend(
-        [
-            make.make_node("ArgMax", ["probabilities"], ["class_number"], axis=1, keepdims=0),
-            make.make_node("Gather", ["class_names", "class_number"], ["prediction"]),
-            make.make_node("ReduceMax", ["probabilities", "class_axis"], ["confidence"], keepdims=0),
-        ]
-    )
-    for place, (name, kind) in enumerate({"prediction": types.STRING, "confidence": types.FLOAT}.items()):
-        graph.output.insert(place, make.make_tensor_value_info(name, kind, ["rows"]))
+    names = [name.encode() for name in classes]
+    graph.initializer.append(make.make_tensor("class_names", types.STRING, [len(names)], names))
+    graph.node.append(make.make_node("Gather", ["class_names", graph.output[0].name], ["prediction"]))
+    graph.output[0].CopyFrom(make.make_tensor_value_info("prediction", types.STRING, ["rows"]))
 
 
 def take_columns_by_name(onnx: Any, model: Any, columns: Sequence[Column]) -> dict[str, str]:
@@ -42,6 +30,7 @@ def take_columns_by_name(onnx: Any, model: Any, columns: Sequence[Column]) -> di
         value.name = value.name if value.name in OUTPUTS else inner + value.name
     inputs = {column.name: column.name + " (input)" * (column.name in OUTPUTS) for column in columns}
     graph.ClearField("input")
+    graph.initializer.append(make.make_tensor(f"{inner}column_axis", types.INT64, [1], [1]))
     nodes = []
     for place, column in enumerate(columns):
         name, is_number = inputs[column.name], column.categories is None
@@ -56,7 +45,7 @@ def take_columns_by_name(onnx: Any, model: Any, columns: Sequence[Column]) -> di
                     "LabelEncoder", [name], [name := f"{inner}code{place}"], domain="ai.onnx.ml", **table
                 )
             )
-        nodes.append(make.make_node("Unsqueeze", [name, f"{inner}class_axis"], [f"{inner}column{place}"]))
+        nodes.append(make.make_node("Unsqueeze", [name, f"{inner}column_axis"], [f"{inner}column{place}"]))
     nodes.append(
         make.make_node(
             "Concat", [f"{inner}column{n}" for n in range(len(columns))], [f"{inner}inputs"], axis=1

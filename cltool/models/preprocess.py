@@ -1,6 +1,6 @@
 """From stored samples to what an encoder takes. It is part of the model, so it travels with a checkpoint."""
 
-from math import ceil
+from math import ceil, prod
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,11 @@ class Preprocess(nn.Module):
     shape: tuple[int, ...]
     """Of one preprocessed sample."""
     needs_fitting = False
+
+    @property
+    def sources(self) -> Tensor:
+        """For each preprocessed value, the number of the column that it comes from."""
+        return torch.arange(prod(self.shape))
 
     def fit(self, x: Tensor) -> None:
         """Fit the scaling to the first domain's training samples."""
@@ -130,6 +135,10 @@ class Columns(Preprocess):
         ]
         self.register_buffer("codes", 2 * F.normalize(torch.cat(codes)))
         self.shape = (len(self.numeric) + len(self.flagged) + CODE_WIDTH * len(self.categorical),)
+
+    @property
+    def sources(self) -> Tensor:
+        return torch.cat([self.numeric, self.flagged, self.categorical.repeat_interleave(CODE_WIDTH)])
 
     def fit(self, x: Tensor) -> None:
         x = x[:: min(ceil(x.numel() / FITTED_VALUES), ceil(len(x) / 100))].double()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cltool.analysis.analyses import Analyses
 from cltool.errors import InputError
 from cltool.progress import progress_bar
-from cltool.reports import charts
+from cltool.reports import charts, own_data
 from cltool.reports.analysis_charts import analysis_charts
 from cltool.reports.table import FinishedRun, Row
 from cltool.reports.text import cells
@@ -27,8 +27,10 @@ FEATURE_SAMPLES = 2000
 class Section:
     title: str
     info: RunInfo
+    domains: list[str]
     charts: list[charts.Chart]
     notes: list[str] = field(default_factory=list)
+    listings: list[own_data.Listing] = field(default_factory=list)
 
 
 def html(rows: Sequence[Row], runs: Sequence[FinishedRun], analyses: Analyses | None = None) -> str:
@@ -52,7 +54,9 @@ def html(rows: Sequence[Row], runs: Sequence[FinishedRun], analyses: Analyses | 
 
 def _section(title: str, seeds: charts.Seeds, analyses: Analyses | None) -> Section:
     first = seeds[0]
-    section = Section(title, first.info, [charts.heat_map(seeds), charts.loss_curves(seeds)])
+    section = Section(
+        title, first.info, first.results.domains, [charts.heat_map(seeds), charts.loss_curves(seeds)]
+    )
     if first.results.coefficients:
         section.charts.append(charts.coefficients(seeds))
     try:
@@ -63,6 +67,12 @@ def _section(title: str, seeds: charts.Seeds, analyses: Analyses | None) -> Sect
         section.charts.extend(analysis_charts(first, analyses) if analyses else ())
     except InputError as error:
         section.notes.append(f"The analyses cannot be drawn. {error}")
+    if first.info.manifest.origin:
+        section.listings.append(own_data.history(first))
+        try:
+            section.listings += own_data.scores_and_drift(first)
+        except InputError as error:
+            section.notes.append(f"Scores and drift cannot be shown. {error}")
     return section
 
 
@@ -72,6 +82,8 @@ def principal_components(run: str) -> list[NDArray[np.floating]]:
     domains, model = range(len(loaded.manifest.domains)), loaded.network
     with loaded.eval_data() as eval_data:
         draws = [eval_data.two_draws(n, max(2, FEATURE_SAMPLES // len(domains)), seed=0) for n in domains]
+    if not any(draws):
+        raise InputError("The run keeps no samples.")
     features = [model.features(each[1]) if each else torch.empty(0, model.encoder.width) for each in draws]
     centred = (everything := torch.cat(features)) - everything.mean(0)
     axes = torch.linalg.eigh(centred.T @ centred).eigenvectors[:, [-1, -min(2, centred.shape[1])]]

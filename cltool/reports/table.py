@@ -32,13 +32,15 @@ class FinishedRun:
 
     @property
     def digest(self) -> str:
-        """Of the data: the stream's, unless updates have added to it."""
-        manifest = self.records[-1].manifest
-        if not manifest:
-            return self.info.stream_digest
-        return checksum(
-            {"stream": self.info.stream_digest, "domains": [each.content for each in manifest.domains]}
+        """Of the data: the stream's, unless updates have added to it or a domain was forgotten."""
+        digest, manifest, forgotten = (
+            self.info.stream_digest,
+            self.records[-1].manifest,
+            self.results.forgotten,
         )
+        if manifest:
+            digest = checksum({"stream": digest, "domains": [each.content for each in manifest.domains]})
+        return checksum({"stream": digest, "forgotten": forgotten}) if forgotten else digest
 
     @property
     def kind(self) -> tuple[str, str, str | None]:
@@ -47,7 +49,10 @@ class FinishedRun:
 
     def running_acc(self) -> dict[int, float]:
         """ACC over the domains learned so far, by their number."""
-        return {record.learned: record.acc for record in self.records if record.acc is not None}
+        running = {record.learned: record.acc for record in self.records} | {
+            self.results.learned: self.results.acc
+        }
+        return {learned: acc for learned, acc in running.items() if acc is not None}
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from cltool.errors import InputError
 from cltool.streams.manifest import Stored
 
-RUN_FORMAT_VERSION = 2
-"""Version 2 only adds fields, so a run of version 1 is read as it is."""
+RUN_FORMAT_VERSION = 3
+"""Each version only adds files and fields, so an earlier run is read as it is."""
 
 T = TypeVar("T", bound=Stored)
 

@@ -1,6 +1,6 @@
-"""A checkpoint: the trainer's tensors and a record of the domain, published together and never rewritten."""
+"""A checkpoint: the trainer's tensors and a record of the domain, published together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import file_digest, sha256
@@ -13,6 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from cltool.errors import InputError
+from cltool.evaluation.class_scores import Scores
 from cltool.evaluation.metrics import average
 from cltool.files import published
 from cltool.runs.checked_json import read_checked, write_checked
@@ -21,6 +22,8 @@ from cltool.training.state import StateMismatch, Tensors, load_state
 from cltool.training.trainer import Trainer
 
 STATE, ENCODER, RECORD = "state.safetensors", "encoder.safetensors", "record.json"
+TRAINING = "training.safetensors"
+"""The method's training state, where it is kept apart so that an old one can be deleted."""
 
 
 class Record(Stored):
@@ -37,6 +40,9 @@ class Record(Stored):
     state_bytes: int
     environment: dict[str, str | int]
     state_sha256: str = ""
+    training_sha256: str = ""
+    former_sha256: list[str] = Field(default_factory=list)
+    """While `forget` replaces the state: that of the old files, so that a kill leaves a sound checkpoint."""
     attachments: dict[Annotated[str, Field(pattern=r"^[\w-]+\.safetensors$")], str] = Field(
         default_factory=dict
     )
@@ -45,6 +51,15 @@ class Record(Stored):
     """After an update: all domains, classes and categories, where the run's stream has only the first."""
     rescored: list[list[float | None]] = Field(default_factory=list)
     """After an update: every earlier checkpoint's accuracy, on the same samples as this one's."""
+    scores: list[Scores | None] = Field(default_factory=list)
+    """On each domain learned. Of a benchmark, only the last checkpoint has them."""
+    before: Scores | None = None
+    """Of the previous checkpoint, on this one's domain."""
+    time: str | None = None
+    gates: list[dict[str, Any]] = Field(default_factory=list)
+    """Those that an update passed."""
+    forgotten: list[int] = Field(default_factory=list)
+    """Of the domains that this checkpoint learned, those whose samples were erased. From 0."""
 
     @property
     def acc(self) -> float | None:
@@ -58,13 +73,15 @@ class Checkpoint:
     record: Record
 
     @classmethod
-    def save(cls, folder: Path, record: Record, state: Tensors, attachments: Mapping[str, Tensors]) -> Self:
+    def save(cls, folder: Path, record: Record, trainer: Trainer, attachments: Mapping[str, Tensors]) -> Self:
         with published(folder) as temporary:
             temporary.mkdir()
-            digests = {name: _write(temporary / name, tensors) for name, tensors in attachments.items()}
-            record = record.model_copy(
-                update={"state_sha256": _write(temporary / STATE, state), "attachments": digests}
-            )
+            files = {name: _serialised(tensors) for name, tensors in attachments.items()}
+            state = _state_files(trainer, is_split=trainer.settings.rollback_depth is not None)
+            for name, data in (files | state).items():
+                (temporary / name).write_bytes(data)
+            digests = {name: sha256(data).hexdigest() for name, data in files.items()}
+            record = record.model_copy(update={"attachments": digests} | _digests_of(state))
             write_checked(temporary / RECORD, record)
         return cls(folder, record)
 
@@ -72,10 +89,42 @@ class Checkpoint:
     def open(cls, folder: Path) -> Self:
         remedy = f"Delete {folder} and any later checkpoint, then repeat the command that made it."
         record = read_checked(folder / RECORD, Record, remedy)
-        for name, digest in ({STATE: record.state_sha256} | record.attachments).items():
-            if _digest(folder / name) != digest:
+        digests = {STATE: record.state_sha256} | record.attachments
+        if (folder / TRAINING).exists():
+            digests[TRAINING] = record.training_sha256
+        for name, digest in digests.items():
+            if _digest(folder / name) not in (digest, *record.former_sha256):
                 raise InputError(f"{folder / name} is missing or damaged. {remedy}")
         return cls(folder, record)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether training can go on from here."""
+        return not self.record.training_sha256 or (self.folder / TRAINING).exists()
+
+    def require_whole(self) -> None:
+        if not self.is_whole:
+            raise InputError(
+                f"{self.folder} has its model but no longer its training state, so nothing can follow it.\n"
+                "train.rollback_depth says how many versions keep theirs."
+            )
+
+    def replace_record(self, **changes: Any) -> Self:
+        record = self.record.model_copy(update=changes)
+        with published(self.folder / RECORD) as temporary:
+            write_checked(temporary, record)
+        return type(self)(self.folder, record)
+
+    def replace_state(self, trainer: Trainer) -> None:
+        state = _state_files(trainer, is_split=bool(self.record.training_sha256))
+        former = [_digest(self.folder / name) for name in state]
+        if former == [sha256(data).hexdigest() for data in state.values()] and not self.record.former_sha256:
+            return
+        checkpoint = self.replace_record(**_digests_of(state), former_sha256=former)
+        for name, data in state.items():
+            with published(self.folder / name) as temporary:
+                temporary.write_bytes(data)
+        checkpoint.replace_record(former_sha256=[])
 
     def read(self, name: str) -> dict[str, Tensor]:
         try:
@@ -85,7 +134,8 @@ class Checkpoint:
 
     def restore(self, trainer: Trainer) -> None:
         with self._naming(STATE):
-            trainer.restore(self.read(STATE), self.record.learned)
+            training = self.read(TRAINING) if (self.folder / TRAINING).exists() else {}
+            trainer.restore(self.read(STATE) | training, self.record.learned, self.is_whole)
 
     def restore_encoder(self, module: nn.Module) -> None:
         with self._naming(ENCODER):
@@ -101,14 +151,25 @@ class Checkpoint:
             ) from error
 
 
-def _write(path: Path, tensors: Tensors) -> str:
+def _state_files(trainer: Trainer, is_split: bool) -> dict[str, bytes]:
+    parts = (
+        zip((STATE, TRAINING), trainer.split_state(), strict=True)
+        if is_split
+        else [(STATE, trainer.state_dict())]
+    )
+    return {name: _serialised(tensors) for name, tensors in parts}
+
+
+def _digests_of(state: Mapping[str, bytes]) -> dict[str, str]:
+    return {f"{Path(name).stem}_sha256": sha256(data).hexdigest() for name, data in state.items()}
+
+
+def _serialised(tensors: Tensors) -> bytes:
     # safetensors takes neither channels-last tensors nor ones that share memory.
     layout = torch.contiguous_format
-    data = safetensors.torch.save(
+    return safetensors.torch.save(
         {key: value.to("cpu", memory_format=layout, copy=True) for key, value in tensors.items()}
     )
-    path.write_bytes(data)
-    return sha256(data).hexdigest()
 
 
 def _digest(path: Path) -> str | None:
@@ -116,3 +177,7 @@ def _digest(path: Path) -> str | None:
         return None
     with path.open("rb") as file:
         return file_digest(file, "sha256").hexdigest()
+
+
+def forgotten_in(records: Iterable[Record]) -> set[int]:
+    return {number for record in records for number in record.forgotten}

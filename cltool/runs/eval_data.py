@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cltool.errors import InputError
 from cltool.methods.parts.samples import Samples
-from cltool.runs.checkpoint import Checkpoint
+from cltool.runs.checkpoint import Checkpoint, forgotten_in
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import PARTS, Part
 from cltool.streams.reader import Stream
@@ -28,7 +28,7 @@ def _spaced(stream: Stream, number: int, part: Part, rows: int, most: int) -> Sa
 
 
 def as_attachment(number: int, samples: Samples) -> dict[str, Tensors]:
-    return {_file_name(number): {"x": samples.x, "y": samples.y}}
+    return {samples_file(number): {"x": samples.x, "y": samples.y}}
 
 
 class EvalData:
@@ -40,11 +40,15 @@ class EvalData:
             name: checkpoint for checkpoint in checkpoints for name in checkpoint.record.attachments
         }
         self.updated = any(checkpoint.record.manifest for checkpoint in checkpoints)
+        self.forgotten = forgotten_in(checkpoint.record for checkpoint in checkpoints)
+        updates = [each.record.learned_before for each in checkpoints if each.record.manifest]
+        self.in_stream = min(updates, default=len(stream.manifest.domains) if stream else 0)
+        """How many of the run's first domains are the stream's."""
 
     def kept(self, number: int) -> Samples | None:
-        if not (holder := self.holders.get(_file_name(number))):
+        if not (holder := self.holders.get(samples_file(number))):
             return None
-        tensors = holder.read(_file_name(number))
+        tensors = holder.read(samples_file(number))
         return Samples.of(tensors["x"], tensors["y"])
 
     def test(self, number: int) -> Samples | None:
@@ -80,7 +84,7 @@ class EvalData:
         return halves(kept.x, most, derive_seed(seed, number)) if kept and len(kept.x) > 1 else None
 
     def _stream_with(self, number: int) -> Stream | None:
-        return self.stream if self.stream and number < len(self.stream.manifest.domains) else None
+        return self.stream if number < self.in_stream and number not in self.forgotten else None
 
 
 def halves(x: Tensor, most: int, seed: int) -> Sequence[Tensor]:
@@ -88,5 +92,5 @@ def halves(x: Tensor, most: int, seed: int) -> Sequence[Tensor]:
     return x[order[: 2 * most]].tensor_split(2)
 
 
-def _file_name(number: int) -> str:
+def samples_file(number: int) -> str:
     return f"test-{number + 1}.safetensors"

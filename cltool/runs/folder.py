@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -17,7 +17,8 @@ from cltool.config.settings import RunSettings
 from cltool.errors import InputError
 from cltool.files import PARTIAL_PREFIX, published
 from cltool.runs.checked_json import read_checked, write_checked
-from cltool.runs.checkpoint import Checkpoint, Record
+from cltool.runs.checkpoint import TRAINING, Checkpoint, Record
+from cltool.runs.events import Event, Log
 from cltool.runs.info import RunInfo
 from cltool.streams.names import some
 from cltool.streams.reader import Stream, open_stream
@@ -27,6 +28,7 @@ from cltool.training.trainer import Trainer
 log = logging.getLogger(__name__)
 
 INFO, RESULTS, CHECKPOINTS, LOCK = "run.json", "results.json", "checkpoints", ".lock"
+HISTORY, REPLACED = "history.json", "replaced-"
 START_AGAIN = "Choose another --out, or start again with --force."
 
 
@@ -70,7 +72,12 @@ class Run:
 
     def files(self) -> list[Path]:
         """All that a command reads of this run."""
-        return [self.path / INFO, self.info().stream_path, *(self.path / CHECKPOINTS).glob("*/*")]
+        return [
+            self.path / INFO,
+            self.path / HISTORY,
+            self.info().stream_path,
+            *(self.path / CHECKPOINTS).glob("*/*"),
+        ]
 
     def is_finished(self) -> bool:
         """Whether the last domain has a checkpoint. It is not verified here."""
@@ -121,10 +128,25 @@ class Run:
         except Timeout:
             raise InputError(f"Another cltool is writing to {self.path}. Wait for it to finish.") from None
         with held:
-            for folder in (self.path, self.path / CHECKPOINTS):
+            for folder in (self.path, self.path / CHECKPOINTS, *self._all_checkpoint_folders()):
                 for temporary in folder.glob(f"{PARTIAL_PREFIX}*"):
                     shutil.rmtree(temporary)
+            self._delete_void_checkpoints()
             yield
+
+    def events(self, records: Sequence[Record]) -> list[Event]:
+        return self._log().including(records, self.info().manifest_after(records).names)
+
+    def note(self, event: Event, records: Sequence[Record]) -> None:
+        """Add an event that follows `records`. A rollback takes effect by this one write."""
+        void_after = event.version if event.event == "rolled_back" else None
+        self._save_log(Log(events=[*self.events(records), event], void_after=void_after))
+        self._delete_void_checkpoints()
+
+    def replaced_runs(self) -> list["Run"]:
+        """Those that `train --force` has set aside."""
+        self._refuse_links(*(places := sorted(self.path.glob(f"{REPLACED}*"))))
+        return [run for run in map(Run, places) if run.exists()]
 
     def set_updates_aside(self) -> None:
         """An update's data may be gone, so a run with updates is moved before it starts again."""
@@ -132,10 +154,14 @@ class Run:
             info, last = self.info(), Checkpoint.open(self._checkpoint_folders()[-1])
         except (InputError, IndexError):  # no run, or a damaged one
             return
-        if updates := info.manifest_after([last.record]).names[len(info.manifest.domains) :]:
-            place = next(each for n in count(1) if not os.path.lexists(each := self.path / f"replaced-{n}"))
+        if last.record.manifest:
+            updates = [
+                each.name for each in last.record.manifest.domains if each not in info.manifest.domains
+            ]
+            place = next(each for n in count(1) if not os.path.lexists(each := self.path / f"{REPLACED}{n}"))
             place.mkdir()
-            shutil.copy(self.path / INFO, place)
+            for file in filter(Path.exists, (self.path / INFO, self.path / HISTORY)):
+                shutil.copy(file, place)
             (self.path / CHECKPOINTS).rename(place / CHECKPOINTS)
             log.warning(
                 "%s starts again without its updates %s. The old run is now %s.",
@@ -147,8 +173,8 @@ class Run:
     def clear(self) -> None:
         """Remove results and checkpoints, the last first, so that a kill leaves a shorter but sound run."""
         (self.path / RESULTS).unlink(missing_ok=True)
-        for folder in reversed(self._checkpoint_folders()):
-            shutil.rmtree(folder.rename(folder.with_name(PARTIAL_PREFIX + folder.name)))
+        _delete(self._all_checkpoint_folders())
+        (self.path / HISTORY).unlink(missing_ok=True)
 
     def save_info(self, info: RunInfo) -> None:
         with published(self.path / INFO) as temporary:
@@ -157,9 +183,13 @@ class Run:
     def save_checkpoint(
         self, trainer: Trainer, record: Record, attachments: Mapping[str, Tensors]
     ) -> Checkpoint:
-        return Checkpoint.save(
-            self._checkpoint_folder(record.learned), record, trainer.state_dict(), attachments
-        )
+        checkpoint = Checkpoint.save(self._checkpoint_folder(record.learned), record, trainer, attachments)
+        if (depth := trainer.settings.rollback_depth) is not None:
+            for folder in self._checkpoint_folders()[
+                1 : -1 - depth
+            ]:  # `eval --scratch` trains from the first
+                (folder / TRAINING).unlink(missing_ok=True)
+        return checkpoint
 
     def save_results(self, results: dict[str, Any]) -> None:
         """A copy for people and scripts. cltool itself reads results from the checkpoints."""
@@ -169,7 +199,24 @@ class Run:
     def _checkpoint_folder(self, learned: int) -> Path:
         return self.path / CHECKPOINTS / f"{learned:03}"
 
+    def _log(self) -> Log:
+        self._refuse_links(path := self.path / HISTORY)
+        return read_checked(path, Log, "Restore it, or delete it.") if path.exists() else Log()
+
+    def _save_log(self, history: Log) -> None:
+        with published(self.path / HISTORY) as temporary:
+            write_checked(temporary, history)
+
+    def _delete_void_checkpoints(self) -> None:
+        if (history := self._log()).void_after is not None:
+            _delete(self._all_checkpoint_folders()[len(self._checkpoint_folders()) :])
+            self._save_log(Log(events=history.events))
+
     def _checkpoint_folders(self) -> list[Path]:
+        last = self._log().void_after
+        return [each for each in self._all_checkpoint_folders() if last is None or int(each.name) <= last]
+
+    def _all_checkpoint_folders(self) -> list[Path]:
         folders = [folder for folder in (self.path / CHECKPOINTS).glob("*") if folder.name.isdecimal()]
         self._refuse_links(
             self.path / CHECKPOINTS, *folders, *(file for folder in folders for file in folder.glob("*"))
@@ -181,3 +228,8 @@ class Run:
             raise InputError(
                 f"{link} is a link, which could lead outside the run. If you trust it, use a copy: cp -RL."
             )
+
+
+def _delete(checkpoints: Sequence[Path]) -> None:
+    for folder in reversed(checkpoints):
+        shutil.rmtree(folder.rename(folder.with_name(PARTIAL_PREFIX + folder.name)))

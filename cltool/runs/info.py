@@ -25,6 +25,11 @@ LATER_SETTINGS: dict[str, Any] = {
     "model.gates": True,
     "train.patience": 5,
     "method.shift": 0,
+    "train.calibration": 0,
+    "train.class_weights": None,
+    "train.rollback_depth": None,
+    "method.lift": "dense",
+    "method.statistics": "float64",
 }
 """Settings that the first release lacked, each at the value that does what it did."""
 

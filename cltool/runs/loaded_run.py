@@ -8,14 +8,16 @@ from pathlib import Path
 import torch
 
 from cltool.errors import InputError
+from cltool.models.decision import Decision
 from cltool.models.network import Network
 from cltool.models.predictor import Predictor
+from cltool.named_numbers import Numbers, named_numbers
 from cltool.runs.checkpoint import Checkpoint
 from cltool.runs.eval_data import EvalData
 from cltool.runs.features import encoded_stream
 from cltool.runs.folder import Run
 from cltool.runs.size_guard import SizeGuard
-from cltool.streams.names import some
+from cltool.streams.names import position_of, some
 from cltool.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -50,6 +52,18 @@ class LoadedRun:
 
     def training_rows(self, number: int) -> int:
         return self.trainer.settings.training_rows(self.manifest.domains[number])
+
+    def decision(self, threshold: Numbers = ()) -> Decision:
+        """With a user's --threshold."""
+        usage = "--threshold takes CLASS=P, with a probability from 0 to 1"
+        thresholds = {}
+        for name, probability in named_numbers(threshold, usage):
+            if not 0 <= probability <= 1:
+                raise InputError(f"{usage}, not {probability:g}.")
+            thresholds[position_of("class", name, self.manifest.classes)] = probability
+        if len(thresholds) == len(self.manifest.classes):
+            raise InputError("Leave one class without a --threshold, for the rows that reach none.")
+        return self.trainer.decision(thresholds)
 
     def task_named(self, name: str | None) -> int | None:
         """The task that a user's --task stands for: its name, or its number from 1."""

@@ -1,35 +1,56 @@
 """A run's results, gathered from its checkpoints' records."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from cltool.evaluation import metrics
+from cltool.evaluation.class_scores import Baseline
 from cltool.evaluation.results import Results
-from cltool.runs.checkpoint import Record
+from cltool.evaluation.standing import Standing
+from cltool.runs.checkpoint import Record, forgotten_in
 from cltool.runs.folder import Run
+from cltool.streams.manifest import Manifest
 
 
 def accuracies(records: Sequence[Record]) -> list[list[float | None]]:
     """A row for each checkpoint, from the untrained one."""
     *earlier, last = records
-    return [*(last.rescored or (record.accuracy for record in earlier)), last.accuracy]
+    rows, forgotten = (
+        [*(last.rescored or (each.accuracy for each in earlier)), last.accuracy],
+        forgotten_in(records),
+    )
+    return [[None if number in forgotten else value for number, value in enumerate(row)] for row in rows]
+
+
+def standing_of(manifest: Manifest, records: Sequence[Record]) -> Standing:
+    last, forgotten = records[-1], forgotten_in(records)
+    scores = {manifest.names[n]: each for n, each in enumerate(last.scores) if n not in forgotten}
+    falls = metrics.falls(accuracies(records)[1:], forgotten)
+    return Standing(manifest.classes, scores, manifest.names[last.learned - 1], last.before, falls)
 
 
 def summarise(run: Run, records: Sequence[Record]) -> Results:
     info = run.info()
-    trained, last, names = records[1:], records[-1], info.manifest_after(records).names
-    untrained, *matrix = accuracies(records)
+    trained, last, manifest = records[1:], records[-1], info.manifest_after(records)
+    (untrained, *matrix), forgotten = accuracies(records), forgotten_in(records)
+    domains = standing_of(manifest, records).scores.values()
+    scored = list(filter(None, domains)) if all(domains) else []
     return Results(
         run=str(run.path),
         method=info.method,
         seed=info.seed,
-        domains=names,
+        domains=manifest.names,
+        forgotten=[manifest.names[number] for number in sorted(forgotten)],
         learned=last.learned,
-        complete=last.learned == len(names),
-        acc=last.acc,
-        bwt=metrics.backward_transfer(matrix),
-        fwt=metrics.forward_transfer(matrix, untrained),
-        forgetting=metrics.forgetting(matrix),
-        validation_acc=metrics.average(score for score in last.validation if score is not None),
+        complete=last.learned == len(manifest.domains),
+        acc=metrics.average(last.accuracy[n] for n in range(last.learned) if n not in forgotten),
+        auc=metrics.mean_of_known(each.auc for each in scored),
+        baseline=Baseline.of(scored, manifest.classes) if scored and not manifest.tasks else None,
+        next=metrics.next_accuracy(matrix, forgotten),
+        bwt=metrics.backward_transfer(matrix, forgotten),
+        fwt=metrics.forward_transfer(matrix, untrained, forgotten),
+        forgetting=metrics.forgetting(matrix, forgotten),
+        validation_acc=metrics.mean_of_known(last.validation),
         matrix=matrix,
         untrained=untrained,
         coefficients=[
@@ -42,3 +63,8 @@ def summarise(run: Run, records: Sequence[Record]) -> Results:
         steps=sum(record.steps for record in trained),
         train_seconds=sum(record.train_seconds for record in trained),
     )
+
+
+def save_results(run: Run, records: Sequence[Record]) -> Results:
+    run.save_results(asdict(results := summarise(run, records)))
+    return results

@@ -1,22 +1,21 @@
 """The hashes that a run keeps of its domains' rows, by which an update knows a row again."""
 
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
+from cltool.runs.checkpoint import ENCODER, Checkpoint
 from cltool.runs.eval_data import EvalData
-from cltool.runs.loaded_run import LoadedRun
-from cltool.streams.manifest import PARTS, Part
+from cltool.streams.manifest import PARTS, Manifest, Part
 from cltool.streams.reader import Stream
-from cltool.streams.user.known_rows import Hashes, KnownRows, row_hashes
+from cltool.streams.user.known_rows import Hashes, KnownRows, repeat_by_nature, row_hashes
 from cltool.training.state import Tensors
 
 log = logging.getLogger(__name__)
 
 SLAB_ROWS = 1024
-REPEATS_BY_NATURE = 0.1
-"""Where more than this share of the first domain's rows repeat others, equal rows are distinct cases."""
 
 
 def hashes_to_keep(stream: Stream, domain: int, number: int) -> dict[str, Tensors]:
@@ -28,27 +27,32 @@ def hashes_to_keep(stream: Stream, domain: int, number: int) -> dict[str, Tensor
             [row_hashes(stream.read(domain, part, slice(n, n + SLAB_ROWS))[0]) for n in starts]
         )
 
-    return {_file_name(number): {part: torch.from_numpy(hashes(part)) for part in PARTS}}
+    return {hashes_file(number): {part: torch.from_numpy(hashes(part)) for part in PARTS}}
 
 
-def known_rows(loaded: LoadedRun) -> KnownRows | None:
+def known_rows(manifest: Manifest, checkpoints: Sequence[Checkpoint]) -> KnownRows | None:
     """A domain that was learned before runs kept hashes is known by its kept test samples."""
-    kept, domains = EvalData(None, loaded.checkpoints), []
-    for number in range(loaded.learned):
-        if holder := kept.holders.get(name := _file_name(number)):
+    kept, domains = EvalData(None, checkpoints), []
+    is_raw = ENCODER not in kept.holders
+    for number in range(checkpoints[-1].record.learned):
+        if holder := kept.holders.get(name := hashes_file(number)):
             domains.append([holder.read(name)[part].numpy() for part in PARTS])
-        elif not loaded.trainer.frozen and (test := kept.kept(number)):
+        elif is_raw and (test := kept.kept(number)):
             domains.append([np.empty(0, np.int64), row_hashes(test.x.numpy())])
-    if not domains:
-        return None
-    first = np.concatenate(domains[0])
-    if loaded.manifest.inputs.kind == "table" and len(np.unique(first)) < (1 - REPEATS_BY_NATURE) * len(
-        first
-    ):
-        log.info("Rows repeat within the first domain, so new rows that equal old ones are taken as new.")
+    if not domains or (manifest.inputs.kind == "table" and repeat_by_nature(np.concatenate(domains[0]))):
         return None
     return KnownRows(*map(np.concatenate, zip(*domains, strict=True)))
 
 
-def _file_name(number: int) -> str:
+def warn_of_leaks(manifest: Manifest, checkpoints: Sequence[Checkpoint]) -> None:
+    """A split that the user gave may have them, and so may a stream of an earlier release."""
+    if (known := known_rows(manifest, checkpoints)) and (leaks := np.isin(known.test, known.train).sum()):
+        log.warning(
+            "%s of the %s test rows repeat a training row, which flatters the scores.",
+            f"{leaks:,}",
+            f"{len(known.test):,}",
+        )
+
+
+def hashes_file(number: int) -> str:
     return f"rows-{number + 1}.safetensors"

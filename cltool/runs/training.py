@@ -2,26 +2,26 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
 from time import perf_counter
 from typing import Any
 
 import torch
 
 from cltool.evaluation.results import Results
-from cltool.evaluation.scoring import score_test, score_validation
+from cltool.evaluation.scoring import class_scores, score_test, score_validation
 from cltool.progress import progress_bar
 from cltool.runs.checkpoint import ENCODER, Record
 from cltool.runs.eval_data import as_attachment, to_keep
+from cltool.runs.events import now
 from cltool.runs.features import encoded_stream
 from cltool.runs.folder import START_AGAIN, Run
 from cltool.runs.info import RunInfo
 from cltool.runs.loaded_run import resume
-from cltool.runs.results import summarise
+from cltool.runs.results import save_results
 from cltool.runs.row_hashes import hashes_to_keep
 from cltool.streams.reader import Stream
 from cltool.text import duration
-from cltool.training.data import load_domain, step_budget
+from cltool.training.data import load_domain, read_samples, step_budget
 from cltool.training.device import environment
 from cltool.training.forecast import warn_if_long
 from cltool.training.loss_log import DomainResult
@@ -49,14 +49,17 @@ def run_training(
             run.set_updates_aside()
             run.clear()
             run.save_info(info.model_copy(update={"environment": environment(device)}))
-        if stages := _stages(trainer, stream, records[-1].learned if records else 0, stop_after):
+        is_updated = records and records[-1].manifest
+        if (
+            stages := []
+            if is_updated
+            else _stages(trainer, stream, records[-1].learned if records else 0, stop_after)
+        ):
             warn_if_long(trainer, _steps(stages, stream, trainer), fast_form)
             with encoded_stream(stream, trainer.frozen) as data:
                 records = records or [_save_untrained(run, data, trainer)]
                 _learn(run, data, trainer, records, stages, stream)
-        results = summarise(run, records)
-        run.save_results(asdict(results))
-    return results
+        return save_results(run, records)
 
 
 def _continue(run: Run, info: RunInfo, stream: Stream, trainer: Trainer) -> list[Record]:
@@ -67,6 +70,7 @@ def _continue(run: Run, info: RunInfo, stream: Stream, trainer: Trainer) -> list
         run.save_info(stored.model_copy(update={"stream_path": info.stream_path}))
     checkpoints = run.checkpoints()
     if records := [checkpoint.record for checkpoint in checkpoints]:
+        checkpoints[-1].require_whole()
         resume(trainer, checkpoints)
         domains = len(info.manifest_after(records).domains)
         log.info("%s has learned %d of %d domains.", run.path, records[-1].learned, domains)
@@ -113,9 +117,8 @@ def _learn(
                 kept |= as_attachment(number, to_keep(stream, number, keep)) | hashes_to_keep(
                     raw, number, number
                 )
-            records.append(
-                run.save_checkpoint(trainer, _scored(stream, trainer, stage, outcome), kept).record
-            )
+            record = _scored(stream, trainer, stage, outcome, by_class=raw.manifest.origin is not None)
+            records.append(run.save_checkpoint(trainer, record, kept).record)
             pace = (perf_counter() - start) / _steps([stage], stream, trainer)
             left = pace * _steps(stages[position:], stream, trainer)
             log.info(
@@ -127,13 +130,20 @@ def _learn(
             )
 
 
-def _scored(stream: Stream, trainer: Trainer, stage: range, outcome: DomainResult) -> Record:
+def _scored(
+    stream: Stream, trainer: Trainer, stage: range, outcome: DomainResult, by_class: bool = False
+) -> Record:
+    """The last checkpoint is always scored `by_class`."""
     model, settings = trainer.deployed, trainer.settings
     scored = settings.scored_domains(stage.stop, len(stream.manifest.domains))
     validation = score_validation(model, stream, stage.stop, settings) if 0 in scored else []
-    return record_of(
-        trainer, stage, outcome, accuracy=score_test(model, stream, scored), validation=validation
-    )
+    manifest, scores = stream.manifest, []
+    if stage.stop == len(manifest.domains) or (by_class and settings.scoring == "all"):
+        tests = (read_samples(stream, number, "test") for number in range(stage.stop))
+        scores = [class_scores(trainer, test, len(manifest.classes)) for test in tests]
+    accuracy = score_test(model, stream, range(max(scored.start, len(scores)), scored.stop))
+    accuracy[: len(scores)] = [each.acc if each else None for each in scores]
+    return record_of(trainer, stage, outcome, accuracy=accuracy, validation=validation, scores=scores)
 
 
 def record_of(trainer: Trainer, stage: range, outcome: DomainResult, **scores: Any) -> Record:
@@ -147,5 +157,6 @@ def record_of(trainer: Trainer, stage: range, outcome: DomainResult, **scores: A
         parameters=sum(parameter.numel() for parameter in trainer.deployed.parameters()),
         state_bytes=sum(tensor.nbytes for tensor in trainer.state_dict().values()),
         environment=environment(trainer.device),
+        time=now(),
         **scores,
     )

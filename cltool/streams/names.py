@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from unicodedata import normalize
 
+from cltool.errors import unknown
+
 log = logging.getLogger(__name__)
 
 
@@ -30,6 +32,23 @@ def some(names: Iterable[str], most: int = 8) -> str:
     """A list short enough for a message."""
     quoted = [f"'{name[:60]}'" for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
+
+
+def position_of(what: str, name: str, names: Sequence[str]) -> int:
+    """Of a `name` that the user has typed, perhaps in another letter case."""
+    if (name := tidy(name)) in names:
+        return names.index(name)
+    if len(places := [place for place, each in enumerate(names) if loose(each) == loose(name)]) != 1:
+        raise unknown(what, name, names)
+    return places[0]
+
+
+def domain_number(given: str | int, names: Sequence[str]) -> int:
+    """From 0, of a domain that the user gave by its name or, if none has that name, its number from 1."""
+    text = str(given).strip()
+    if text.isdecimal() and text not in names and 1 <= int(text) <= len(names):
+        return int(text) - 1
+    return position_of("domain", text, names)
 
 
 class Vocabulary:

@@ -1,11 +1,11 @@
 """From a stream to samples on the device, one domain at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
-from cltool.config.settings import TrainSettings
+from cltool.config.settings import MOST_CALIBRATION_ROWS, TrainSettings
 from cltool.methods.parts.samples import Domain, Samples
 from cltool.streams.manifest import Part
 from cltool.streams.reader import SLAB_BYTES, Selection, Stream
@@ -19,6 +19,7 @@ class DomainData(Domain):
     """Of this domain and the earlier ones together."""
     validation: Samples | None = None
     """For the plateau schedule."""
+    calibration: Samples | None = None
 
 
 def step_budget(stream: Stream, numbers: Sequence[int], settings: TrainSettings) -> int:
@@ -42,15 +43,43 @@ def load_domain(
             rows = slice(start, min(start + size, len(y_part)))
             x_part[rows], y_part[rows] = map(torch.from_numpy, stream.read(number, "train", rows))
     task = y.new_tensor(numbers).repeat_interleave(y.new_tensor(counts)) if manifest.tasks else None
-    held_out = [read_validation(stream, n, settings) for n in numbers if settings.schedule == "plateau"]
+    validation = [read_validation(stream, n, settings) for n in numbers if settings.schedule == "plateau"]
+    held_out = [
+        read_samples(stream, number, "train", slice(start, start + MOST_CALIBRATION_ROWS))
+        for number, start in zip(numbers, counts, strict=True)
+        if settings.calibration
+    ]
     return DomainData(
         numbers[0],
         Samples.of(x, y, task),
         step_budget(stream, numbers, settings),
         batch_size=min(settings.batch_size, max(len(x), 2)),  # BatchNorm needs two rows, if only one twice
+        class_weights=_balancing_weights(y) if settings.is_balanced else None,
         classes=len(manifest.classes),
-        validation=Samples.joined(held_out, device) if held_out else None,
+        validation=Samples.joined(validation, device) if validation else None,
+        calibration=Samples.joined(held_out, device) if held_out else None,
     )
+
+
+def _balancing_weights(y: torch.Tensor) -> torch.Tensor:
+    """Their mean over the samples is 1, and so is an absent class's."""
+    counts = y.bincount()
+    return torch.where(counts > 0, len(y) / (counts.count_nonzero() * counts), 1)
+
+
+def batch_rows(domain: Domain, seed: int) -> Iterator[torch.Tensor]:
+    """Rows for each step. A batch runs on into the next shuffled epoch, so none is short."""
+    y, weights = domain.samples.y, domain.class_weights
+    generator, queue = torch.Generator(y.device).manual_seed(seed), y[:0]
+    while True:
+        while len(queue) < domain.batch_size:
+            if weights is None:
+                epoch = torch.randperm(len(y), generator=generator, device=y.device)
+            else:
+                epoch = weights[y].multinomial(len(y), replacement=True, generator=generator)
+            queue = torch.cat([queue, epoch])
+        yield queue[: domain.batch_size]
+        queue = queue[domain.batch_size :]
 
 
 def read_samples(stream: Stream, number: int, part: Part, rows: Selection = slice(None)) -> Samples:
@@ -59,5 +88,5 @@ def read_samples(stream: Stream, number: int, part: Part, rows: Selection = slic
 
 
 def read_validation(stream: Stream, number: int, settings: TrainSettings) -> Samples:
-    start = settings.training_rows(stream.manifest.domains[number])
-    return read_samples(stream, number, "train", slice(start, None))
+    domain = stream.manifest.domains[number]
+    return read_samples(stream, number, "train", slice(domain.train - settings.validation_rows(domain), None))

@@ -1,7 +1,7 @@
 """The one loop. Learning one domain is the basic operation; a run is a series of them."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from math import ceil
@@ -19,6 +19,8 @@ from cltool.methods.parts.average import MovingAverage
 from cltool.methods.parts.optimizers import Adam, Optimizer, Sgd
 from cltool.methods.parts.samples import Domain, Samples
 from cltool.methods.registry import MethodEntry
+from cltool.models.calibration import Calibration
+from cltool.models.decision import Decision
 from cltool.models.encoders.pretrained import Backbone, FrozenEncoder
 from cltool.models.network import Network
 from cltool.models.predictor import Predictor
@@ -26,7 +28,7 @@ from cltool.progress import Advance, log_level
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import Inputs
 from cltool.training.cuda_graph import CudaRecorder, GraphedStep, Step
-from cltool.training.data import DomainData
+from cltool.training.data import DomainData, batch_rows
 from cltool.training.device import seeded, uses_bfloat16
 from cltool.training.loss_log import DomainResult, LossLog, diverged
 from cltool.training.own_parameters import held_elsewhere, own_parameters
@@ -77,6 +79,9 @@ class Trainer(nn.Module):
             )
         decay = self.settings.average if self.method.takes_steps else 0
         self.average = MovingAverage(self.method.deployed, decay) if decay else None
+        self.calibration = (
+            Calibration(classes) if self.settings.calibration or self.settings.is_balanced else None
+        )
         self.to(self.device)
 
     @property
@@ -86,6 +91,21 @@ class Trainer(nn.Module):
     @property
     def predictor(self) -> Predictor:
         return Predictor(self.deployed, self.frozen)
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.method.calibrates or bool(self.calibration and self.calibration.is_fitted)
+
+    def decision(self, thresholds: Mapping[int, float] | None = None) -> Decision:
+        return Decision(self.calibration, len(self.deployed.head), thresholds or {})
+
+    def split_state(self) -> tuple[Tensors, Tensors]:
+        """What predictions need, and what only further training does."""
+        modules = filter(None, [self.deployed, self.calibration])
+        shipped = {id(tensor) for each in modules for tensor in each.state_dict(keep_vars=True).values()}
+        keys = {key for key, tensor in self.state_dict(keep_vars=True).items() if id(tensor) in shipped}
+        state = self.state_dict()
+        return {key: state[key] for key in keys}, {key: state[key] for key in state.keys() - keys}
 
     @property
     def networks(self) -> list[Network]:
@@ -111,6 +131,8 @@ class Trainer(nn.Module):
             for network in self.networks:
                 network.head.add_classes(domain.classes)
             self.method.add_classes(domain.classes)
+            if self.calibration:
+                self.calibration.add_classes(domain.classes)
         with seeded(self.device, self.seed, "begin", domain.number):
             self.method.begin(domain)
         self.to(self.device)  # for any state that `begin` has added
@@ -124,15 +146,24 @@ class Trainer(nn.Module):
             advance(domain.steps)
         if not all(tensor.isfinite().all() for tensor in self.parameters()):
             raise diverged("A weight", domain, domain.steps)
+        self._calibrate(domain)
         return result
 
-    def restore(self, state: Tensors, learned: int) -> None:
-        """Load the `state` that was saved after `learned` domains."""
+    def _calibrate(self, domain: DomainData) -> None:
+        if self.calibration and domain.class_weights is not None:
+            self.calibration.undo(domain.class_weights)
+        if self.calibration and (held_out := domain.calibration):
+            self.calibration.fit(self.deployed.logits(held_out.x, held_out.task), held_out.y)
+
+    def restore(self, state: Tensors, learned: int, whole: bool = True) -> None:
+        """Load the `state` that was saved after `learned` domains. Unless `whole`, it can only predict."""
         if self.entry.is_plugin and state.keys() != self.state_dict().keys():
             self._regrow(min(learned, 1) if self.method.pools_domains else learned)
-            if self.state_dict().keys() - state.keys():  # it grows by the data, and has grown too far
+            if (
+                whole and self.state_dict().keys() - state.keys()
+            ):  # it grows by the data, and has grown too far
                 self._build()
-        load_state(self, state)
+        load_state(self, state if whole else {**self.split_state()[1], **state})
         self.to(self.device)
         self.is_fitted = True
 
@@ -194,15 +225,7 @@ class Trainer(nn.Module):
         return DomainResult(domain.steps, perf_counter() - start, log.means)
 
     def batches(self, domain: Domain) -> Iterator[Tensor]:
-        """Rows for each step. A batch runs on into the next shuffled epoch, so none is short."""
-        generator = torch.Generator(self.device).manual_seed(derive_seed(self.seed, "order", domain.number))
-        queue = torch.empty(0, dtype=torch.long, device=self.device)
-        while True:
-            while len(queue) < domain.batch_size:
-                epoch = torch.randperm(len(domain.samples), generator=generator, device=self.device)
-                queue = torch.cat([queue, epoch])
-            yield queue[: domain.batch_size]
-            queue = queue[domain.batch_size :]
+        return batch_rows(domain, derive_seed(self.seed, "order", domain.number))
 
     def _optimizer(self) -> Optimizer:
         settings, parameters = self.settings, [*self.method.model.parameters(), *own_parameters(self.method)]

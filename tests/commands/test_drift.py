@@ -45,6 +45,6 @@ def test_eval_by_class(cli):
     assert (result["classes"], result["confusion"]) == (["a", "b", "c"], [[10, 0, 0], [0, 20, 0], [0, 10, 0]])
     assert (result["acc"], result["recall"]) == (75, [100, 100, 0])
     assert result["balanced_acc"] == pytest.approx(200 / 3)
-    assert ["3", "c", "0.00", "0", "10", "0"] in [
+    assert ["c", "0.00", "undefined", "0", "10", "0"] in [
         line.split() for line in cli("eval run").stdout.splitlines()
     ]

@@ -90,7 +90,7 @@ def test_another_stream_is_named(command):
 def test_eval_scores_the_weights_and_trusts_no_stored_figure(monkeypatch):
     honest = train_small(out="honest")
     monkeypatch.setattr("cltool.runs.training.score_test", lambda *_: [1.0] * 3)
-    assert train_small().acc == 1
+    assert train_small().matrix[0] == [1, 1, 1]
     again = cltool.evaluate("run", device="cpu")
     assert (again.matrix, again.fwt) == (honest.matrix, honest.fwt)
 

@@ -82,6 +82,12 @@ class Memory(nn.Module):
         self.domain = domains[chosen].to(self.y.device)
         return kept
 
+    def forget(self, domain: int) -> Tensor:
+        """Drop a domain's samples, and return the old slots that stay."""
+        kept = (self.domain != domain).nonzero()[:, 0]
+        self.x, self.y, self.domain = self.x[kept], self.y[kept], self.domain[kept]
+        return kept
+
 
 def _in_turns(queue: Tensor, groups: Tensor) -> Tensor:
     """Reorder the rows in `queue`: the first of every group, in random order, then the second of each, ..."""

@@ -1,5 +1,9 @@
 """The base of the methods that replay stored samples."""
 
+from collections.abc import Callable
+
+from torch import Tensor
+
 from cltool.errors import InputError
 from cltool.methods.base import Method, Pass, S, Setup
 from cltool.methods.parts.memory import Memory
@@ -42,6 +46,15 @@ class Rehearsal(Method[S]):
 
     def renew(self, memory: Memory, domain: Domain) -> None:
         memory.renew(domain)
+
+    def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
+        memory = self.memory
+        self.move_slots(
+            memory.forget(domain) if isinstance(memory, Memory) else memory.forget(is_of_domain(memory.x))
+        )
+
+    def move_slots(self, sources: Tensor) -> None:
+        """Slot i of the memory now holds what slot `sources[i]` did. Override to move any state along."""
 
     def previous_model(self, domain: Domain) -> Teacher:
         """The model as it is now, frozen. Call this when `domain` begins."""

@@ -70,6 +70,21 @@ class Reservoir(nn.Module):
         self.seen += admitted.sum()
         return slots
 
+    def forget(self, erased: Tensor) -> Tensor:
+        """Fill the `erased` slots with copies of the others, or empty all. Return each slot's source.
+
+        With fewer filled slots, `seen` would have to fall, and the next domain would displace nearly all.
+        """
+        slots = torch.arange(len(self.y), device=self.y.device)
+        filled = slots < self.seen.clamp(max=self.settings.size)
+        if len(kept := slots[filled & ~erased]):
+            sources = torch.where(filled & erased, kept[erased.cumsum(0) % len(kept)], slots)
+        else:
+            sources = torch.full_like(slots, self.settings.size)
+            self.seen.zero_()
+        self.x, self.y, self._batch_size = self.x[sources], self.y[sources], 0
+        return sources
+
     @staticmethod
     def write(buffer: Tensor, slots: Tensor, values: Tensor) -> None:
         buffer.index_copy_(0, slots, values)

@@ -1,7 +1,7 @@
 """Samples on the device."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import torch
@@ -24,7 +24,7 @@ class Samples:
 
     @classmethod
     def joined(cls, parts: Sequence[Self], device: torch.device) -> Self:
-        x, y = (torch.cat([getattr(part, field) for part in parts]).to(device) for field in "xy")
+        x, y = (torch.cat([getattr(part, name) for part in parts]).to(device) for name in "xy")
         tasks = [part.task for part in parts if part.task is not None]
         return cls.of(x, y, torch.cat(tasks).to(device) if tasks else None)
 
@@ -52,3 +52,5 @@ class Domain:
     samples: Samples
     steps: int
     batch_size: int
+    class_weights: Tensor | None = field(default=None, kw_only=True)
+    """By label, if classes are weighted. The batches of a step are drawn by them already."""

@@ -13,11 +13,17 @@ from cltool.streams.user.splits import FREE, LEFT_OUT, TEST, TRAIN, Sides
 log = logging.getLogger(__name__)
 
 Hashes = NDArray[np.int64]
+NATURAL_REPEATS = 0.1
 
 
 def row_hashes(x: NDArray[Any]) -> Hashes:
     """Of the inputs alone: a row whose label was corrected is the same row."""
     return np.frombuffer(bytearray().join(blake2b(row.tobytes(), digest_size=8).digest() for row in x), "<i8")
+
+
+def repeat_by_nature(first_domain: Hashes) -> bool:
+    """Where so many of a table's rows repeat others, as with few categories, each is a case of its own."""
+    return len(np.unique(first_domain)) < (1 - NATURAL_REPEATS) * len(first_domain)
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,15 @@ class KnownRows:
     def sides(self, hashes: Hashes) -> Sides:
         trained, tested = np.isin(hashes, self.train), np.isin(hashes, self.test)
         return np.select([trained & tested, trained, tested], [LEFT_OUT, TRAIN, TEST], FREE).astype(np.int8)
+
+    def count_among(self, hashes: Hashes) -> int:
+        """How many rows that are about to be scored are known, with a warning if any are."""
+        if count := int(np.count_nonzero(self.sides(hashes) != FREE)):
+            log.warning(
+                "%s of the %s rows are known to the run, which trained on %s. Those flatter the scores.",
+                *(f"{each:,}" for each in (count, len(hashes), np.isin(hashes, self.train).sum())),
+            )
+        return count
 
     def constrain(self, x: NDArray[Any], given: Sides) -> Sides:
         """Known rows keep their side. One that is on both, or that the `given` split moves, is left out."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import Manifest
+from cltool.streams.names import Vocabulary
 from cltool.streams.settings import STREAMS, Dialect
 from cltool.streams.source import S, Source
 from cltool.streams.user.known_rows import KnownRows
@@ -19,6 +20,7 @@ from cltool.streams.writer import StreamData
 
 Batches = Iterator[tuple[Sequence[int | str], NDArray[Any]]]
 """Inputs in their order, each batch with its row numbers or file names."""
+LabelledBatches = Iterator[tuple[NDArray[Any], NDArray[np.int64]]]
 
 READERS = {"image": "images", "table": "table"}
 """The kind of stream that reads files for each kind of input."""
@@ -37,7 +39,15 @@ class UserData(Source[S]):
 
     @staticmethod
     @abstractmethod
-    def read_inputs(path: Path, manifest: Manifest, dialect: Dialect) -> Batches: ...
+    def read_inputs(path: Path, manifest: Manifest, dialect: Dialect) -> Batches:
+        """A category that `manifest` lacks has a code past its list: see `as_learned`."""
+
+    @staticmethod
+    @abstractmethod
+    def read_labelled(
+        path: Path, manifest: Manifest, dialect: Dialect, classes: Vocabulary
+    ) -> LabelledBatches:
+        """As `read_inputs`, with each label's code among `classes`, which gains any new ones."""
 
     @staticmethod
     @abstractmethod
@@ -53,6 +63,16 @@ def reader_for(manifest: Manifest) -> type[UserData[Any]]:
             "This run's inputs are neither images nor named columns, so no file can supply them."
         )
     return STREAMS.find(READERS[manifest.inputs.kind]).load()
+
+
+def as_learned(x: NDArray[Any], manifest: Manifest) -> NDArray[Any]:
+    """With each category that the run has not learned taken as a missing value."""
+    if not (columns := manifest.inputs.columns):
+        return x
+    known = np.array(
+        [np.inf if each.categories is None else len(each.categories) for each in columns], x.dtype
+    )
+    return np.where(x >= known, np.nan, x)
 
 
 def sample_inputs(path: Path, manifest: Manifest, dialect: Dialect, most: int, seed: int) -> NDArray[Any]:

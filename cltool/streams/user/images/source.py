@@ -21,7 +21,7 @@ from cltool.streams.user.images.layouts import find_pictures
 from cltool.streams.user.images.picture import Picture, is_index
 from cltool.streams.user.images.pixels import decode_all
 from cltool.streams.user.known_rows import KnownRows, row_hashes
-from cltool.streams.user.new_data import Batches, UserData
+from cltool.streams.user.new_data import Batches, LabelledBatches, UserData
 from cltool.streams.user.paths import lineage
 from cltool.streams.user.splits import FREE, TEST, VALIDATION, split_domain
 from cltool.streams.writer import StreamData
@@ -29,6 +29,7 @@ from cltool.streams.writer import StreamData
 log = logging.getLogger(__name__)
 
 REMEMBERED = {"bit_depth", "path", "label", "split"}
+SLAB_IMAGES = 256
 
 
 class Images(UserData[ImagesSettings]):
@@ -92,6 +93,17 @@ class Images(UserData[ImagesSettings]):
         if others:
             log.warning("Left out of %s, as no image files: %s.", path, some(others, 4))
         return decode_all(read_files(path, names), manifest.inputs.shape, settings.bit_depth)
+
+    @staticmethod
+    def read_labelled(
+        path: Path, manifest: Manifest, dialect: Dialect, classes: Vocabulary
+    ) -> LabelledBatches:
+        settings = _settings(manifest, dialect)
+        pictures = [picture for each in find_pictures([path], settings).values() for picture in each]
+        y = np.array([classes.code(picture.label) for picture in pictures], np.int64)
+        with _decoded(pictures, manifest.inputs, settings.bit_depth) as x:
+            for start in range(0, len(y), SLAB_IMAGES):
+                yield np.array(x[start : start + SLAB_IMAGES]), y[start : start + SLAB_IMAGES]
 
 
 def _settings(manifest: Manifest, dialect: Dialect) -> ImagesSettings:

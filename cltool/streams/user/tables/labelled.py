@@ -15,6 +15,7 @@ from cltool.streams.user.tables import cuts
 from cltool.streams.user.tables.cells import Cells
 from cltool.streams.user.tables.files import Table
 from cltool.streams.user.tables.rows import RowReader, codes
+from cltool.streams.user.tables.twins import Twins
 from cltool.streams.writer import StreamData
 
 
@@ -70,10 +71,10 @@ class LabelledRows:
             given, words = self.coded(split)
             sides[:] = np.take([side_named(word, f"the column '{split.name}'") for word in words], given)
         sides = known.constrain(self.x, sides) if known else sides
-        domains = [
-            split_domain(name, n, rows, self.x, y, origin, sides)
-            for n, (name, rows) in enumerate(cut, first_number)
-        ]
+        twins, domains = Twins.among(self.x, None if known else cut[0][1]), []
+        for number, (name, rows) in enumerate(cut, first_number):
+            hashes = twins.place(rows, sides) if twins else None
+            domains.append(split_domain(name, number, rows, self.x, y, origin, sides, hashes))
         inputs = Inputs(kind="table", shape=(len(columns),), dtype="float32", columns=columns)
         return StreamData(classes.names, inputs, domains, origin)
 

@@ -1,7 +1,7 @@
 """Reading new tables under a stream's schema, and telling how they differ from it."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -19,9 +19,12 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def new_tables(
-    path: Path, manifest: Manifest, given: Dialect, with_keys: bool
+    path: Path, manifest: Manifest, given: Dialect, keys: Container[str]
 ) -> Iterator[tuple[list[Table], RowReader]]:
-    """Tables to read under the stream's schema. How they differ from it is told once they have been read."""
+    """Tables to read under the stream's schema, with the columns of the kinds in `keys` beside the features.
+
+    How they differ from that schema is told once they have been read.
+    """
     usual, columns = (manifest.origin and manifest.origin.dialect) or Dialect(), manifest.column_schemas()
     remembered = ("merge_spellings", "no_header", "skip_unlabelled")
     dialect = given.model_copy(
@@ -48,10 +51,10 @@ def new_tables(
                 }
             )
             for each in columns
-            if each.name in wanted or each.name in optional
+            if each.is_feature or (each.kind in keys and each.name in (label, *optional))
         ]
         known = {each.name: each.categories or [] for each in manifest.inputs.columns or ()}
-        yield tables, (reader := RowReader(columns, known, dialect, with_keys))
+        yield tables, (reader := RowReader(columns, known, dialect))
     _warn_of_emptier_columns(reader.features, reader.missing_shares)
     for reason, count in reader.skipped.items():
         log.info("Used %s row(s) of %s, and left out %s %s.", f"{reader.rows:,}", path, f"{count:,}", reason)

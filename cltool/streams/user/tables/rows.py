@@ -46,16 +46,13 @@ class RowReader:
         columns: Sequence[ColumnSchema],
         known: Mapping[str, list[str]],
         dialect: Dialect,
-        with_keys: bool,
     ) -> None:
         self.dialect, self.features = dialect, [column for column in columns if column.is_feature]
         if not self.features:
             raise InputError(
                 "There is no column left to learn from. For a table of image files, use `prepare images`."
             )
-        self.keys = sorted(
-            (each for each in columns if with_keys and each.is_key), key=lambda each: each.kind != "label"
-        )
+        self.keys = sorted((each for each in columns if each.is_key), key=lambda each: each.kind != "label")
         self.categories = {
             each.name: Vocabulary(known.get(each.name, ()), dialect.merge_spellings)
             for each in self.features

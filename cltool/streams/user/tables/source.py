@@ -13,17 +13,19 @@ from cltool.streams.manifest import ColumnSchema, Manifest, Origin, TableSchema
 from cltool.streams.names import Vocabulary, some
 from cltool.streams.settings import Dialect, TableSettings
 from cltool.streams.user.known_rows import KnownRows
-from cltool.streams.user.new_data import Batches, UserData
+from cltool.streams.user.new_data import Batches, LabelledBatches, UserData
 from cltool.streams.user.tables import cuts, schema
 from cltool.streams.user.tables.dates import read_dates
 from cltool.streams.user.tables.files import Table, partitions, table_files
 from cltool.streams.user.tables.header import header_hint
 from cltool.streams.user.tables.labelled import LabelledRows
 from cltool.streams.user.tables.new_tables import new_tables, tell_of_new_categories, warn_of_new_columns
-from cltool.streams.user.tables.rows import RowReader
+from cltool.streams.user.tables.rows import RowReader, codes
 from cltool.streams.writer import StreamData
 
 log = logging.getLogger(__name__)
+
+NOT_LEARNED = "The run has not learned %s in '%s', and takes that as missing."
 
 
 class Tables(UserData[TableSettings]):
@@ -44,7 +46,7 @@ class Tables(UserData[TableSettings]):
             warn_of_new_columns(
                 table, [*columns, *(ColumnSchema(name=name, kind="unused") for name in settings.drop)]
             )
-        rows = LabelledRows(tables, RowReader(columns, {}, settings, with_keys=True))
+        rows = LabelledRows(tables, RowReader(columns, {}, settings))
         cut, date_format = _cut(settings, rows)
         schema.warn_of_row_ids(rows.x, rows.reader.features)
         decimals = rows.reader.decimals
@@ -87,7 +89,7 @@ class Tables(UserData[TableSettings]):
     ) -> Iterator[StreamData]:
         origin = manifest.origin
         assert origin and origin.dialect
-        with new_tables(path, manifest, dialect, with_keys=True) as (tables, reader):
+        with new_tables(path, manifest, dialect, keys=["label", "date", "split"]) as (tables, reader):
             rows = LabelledRows(tables, reader)
         order = np.arange(reader.rows)
         if time := rows.key("date"):
@@ -102,16 +104,21 @@ class Tables(UserData[TableSettings]):
 
     @staticmethod
     def read_inputs(path: Path, manifest: Manifest, dialect: Dialect) -> Batches:
-        """A category that `manifest` lacks becomes a missing value."""
-        with new_tables(path, manifest, dialect, with_keys=False) as (tables, reader):
-            known = [
-                reader.categories[each.name].known if each.kind == "category" else np.inf
-                for each in reader.features
-            ]
+        with new_tables(path, manifest, dialect, keys=()) as (tables, reader):
             for chunk in (chunk for table in tables for chunk in reader.read(table)):
-                chunk.x[chunk.x >= np.array(known, np.float32)] = np.nan
                 yield range(reader.rows - len(chunk.x) + 1, reader.rows + 1), chunk.x
-        tell_of_new_categories(reader, "The run has not learned %s in '%s', and takes that as missing.")
+        tell_of_new_categories(reader, NOT_LEARNED)
+
+    @staticmethod
+    def read_labelled(
+        path: Path, manifest: Manifest, dialect: Dialect, classes: Vocabulary
+    ) -> LabelledBatches:
+        with new_tables(path, manifest, dialect, keys=["label"]) as (tables, reader):
+            if not reader.keys:
+                raise InputError("This run's stream does not name its label, so no table can supply one.")
+            for chunk in (chunk for table in tables for chunk in reader.read(table)):
+                yield chunk.x, codes(chunk.keys["label"], classes, reader.keys[0]).astype(np.int64)
+        tell_of_new_categories(reader, NOT_LEARNED)
 
 
 def _cut(settings: TableSettings, rows: LabelledRows) -> tuple[cuts.Cut, str | None]:

@@ -1,0 +1,25 @@
+"""Options of the form NAME=NUMBER."""
+
+from collections.abc import Iterable, Mapping
+from math import isfinite, nan
+
+from cltool.errors import InputError
+
+Numbers = Mapping[str, float] | Iterable[str]
+"""As a dict, or as the command line has them."""
+
+
+def named_numbers(given: Numbers, usage: str) -> list[tuple[str, float]]:
+    if isinstance(given, Mapping):
+        given = [f"{name}={number}" for name, number in given.items()]
+    pairs = []
+    for text in [given] if isinstance(given, str) else given:
+        name, _, digits = text.rpartition("=")  # a class may be called <=50K
+        try:
+            number = float(digits)
+        except ValueError:
+            number = nan
+        if not name.strip() or not isfinite(number):
+            raise InputError(f"{usage}, not '{text}'.")
+        pairs.append((name.strip(), number))
+    return pairs
