@@ -22,6 +22,8 @@ GAINS = [2 ** (quarter / 4) for quarter in range(-4, 25)]
 """Factors that turn the regression's scores into logits."""
 HELD_OUT, MOST_HELD_OUT = 0.2, 4096
 CHUNK_ROWS = 4096
+FAILED = torch.finfo(torch.float64).max / 2
+"""The error of a λ that was once too small to solve with."""
 
 
 class Ranpac(Method[RanpacSettings]):
@@ -98,8 +100,8 @@ class Ranpac(Method[RanpacSettings]):
         h = self.model.features(x).double()
         doubt = 1 / (len(y) + 2)  # Platt's: a few rows without a mistake do not justify certainty
         for number, ridge in enumerate(self.ridges):
-            if (weights := self._solve(gram, ridge)) is None:
-                self.squared_errors[number] = torch.finfo(torch.float64).max / 2
+            if self.squared_errors[number] == FAILED or (weights := self._solve(gram, ridge)) is None:
+                self.squared_errors[number] = FAILED
                 continue
             scores = h @ weights
             self.squared_errors[number] += w @ (scores - self._one_hot(y)).square().sum(1)
@@ -112,7 +114,9 @@ class Ranpac(Method[RanpacSettings]):
         """λ and the gain. Until there are rows enough to hold some out, the middle ones."""
         if not self.squared_errors.any():
             return self.ridges[len(self.ridges) // 2], GAINS[len(GAINS) // 2]
-        best = int(self.squared_errors.argmin())
+        best = int(
+            (self.squared_errors <= (1 + self.settings.tolerance) * self.squared_errors.min()).nonzero()[-1]
+        )
         return self.ridges[best], GAINS[int(self.log_losses[best].argmin())]
 
     def _solve(self, gram: Tensor, ridge: float) -> Tensor | None:

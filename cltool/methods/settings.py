@@ -109,6 +109,8 @@ class RanpacSettings(MethodSettings):
     """The type in which the Gram matrix is stored. float32 halves the training state."""
     ridge: float | None = Field(None, gt=0)
     """λ. By default it is chosen on held-out training samples."""
+    tolerance: float = Field(0, ge=0)
+    """The largest λ is chosen whose held-out error is within this share of the least."""
 
 
 class OewcSettings(MethodSettings):

@@ -28,6 +28,7 @@ LATER_SETTINGS: dict[str, Any] = {
     "train.calibration": 0,
     "train.class_weights": None,
     "train.rollback_depth": None,
+    "method.tolerance": 0,
     "method.lift": "dense",
     "method.statistics": "float64",
 }

@@ -43,14 +43,14 @@ def test_a_new_class_and_category_can_be_predicted(method):
     assert counts["burst"] > 0 or method == "bic"  # whose old model outvotes a label
 
 
-def test_a_missed_gate_leaves_the_run_as_it_was(cli):
+def test_a_missed_gate_changes_nothing_but_the_history(cli):
     table_run("finetune")
     before = snapshot("run")
     save(readings(2, classes=("low", "high")))
     missed = cli("update run table.csv --max-forgetting 5 --json", exits=3).json
     assert (missed["saved"], missed["forgetting"] > 5) == (False, True)
     assert "The run is unchanged" in cli("update run table.csv --min-acc 99", exits=3).stdout
-    assert snapshot("run") == before
+    assert {path.name for path, _ in snapshot("run").items() ^ before.items()} == {"history.json"}
     assert cli("update run table.csv --min-acc 10 --name flipped --json").json["domains"] == [
         "1",
         "2",
