@@ -18,13 +18,24 @@ def main(
     with TemporaryDirectory() as folder:
         os.environ["CLTOOL_HOME"], stream = folder, Path(folder, "stream.h5")
         timed_command("prepare", "images", "--source", data / "pacs64.tar.gz", "--out", stream)
-        options = ["--preset", "images", "--stream", stream, "--out", Path(folder, "run"), "--force", "--json"]
+        options = [
+            "--preset",
+            "images",
+            "--stream",
+            stream,
+            "--out",
+            Path(folder, "run"),
+            "--force",
+            "--json",
+        ]
         options += ["--set", f"model.encoder={encoder}", "--set", "train.calibration=0"]
         for seed in seeds.split(","):
             for method in methods.split(","):
                 run = timed_command("train", method, *options, "--seed", seed)
                 acc, forgetting = run.result["acc"], run.result["forgetting"] or 0
-                print(f"{method}, seed {seed}: ACC {acc:.2f}, forgetting {forgetting:.2f}, {run.seconds:.0f} s")
+                print(
+                    f"{method}, seed {seed}: ACC {acc:.2f}, forgetting {forgetting:.2f}, {run.seconds:.0f} s"
+                )
 
 
 if __name__ == "__main__":

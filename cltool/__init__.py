@@ -4,8 +4,10 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from cltool.errors import CltoolError, InputError, RunError
+from cltool.extras import optional
 
 if TYPE_CHECKING:
+    from cltool.commands.adopt import adopt
     from cltool.commands.divergence import divergence
     from cltool.commands.evaluate import evaluate
     from cltool.commands.evaluate import evaluate as eval  # noqa: F401 (kept out of __all__)
@@ -20,12 +22,14 @@ if TYPE_CHECKING:
     from cltool.commands.sweep import sweep
     from cltool.commands.train import train
     from cltool.commands.update import update
+    from cltool.estimators import ContinualClassifier, ContinualRegressor  # noqa: F401 (they need an extra)
 
 __version__ = "0.3.0"
 __all__ = [
     "CltoolError",
     "InputError",
     "RunError",
+    "adopt",
     "divergence",
     "evaluate",
     "export",
@@ -51,6 +55,9 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         name = "evaluate" if name == "eval" else name
+        if name in ("ContinualClassifier", "ContinualRegressor"):
+            optional("sklearn", "sklearn", name)
+            return resolve_name(f"cltool.estimators:{name}")
         if name not in __all__:
             raise AttributeError(f"module 'cltool' has no attribute {name!r}")
         return resolve_name(f"cltool.commands.{_MODULES.get(name, name)}:{name}")

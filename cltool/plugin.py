@@ -1,4 +1,4 @@
-"""All that a file of your own needs to add a method, an encoder or a stream. docs/plugins.md has examples."""
+"""All that a file of your own needs to add a method, an encoder, a stream or a model. See docs/plugins.md."""
 
 from cltool.methods.base import Method, Pass, Setup
 from cltool.methods.parts.optimizers import Optimizer
@@ -10,6 +10,7 @@ from cltool.methods.settings import MethodSettings, UdilPlusSettings, UdilSettin
 from cltool.methods.udil.method import Udil
 from cltool.methods.udil.plus import UdilPlus
 from cltool.models.objectives import Classification
+from cltool.models.own_models import register_model
 from cltool.models.settings import ModelSettings, register_encoder
 from cltool.streams.arrays import from_arrays
 from cltool.streams.settings import StreamSettings, register_stream
@@ -38,5 +39,6 @@ __all__ = [
     "from_arrays",
     "register_encoder",
     "register_method",
+    "register_model",
     "register_stream",
 ]

@@ -21,6 +21,11 @@ def as_typed(value: object) -> str:
     return "none" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
+def figure(value: float) -> str:
+    """With two decimals, or three digits where it is smaller: an error has its target's unit."""
+    return f"{value:.3g}" if 1e-9 < abs(value) < 0.1 else f"{value:z.2f}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
@@ -31,5 +36,5 @@ def verdict(gate: Mapping[str, Any]) -> str:
     """Of a gate, as its JSON has it."""
     name, limit, value = gate["name"], gate["limit"], gate["value"]
     flag = f"--{gate['bound']} {name}={limit:g}" if "bound" in gate else f"--{name} {limit:g}"
-    found = ": ".join(filter(None, ["undefined", gate.get("reason")])) if value is None else f"{value:.2f}"
+    found = ": ".join(filter(None, ["undefined", gate.get("reason")])) if value is None else figure(value)
     return f"{flag}: {'passed' if gate['passed'] else 'missed'} ({found})"

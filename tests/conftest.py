@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 from cltool.cli.app import app
 from cltool.methods.registry import METHODS
+from cltool.models.own_models import MODELS
 from cltool.models.settings import ENCODERS
 from cltool.streams.settings import STREAMS
 
@@ -71,6 +72,7 @@ def sandbox(tmp_path, monkeypatch, server):
     server.requests.clear()
     before = [(registry, list(registry)) for registry in (METHODS, ENCODERS, STREAMS)]
     yield
+    MODELS.clear()
     for registry, entries in before:
         registry[:] = entries  # without what a plugin has added
 

@@ -59,3 +59,18 @@ def image_stream(size=32):
     for seed, domain in enumerate(["indoors", "outdoors"]):
         paint(f"photos/{domain}", seed=seed)
     return cltool.prepare("images", source="photos", out="photos.h5", size=size).path
+
+
+def demand(site, rows=300, scale=1, seed=0):
+    """`sales` follows `price` and `shift`, with noise of about 1 in 50."""
+    random = np.random.default_rng([site, seed])
+    price, shift = random.uniform(1, 5, rows).round(2), random.choice(["day", "night"], rows)
+    sales = scale * (80 - 12 * price + 15 * (shift == "day") + random.normal(0, 1, rows))
+    return pd.DataFrame({"price": price, "drift": site + random.random(rows), "shift": shift, "sales": sales})
+
+
+def demand_run(method="udil-plus", settings=None, out="run", scales=(1, 1)):
+    frames = [demand(site, scale=scale) for site, scale in enumerate(scales, 1)]
+    stream = cltool.prepare("table", source=frames, target="sales", out=f"{out}.h5").path
+    settings = QUICK | {"train.steps": 150} | (settings or {})
+    return cltool.train(method, "table", stream=stream, out=out, device="cpu", settings=settings)

@@ -19,9 +19,12 @@ class ColumnDrift:
 
 
 def column_drifts(columns: Sequence[Column], old: Tensor, new: Tensor) -> list[ColumnDrift]:
-    """The most drifted first. Both samples are in random order. Missing counts as a value of its own."""
+    """The most drifted first. Both samples are in random order. Missing counts as a value of its own.
+
+    Any features of text, which follow the columns, are left aside.
+    """
     drifts = []
-    for column, before, now in zip(columns, old.T.contiguous(), new.T.contiguous(), strict=True):
+    for column, before, now in zip(columns, old.T.contiguous(), new.T.contiguous(), strict=False):
         measure = _kolmogorov_smirnov if column.categories is None else _total_variation
         missing = (float(each.isnan().double().mean()) for each in (before, now))
         drifts.append(ColumnDrift(column.name, measure(before, now), *missing))

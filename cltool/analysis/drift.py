@@ -2,8 +2,10 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cltool.analysis.columns import ColumnDrift, column_drifts
@@ -22,6 +24,7 @@ from cltool.evaluation.scoring import decide
 from cltool.progress import progress_bar
 from cltool.runs.eval_data import NONE_KEPT, halves
 from cltool.streams.names import some
+from cltool.streams.texts import values_of
 from cltool.streams.user.new_data import as_learned
 
 log = logging.getLogger(__name__)
@@ -48,7 +51,7 @@ class Drift(Gated):
     columns_against: str | None
     """The domain that they are compared with: the one that they are most like."""
     estimated_acc: float | None
-    """The mean calibrated confidence, in percent. None for a stream, and for a run that is not calibrated."""
+    """The mean calibrated confidence, in percent. None but for a run with calibrated classes."""
 
 
 def discrimination_over_time(space: Space, kind: str, samples: int, seed: int) -> list[Discrimination]:
@@ -67,11 +70,13 @@ def discrimination_over_time(space: Space, kind: str, samples: int, seed: int) -
     return stages
 
 
-def drift_of(space: Space, raw: Tensor, kind: str, samples: int, seed: int, limit: float | None) -> Drift:
+def drift_of(
+    space: Space, raw: NDArray[Any], kind: str, samples: int, seed: int, limit: float | None
+) -> Drift:
     """`raw` holds new inputs as they were read."""
     names, count = space.manifest.names[: space.learned], len(raw)
-    x = torch.from_numpy(as_learned(raw.numpy(), space.manifest))
-    new = list(map(space.place_raw, halves(x, samples, seed)))
+    x = space.encode(as_learned(raw, space.manifest))
+    new = list(map(space.place, halves(x, samples, seed)))
     figures: dict[int, list[float]] = {}
     few = []
     with progress_bar("Training discriminators", len(names) * STEPS) as advance:
@@ -90,7 +95,9 @@ def drift_of(space: Space, raw: Tensor, kind: str, samples: int, seed: int, limi
     values, lower, upper = (
         [figures[n][part] if n in figures else None for n in range(len(names))] for part in range(3)
     )
-    against, columns = _columns(space, torch.cat(list(halves(raw, samples, seed))), samples, seed)
+    against, columns = _columns(
+        space, torch.cat(list(halves(torch.from_numpy(values_of(raw).copy()), samples, seed))), samples, seed
+    )
     return Drift(
         gates, names, values, lower, upper, CONFIDENCE, names[nearest], count, space.name, kind,
         columns, against, _estimated_acc(space, x),
@@ -110,11 +117,11 @@ def _columns(
 
 
 def _estimated_acc(space: Space, x: Tensor) -> float | None:
-    if not space.loaded or space.manifest.tasks:
+    if not space.loaded or space.manifest.tasks or space.manifest.target:
         return None
     if not space.loaded.trainer.is_calibrated:
         log.info(
             "Accuracy is not estimated, since this run's confidence is not calibrated: see train.calibration."
         )
         return None
-    return 100 * float(decide(space.loaded.decision(), space.loaded.predictor.outputs(x)).confidence.mean())
+    return 100 * float(decide(space.loaded.decision(), space.loaded.network.logits(x)).confidence.mean())

@@ -10,8 +10,13 @@ import torch
 from torch import Tensor
 
 from cltool.errors import InputError
-from cltool.models.preprocess import Columns
+from cltool.models.fronts.base import Raw
+from cltool.models.fronts.texts import Words
+from cltool.models.predictor import Predictor
+from cltool.models.preprocess import preprocess_for
+from cltool.models.settings import ModelSettings
 from cltool.runs.eval_data import NONE_KEPT, EvalData
+from cltool.runs.features import encoded_stream
 from cltool.runs.loaded_run import LoadedRun
 from cltool.streams.manifest import Manifest
 from cltool.streams.reader import open_stream
@@ -29,8 +34,8 @@ class Space:
     eval_data: EvalData
     place: Callable[[Tensor], Tensor]
     """From the samples of `eval_data` to points."""
-    place_raw: Callable[[Tensor], Tensor]
-    """From raw inputs to points."""
+    encode: Callable[[Raw], Tensor]
+    """From raw inputs to such samples."""
     loaded: LoadedRun | None = None
 
     @classmethod
@@ -42,7 +47,7 @@ class Space:
             loaded.learned,
             eval_data,
             lambda x: loaded.network.features(x),
-            lambda x: loaded.predictor.features(x),
+            lambda x: _told(loaded.predictor, x),
             loaded,
         )
 
@@ -77,16 +82,21 @@ def open_space(path: Path, stream: str | Path | None, device: torch.device, seed
         return
     if stream is not None:
         raise InputError(f"{path} is a stream itself. --stream only tells where the stream of a run is.")
-    with open_stream(path) as data:
-        manifest, origin = data.manifest, data.manifest.origin
-        flatten: torch.nn.Module = torch.nn.Flatten()
-        if manifest.inputs.kind == "table":
-            with seeded(device, seed, "codes"):
-                flatten = Columns(manifest.inputs)
-            flatten.fit(read_samples(data, 0, "train").x)
-        eval_data = EvalData(data, by_time=bool(origin and origin.by_time))
+    with open_stream(path) as raw:
+        manifest, origin = raw.manifest, raw.manifest.origin
+        words = Words(manifest.inputs) if manifest.inputs.texts else None
+        with encoded_stream(raw, words) as data:
+            flatten: torch.nn.Module = torch.nn.Flatten()
+            if manifest.inputs.kind == "table":
+                with seeded(device, seed, "codes"):
+                    flatten = preprocess_for(ModelSettings(), data.manifest.inputs)
+                flatten.fit(read_samples(data, 0, "train").x)
+            eval_data = EvalData(data, by_time=bool(origin and origin.by_time))
+            count, encode = len(manifest.domains), words or torch.as_tensor
+            yield Space("inputs", manifest, count, eval_data, lambda x: flatten(x).to(device), encode)
 
-        def place(x: Tensor) -> Tensor:
-            return flatten(x).to(device)
 
-        yield Space("inputs", manifest, len(manifest.domains), eval_data, place, place)
+def _told(predictor: Predictor, x: Raw) -> Tensor:
+    encoded = predictor.encoded(x).cpu()
+    predictor.tell()
+    return encoded

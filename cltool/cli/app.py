@@ -6,6 +6,7 @@ import typer
 
 from cltool import __version__
 from cltool.cli import (
+    adopt,
     divergence,
     evaluate,
     export,
@@ -30,6 +31,7 @@ app.command("prepare")(prepare.command)
 app.command("train")(train.command)
 app.command("eval")(evaluate.command)
 app.command("divergence")(divergence.command)
+app.command("adopt")(adopt.command)
 app.command("update")(update.command)
 app.command("predict")(predict.command)
 app.command("export")(export.command)

@@ -73,8 +73,12 @@ def command(
 
 
 def _print_on_data(result: "DataEvaluation") -> None:
-    _print_classes(result)
-    print_figures({"ACC": result.acc, "AUC": result.auc}, result.baseline, bold=True)
+    if result.classes:
+        _print_classes(result)
+    errors = {"MAE": result.mae, "RMSE": result.rmse, "R²": result.r2}
+    print_figures(
+        errors if result.target else {"ACC": result.acc, "AUC": result.auc}, result.baseline, bold=True
+    )
     print_line(f"{result.run} on the {result.rows:,} rows of {result.data}")
     print_gates(result.gates)
 
@@ -83,8 +87,9 @@ def _print(result: "Evaluation") -> None:
     if result.coefficients:
         print_coefficients(result)
         print_line()
-    _print_classes(result)
-    print_line()
+    if result.classes:
+        _print_classes(result)
+        print_line()
     print_analyses(result)
     print_results(result)
     print_gates(result.gates)

@@ -42,10 +42,15 @@ def command(
             print_line(
                 f"Inputs: {some(result.inputs.values())}, each float32[rows] or, for categories, string[rows]"
             )
-        else:
+        elif all(result.shape):
             print_line(f"Input: inputs, {result.dtype}[rows, {', '.join(map(str, result.shape))}]")
             if result.columns:
                 print_line(f"Columns: {some(result.columns)}. With --by-name, each is an input of its own.")
             if result.categories:
                 print_line(f"By position in the metadata's categories: {some(result.categories)}")
-        print_line(f"Outputs: prediction, confidence, probabilities of {some(result.classes)}")
+        for column, names in result.texts.items():
+            print_line(
+                f"For '{column}': {' and '.join(names)}, int64[rows, tokens], by the metadata's tokenizer"
+            )
+        of_classes = f"Outputs: prediction, confidence, probabilities of {some(result.classes)}"
+        print_line(f"Output: prediction of '{result.target}'" if result.target else of_classes)

@@ -21,7 +21,7 @@ Assignments = Annotated[
 ]
 Plugins = Annotated[
     list[Path] | None,
-    Option("--plugin", metavar="FILE.py", help="A file that adds a method, an encoder or a stream."),
+    Option("--plugin", metavar="FILE.py", help="A file that adds a method, encoder, stream or model."),
 ]
 Preset = Annotated[str, Option(metavar="NAME|FILE.toml", help="See: cltool list presets.")]
 Stream = Annotated[
@@ -30,16 +30,17 @@ Stream = Annotated[
 RunStream = Annotated[
     Path | None, Option("--stream", metavar="FILE.h5", help="The run's stream, if it has moved.")
 ]
-Run = Annotated[Path, Argument(metavar="RUN", help="A folder made by train.")]
+Run = Annotated[Path, Argument(metavar="RUN", help="A folder made by train or adopt.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A table (- for standard input), or images.")]
 MinAcc = Annotated[float | None, Option(metavar="X", help="Exit 3 if ACC is below X percent.")]
-MaxForgetting = Annotated[float | None, Option(metavar="X", help="Exit 3 if forgetting is above X points.")]
+MaxForgetting = Annotated[float | None, Option(metavar="X", help="Exit 3 if forgetting is above X.")]
 AtLeast = Annotated[
     list[str] | None,
     Option(
         metavar="KEY=X",
         help="Exit 3 if KEY is below X; repeatable. KEY is acc, balanced_acc, auc, recall:CLASS, "
-        "precision:CLASS, forgetting or test_rows: the mean over domains, or after new., worst. or gain.",
+        "precision:CLASS, mae, rmse, r2, forgetting or test_rows: the mean over domains, or after new., "
+        "worst. or gain.",
     ),
 ]
 AtMost = Annotated[list[str] | None, Option(metavar="KEY=X", help="Exit 3 if KEY is above X; repeatable.")]

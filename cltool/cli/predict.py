@@ -28,7 +28,7 @@ def command(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Classify each row of a table, or each image, as CSV."""
+    """Predict each row of a table, or each image, as CSV."""
     with command_runtime(as_json, debug):
         reading = options.given(
             encoding=encoding, decimal=decimal, missing=missing, sheet=sheet, absent=absent

@@ -30,6 +30,8 @@ def command(
     out: Annotated[Path | None, Option(metavar="FILE.h5", help="Default: a file in the cache.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="The same as --set stream.seed=N.")] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column of a table to predict.")] = None,
+    target: Annotated[str | None, Option(metavar="COLUMN", help="A number to predict, in its place.")] = None,
+    text: Annotated[list[str] | None, Option(metavar="COLUMN", help="It is free text; repeatable.")] = None,
     domain: Annotated[str | None, Option(metavar="COLUMN", help="Each of its values is a domain.")] = None,
     time: Annotated[
         str | None, Option(metavar="COLUMN", help="Each period of its dates is a domain.")
@@ -64,7 +66,7 @@ def command(
     with command_runtime(as_json, debug):
         settings = options.parse_assignments(assignments)
         flags = options.given(label=label, drop=drop, categorical=categorical, sheet=sheet)
-        flags |= options.given(numeric=numeric, split=split, absent=absent)
+        flags |= options.given(numeric=numeric, split=split, absent=absent, target=target, text=text)
         flags |= options.given(no_header=no_header or None, skip_unlabelled=skip_unlabelled or None)
         flags |= options.given(domain=domain, time=time, every=every, chunks=chunks)
         flags |= options.given(encoding=encoding, decimal=decimal, missing=missing, date_format=date_format)
@@ -94,7 +96,8 @@ def _print(stream: "Prepared") -> None:
             f"{sum(stream.rows.values()):,} rows: "
             + ", ".join(f"{n:,} {what}" for what, n in stream.rows.items())
         )
-    print_line(f"{len(stream.classes)} classes: {some(stream.classes, 12)}")
+    classes = f"{len(stream.classes)} classes: {some(stream.classes, 12)}"
+    print_line(f"The target is the number '{stream.target}'." if stream.target else classes)
     print_line(f"Stream: {stream.path}, digest {stream.digest[:12]}")
 
 

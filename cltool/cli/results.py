@@ -7,37 +7,48 @@ from typing import TYPE_CHECKING
 from cltool.cli.heat_map import print_matrix
 from cltool.cli.output import print_line, print_table
 from cltool.streams.names import some
+from cltool.text import figure
 
 if TYPE_CHECKING:
     from cltool.evaluation.class_scores import Baseline
+    from cltool.evaluation.number_scores import NumberBaseline
     from cltool.evaluation.results import Results
 
 
 def percent(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.2f}"
+    return "undefined" if value is None else figure(value)
 
 
 def print_figures(
-    figures: Mapping[str, float | None], baseline: "Baseline | None" = None, bold: bool = False
+    figures: Mapping[str, float | None],
+    baseline: "Baseline | NumberBaseline | None" = None,
+    bold: bool = False,
 ) -> None:
     parts = [f"{name} {percent(value)}" for name, value in figures.items()]
-    if baseline:
+    if baseline and hasattr(baseline, "mae"):
+        parts.append(f"baseline MAE {percent(baseline.mae)} (always {baseline.prediction:g})")
+    elif baseline:
         parts.append(f"baseline ACC {percent(baseline.acc)} (always '{baseline.prediction}')")
     print_line("   ".join(parts), bold=bold)
 
 
 def print_results(results: "Results") -> None:
-    print_line("Test accuracy (%) on each domain (columns) after learning each domain (rows)")
+    target = results.target
+    what, name = (f"MAE of '{target}'", "MAE") if target else ("accuracy (%)", "ACC")
+    print_line(f"Test {what} on each domain (columns) after learning each domain (rows)")
     first = results.learned - len(results.matrix) + 1
     labels = [str(number) for number in range(first, results.learned + 1)]
-    print_matrix(labels, results.matrix, ["{:.1f}".format, "{:.0f}".format])
+    print_matrix(
+        labels, results.matrix, [figure, "{:.2g}".format] if target else ["{:.1f}".format, "{:.0f}".format]
+    )
     print_line()
-    figures = {"ACC": results.acc, "forgetting": results.forgetting, "BWT": results.bwt, "FWT": results.fwt}
-    if results.validation_acc is not None:
-        figures["validation ACC"] = results.validation_acc
+    figures = {name: results.score, "forgetting": results.forgetting, "BWT": results.bwt, "FWT": results.fwt}
+    if (validation := results.validation_mae if target else results.validation_acc) is not None:
+        figures[f"validation {name}"] = validation
     print_figures(figures, bold=True)
     if results.baseline:
-        print_figures({"AUC": results.auc, "next": results.next}, results.baseline)
+        more = {"RMSE": results.rmse, "R²": results.r2} if target else {"AUC": results.auc}
+        print_figures(more | {"next": results.next}, results.baseline)
     if results.forgotten:
         print_line(f"Not counted, as forgotten: {some(results.forgotten)}")
     print_line(

@@ -77,7 +77,7 @@ def _print(result: "Sweep") -> None:
         print_line()
 
     if result.best:  # test figures only for the winners, so that they cannot sway the choice
-        show(cells(result.rows, ["validation_acc"]))
+        show(cells(result.rows, ["validation_mae" if "mae" in result.rows[0].figures else "validation_acc"]))
         print_line("Chosen on validation data")
     if rows := result.best or result.rows:
         show(cells(rows))

@@ -10,7 +10,7 @@ from cltool.cli.results import print_results
 from cltool.cli.runtime import command_runtime
 
 if TYPE_CHECKING:
-    from cltool.commands.update import Update
+    from cltool.runs.updating import Update
 
 
 def command(

@@ -57,6 +57,8 @@ def forget(
 
 
 def _print_history(result: "History") -> None:
-    print_table(result.events[0].HEADINGS, (event.cells() for event in result.events), numbers=[3, 4])
+    from cltool.runs.events import headings
+
+    print_table(headings(result.events), (event.cells() for event in result.events), numbers=[3, 4])
     if result.rollback_to:
         print_line(f"A rollback can go back as far as '{result.rollback_to[0]}'.")

@@ -4,8 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
-import torch
-
 from cltool.analysis.drift import Drift, discrimination_over_time, drift_of
 from cltool.analysis.h_divergence import (
     HIDDEN_UNITS,
@@ -17,6 +15,7 @@ from cltool.errors import InputError, unknown
 from cltool.files import Paths
 from cltool.loading import load_plugins
 from cltool.streams.settings import Dialect
+from cltool.streams.user.frame import Data, as_place
 from cltool.streams.user.new_data import sample_inputs
 from cltool.training.device import seeded, using_device
 
@@ -26,11 +25,11 @@ FEWEST_SAMPLES = 10
 @overload
 def divergence(target: str | Path, *, against: None = None, **options: Any) -> Divergence: ...
 @overload
-def divergence(target: str | Path, *, against: str | Path, **options: Any) -> Drift: ...
+def divergence(target: str | Path, *, against: Data, **options: Any) -> Drift: ...
 def divergence(
     target: str | Path,
     *,
-    against: str | Path | None = None,
+    against: "Data | None" = None,
     max: float | None = None,
     over_time: bool = False,
     stream: str | Path | None = None,
@@ -78,9 +77,7 @@ def divergence(
                 if over_time
                 else result
             )
-        new = sample_inputs(Path(against), space.manifest, dialect, 2 * samples, seed)
+        new = sample_inputs(place := as_place(against), space.manifest, dialect, 2 * samples, seed)
         if len(new) < FEWEST_SAMPLES:
-            raise InputError(
-                f"{against} has {len(new)} sample(s). An estimate needs {FEWEST_SAMPLES} or more."
-            )
-        return drift_of(space, torch.from_numpy(new), kind, samples, seed, max)
+            raise InputError(f"{place} has {len(new)} sample(s). An estimate needs {FEWEST_SAMPLES} or more.")
+        return drift_of(space, new, kind, samples, seed, max)

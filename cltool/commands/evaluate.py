@@ -12,6 +12,7 @@ from cltool.analysis.analyses import Analyses, AnalysisResults
 from cltool.errors import InputError
 from cltool.evaluation.class_scores import Baseline, Scores, confusion
 from cltool.evaluation.gates import Gated, Limits
+from cltool.evaluation.number_scores import NumberBaseline, NumberScores, median_of
 from cltool.evaluation.results import Results
 from cltool.evaluation.scoring import decide, predicted
 from cltool.evaluation.standing import Standing
@@ -25,8 +26,9 @@ from cltool.runs.results import standing_of, summarise
 from cltool.runs.row_hashes import known_rows, warn_of_leaks
 from cltool.streams.names import Vocabulary, some
 from cltool.streams.settings import Dialect
+from cltool.streams.user.frame import Data, Place, as_place
 from cltool.streams.user.known_rows import row_hashes
-from cltool.streams.user.new_data import as_learned, reader_for
+from cltool.streams.user.new_data import reader_for
 from cltool.training.device import using_device
 
 log = logging.getLogger(__name__)
@@ -40,7 +42,7 @@ class ByClass:
     recall: list[float | None]
     precision: list[float | None]
     confusion: list[list[int]] | None
-    """Samples by true class (rows) and predicted class. None for more than 1,000 classes."""
+    """Samples by true class (rows) and predicted class. None for no classes, or more than 1,000."""
 
 
 @dataclass(frozen=True)
@@ -57,18 +59,22 @@ class DataEvaluation(ByClass, Gated):
     rows: int
     known_rows: int | None
     """Those that the run has trained or tested on. None where it cannot tell."""
-    acc: float
+    target: str | None
+    acc: float | None
     auc: float | None
-    baseline: Baseline
+    mae: float | None
+    rmse: float | None
+    r2: float | None
+    baseline: Baseline | NumberBaseline
 
 
 @overload
 def evaluate(run: str | Path, data: None = None, **options: Any) -> Evaluation: ...
 @overload
-def evaluate(run: str | Path, data: str | Path, **options: Any) -> DataEvaluation: ...
+def evaluate(run: str | Path, data: Data, **options: Any) -> DataEvaluation: ...
 def evaluate(
     run: str | Path,
-    data: str | Path | None = None,
+    data: "Data | None" = None,
     *,
     stream: str | Path | None = None,
     min_acc: float | None = None,
@@ -83,9 +89,9 @@ def evaluate(
 ) -> Evaluation | DataEvaluation:
     """Recompute a run's results from its checkpoints, or score its model on `data`. The run is only read.
 
-    Gates are in percent: at_least={"worst.acc": 80}. With `data`, `options` say how a table is read, as in
-    `update`. Without, they are expertise, flatness, scratch, vc_dimension, learner_vc_dimension, delta
-    and radius.
+    Gates on classes are in percent: at_least={"worst.acc": 80}. With `data`, `options` say how a table is
+    read, as in `update`. Without, they are expertise, flatness, scratch, vc_dimension, learner_vc_dimension,
+    delta and radius.
     """
     limits = Limits(min_acc, max_forgetting, at_least, at_most)
     reading = {name: options.pop(name) for name in Dialect.model_fields if name in options}
@@ -102,61 +108,74 @@ def evaluate(
         loaded.warn_if_unfinished()
         if data is None:
             return _on_domains(loaded, stream, limits, wanted)
-        return _on_data(loaded, Path(data), dialect, limits, threshold, loaded.task_named(task))
+        return _on_data(loaded, as_place(data), dialect, limits, threshold, loaded.task_named(task))
 
 
 def _on_domains(loaded: LoadedRun, stream: str | Path | None, limits: Limits, wanted: Analyses) -> Evaluation:
     classes = loaded.manifest.classes
     limits.require_classes(classes)
+    if not classes and wanted != Analyses():
+        raise InputError("The analyses are about classifiers, and this run predicts a number.")
     with loaded.eval_data(stream) as eval_data:
         results = summarise(loaded.run, records := rescored(loaded, eval_data))
-        tests = filter(None, map(eval_data.test, range(loaded.learned)))
+        tests = filter(None, map(eval_data.test, range(loaded.learned) if classes else ()))
         confused = confusion(((each.y, predicted(loaded.network, each)) for each in tests), len(classes))
         analysed = wanted.of(loaded, eval_data, results.matrix)
     standing = standing_of(loaded.manifest, records)
     if loaded.manifest.origin:
         standing.warn(loaded.trainer.settings.is_balanced)
         warn_of_leaks(loaded.manifest, loaded.checkpoints)
-    whole = Scores.pooled(scored) if (scored := list(filter(None, standing.scores.values()))) else None
+    whole = Scores.pooled(scored) if (scored := standing.scored(Scores)) else None
     return Evaluation(
         **vars(results),
         **vars(analysed),
         **vars(_by_class(classes, whole, confused)),
-        gates=limits.check(results.acc, standing),
+        gates=limits.check(results.score, standing),
     )
 
 
 def _on_data(
-    loaded: LoadedRun, data: Path, dialect: Dialect, limits: Limits, threshold: Numbers, task: int | None
+    loaded: LoadedRun, data: Place, dialect: Dialect, limits: Limits, threshold: Numbers, task: int | None
 ) -> DataEvaluation:
     manifest, decision = loaded.manifest, loaded.decision(threshold)
     vocabulary, known = Vocabulary(manifest.classes), known_rows(manifest, loaded.checkpoints)
     parts, hashes = [], []
-    for x, labels in reader_for(manifest).read_labelled(data, manifest, dialect, vocabulary):
-        logits = loaded.predictor.outputs(torch.from_numpy(as_learned(x, manifest)), task)
-        parts.append((torch.from_numpy(labels), *decide(decision, logits)))
+    for x, labels in reader_for(manifest, data).read_labelled(data, manifest, dialect, vocabulary):
+        outputs = loaded.outputs(x, task)
+        said = (
+            [loaded.network.objective.decode(outputs).cpu()] if manifest.target else decide(decision, outputs)
+        )
+        parts.append((torch.from_numpy(labels), *said))
         hashes += [row_hashes(x)] if known else []
+    loaded.predictor.tell()
     y, *columns = map(torch.cat, zip(*parts, strict=True)) if parts else [torch.empty(0)]
     if not len(y):
         raise InputError(f"No row of {data} has a label.")
-    answers, classes = Answers(*columns), vocabulary.names
+    limits.require_classes(classes := vocabulary.names)
     if unlearned := classes[vocabulary.known :]:
         log.warning(
             "The run has not learned the class(es) %s, so their rows count as errors.", some(unlearned)
         )
-    scores = Scores.of(answers, y, len(classes))
+    scores = (
+        Scores.of(Answers(*columns), y, len(classes))
+        if classes
+        else NumberScores.against(median_of([y]), columns[0], y)
+    )
     standing = Standing(classes, {str(data): scores}, str(data), None, [])
     standing.warn(loaded.trainer.settings.is_balanced or bool(threshold))
+    by_class = scores if isinstance(scores, Scores) else None
     return DataEvaluation(
-        **vars(_by_class(classes, scores, confusion([(y, answers.predicted)], len(classes)))),
-        gates=limits.check(scores.acc, standing),
+        **vars(_by_class(classes, by_class, confusion([(y, columns[0])], len(classes)))),
+        **{metric: getattr(scores, metric, None) for metric in ("acc", "auc", "mae", "rmse", "r2")},
+        gates=limits.check(scores.score, standing),
         run=str(loaded.run.path),
         data=str(data),
         rows=scores.rows,
         known_rows=known.count_among(np.concatenate(hashes)) if known else None,
-        acc=scores.acc,
-        auc=scores.auc,
-        baseline=Baseline.of([scores], classes),
+        target=manifest.target,
+        baseline=Baseline.of([scores], classes)
+        if isinstance(scores, Scores)
+        else NumberBaseline.of([scores]),
     )
 
 

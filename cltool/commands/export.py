@@ -1,4 +1,4 @@
-"""The `export` command: a run's last model as one ONNX file, from stored samples to class names."""
+"""The `export` command: a run's last model as one ONNX file, from stored samples to predictions."""
 
 import json
 import logging
@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from io import StringIO
-from itertools import zip_longest
+from itertools import chain, zip_longest
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,13 @@ from cltool.extras import optional
 from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
 from cltool.models.decision import Decision
+from cltool.models.encoders.lora import merge_adapters
+from cltool.models.fronts.texts import Tokens
 from cltool.models.onnx_graph import add_class_names, take_columns_by_name
-from cltool.models.predictor import Predictor
 from cltool.named_numbers import Numbers
 from cltool.progress import log_level
 from cltool.runs.loaded_run import LoadedRun
+from cltool.streams.manifest import Inputs
 from cltool.streams.user.tables.cells import numeric_marks
 
 OPSET = 18
@@ -42,26 +45,38 @@ class Export:
     """A categorical column takes the position of its value in this list, or NaN."""
     inputs: dict[str, str] | None
     """With `by_name`, the model's input for each column."""
+    texts: dict[str, list[str]]
+    """For each column of text, the inputs that take its IDs and its mask, from the metadata's tokenizer."""
+    target: str | None
 
 
-class Classifier(nn.Module):
+class Exported(nn.Module):
     marks: Tensor
 
-    def __init__(
-        self, predictor: Predictor, decision: Decision, task: int | None, marks: Sequence[Sequence[float]]
-    ) -> None:
-        """`marks` holds each column's numbers that mean missing."""
+    def __init__(self, loaded: LoadedRun, decision: Decision, task: int | None) -> None:
         super().__init__()
-        self.predictor, self.decision, self.task = predictor, decision, task
+        self.predictor, self.task = loaded.predictor, task
+        self.decision = None if loaded.manifest.target else decision.float()
+        self.has_values = bool(prod(loaded.manifest.inputs.shape))
+        features = [column for column in loaded.manifest.column_schemas() if column.is_feature]
+        marks = [numeric_marks(column.missing) if column.kind == "number" else [] for column in features]
         self.register_buffer(
             "marks", torch.tensor(list(zip_longest(*marks, fillvalue=torch.nan)), dtype=torch.float32)
         )
-        predictor.network.in_bfloat16 = False
+        self.predictor.network.in_bfloat16 = False
+        merge_adapters(self.predictor)
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        for marks in self.marks:
-            inputs = torch.where(inputs == marks, torch.nan, inputs)
-        answers = self.decision(self.predictor(inputs, self.task))
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Takes any values, and then each text's IDs and mask."""
+        values, texts = (inputs[0], inputs[1:]) if self.has_values else (None, inputs)
+        for marks in self.marks:  # the numbers that mean missing
+            assert values is not None
+            values = torch.where(values == marks, torch.nan, values)
+        tokens = [torch.where(mask > 0, ids, -1) for ids, mask in zip(texts[::2], texts[1::2], strict=True)]
+        outputs = self.predictor(values, tokens, self.task)
+        if not self.decision:
+            return (self.predictor.objective.decode(outputs),)
+        answers = self.decision(outputs)
         return answers.predicted, answers.confidence, answers.log_p.exp()
 
 
@@ -75,37 +90,55 @@ def export(
     force: bool = False,
     plugin: Paths = (),
 ) -> Export:
-    """Write a model from `inputs`, or `by_name` from raw columns, to class names and probabilities."""
+    """Write a model from `inputs`, or `by_name` from raw columns, to predictions."""
     onnx, _ = (optional(module, "onnx", "export") for module in ("onnx", "onnxscript"))
     load_plugins(plugin)
     loaded = LoadedRun(run, torch.device("cpu"))
     loaded.warn_if_unfinished()
     require_no_input(Path(out), [*loaded.run.files(), *as_paths(plugin)])
     classes, inputs = loaded.manifest.classes, loaded.manifest.inputs
-    if by_name and not inputs.columns:
+    if by_name and inputs.kind != "table":
         raise InputError(f"--by-name is for a run on a table, and {run} has no columns.")
     columns = inputs.columns or []
     names = [column.name for column in columns] or None
     categories = {column.name: column.categories for column in columns if column.categories is not None}
+    texts = {
+        name: [f"{kind}{f'_{number}' * (number > 1)}" for kind in ("input_ids", "attention_mask")]
+        for number, name in enumerate(inputs.texts, 1)
+    }
+    of_texts, target = [*chain(*texts.values())], loaded.manifest.target
     with output_file(Path(out), force) as temporary:
-        model = _traced(loaded, loaded.decision(threshold).float(), loaded.task_named(task))
-        add_class_names(onnx, model.graph, classes)
-        named = take_columns_by_name(onnx, model, columns) if by_name else None
+        model = _traced(
+            Exported(loaded, loaded.decision(threshold), loaded.task_named(task)), inputs, of_texts
+        )
+        if classes:
+            add_class_names(onnx, model.graph, classes)
+        named = take_columns_by_name(onnx, model, columns, of_texts) if by_name and columns else None
         facts = {
             "classes": json.dumps(classes),
             "columns": json.dumps(names),
             "categories": json.dumps(categories),
         }
+        if isinstance(front := loaded.trainer.front, Tokens):
+            facts |= {"texts": json.dumps(texts), "tokenizer": front.tokenizer.json}
+        facts |= {"target": target} if target else {}
         onnx.helper.set_model_props(model, facts | {"cltool": __version__, "method": loaded.info.method})
         temporary.write_bytes(model.SerializeToString())
-    return Export(str(out), classes, list(inputs.shape), inputs.dtype, names, categories, named)
+    return Export(
+        str(out), classes, list(inputs.shape), inputs.dtype, names, categories, named, texts, target
+    )
 
 
-def _traced(loaded: LoadedRun, decision: Decision, task: int | None) -> Any:
-    inputs = loaded.manifest.inputs
-    example = torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype))
-    features = [column for column in loaded.manifest.column_schemas() if column.is_feature]
-    marks = [numeric_marks(column.missing) if column.kind == "number" else [] for column in features]
+def _traced(module: Exported, inputs: Inputs, of_texts: list[str]) -> Any:
+    examples = (
+        {"inputs": torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype))}
+        if module.has_values
+        else {}
+    )
+    examples |= {name: torch.ones(2, 3, dtype=torch.int64) for name in of_texts}
+    axes = [{0: "rows"}] * module.has_values + [
+        {0: "rows", 1: f"tokens_{n // 2 + 1}"} for n in range(len(of_texts))
+    ]
     try:  # the exporter logs, warns and, in older releases, prints
         with (
             log_level(logging.getLogger("torch.onnx"), logging.ERROR),
@@ -113,11 +146,13 @@ def _traced(loaded: LoadedRun, decision: Decision, task: int | None) -> Any:
             redirect_stdout(StringIO()),
         ):
             program = torch.onnx.export(
-                Classifier(loaded.predictor, decision, task, marks).eval(),
-                (example,),
-                input_names=["inputs"],
-                output_names=["class_number", "confidence", "probabilities"],
-                dynamic_shapes=({0: "rows"},),
+                module.eval(),
+                (list(examples.values()),),
+                input_names=list(examples),
+                output_names=["class_number", "confidence", "probabilities"]
+                if module.decision
+                else ["prediction"],
+                dynamic_shapes=(axes,),
                 opset_version=OPSET,
                 verbose=False,
             )

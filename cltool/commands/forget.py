@@ -60,11 +60,11 @@ def _remains(loaded: LoadedRun, number: int) -> list[str]:
         "The run keeps its name, its row counts, its past scores, one checksum of all its rows, and the "
         "names of its classes and categories.",
     ]
-    if number == 0 and loaded.network.preprocess.needs_fitting:
+    if number == 0 and loaded.network.needs_fitting:
         remains.append("The scaling of the inputs, such as each column's median, was fitted to it.")
     if loaded.manifest.domains[number] in info.manifest.domains:
         where = f", at {info.stream_path}" if info.stream_path.exists() else ", wherever it is kept"
-        features = " So do its features in the cache." if loaded.trainer.frozen else ""
+        features = " So do its features in the cache." if loaded.trainer.front else ""
         remains.append(f"The stream is no part of the run and still holds its samples{where}.{features}")
     if loaded.trainer.entry.is_plugin:
         remains.append("Samples that a plugin stores outside the memory stay, unless it defines `forget`.")

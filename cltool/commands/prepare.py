@@ -15,6 +15,7 @@ from cltool.streams.cache import prepared_stream
 from cltool.streams.manifest import ColumnSchema, DomainInfo
 from cltool.streams.reader import Stream, open_stream
 from cltool.streams.settings import read_stream_settings
+from cltool.streams.user.frame import Sources
 from cltool.streams.writer import save_stream
 
 
@@ -23,6 +24,7 @@ class Prepared:
     path: Path
     digest: str
     classes: list[str]
+    target: str | None
     domains: list[DomainInfo]
     columns: list[ColumnSchema] | None
     """A table's schema."""
@@ -37,6 +39,7 @@ class Prepared:
             stream.path,
             stream.digest,
             manifest.classes,
+            manifest.target,
             manifest.domains,
             manifest.column_schemas() or None,
             rows,
@@ -46,7 +49,7 @@ class Prepared:
 def prepare(
     kind: str,
     *,
-    source: Paths = (),
+    source: Sources = (),
     out: str | Path | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,

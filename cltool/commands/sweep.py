@@ -14,6 +14,7 @@ from cltool.files import Paths, as_paths
 from cltool.loading import load_plugins
 from cltool.progress import progress_bar
 from cltool.reports.table import Row, read_run, tabulate
+from cltool.streams.user.frame import Sources
 from cltool.sweeps.cluster import run_on_cluster
 from cltool.sweeps.plan import Grid, plan_trials
 from cltool.sweeps.pool import run_here, run_in_pool, spread_devices
@@ -40,7 +41,7 @@ class Sweep:
     trials: list[TrialReport]
     rows: list[Row]
     best: list[Row]
-    """With a grid: each method's row with the highest validation ACC, on each stream."""
+    """With a grid: each method's row with the best validation score, on each stream."""
 
     @property
     def failed(self) -> list[TrialReport]:
@@ -57,7 +58,7 @@ def sweep(
     jobs: int = 1,
     cluster: str | None = None,
     stream: str | Path | None = None,
-    source: Paths = (),
+    source: Sources = (),
     device: str = "auto",
     settings: Mapping[str, Any] | None = None,
     plugin: Paths = (),
@@ -113,6 +114,7 @@ def _best(rows: list[Row], seeds: int) -> list[Row]:
     """A point that failed on some seed cannot win: its mean would leave out its worst runs."""
     rivals: dict[tuple[str, str], list[tuple[float, Row]]] = {}
     for row in rows:
-        if row.n == seeds and (score := row.figures["validation_acc"]):
-            rivals.setdefault((row.method, row.digest), []).append((score.mean, row))
+        for name, sign in (("validation_acc", 1), ("validation_mae", -1)):
+            if row.n == seeds and (score := row.figures.get(name)):
+                rivals.setdefault((row.method, row.digest), []).append((sign * score.mean, row))
     return [max(scored, key=lambda pair: pair[0])[1] for scored in rivals.values()]

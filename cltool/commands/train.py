@@ -17,6 +17,7 @@ from cltool.runs.results import standing_of
 from cltool.runs.row_hashes import warn_of_leaks
 from cltool.runs.training import run_training
 from cltool.schema import dotted, under
+from cltool.streams.user.frame import Sources, as_places
 from cltool.training.device import using_device
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ def train(
     preset: str | Path,
     *,
     stream: str | Path | None = None,
-    source: Paths = (),
+    source: Sources = (),
     out: str | Path | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -46,25 +47,28 @@ def train(
     run = Run(Path(out or f"runs/{chosen.name}-{entry.name}-s{seed}"))
     run.require_place()
     if run.exists() and not force:  # before a stream is prepared in vain
-        kept = request.continuing(run.info()) if request.started(run.info()) else request
-        run.require_settings(entry.name, seed, kept.settings)
-        request.tell_kept(kept, run.path)
-        request = kept
+        request = request.for_run(run, seed)
     with using_device(device) as where, request.open_stream(stream, source) as data:
         results = run_training(
             run, request.info(seed, data), data, where, stop_after, force, chosen.fast_form
         )
-    if data.manifest.origin:
-        checkpoints = run.checkpoints()
-        records = [checkpoint.record for checkpoint in checkpoints]
-        manifest = run.info().manifest_after(records)
-        standing_of(manifest, records).warn(request.settings.train.is_balanced)
-        warn_of_leaks(manifest, checkpoints)
+    warn_of_results(run)
     return results
 
 
-def check_data_options(stream: str | Path | None, source: Paths, settings: Mapping[str, Any] | None) -> None:
-    if stream is not None and source:
+def warn_of_results(run: Run) -> None:
+    if (info := run.info()).manifest.origin:
+        checkpoints = run.checkpoints()
+        records = [checkpoint.record for checkpoint in checkpoints]
+        manifest = info.manifest_after(records)
+        standing_of(manifest, records).warn(info.read_settings().train.is_balanced)
+        warn_of_leaks(manifest, checkpoints)
+
+
+def check_data_options(
+    stream: str | Path | None, source: Sources, settings: Mapping[str, Any] | None
+) -> None:
+    if stream is not None and as_places(source):
         raise InputError(
             "--stream is data that is prepared already, so --source has no use. Pass one of them."
         )

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,12 @@ class Preset:
     values: dict[str, Any]
     base: "Preset | None"
     is_shipped: bool
+    adopted: dict[str, Any] = field(default_factory=dict)
+    """The values that come on top for an adopted model."""
+
+    def for_adopted(self) -> "Preset":
+        plain = replace(self, base=self.base and self.base.for_adopted())
+        return replace(self, values=self.adopted, base=plain)
 
     @property
     def lineage(self) -> "list[Preset]":
@@ -67,7 +73,8 @@ def load_preset(name: str | Path, extended_by: tuple[Path, ...] = ()) -> Preset:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
     description, base = str(values.pop("description", "")), values.pop("extend", None)
     parent = None if base is None else load_preset(str(base), (*extended_by, path.resolve()))
-    return Preset(path.stem, description, values, parent, is_shipped=shipped in preset_names())
+    plain = {key: value for key, value in values.items() if not key.startswith("adopted.")}
+    return Preset(path.stem, description, plain, parent, shipped in preset_names(), under("adopted", values))
 
 
 def resolve(
@@ -83,6 +90,10 @@ def resolve(
         is_redrawn = "stream.seed" in layer or layer.get("stream.kind", "rmnist") != "rmnist"
         if is_redrawn and not any("stream.angles" in each for each in own):
             merged.pop("stream.angles", None)
+        # Its prompt is for its own encoder.
+        is_replaced = layer.get("model.encoder") not in (None, merged.get("model.encoder"))
+        if is_replaced and not any("model.prompt" in each for each in own):
+            merged.pop("model.prompt", None)
         merged |= layer
     return RunSettings.read(merged, method, with_stream)
 
@@ -123,7 +134,7 @@ def _require_known(setting: str, value: Any, method: MethodEntry) -> None:
     """Refuse a misspelt setting now, and not only when its method is run."""
     sections = SECTIONS | {"method": method.settings}
     require_sections([setting], sections)
-    section, _, field = setting.partition(".")
+    section, _, name = setting.partition(".")
     forms = [entry.settings for entry in ENCODERS] if section == "model" else [sections[section]]
-    if section != "stream" and not any(field in form.model_fields for form in forms):
-        sections[section].read(section, {field: value})
+    if section != "stream" and not any(name in form.model_fields for form in forms):
+        sections[section].read(section, {name: value})

@@ -67,6 +67,11 @@ class Scores(Stored):
         return 100 * sum(self.hits) / self.rows
 
     @property
+    def score(self) -> float:
+        """The entry of a run's matrix."""
+        return self.acc
+
+    @property
     def balanced_acc(self) -> float:
         """The mean recall of the classes that occur."""
         return fmean(each for each in self.recall if each is not None)
@@ -106,7 +111,7 @@ class Baseline:
 
 def confusion(answered: Iterable[tuple[Tensor, Tensor]], classes: int) -> list[list[int]] | None:
     """Samples by true class (rows) and predicted class, from pairs of labels and predictions."""
-    if classes > MOST_CONFUSED_CLASSES:
+    if not 0 < classes <= MOST_CONFUSED_CLASSES:
         return None
     pairs = Counter(pair for y, said in answered for pair in zip(y.tolist(), said.tolist(), strict=True))
     return [[pairs[label, other] for other in range(classes)] for label in range(classes)]

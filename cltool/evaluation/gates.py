@@ -9,9 +9,9 @@ from statistics import fmean
 from typing import Literal, Self
 
 from cltool.errors import InputError, unknown
-from cltool.evaluation.class_scores import Scores
 from cltool.evaluation.metrics import average
-from cltool.evaluation.standing import ROUNDING, Standing
+from cltool.evaluation.number_scores import ERRORS
+from cltool.evaluation.standing import ROUNDING, AnyScores, Standing
 from cltool.named_numbers import Numbers, named_numbers
 from cltool.streams.names import position_of
 
@@ -20,8 +20,10 @@ log = logging.getLogger(__name__)
 SCOPES = ("new", "worst", "gain")
 OF_A_CLASS = ("recall", "precision")
 PERCENTS = ("acc", "balanced_acc", "auc", *OF_A_CLASS)
-METRICS = (*PERCENTS, "forgetting", "test_rows")
+OF_NUMBERS = (*ERRORS, "r2")
+METRICS = (*PERCENTS, *OF_NUMBERS, "forgetting", "test_rows")
 WHY_UNDEFINED = {
+    "r2": "all test rows have the same target",
     "auc": "the test rows have one class only",
     "recall": "no test row is of that class",
     "precision": "that class was never predicted",
@@ -87,7 +89,9 @@ class Limit:
         return cls(key, bound, limit, scope or None, metric, class_name if colon else None)
 
     def label(self, classes: Sequence[str]) -> int | None:
-        return None if self.class_name is None else position_of("class", self.class_name, classes)
+        return (
+            None if self.class_name is None or not classes else position_of("class", self.class_name, classes)
+        )
 
     def check(self, standing: Standing) -> MetricGate:
         try:
@@ -98,22 +102,24 @@ class Limit:
         return MetricGate(self.key, self.limit, value, margin >= -ROUNDING, self.bound, None)
 
     def _value(self, standing: Standing) -> float:
+        if self.metric in (OF_NUMBERS if standing.classes else PERCENTS):
+            raise Undefined(f"this run predicts {'classes' if standing.classes else 'a number'}")
         label, is_newest = self.label(standing.classes), self.scope in ("new", "gain")
         names = [standing.newest] if is_newest else standing.scores
         if not (domains := [each for name in names if (each := standing.scores.get(name))]):
             raise Undefined(f"{NO_SAMPLES} {'the newest' if is_newest else 'any'} domain")
         if len(domains) < len(names):
             raise Undefined(f"{NO_SAMPLES} some domains")
-        values = self._defined(domains, label)
+        values, sign = self._defined(domains, label), -1 if self.metric in ERRORS else 1
         if self.scope != "gain":
-            return min(values) if self.scope == "worst" else fmean(values)
+            return min(values, key=lambda value: sign * value) if self.scope == "worst" else fmean(values)
         if self.metric == "test_rows" or not standing.before:
             raise Undefined(
                 "rows have no gain" if standing.before else "no earlier model was scored on these rows"
             )
-        return values[0] - self._defined([standing.before], label, "before the update, ")[0]
+        return sign * (values[0] - self._defined([standing.before], label, "before the update, ")[0])
 
-    def _defined(self, domains: Sequence[Scores], label: int | None, when: str = "") -> list[float]:
+    def _defined(self, domains: Sequence[AnyScores], label: int | None, when: str = "") -> list[float]:
         """The metric on each of the domains that have it."""
         values = [getattr(each, self.metric.removeprefix("test_")) for each in domains]
         values = values if label is None else [by_class[label] for by_class in values]
@@ -156,6 +162,8 @@ class Limits:
 
     def require_classes(self, classes: Sequence[str]) -> None:
         """Refuse a misspelt class before any work is done."""
+        if self.min_acc is not None and not classes:
+            raise InputError("This run predicts a number, and has no accuracy. Use --at-most mae=X.")
         for limit in self.on_metrics:
             limit.label(classes)
 
@@ -167,12 +175,12 @@ class Limits:
                 "Gate the newest with --at-least new.acc=X, or train a run with train.keep_test above 0."
             )
 
-    def check(self, acc: float | None, standing: Standing) -> list[Gate]:
+    def check(self, score: float | None, standing: Standing) -> list[Gate]:
         """Where forgetting is undefined, after one domain or joint training, --max-forgetting passes."""
         forgetting, gates = average(standing.falls), []
-        self.require_scores(acc is not None)
+        self.require_scores(score is not None)
         if self.min_acc is not None:
-            gates.append(Gate("min-acc", self.min_acc, acc, (acc or 0) >= self.min_acc - ROUNDING))
+            gates.append(Gate("min-acc", self.min_acc, score, (score or 0) >= self.min_acc - ROUNDING))
         if self.max_forgetting is not None:
             passed = forgetting is None or forgetting <= self.max_forgetting + ROUNDING
             gates.append(Gate("max-forgetting", self.max_forgetting, forgetting, passed))

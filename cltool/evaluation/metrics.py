@@ -16,6 +16,11 @@ def average(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
+def negated(matrix: Matrix) -> Matrix:
+    """Of errors, so that higher is better, as the metrics here expect."""
+    return [[None if value is None else -value for value in row] for row in matrix]
+
+
 def mean_of_known(values: Iterable[float | None]) -> float | None:
     return average(value for value in values if value is not None)
 

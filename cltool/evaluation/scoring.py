@@ -1,9 +1,13 @@
 """Scoring a network on samples in the form that it takes: a frozen encoder's features, if it has one."""
 
+from collections.abc import Iterable
+
 from torch import Tensor
 
 from cltool.config.settings import TrainSettings
 from cltool.evaluation.class_scores import Scores
+from cltool.evaluation.number_scores import NumberScores, median_of
+from cltool.evaluation.standing import AnyScores
 from cltool.methods.parts.samples import Samples
 from cltool.models.decision import Answers, Decision
 from cltool.models.network import Network
@@ -29,8 +33,13 @@ def decide(decision: Decision, logits: Tensor) -> Answers:
     return Answers(*(each.cpu() for each in decision(logits.double())))
 
 
-def class_scores(trainer: Trainer, samples: Samples | None, classes: int) -> Scores | None:
-    return Scores.of(answer(trainer, samples), samples.y, classes) if samples else None
+def domain_scores(trainer: Trainer, tests: Iterable[Samples | None], classes: int) -> list[AnyScores | None]:
+    """In full, on each of `tests`. Without `classes`, they share the baseline's constant."""
+    if classes:
+        return [Scores.of(answer(trainer, each), each.y, classes) if each else None for each in tests]
+    pairs = [(predicted(trainer.deployed, each), each.y) if each else None for each in tests]
+    median = median_of(targets) if (targets := [pair[1] for pair in pairs if pair]) else 0
+    return [NumberScores.against(median, *pair) if pair else None for pair in pairs]
 
 
 def score_test(model: Network, stream: Stream, scored: range) -> list[float | None]:

@@ -13,6 +13,8 @@ from cltool.methods.parts.samples import Domain, Samples
 from cltool.methods.settings import MemorySettings, MethodSettings
 from cltool.models.network import Network, Output
 
+CLASSES_AND_NUMBERS = ("classes", "numbers")
+
 S = TypeVar("S", bound=MethodSettings)
 
 
@@ -63,13 +65,15 @@ class Method(nn.Module, Generic[S]):
     """
 
     objectives: ClassVar[tuple[str, ...]] = ("classes",)
-    """The kinds of target that it can learn."""
+    """The kinds of target that it can learn: classes, numbers, or both."""
     pools_domains: ClassVar[bool] = False
     """Whether the whole stream arrives as one domain."""
     takes_steps: ClassVar[bool] = True
     """If not, the method learns a domain in `end`."""
     calibrates: ClassVar[bool] = False
     """Whether it calibrates its logits itself."""
+    adopts: ClassVar[bool] = True
+    """Whether it can protect a model that it has not seen learn."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         """A subclass may define `replay` without the batch."""
@@ -128,6 +132,11 @@ class Method(nn.Module, Generic[S]):
 
     def end(self, domain: Domain) -> None:
         """Keep what later domains will need."""
+
+    def adopt(self, domain: Domain) -> None:
+        """Keep what later domains will need of one that the model knows already. No weight may change."""
+        self.begin(domain)
+        self.end(domain)
 
     def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
         """Erase the stored samples of `domain`, from 0. `is_of_domain` tells them among stored inputs."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cltool.methods.base import Pass, Setup
+from cltool.methods.base import CLASSES_AND_NUMBERS, Pass, Setup
 from cltool.methods.parts.augment import moved
 from cltool.methods.parts.memory import Memory
 from cltool.methods.parts.rehearsal import Rehearsal
@@ -19,6 +19,7 @@ from cltool.models.network import padded
 class Derpp(Rehearsal[DerppSettings]):
     """L = CE(B) + α MSE(R₁, stored logits) + β CE(R₂). A sample's logits are stored once, when it enters."""
 
+    objectives = CLASSES_AND_NUMBERS
     logits: Tensor
 
     def __init__(self, setup: Setup[DerppSettings]) -> None:

@@ -41,6 +41,11 @@ class Esmer(Rehearsal[EsmerSettings]):
             int(self.settings.warm_up * domain.steps), device=self.usual_error.device
         )
 
+    def adopt(self, domain: Domain) -> None:
+        """Before any step, every sample is familiar."""
+        self.errors = self.usual_error
+        super().adopt(replace(domain, steps=0))
+
     def loss(self, step: Pass) -> Tensor:
         current, replayed = step.split(step.out.logits)
         stable_current, stable_replayed = step.split(self.stable.model(step.x, step.task).logits)
@@ -62,7 +67,8 @@ class Esmer(Rehearsal[EsmerSettings]):
         self.warm_up_left -= 1
 
     def offer(self, reservoir: Reservoir, step: Pass) -> None:
-        reservoir.offer(step.batch, self._familiar(self.errors) & (self.warm_up_left <= 0))
+        admitted = self._familiar(self.errors) & (self.warm_up_left <= 0)
+        reservoir.offer(step.batch, admitted.expand(len(step.batch)))
 
     def renew(self, memory: Memory, domain: Domain) -> None:
         samples = domain.samples

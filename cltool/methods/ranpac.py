@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cltool.errors import InputError, RunError
-from cltool.methods.base import Method, Setup
+from cltool.methods.base import CLASSES_AND_NUMBERS, Method, Setup
 from cltool.methods.parts.lifts import ColumnLift, Lift
 from cltool.methods.parts.samples import Domain
 from cltool.methods.settings import RanpacSettings
@@ -27,13 +27,13 @@ FAILED = torch.finfo(torch.float64).max / 2
 
 
 class Ranpac(Method[RanpacSettings]):
-    """W = (G + λI)⁻¹ C, with G = Σ hhᵀ and C = Σ h onehot(y)ᵀ over all samples so far.
+    """W = (G + λI)⁻¹ C, with G = Σ hhᵀ and C = Σ h yᵀ over all samples so far, where a label is one-hot.
 
     Each domain first tries every λ and gain on its held-out end. Their losses add up over domains, so
     that a small or odd domain does not decide alone.
     """
 
-    takes_steps, calibrates = False, True
+    objectives, takes_steps, calibrates, adopts = CLASSES_AND_NUMBERS, False, True, False
     gram: Tensor
     """G's upper triangle."""
     targets: Tensor
@@ -46,13 +46,14 @@ class Ranpac(Method[RanpacSettings]):
         if getattr(model.encoder, "learners", 1) > 1:
             raise InputError("ranpac trains no encoder, so it has no use for model.learners. Set it to 1.")
         if is_bare := isinstance(model.encoder, MLP):  # untrained, it would only lose information
-            model.encoder = MLP(prod(model.preprocess.shape), 0, depth=0)
+            model.embedding, model.encoder = None, MLP(prod(model.preprocess.shape), 0, depth=0)
         if is_bare and self.settings.lift == "columns":
             model.encoder = ColumnLift(model.encoder, model.preprocess.sources, width)
         else:
             model.encoder = Lift(model.encoder, model.encoder.width, width)
         model.head = Head(width, classes)
         model.requires_grad_(False)
+        self.has_classes = self.objective.kind == "classes"
         self.ridges = [self.settings.ridge] if self.settings.ridge else RIDGES
         stored_as = getattr(torch, self.settings.statistics)
         self.register_buffer("gram", torch.zeros(width * (width + 1) // 2, dtype=stored_as))
@@ -94,7 +95,7 @@ class Ranpac(Method[RanpacSettings]):
         ):
             h = self.model.features(inputs) * roots
             gram.addmm_(h.T, h)
-            self.targets.addmm_(h.T, self._one_hot(labels) * roots)
+            self.targets.addmm_(h.T, self._ideal(labels) * roots)
 
     def _try_choices(self, gram: Tensor, x: Tensor, y: Tensor, w: Tensor) -> None:
         h = self.model.features(x).double()
@@ -104,20 +105,22 @@ class Ranpac(Method[RanpacSettings]):
                 self.squared_errors[number] = FAILED
                 continue
             scores = h @ weights
-            self.squared_errors[number] += w @ (scores - self._one_hot(y)).square().sum(1)
-            losses = [
-                F.cross_entropy(gain * scores, y, reduction="none", label_smoothing=doubt) for gain in GAINS
-            ]
-            self.log_losses[number] += torch.stack(losses) @ w
+            self.squared_errors[number] += w @ (scores - self._ideal(y)).square().sum(1)
+            if self.has_classes:
+                losses = [
+                    F.cross_entropy(gain * scores, y, reduction="none", label_smoothing=doubt)
+                    for gain in GAINS
+                ]
+                self.log_losses[number] += torch.stack(losses) @ w
 
     def _choice(self) -> tuple[float, float]:
         """λ and the gain. Until there are rows enough to hold some out, the middle ones."""
         if not self.squared_errors.any():
-            return self.ridges[len(self.ridges) // 2], GAINS[len(GAINS) // 2]
+            return self.ridges[len(self.ridges) // 2], GAINS[len(GAINS) // 2] if self.has_classes else 1
         best = int(
             (self.squared_errors <= (1 + self.settings.tolerance) * self.squared_errors.min()).nonzero()[-1]
         )
-        return self.ridges[best], GAINS[int(self.log_losses[best].argmin())]
+        return self.ridges[best], GAINS[int(self.log_losses[best].argmin())] if self.has_classes else 1
 
     def _solve(self, gram: Tensor, ridge: float) -> Tensor | None:
         """From G's upper triangle alone. None where rounding outweighs λ."""
@@ -126,5 +129,5 @@ class Ranpac(Method[RanpacSettings]):
         factor, failed = torch.linalg.cholesky_ex(system.T)
         return None if failed else torch.cholesky_solve(self.targets, factor)
 
-    def _one_hot(self, y: Tensor) -> Tensor:
-        return F.one_hot(y, self.targets.shape[1]).double()
+    def _ideal(self, y: Tensor) -> Tensor:
+        return self.objective.ideal(y, self.targets.shape[1]).double()

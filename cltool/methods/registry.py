@@ -1,7 +1,9 @@
 """The methods by name."""
 
 from collections.abc import Callable
+from typing import Any
 
+from cltool.errors import InputError
 from cltool.methods import settings as s
 from cltool.registry import Code, Entry, Registry
 
@@ -52,3 +54,17 @@ def register_method(name: str, settings: type[s.MethodSettings] | None = None) -
 def parent_of(code: object) -> MethodEntry | None:
     """The built-in method whose settings and preset values a plugin's class inherits."""
     return METHODS.get(getattr(code, "settings_of", ""))
+
+
+def require_ability(method: MethodEntry, kind: str, adopts: bool) -> None:
+    """Refuse a method that cannot learn this `kind` of target, or take over a trained model."""
+
+    def able(ability: Callable[[Any], bool]) -> str:
+        return ", ".join(each.name for each in METHODS if ability(each.load()))
+
+    if kind not in (kinds := method.load().objectives):
+        others = able(lambda each: kind in each.objectives)
+        raise InputError(f"{method.name} learns {' or '.join(kinds)}, not {kind}. Choose from: {others}.")
+    if adopts and not method.load().adopts:
+        others = able(lambda each: each.adopts)
+        raise InputError(f"{method.name} must learn from the start, and cannot adopt. Choose from: {others}.")

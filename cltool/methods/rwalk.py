@@ -15,6 +15,8 @@ class Rwalk(PenaltyMethod[RwalkSettings]):
     F is a running mean of squared gradients. S adds up each step's gain in loss over its length under F.
     """
 
+    adopts = False
+
     def __init__(self, setup: Setup[RwalkSettings]) -> None:
         super().__init__(setup, setup.settings.strength)
         self.fisher, self.score = PerWeight(self.model), PerWeight(self.model)

@@ -12,6 +12,8 @@ from cltool.methods.settings import SiSettings
 class Si(PenaltyMethod[SiSettings]):
     """L = CE(B) + c Σ Ω (θ - θ*)², where Ω grows with each weight's part ω in lowering CE."""
 
+    adopts = False
+
     def __init__(self, setup: Setup[SiSettings]) -> None:
         super().__init__(setup, setup.settings.strength)
 

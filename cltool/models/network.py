@@ -9,10 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from cltool.models.coscl import TaskGates, cooperation_loss
+from cltool.models.embedding import embedding_for
+from cltool.models.encoders.adopted import Adopted, require_finite
 from cltool.models.encoders.build import build_encoder
 from cltool.models.encoders.mlp import linear
+from cltool.models.encoders.trained import Trained
 from cltool.models.inference import batches
-from cltool.models.objectives import Classification, Objective
+from cltool.models.objectives import Classification, Objective, Regression
 from cltool.models.preprocess import preprocess_for
 from cltool.models.settings import ModelSettings
 from cltool.models.tasks import Tasks
@@ -62,7 +65,7 @@ def padded(tensor: Tensor, dim: int, size: int, fill: Tensor | float = 0) -> Ten
 
 
 class Network(nn.Module):
-    """`tasks` holds each task's classes, on a stream of tasks."""
+    """Without `classes` it predicts a number. `tasks` holds each task's classes, on a stream of tasks."""
 
     def __init__(
         self,
@@ -74,15 +77,39 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.inputs, self.in_bfloat16 = inputs, bfloat16
-        self.objective: Objective = Classification()
+        self.objective: Objective = Classification() if classes else Regression()
         self.preprocess = preprocess_for(settings, inputs)
-        self.encoder = build_encoder(settings, self.preprocess.shape, classes)
-        self.head = Head(self.encoder.width, classes)
+        numbers = sum(column.categories is None for column in inputs.columns or ())
+        embeds = settings.is_mlp and settings.embeddings in (("always",) if classes else ("always", "target"))
+        self.embedding = embedding_for(self.preprocess.shape[0], numbers) if embeds else None
+        self.encoder = build_encoder(settings, (self.embedding or self.preprocess).shape, classes or 1)
+        self.head = Head(self.encoder.width, classes or 1)
         self.tasks = Tasks(tasks, classes) if tasks else None
         several = settings.learners > 1
         self.cooperation = settings.cooperation if several else 0
         has_gates = several and tasks and settings.gates
         self.gates = TaskGates(len(tasks), settings.learners, self.encoder.width) if has_gates else None
+
+    @property
+    def needs_fitting(self) -> bool:
+        return self.preprocess.needs_fitting or isinstance(self.objective, Regression)
+
+    def fit(self, x: Tensor, y: Tensor) -> None:
+        """Fit the scaling of inputs and targets to the first domain's training samples."""
+        self.preprocess.fit(x)
+        self.objective.fit(y)
+
+    @property
+    def trained(self) -> Trained | None:
+        """The encoder, or its part, that came with weights."""
+        return next((each for each in self.encoder.modules() if isinstance(each, Trained)), None)
+
+    def fetch(self) -> None:
+        """Load the weights that the encoder comes with, and an adopted model's head."""
+        if self.trained:
+            self.trained.fetch()
+        if isinstance(self.encoder, Adopted):
+            self.head.load_state_dict(dict(zip(("weight", "bias"), self.encoder.own_head(), strict=True)))
 
     def tasks_of(self, y: Tensor) -> Tensor | None:
         """The task that owns each label, for samples that carry none. None on a stream of domains."""
@@ -100,7 +127,8 @@ class Network(nn.Module):
     def _parts(self, x: Tensor, task: Tensor | None) -> Tensor:
         """Each learner's features: (learners, rows, width)."""
         with self.precision():
-            parts = self.encoder(self.preprocess(x)).float()
+            x = self.preprocess(x)
+            parts = self.encoder(self.embedding(x) if self.embedding else x).to(self.head.weight.dtype)
         if parts.dim() == 2:
             return parts[None]
         return self.gates(parts, task) if self.gates and task is not None else parts
@@ -118,7 +146,10 @@ class Network(nn.Module):
 
     def logits(self, x: Tensor, task: Tensor | None = None) -> Tensor:
         """Of any number of samples, leaving the model as it is."""
-        return self._in_batches(lambda *batch: self(*batch).logits, x, task)
+        logits = self._in_batches(lambda *batch: self(*batch).logits, x, task)
+        if isinstance(self.encoder, Adopted):
+            require_finite(logits)
+        return logits
 
     def features(self, x: Tensor) -> Tensor:
         """Of any number of samples, leaving the model as it is."""

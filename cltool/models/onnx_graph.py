@@ -19,17 +19,20 @@ def add_class_names(onnx: Any, graph: Any, classes: list[str]) -> None:
     graph.output[0].CopyFrom(make.make_tensor_value_info("prediction", types.STRING, ["rows"]))
 
 
-def take_columns_by_name(onnx: Any, model: Any, columns: Sequence[Column]) -> dict[str, str]:
+def take_columns_by_name(
+    onnx: Any, model: Any, columns: Sequence[Column], other_inputs: Sequence[str]
+) -> dict[str, str]:
     """Replace `inputs` by an input for each column, of floats or strings, and return their names."""
     make, types, graph = onnx.helper, onnx.TensorProto, model.graph
+    kept = (*OUTPUTS, *other_inputs)
     inner = "cltool/"  # so that no column's name meets one of the graph's own
     for node in graph.node:
         for names in (node.input, node.output):
-            names[:] = [name if not name or name in OUTPUTS else inner + name for name in names]
+            names[:] = [name if not name or name in kept else inner + name for name in names]
     for value in (*graph.initializer, *graph.value_info):
-        value.name = value.name if value.name in OUTPUTS else inner + value.name
-    inputs = {column.name: column.name + " (input)" * (column.name in OUTPUTS) for column in columns}
-    graph.ClearField("input")
+        value.name = value.name if value.name in kept else inner + value.name
+    inputs = {column.name: column.name + " (input)" * (column.name in kept) for column in columns}
+    del graph.input[0]
     graph.initializer.append(make.make_tensor(f"{inner}column_axis", types.INT64, [1], [1]))
     nodes = []
     for place, column in enumerate(columns):

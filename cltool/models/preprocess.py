@@ -20,6 +20,8 @@ FITTED_VALUES = 2**22
 NORMAL_IQR = 1.349
 FURTHEST = 1e6
 CODES, CODE_WIDTH = 1024, 16
+TEXT_COLUMNS = 32
+"""A row's features together vary as much as this many columns, so that they do not drown the others."""
 
 
 class Preprocess(nn.Module):
@@ -44,11 +46,26 @@ class Preprocess(nn.Module):
 
 
 def preprocess_for(settings: ModelSettings, inputs: Inputs) -> Preprocess:
+    if inputs.kind == "tokens":
+        return Unchanged(inputs)
     if inputs.kind == "features":
-        return Centred(inputs)
+        return Centred(inputs.shape)
+    if inputs.features:
+        return ColumnsAndFeatures(inputs)
     if settings.resolution and inputs.kind != "image":
         raise InputError("model.resolution needs a stream of images. Set model.resolution=none.")
-    return Columns(inputs) if inputs.kind == "table" else Rescaled(settings, inputs)
+    if inputs.kind == "table":
+        return RawColumns(inputs) if settings.is_adopted else Columns(inputs)
+    return Rescaled(settings, inputs)
+
+
+class Unchanged(Preprocess):
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        self.shape = inputs.shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
 
 
 class Rescaled(Preprocess):
@@ -60,7 +77,7 @@ class Rescaled(Preprocess):
     def __init__(self, settings: ModelSettings, inputs: Inputs) -> None:
         super().__init__()
         scale, offset = torch.tensor([1 / 255 if inputs.dtype == "uint8" else 1.0]), torch.zeros(1)
-        if settings.scaling in CHANNEL_MOMENTS and not settings.pretrained:
+        if settings.scaling in CHANNEL_MOMENTS and not settings.is_trained:
             if inputs.shape[2:] != (3,):
                 raise InputError(
                     f"model.scaling = {settings.scaling} needs colour images. Set model.scaling=unit."
@@ -87,15 +104,15 @@ class Centred(Preprocess):
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.shape = inputs.shape
-        self.register_buffer("centre", torch.zeros(inputs.shape))
+        self.shape = shape
+        self.register_buffer("centre", torch.zeros(shape))
         self.register_buffer("spread", torch.ones(()))
 
     def fit(self, x: Tensor) -> None:
         self.centre.copy_(x.mean(0))
-        self.spread.copy_(_first_positive((x - self.centre).square().mean().sqrt(), x.abs().mean()))
+        self.spread.copy_(first_positive((x - self.centre).square().mean().sqrt(), x.abs().mean()))
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.centre) / self.spread
@@ -148,7 +165,7 @@ class Columns(Preprocess):
         deviation = (x - median).square().nanmean(0).sqrt()
         self.centre.copy_(median.nan_to_num())
         sizes = ((high - low) / NORMAL_IQR, deviation, median.abs())
-        self.spread.copy_(_first_positive(*(size.float() for size in sizes)))
+        self.spread.copy_(first_positive(*(size.float() for size in sizes)))
 
     def to_scaled(self, x: Tensor) -> Tensor:
         return torch.where(
@@ -170,7 +187,44 @@ class Columns(Preprocess):
         return torch.cat(parts, 1)
 
 
-def _first_positive(*sizes: Tensor) -> Tensor:
+class RawColumns(Columns):
+    """For a model that does its own preprocessing. The scaling serves only a method's views."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+
+class ColumnsAndFeatures(Preprocess):
+    """A table whose texts have become features."""
+
+    needs_fitting = True
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        self.columns, self.features = Columns(inputs), Centred((inputs.features,))
+        self.widths = [inputs.shape[0] - inputs.features, inputs.features]
+        self.shape = (self.columns.shape[0] + inputs.features,)
+
+    def fit(self, x: Tensor) -> None:
+        for part, values in zip((self.columns, self.features), x.split(self.widths, 1), strict=True):
+            part.fit(values)
+
+    def to_scaled(self, x: Tensor) -> Tensor:
+        columns, features = x.split(self.widths, 1)
+        return torch.cat([self.columns.to_scaled(columns), self.features(features)], 1)
+
+    def from_scaled(self, x: Tensor) -> Tensor:
+        columns, features = x.split(self.widths, 1)
+        features = features * self.features.spread + self.features.centre
+        return torch.cat([self.columns.from_scaled(columns), features], 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        columns, features = x.split(self.widths, 1)
+        weight = min(1, TEXT_COLUMNS / self.widths[1]) ** 0.5
+        return torch.cat([self.columns(columns), weight * self.features(features)], 1)
+
+
+def first_positive(*sizes: Tensor) -> Tensor:
     """For each element, the first of `sizes` that can be divided by, or else 1."""
     chosen = torch.ones_like(sizes[0])
     for size in reversed(sizes):

@@ -2,31 +2,50 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from cltool.registry import Code, Entry, Registry
-from cltool.schema import Section, Text
+from cltool.schema import VERBATIM, Section, Text
 
 TIMM_NAME = re.compile(r"timm[:/](\w+(?:\.\w+)?)|(\w+\.\w+)", re.ASCII)
 """Only names from timm's list. timm also takes addresses and folders, which an untrusted run could abuse."""
+HUB_NAME = re.compile(r"hf:(.+)|((?:[A-Za-z]:)?[^:]*[/\\][^:]*)")
+"""OWNER/NAME on the Hugging Face hub, or a folder. Only a new run looks there."""
+ADOPTED = "adopted"
 
 
 class ModelSettings(Section):
-    encoder: str = "mlp"
+    encoder: Annotated[str, VERBATIM] = "mlp"
     """mlp, resnet18, cnn (six convolutions) or wrn (WideResNet-28), all trained from scratch; one from a
-    plugin; or a pretrained one by its name in timm, such as resnet18.a1_in1k or timm:resnet50."""
+    plugin; for images, a pretrained one by its name in timm, such as resnet18.a1_in1k or timm:resnet50; for
+    text, OWNER/NAME on the Hugging Face hub, or a folder."""
     weights: Text = None
     """A local file with the pretrained encoder's weights, in place of the download."""
     frozen: bool = True
-    """Keep a pretrained encoder as it is, and learn an MLP on its features. false fine-tunes it."""
+    """Keep a pretrained encoder as it is, and learn an MLP on its features; of an adopted model, learn only
+    the head. false fine-tunes it."""
+    adapter: Literal["lora"] | None = None
+    """lora keeps the weights of a pretrained or adopted model, and trains a low-rank change to each
+    matrix and convolution."""
+    rank: int = Field(8, ge=1, le=1024)
+    """Of each adapter."""
+    prompt: Text = None
+    """Words that the encoder expects before each text. A preset's hold only for the preset's encoder."""
+    pooling: Literal["mean", "first"] = "mean"
+    """A text's features are the mean over its tokens, or those of its first token."""
+    max_tokens: int | None = Field(None, ge=4)
+    """Longer texts are cut. By default at the encoder's own limit, or at 512 if that is more."""
     width: int = Field(800, ge=1)
     """Units in each hidden layer of the MLP."""
     depth: int = Field(2, ge=0, le=10_000)
     """Hidden layers of the MLP. With 0 the model is linear."""
     leak: float = Field(0, ge=0, lt=1)
     """The slope of the MLP's activation below zero. At 0, a ReLU, all units may be off on a new domain."""
+    embeddings: Literal["target", "always"] | None = None
+    """Give the MLP a periodic embedding of each of a table's numbers: for a numeric target, or always."""
     channels: int = Field(32, ge=1)
     """Channels in the first stage of cnn and wrn. They double twice."""
     learners: int = Field(1, ge=1, le=256)
@@ -46,17 +65,24 @@ class ModelSettings(Section):
     @field_validator("encoder")
     @classmethod
     def _known(cls, name: str) -> str:
-        if not ENCODERS.get(name) and not TIMM_NAME.fullmatch(name):
-            raise ValueError(
-                f"choose from {', '.join(ENCODERS.names)}, name a pretrained one as timm:NAME, "
-                "or pass the --plugin that registers it"
-            )
-        return name
+        word = (name := name.strip()).lower()
+        if ENCODERS.get(word) or word == ADOPTED or TIMM_NAME.fullmatch(word):
+            return word
+        if HUB_NAME.fullmatch(name):
+            return name
+        if name and Path(name).is_dir():
+            return f"hf:{name}"
+        raise ValueError(
+            f"choose from {', '.join(ENCODERS.names)}, name a pretrained one as timm:NAME, OWNER/NAME or "
+            "a folder, or pass the --plugin that registers it"
+        )
 
     @model_validator(mode="after")
     def _weights_have_a_use(self) -> Self:
-        if self.weights and not self.pretrained:
+        if self.weights and not self.is_trained:
             raise ValueError("model.weights needs model.encoder to name their architecture, as timm:resnet18")
+        if self.adapter and not self.is_trained:
+            raise ValueError("model.adapter needs a pretrained model.encoder, or an adopted model")
         return self
 
     @model_validator(mode="after")
@@ -77,9 +103,24 @@ class ModelSettings(Section):
         return match[1] or match[2] if match else None
 
     @property
+    def hub_name(self) -> str | None:
+        """The name or folder of a text encoder."""
+        match = None if ENCODERS.get(self.encoder) or self.pretrained else HUB_NAME.fullmatch(self.encoder)
+        return match[1] or match[2] if match else None
+
+    @property
+    def is_adopted(self) -> bool:
+        return self.encoder == ADOPTED and not ENCODERS.get(ADOPTED)
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether the encoder comes with weights."""
+        return bool(self.pretrained or self.hub_name or self.is_adopted)
+
+    @property
     def on_features(self) -> bool:
         """Whether the network takes a frozen encoder's features, in place of the stream's samples."""
-        return self.frozen and self.pretrained is not None
+        return self.frozen and self.is_trained and not self.adapter and not self.is_adopted
 
     @property
     def units(self) -> int:
@@ -90,7 +131,16 @@ class ModelSettings(Section):
     @property
     def entry(self) -> "Entry[ModelSettings]":
         """Of the encoder that learns."""
-        return ENCODERS.get("mlp" if self.is_mlp else self.encoder) or _FINE_TUNED
+        trained = (
+            "adopted:Adopted"
+            if self.is_adopted
+            else "text:TextEncoder"
+            if self.hub_name
+            else "pretrained:Backbone"
+        )
+        return ENCODERS.get("mlp" if self.is_mlp else self.encoder) or Entry(
+            self.encoder, f"models.encoders.{trained}", ModelSettings
+        )
 
 
 _BUILT_IN = {
@@ -99,7 +149,6 @@ _BUILT_IN = {
     "cnn": "learners:Cnn",
     "wrn": "learners:WideResNet",
 }
-_FINE_TUNED = Entry("timm", "models.encoders.pretrained:Backbone", ModelSettings)
 ENCODERS = Registry(
     "encoder",
     (Entry(name, f"models.encoders.{code}", ModelSettings) for name, code in _BUILT_IN.items()),

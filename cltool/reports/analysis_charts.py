@@ -14,6 +14,7 @@ from cltool.analysis.expertise import Expertise
 from cltool.analysis.flatness import Flatness
 from cltool.analysis.h_divergence import Discrimination
 from cltool.analysis.spaces import Space
+from cltool.errors import InputError
 from cltool.reports.charts import Chart, drawing
 from cltool.reports.table import FinishedRun
 from cltool.runs.loaded_run import LoadedRun
@@ -21,6 +22,8 @@ from cltool.training.device import seeded
 
 
 def analysis_charts(run: FinishedRun, analyses: Analyses) -> Iterator[Chart]:
+    if run.results.target:
+        raise InputError("They are about classifiers, and this run predicts a number.")
     loaded, seed = LoadedRun(run.results.run, torch.device("cpu")), f", seed {run.info.seed}"
     with loaded.eval_data() as eval_data, seeded(loaded.trainer.device, 0, "discriminators"):
         stages = discrimination_over_time(Space.of_run(loaded, eval_data), "linear", SAMPLES, seed=0)

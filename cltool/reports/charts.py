@@ -39,12 +39,13 @@ class Chart:
 
 
 def accuracy_over_domains(groups: Mapping[str, Seeds]) -> Chart:
-    chart = Chart("ACC on the domains learned so far: mean ± sd over seeds")
-    with drawing(chart, "domains learned", "ACC (%)", size=(12, 4)) as axes:
+    name, unit = ("MAE", "") if next(iter(groups.values()))[0].results.target else ("ACC", " (%)")
+    chart = Chart(f"{name} on the domains learned so far: mean ± sd over seeds")
+    with drawing(chart, "domains learned", name + unit, size=(12, 4)) as axes:
         lines = []
         for number, runs in enumerate(groups.values()):
-            domains = list(runs[0].running_acc())
-            curves = np.array([list(run.running_acc().values()) for run in runs])
+            domains = list(runs[0].running_score())
+            curves = np.array([list(run.running_score().values()) for run in runs])
             mean, sd = curves.mean(0), curves.std(0, ddof=min(1, len(runs) - 1))
             marker = "*" if len(domains) == 1 else ""
             lines += axes.plot(
@@ -56,7 +57,7 @@ def accuracy_over_domains(groups: Mapping[str, Seeds]) -> Chart:
 
 
 def heat_map(runs: Seeds) -> Chart:
-    chart = Chart("Test accuracy (%), mean over seeds")
+    chart = Chart(f"Test {'MAE' if runs[0].results.target else 'accuracy (%)'}, mean over seeds")
     matrix = np.array([run.results.matrix for run in runs], dtype=float).mean(0)  # None becomes a blank
     rows, columns = matrix.shape
     with drawing(chart, "domain tested", "domains learned") as axes:

@@ -12,10 +12,12 @@ from cltool.analysis.h_divergence import HIDDEN_UNITS
 from cltool.analysis.h_divergence import pairwise as discriminate
 from cltool.analysis.spaces import Space, open_space
 from cltool.evaluation.class_scores import Baseline
+from cltool.evaluation.number_scores import NumberScores
 from cltool.reports.table import FinishedRun
-from cltool.runs.events import Event
+from cltool.runs.events import headings
 from cltool.runs.folder import Run
 from cltool.runs.rescoring import rescored
+from cltool.text import figure
 from cltool.training.device import seeded
 
 SAMPLES, SHOWN_COLUMNS = 1000, 3
@@ -32,7 +34,7 @@ class Listing:
 
 def history(run: FinishedRun) -> Listing:
     events = Run(Path(run.results.run)).events(run.records)
-    return Listing("History", Event.HEADINGS, [event.cells() for event in events], (3, 4))
+    return Listing("History", headings(events), [event.cells() for event in events], (3, 4))
 
 
 def _scores(space: Space) -> Listing:
@@ -41,12 +43,17 @@ def _scores(space: Space) -> Listing:
     records = rescored(space.loaded, space.eval_data)
     before = {each.learned: each.accuracy for each in records[1:]}
     for number, (name, own) in enumerate(zip(manifest.names, records[-1].scores, strict=False)):
-        if own:
-            earlier = before[number][number] if number in before else None
+        earlier = before[number][number] if number in before else None
+        if isinstance(own, NumberScores):
+            figures = own.mae, own.of_median.mae, earlier, own.rmse, own.r2
+        elif own:
             figures = own.acc, Baseline.of([own], manifest.classes).acc, earlier, own.balanced_acc, own.auc
-            rows.append([name, f"{own.rows:,}", *("" if each is None else f"{each:.2f}" for each in figures)])
-    headings = "domain", "test rows", "ACC", "baseline", "before it was learned", "balanced", "AUC"
-    return Listing("Scores of the current model", headings, rows, range(1, len(headings)))
+        else:
+            continue
+        rows.append([name, f"{own.rows:,}", *("" if each is None else figure(each) for each in figures)])
+    score, *others = ("MAE", "RMSE", "R²") if manifest.target else ("ACC", "balanced", "AUC")
+    titles = "domain", "test rows", score, "baseline", "before it was learned", *others
+    return Listing("Scores of the current model", titles, rows, range(1, len(titles)))
 
 
 def _drift(space: Space) -> Listing:
@@ -58,13 +65,13 @@ def _drift(space: Space) -> Listing:
         moved = column_drifts(columns, torch.cat(list(old)), torch.cat(list(new))) if columns else []
         listed = ", ".join(f"{each.name} ({each.drift:.2f})" for each in moved[:SHOWN_COLUMNS])
         rows.append([name, earlier, f"{divergence:.2f}", listed])
-    headings = (
+    titles = (
         "domain",
         "against",
         "H-divergence (0 to 2)",
         "columns that moved most (0 to 1)" if columns else "",
     )
-    return Listing("Drift from each domain to the next", headings, rows, (2,))
+    return Listing("Drift from each domain to the next", titles, rows, (2,))
 
 
 def scores_and_drift(run: FinishedRun) -> list[Listing]:

@@ -19,6 +19,8 @@ from cltool.runs.results import summarise
 log = logging.getLogger(__name__)
 
 FIGURES = ("acc", "forgetting", "bwt", "fwt", "validation_acc", "train_seconds", "state_bytes")
+OF_NUMBERS = ("mae", "rmse", "r2", "validation_mae")
+"""Further figures, if any run has a numeric target."""
 
 Span = tuple[int, int]
 """A first and a last domain, from 1."""
@@ -47,12 +49,12 @@ class FinishedRun:
         """Equal for runs that differ in nothing but their seed."""
         return self.info.fingerprint, self.digest, self.records[0].attachments.get(ENCODER)
 
-    def running_acc(self) -> dict[int, float]:
-        """ACC over the domains learned so far, by their number."""
-        running = {record.learned: record.acc for record in self.records} | {
-            self.results.learned: self.results.acc
+    def running_score(self) -> dict[int, float]:
+        """ACC or MAE over the domains learned so far, by their number."""
+        running = {record.learned: record.score for record in self.records} | {
+            self.results.learned: self.results.score
         }
-        return {learned: acc for learned, acc in running.items() if acc is not None}
+        return {learned: score for learned, score in running.items() if score is not None}
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,8 @@ def _order(run: FinishedRun) -> tuple[str, str, int, str]:
 def _row(group: list[FinishedRun], everyone: list[RunInfo], spans: Sequence[Span]) -> Row:
     info = group[0].info
     kin = [other.settings for other in everyone if (other.method, other.preset) == (info.method, info.preset)]
-    figures = {name: _spread([getattr(run.results, name) for run in group]) for name in FIGURES}
+    names = (*OF_NUMBERS * any(other.manifest.target for other in everyone), *FIGURES)
+    figures = {name: _spread([getattr(run.results, name) for run in group]) for name in names}
     for first, last in spans:
         figures[f"acc_{first}_{last}"] = _spread([_span_acc(run, first, last) for run in group])
     return Row(
@@ -142,7 +145,7 @@ def _row(group: list[FinishedRun], everyone: list[RunInfo], spans: Sequence[Span
 
 
 def _span_acc(run: FinishedRun, first: int, last: int) -> float | None:
-    running, span = run.running_acc(), range(first, last + 1)
+    running, span = {} if run.results.target else run.running_score(), range(first, last + 1)
     return fmean(running[number] for number in span) if all(number in running for number in span) else None
 
 

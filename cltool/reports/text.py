@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from io import StringIO
+from math import floor, log10
 
 from cltool.reports.table import Row, Spread
 from cltool.text import as_cell, as_typed, printable
@@ -12,6 +13,10 @@ from cltool.text import as_cell, as_typed, printable
 # A figure's heading, the unit that it is divided by, and its decimals.
 HEADINGS = {
     "acc": ("ACC", 1, 2),
+    "mae": ("MAE", 1, 2),
+    "rmse": ("RMSE", 1, 2),
+    "r2": ("R2", 1, 3),
+    "validation_mae": ("validation MAE", 1, 2),
     "forgetting": ("forgetting", 1, 2),
     "bwt": ("BWT", 1, 2),
     "fwt": ("FWT", 1, 2),
@@ -52,15 +57,17 @@ class Cells:
 
 
 def cells(rows: Sequence[Row], figures: Sequence[str] = ()) -> Cells:
-    """By default with every figure, and with validation ACC only if some run has it."""
+    """By default with every figure, but those on validation data only if some run has them."""
     names = [_names(row) for row in rows]
     shown = {"method"} | {key for key in ("preset", "data") if len({each[key] for each in names}) > 1}
     shown |= {"settings"} if any(row.settings for row in rows) else set()
     if len({(row.preset, row.digest) for row in rows}) == len({row.preset for row in rows}):
         shown.discard("data")  # the preset tells the data already
     headings = [key for key in names[0] if key in shown]
-    validated = any(row.figures["validation_acc"] for row in rows)
-    figures = figures or [name for name in rows[0].figures if validated or name != "validation_acc"]
+    optional = {"validation_acc", "validation_mae"} | ({"acc"} if "mae" in rows[0].figures else set())
+    figures = figures or [
+        name for name in rows[0].figures if name not in optional or any(row.figures[name] for row in rows)
+    ]
     return Cells(
         headings,
         ["n", *(_heading(name)[0] for name in figures)],
@@ -112,6 +119,8 @@ def _number(figure: str, spread: Spread | None) -> str:
     if not spread:
         return UNDEFINED
     _, unit, decimals = _heading(figure)
+    if figure in ("mae", "rmse", "validation_mae") and 0 < spread.mean < 1:  # in the target's own unit
+        decimals -= floor(log10(spread.mean))
     parts = [spread.mean] if spread.sd is None or figure == "state_bytes" else [spread.mean, spread.sd]
     return " ± ".join(f"{part / unit:z.{decimals}f}" for part in parts)
 

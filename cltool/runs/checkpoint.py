@@ -10,15 +10,15 @@ from typing import Annotated, Any, Self
 import safetensors.torch
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from cltool.errors import InputError
-from cltool.evaluation.class_scores import Scores
 from cltool.evaluation.metrics import average
+from cltool.evaluation.standing import AnyScores
 from cltool.files import published
 from cltool.runs.checked_json import read_checked, write_checked
 from cltool.streams.manifest import Manifest, Stored
-from cltool.training.state import StateMismatch, Tensors, load_state
+from cltool.training.state import StateMismatch, Tensors
 from cltool.training.trainer import Trainer
 
 STATE, ENCODER, RECORD = "state.safetensors", "encoder.safetensors", "record.json"
@@ -31,6 +31,7 @@ class Record(Stored):
     """Domains learned so far: 0 for the untrained model."""
     learned_before: int = 0
     accuracy: list[float | None]
+    """On each domain. For a numeric target, this and the like hold MAE."""
     validation: list[float | None] = Field(default_factory=list)
     steps: int = 0
     train_seconds: float = 0
@@ -51,9 +52,9 @@ class Record(Stored):
     """After an update: all domains, classes and categories, where the run's stream has only the first."""
     rescored: list[list[float | None]] = Field(default_factory=list)
     """After an update: every earlier checkpoint's accuracy, on the same samples as this one's."""
-    scores: list[Scores | None] = Field(default_factory=list)
+    scores: list[AnyScores | None] = Field(default_factory=list)
     """On each domain learned. Of a benchmark, only the last checkpoint has them."""
-    before: Scores | None = None
+    before: AnyScores | None = None
     """Of the previous checkpoint, on this one's domain."""
     time: str | None = None
     gates: list[dict[str, Any]] = Field(default_factory=list)
@@ -62,8 +63,8 @@ class Record(Stored):
     """Of the domains that this checkpoint learned, those whose samples were erased. From 0."""
 
     @property
-    def acc(self) -> float | None:
-        """The mean test accuracy on the domains learned so far."""
+    def score(self) -> float | None:
+        """The mean test score on the domains learned so far."""
         return average(self.accuracy[: self.learned])
 
 
@@ -71,19 +72,26 @@ class Record(Stored):
 class Checkpoint:
     folder: Path
     record: Record
+    held: Mapping[str, bytes] | None = None
+    """Its files, where it is in memory."""
 
     @classmethod
-    def save(cls, folder: Path, record: Record, trainer: Trainer, attachments: Mapping[str, Tensors]) -> Self:
+    def of(cls, folder: Path, record: Record, trainer: Trainer, attachments: Mapping[str, Tensors]) -> Self:
+        """In memory."""
+        files = {name: _serialised(tensors) for name, tensors in attachments.items()}
+        state = _state_files(trainer, is_split=trainer.settings.rollback_depth is not None)
+        digests = {name: sha256(data).hexdigest() for name, data in files.items()}
+        return cls(
+            folder, record.model_copy(update={"attachments": digests} | _digests_of(state)), files | state
+        )
+
+    def write(self, folder: Path) -> Self:
         with published(folder) as temporary:
             temporary.mkdir()
-            files = {name: _serialised(tensors) for name, tensors in attachments.items()}
-            state = _state_files(trainer, is_split=trainer.settings.rollback_depth is not None)
-            for name, data in (files | state).items():
+            for name, data in self.files().items():
                 (temporary / name).write_bytes(data)
-            digests = {name: sha256(data).hexdigest() for name, data in files.items()}
-            record = record.model_copy(update={"attachments": digests} | _digests_of(state))
-            write_checked(temporary / RECORD, record)
-        return cls(folder, record)
+            write_checked(temporary / RECORD, self.record)
+        return type(self)(folder, self.record)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -100,7 +108,24 @@ class Checkpoint:
     @property
     def is_whole(self) -> bool:
         """Whether training can go on from here."""
-        return not self.record.training_sha256 or (self.folder / TRAINING).exists()
+        return not self.record.training_sha256 or self._has(TRAINING)
+
+    @property
+    def size(self) -> int:
+        """Of its tensors, in bytes."""
+        on_disk = (file.stat().st_size for file in self.folder.glob("*.safetensors"))
+        return sum(map(len, self.held.values()) if self.held else on_disk)
+
+    def files(self) -> Mapping[str, bytes]:
+        return {
+            name: self._bytes(name) for name in (STATE, TRAINING, *self.record.attachments) if self._has(name)
+        }
+
+    def _has(self, name: str) -> bool:
+        return name in self.held if self.held else (self.folder / name).exists()
+
+    def _bytes(self, name: str) -> bytes:
+        return self.held[name] if self.held else (self.folder / name).read_bytes()
 
     def require_whole(self) -> None:
         if not self.is_whole:
@@ -128,18 +153,18 @@ class Checkpoint:
 
     def read(self, name: str) -> dict[str, Tensor]:
         try:
-            return safetensors.torch.load((self.folder / name).read_bytes())
+            return safetensors.torch.load(self._bytes(name))
         except (FileNotFoundError, safetensors.SafetensorError) as error:
             raise InputError(f"{self.folder / name} does not hold tensors.") from error
 
     def restore(self, trainer: Trainer) -> None:
         with self._naming(STATE):
-            training = self.read(TRAINING) if (self.folder / TRAINING).exists() else {}
+            training = self.read(TRAINING) if self._has(TRAINING) else {}
             trainer.restore(self.read(STATE) | training, self.record.learned, self.is_whole)
 
-    def restore_encoder(self, module: nn.Module) -> None:
+    def restore_fixed(self, trainer: Trainer) -> None:
         with self._naming(ENCODER):
-            load_state(module, self.read(ENCODER))
+            trainer.fixed.load(self.read(ENCODER) if trainer.fixed.tensors() else {})
 
     @contextmanager
     def _naming(self, file: str) -> Iterator[None]:

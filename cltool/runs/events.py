@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from cltool.evaluation.metrics import mean_of_known
 from cltool.runs.checkpoint import Record
-from cltool.streams.manifest import Stored
-from cltool.text import verdict
+from cltool.streams.manifest import Manifest, Stored
+from cltool.text import figure, verdict
 
 
 class Event(Stored):
@@ -23,14 +23,19 @@ class Event(Stored):
     """The number of domains that the run had learned afterwards."""
     acc: float | None = None
     """Of a model that was learned or rejected, as it was scored then."""
-
-    HEADINGS: ClassVar = ("time (UTC)", "event", "domain", "version", "ACC", "gates")
+    mae: float | None = None
+    """The same for a numeric target."""
 
     def cells(self) -> list[str]:
-        """For a table that people read."""
-        time, acc = (self.time or "")[:19].replace("T", " "), "" if self.acc is None else f"{self.acc:.2f}"
-        gates = "; ".join(map(verdict, self.gates))
-        return [time, self.event.replace("_", " "), self.domain, str(self.version), acc, gates]
+        """For a table that people read, under `headings`."""
+        time, score = (self.time or "")[:19].replace("T", " "), self.acc if self.mae is None else self.mae
+        gates, shown = "; ".join(map(verdict, self.gates)), "" if score is None else figure(score)
+        return [time, self.event.replace("_", " "), self.domain, str(self.version), shown, gates]
+
+
+def headings(events: Sequence[Event]) -> list[str]:
+    score = "MAE" if any(each.mae is not None for each in events) else "ACC"
+    return ["time (UTC)", "event", "domain", "version", score, "gates"]
 
 
 class Log(Stored):
@@ -38,24 +43,25 @@ class Log(Stored):
     void_after: int | None = None
     """A rollback is done once this is written. Later checkpoints then only wait to be deleted."""
 
-    def including(self, records: Sequence[Record], names: Sequence[str]) -> list[Event]:
+    def including(self, records: Sequence[Record], manifest: Manifest) -> list[Event]:
         """A checkpoint records its own event, which enters the log before the next event of another kind."""
-        return [*self.events, *(each for each in _learned(records, names) if each not in self.events)]
+        return [*self.events, *(each for each in _learned(records, manifest) if each not in self.events)]
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
-def _learned(records: Sequence[Record], names: Sequence[str]) -> Iterator[Event]:
+def _learned(records: Sequence[Record], manifest: Manifest) -> Iterator[Event]:
     for record in records:
-        acc = mean_of_known(record.accuracy[: record.learned])
-        for name in names[record.learned_before : record.learned]:
+        score = mean_of_known(record.accuracy[: record.learned])
+        for name in manifest.names[record.learned_before : record.learned]:
             yield Event(
                 event="learned",
                 domain=name,
                 time=record.time,
                 gates=record.gates,
                 version=record.learned,
-                acc=acc,
+                acc=None if manifest.target else score,
+                mae=score if manifest.target else None,
             )

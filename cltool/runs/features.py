@@ -1,49 +1,60 @@
-"""A frozen encoder's features, computed once and kept as a stream of their own."""
+"""A front's outputs, such as a frozen encoder's features, computed once and kept as a stream of their own."""
 
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from hashlib import sha256
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 from filelock import FileLock
+from numpy.typing import NDArray
 
 from cltool.errors import InputError
 from cltool.files import cache_home, published
-from cltool.models.encoders.pretrained import FrozenEncoder
+from cltool.models.fronts.base import Front
 from cltool.progress import progress_bar
 from cltool.streams.manifest import PARTS, Part
-from cltool.streams.reader import Stream, open_stream
-from cltool.streams.writer import DomainRows, Rows, StreamData, save_stream
+from cltool.streams.reader import IN_MEMORY, Stream, open_stream
+from cltool.streams.writer import DomainRows, Rows, StreamData, save_stream, stream_in_memory
 
 log = logging.getLogger(__name__)
 
-SLAB_ROWS = 256
+Slabs = Callable[[int, Part], Iterable[NDArray[Any]]]
+"""The outputs for one part of a domain."""
 
 
 @contextmanager
-def encoded_stream(
-    stream: Stream, encoder: FrozenEncoder | None, folder: Path | None = None
-) -> Iterator[Stream]:
-    """The stream as the network takes it: itself, or its features, cached in `folder`."""
-    if not encoder:
+def encoded_stream(stream: Stream, front: Front | None, folder: Path | None = None) -> Iterator[Stream]:
+    """The stream as the network takes it: itself, or the front's outputs, cached in `folder`."""
+    if not front:
         yield stream
         return
-    key = sha256(
-        f"{stream.digest} {encoder.digest()}{' tasks' * stream.manifest.tasks}".encode()
-    ).hexdigest()[:16]
+    if stream.path == IN_MEMORY:
+        with stream_in_memory(_as_stream(stream, front, partial(_computed, stream, front))) as features:
+            front.tell()
+            yield features
+        return
+    key = sha256(f"{stream.digest} {front.digest()}{' tasks' * stream.manifest.tasks}".encode()).hexdigest()[
+        :16
+    ]
     path = (folder or cache_home() / "features") / f"features-{key}.h5"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):  # a sweep's other trials wait for the first
         if not _is_sound(path):
-            log.info("Computing the features of %s", encoder.backbone.name)
-            slabs = path.with_suffix(".slabs")
-            _compute(stream, encoder, slabs)
-            save_stream(path, _from_slabs(stream, encoder, slabs), {"features_of": stream.digest})
+            log.info(
+                "Computing the %s of %s",
+                "tokens" if front.outputs.kind == "tokens" else "features",
+                front.name,
+            )
+            _compute(stream, front, slabs := path.with_suffix(".slabs"))
+            front.tell()
+            data = _as_stream(stream, front, partial(_saved, stream, front, slabs))
+            save_stream(path, data, {"features_of": stream.digest})
             shutil.rmtree(slabs)
     with open_stream(path) as features:
         yield features
@@ -57,39 +68,54 @@ def _is_sound(path: Path) -> bool:
         return False
 
 
-def _slab_files(stream: Stream, number: int, part: Part, folder: Path) -> Iterator[tuple[slice, Path]]:
+def _slab_rows(stream: Stream, front: Front, number: int, part: Part) -> list[slice]:
     count = getattr(stream.manifest.domains[number], part)
-    for start in range(0, count, SLAB_ROWS):
-        rows = slice(start, min(start + SLAB_ROWS, count))
-        yield rows, folder / f"{number}-{part}-{rows.start}-{rows.stop}.npy"
+    return [slice(start, min(start + front.slab_rows, count)) for start in range(0, count, front.slab_rows)]
 
 
-def _compute(stream: Stream, encoder: FrozenEncoder, folder: Path) -> None:
-    """Save each slab's features as a file of its own, which an interrupted command finds again."""
+def _slab_file(folder: Path, number: int, part: Part, rows: slice) -> Path:
+    return folder / f"{number}-{part}-{rows.start}-{rows.stop}.npy"
+
+
+def _outputs(stream: Stream, front: Front, number: int, part: Part, rows: slice) -> NDArray[Any]:
+    return front(stream.read(number, part, rows)[0]).cpu().numpy()
+
+
+def _computed(stream: Stream, front: Front, number: int, part: Part) -> Iterator[NDArray[Any]]:
+    return (_outputs(stream, front, number, part, rows) for rows in _slab_rows(stream, front, number, part))
+
+
+def _saved(stream: Stream, front: Front, folder: Path, number: int, part: Part) -> Iterator[NDArray[Any]]:
+    return (
+        np.load(_slab_file(folder, number, part, rows)) for rows in _slab_rows(stream, front, number, part)
+    )
+
+
+def _compute(stream: Stream, front: Front, folder: Path) -> None:
+    """Save each slab's outputs as a file of its own, which an interrupted command finds again."""
     domains = stream.manifest.domains
     missing = [
-        (number, part, rows, file)
+        (number, part, rows)
         for number, part in product(range(len(domains)), PARTS)
-        for rows, file in _slab_files(stream, number, part, folder)
-        if not file.is_file()
+        for rows in _slab_rows(stream, front, number, part)
+        if not _slab_file(folder, number, part, rows).is_file()
     ]
     total = sum(domain.train + domain.test for domain in domains)
-    done = total - sum(rows.stop - rows.start for _, _, rows, _ in missing)
+    done = total - sum(rows.stop - rows.start for _, _, rows in missing)
     with progress_bar("Computing features", total, done) as advance:
-        for number, part, rows, file in missing:
-            pixels, _ = stream.read(number, part, rows)
-            with published(file) as temporary:
-                np.save(temporary, encoder(torch.from_numpy(pixels)).cpu().numpy())
-            advance(len(pixels))
+        for slab in missing:
+            with published(_slab_file(folder, *slab)) as temporary:
+                np.save(temporary, outputs := _outputs(stream, front, *slab))
+            advance(len(outputs))
 
 
-def _from_slabs(stream: Stream, encoder: FrozenEncoder, folder: Path) -> StreamData:
+def _as_stream(stream: Stream, front: Front, slabs: Slabs) -> StreamData:
     def rows(number: int, part: Part) -> Rows:
-        slabs = (np.load(file) for _, file in _slab_files(stream, number, part, folder))
-        return Rows(stream.labels(number, part), slabs)
+        return Rows(stream.labels(number, part), slabs(number, part))
 
+    manifest = stream.manifest
     domains = [
         DomainRows(each.name, rows(number, "train"), rows(number, "test"), each.validation)
-        for number, each in enumerate(stream.manifest.domains)
+        for number, each in enumerate(manifest.domains)
     ]
-    return StreamData(stream.manifest.classes, encoder.outputs, domains, tasks=stream.manifest.tasks)
+    return StreamData(manifest.classes, front.outputs, domains, tasks=manifest.tasks, target=manifest.target)

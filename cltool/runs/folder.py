@@ -135,12 +135,12 @@ class Run:
             yield
 
     def events(self, records: Sequence[Record]) -> list[Event]:
-        return self._log().including(records, self.info().manifest_after(records).names)
+        return self.log().including(records, self.info().manifest_after(records))
 
     def note(self, event: Event, records: Sequence[Record]) -> None:
         """Add an event that follows `records`. A rollback takes effect by this one write."""
         void_after = event.version if event.event == "rolled_back" else None
-        self._save_log(Log(events=[*self.events(records), event], void_after=void_after))
+        self.save_log(Log(events=[*self.events(records), event], void_after=void_after))
         self._delete_void_checkpoints()
 
     def replaced_runs(self) -> list["Run"]:
@@ -183,13 +183,17 @@ class Run:
     def save_checkpoint(
         self, trainer: Trainer, record: Record, attachments: Mapping[str, Tensors]
     ) -> Checkpoint:
-        checkpoint = Checkpoint.save(self._checkpoint_folder(record.learned), record, trainer, attachments)
+        checkpoint = self.add_checkpoint(Checkpoint.of(self.path, record, trainer, attachments))
         if (depth := trainer.settings.rollback_depth) is not None:
-            for folder in self._checkpoint_folders()[
-                1 : -1 - depth
-            ]:  # `eval --scratch` trains from the first
-                (folder / TRAINING).unlink(missing_ok=True)
+            self.drop_training_state(slice(1, -1 - depth))  # `eval --scratch` trains from the first
         return checkpoint
+
+    def add_checkpoint(self, checkpoint: Checkpoint) -> Checkpoint:
+        return checkpoint.write(self._checkpoint_folder(checkpoint.record.learned))
+
+    def drop_training_state(self, versions: slice) -> None:
+        for folder in self._checkpoint_folders()[versions]:
+            (folder / TRAINING).unlink(missing_ok=True)
 
     def save_results(self, results: dict[str, Any]) -> None:
         """A copy for people and scripts. cltool itself reads results from the checkpoints."""
@@ -199,21 +203,21 @@ class Run:
     def _checkpoint_folder(self, learned: int) -> Path:
         return self.path / CHECKPOINTS / f"{learned:03}"
 
-    def _log(self) -> Log:
+    def log(self) -> Log:
         self._refuse_links(path := self.path / HISTORY)
         return read_checked(path, Log, "Restore it, or delete it.") if path.exists() else Log()
 
-    def _save_log(self, history: Log) -> None:
+    def save_log(self, history: Log) -> None:
         with published(self.path / HISTORY) as temporary:
             write_checked(temporary, history)
 
     def _delete_void_checkpoints(self) -> None:
-        if (history := self._log()).void_after is not None:
+        if (history := self.log()).void_after is not None:
             _delete(self._all_checkpoint_folders()[len(self._checkpoint_folders()) :])
-            self._save_log(Log(events=history.events))
+            self.save_log(Log(events=history.events))
 
     def _checkpoint_folders(self) -> list[Path]:
-        last = self._log().void_after
+        last = self.log().void_after
         return [each for each in self._all_checkpoint_folders() if last is None or int(each.name) <= last]
 
     def _all_checkpoint_folders(self) -> list[Path]:

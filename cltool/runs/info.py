@@ -1,13 +1,17 @@
 """What a run is of: its method, settings and data, as run.json holds them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
 from cltool.config.settings import RunSettings
 from cltool.methods.registry import find_method
+from cltool.models.architecture import Architecture, described
+from cltool.models.fronts.build import require_fit
+from cltool.models.hub import text_model
 from cltool.runs.checked_json import checksum
 from cltool.runs.checkpoint import Record
 from cltool.streams.manifest import Manifest, Stored
@@ -31,6 +35,12 @@ LATER_SETTINGS: dict[str, Any] = {
     "method.tolerance": 0,
     "method.lift": "dense",
     "method.statistics": "float64",
+    "model.embeddings": None,
+    "model.adapter": None,
+    "model.rank": 8,
+    "model.prompt": None,
+    "model.pooling": "mean",
+    "model.max_tokens": None,
 }
 """Settings that the first release lacked, each at the value that does what it did."""
 
@@ -54,6 +64,10 @@ class RunInfo(Stored):
     manifest: Manifest
     environment: dict[str, str | int]
     """Where the run was started. Each checkpoint records its own."""
+    architecture: Architecture | None = None
+    """Of a model from the hub, or an adopted one."""
+    label_type: str | None = None
+    """NumPy's name for the type of the labels that an estimator was given."""
 
     @property
     def fingerprint(self) -> str:
@@ -74,7 +88,17 @@ class RunInfo(Stored):
         with_stream &= "stream.kind" in self.settings
         return RunSettings.read(self.settings, find_method(self.method), with_stream)
 
+    def with_architecture(self) -> Self:
+        """Look that of a text encoder up, unless it is known."""
+        model = self.read_settings().model
+        require_fit(model, self.manifest.inputs)
+        if self.architecture or not model.hub_name:
+            return self
+        return self.model_copy(update={"architecture": text_model(model.hub_name, model.max_tokens)})
+
     def new_trainer(self, device: torch.device) -> Trainer:
-        inputs, classes = self.manifest.inputs, len(self.manifest.classes)
+        inputs, classes, settings = self.manifest.inputs, len(self.manifest.classes), self.read_settings()
+        if self.architecture:
+            settings = replace(settings, model=described(settings.model, self.architecture))
         method, tasks = find_method(self.method), self.manifest.task_classes
-        return Trainer(method, self.read_settings(), inputs, classes, self.seed, device, tasks)
+        return Trainer(method, settings, inputs, classes, self.seed, device, tasks)

@@ -4,8 +4,11 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from cltool.errors import InputError
 from cltool.models.decision import Decision
@@ -18,6 +21,7 @@ from cltool.runs.features import encoded_stream
 from cltool.runs.folder import Run
 from cltool.runs.size_guard import SizeGuard
 from cltool.streams.names import position_of, some
+from cltool.streams.user.new_data import as_learned
 from cltool.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -25,16 +29,15 @@ log = logging.getLogger(__name__)
 
 def resume(trainer: Trainer, checkpoints: list[Checkpoint]) -> None:
     checkpoints[-1].restore(trainer)
-    if trainer.frozen:
-        checkpoints[0].restore_encoder(trainer.frozen.module)
+    checkpoints[0].restore_fixed(trainer)
 
 
 class LoadedRun:
-    def __init__(self, path: str | Path, device: torch.device) -> None:
-        self.run = Run(Path(path))
+    def __init__(self, run: str | Path | Run, device: torch.device) -> None:
+        self.run = run if isinstance(run, Run) else Run(Path(run))
         self.info = self.run.info()
         self.checkpoints = self.run.trained_checkpoints()
-        with SizeGuard(self.checkpoints[0].folder):
+        with SizeGuard(self.checkpoints[0]):
             self.trainer = self.info.new_trainer(device)
         self.records = [checkpoint.record for checkpoint in self.checkpoints]
         self.manifest, self.learned = self.info.manifest_after(self.records), self.records[-1].learned
@@ -56,14 +59,22 @@ class LoadedRun:
     def decision(self, threshold: Numbers = ()) -> Decision:
         """With a user's --threshold."""
         usage = "--threshold takes CLASS=P, with a probability from 0 to 1"
+        if threshold and self.manifest.target:
+            raise InputError(
+                f"--threshold is about classes, and this run predicts the number '{self.manifest.target}'."
+            )
         thresholds = {}
         for name, probability in named_numbers(threshold, usage):
             if not 0 <= probability <= 1:
                 raise InputError(f"{usage}, not {probability:g}.")
             thresholds[position_of("class", name, self.manifest.classes)] = probability
-        if len(thresholds) == len(self.manifest.classes):
+        if thresholds and len(thresholds) == len(self.manifest.classes):
             raise InputError("Leave one class without a --threshold, for the rows that reach none.")
         return self.trainer.decision(thresholds)
+
+    def outputs(self, x: NDArray[Any], task: int | None = None) -> Tensor:
+        """For inputs as they were read."""
+        return self.predictor.outputs(as_learned(x, self.manifest), task)
 
     def task_named(self, name: str | None) -> int | None:
         """The task that a user's --task stands for: its name, or its number from 1."""
@@ -114,5 +125,5 @@ class LoadedRun:
                 log.info("Using the test samples that the run has kept, in place of its stream.")
                 data = None
             else:
-                data = stack.enter_context(encoded_stream(stream, self.trainer.frozen))
+                data = stack.enter_context(encoded_stream(stream, self.trainer.front))
             yield EvalData(data, self.checkpoints, by_time=bool(origin and origin.by_time))

@@ -14,11 +14,12 @@ from typing import Any, Self
 
 from cltool.config.presets import Preset, given_keys, resolve
 from cltool.config.settings import RunSettings
-from cltool.files import Paths
 from cltool.methods.registry import MethodEntry, find_method
+from cltool.runs.folder import Run
 from cltool.runs.info import Given, RunInfo
 from cltool.streams.cache import prepared_stream
-from cltool.streams.reader import Stream, open_stream
+from cltool.streams.reader import IN_MEMORY, Stream, open_stream
+from cltool.streams.user.frame import Sources
 from cltool.text import as_typed
 
 log = logging.getLogger(__name__)
@@ -54,13 +55,13 @@ class Request:
             seed=seed,
             settings=self.values,
             given=self.given,
-            stream_path=stream.path.resolve(),
+            stream_path=IN_MEMORY if stream.path == IN_MEMORY else stream.path.resolve(),
             stream_digest=stream.digest,
             manifest=stream.manifest,
             environment={},
         )
 
-    def open_stream(self, stream: str | Path | None, source: Paths) -> AbstractContextManager[Stream]:
+    def open_stream(self, stream: str | Path | None, source: Sources) -> AbstractContextManager[Stream]:
         """The user's --stream, or else the one that the settings define."""
         wanted = self.settings.stream
         return (
@@ -90,6 +91,13 @@ class Request:
         values = {key: value for key, value in self.values.items() if key.startswith("stream.")}
         values |= {key: value for key, value in stored.settings.items() if not key.startswith("stream.")}
         return replace(self, values=values)
+
+    def for_run(self, run: Run, seed: int) -> Self:
+        """The request under which `run` goes on. It is refused if that holds another."""
+        kept = self.continuing(run.info()) if self.started(run.info()) else self
+        run.require_settings(self.method, seed, kept.settings)
+        self.tell_kept(kept, run.path)
+        return kept
 
     def tell_kept(self, kept: Self, place: Path) -> None:
         if changed := kept.settings.differences(self.settings):

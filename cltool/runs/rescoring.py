@@ -1,6 +1,6 @@
 """Scoring a run's checkpoints again, trusting no stored figure."""
 
-from cltool.evaluation.scoring import class_scores, score, score_validation
+from cltool.evaluation.scoring import domain_scores, score, score_validation
 from cltool.progress import progress_bar
 from cltool.runs.checkpoint import Record
 from cltool.runs.eval_data import EvalData
@@ -17,9 +17,9 @@ def rescored(loaded: LoadedRun, eval_data: EvalData) -> list[Record]:
             accuracy = [score(trainer.deployed, eval_data.test(n)) for n in range(len(manifest.domains))]
             records.append(checkpoint.record.model_copy(update={"accuracy": accuracy, "rescored": []}))
             if 0 < checkpoint.record.learned == newest:
-                before = class_scores(trainer, eval_data.test(newest), classes)
+                (before,) = domain_scores(trainer, [eval_data.test(newest)], classes)
             advance(1)
-    scores = [class_scores(trainer, eval_data.test(n), classes) for n in range(loaded.learned)]
+    scores = domain_scores(trainer, map(eval_data.test, range(loaded.learned)), classes)
     validation = records[-1].validation
     if eval_data.stream and not eval_data.updated:
         validation = score_validation(trainer.deployed, eval_data.stream, loaded.learned, trainer.settings)

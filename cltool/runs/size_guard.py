@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from cltool.errors import InputError
+from cltool.runs.checkpoint import Checkpoint
 
 SPARE_BYTES = 2**28
 """For the temporary tensors of building a model."""
@@ -20,10 +20,9 @@ FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
 class SizeGuard(TorchFunctionMode):
     """Within this, new tensors may together take about twice what `checkpoint` does on disk."""
 
-    def __init__(self, checkpoint: Path) -> None:
+    def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
-        self.checkpoint = checkpoint
-        self.left = SPARE_BYTES + 2 * sum(file.stat().st_size for file in checkpoint.glob("*.safetensors"))
+        self.checkpoint, self.left = checkpoint.folder, SPARE_BYTES + 2 * checkpoint.size
 
     def __torch_function__(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from cltool.evaluation.results import Results
-from cltool.evaluation.scoring import class_scores, score_test, score_validation
+from cltool.evaluation.scoring import domain_scores, score_test, score_validation
 from cltool.progress import progress_bar
 from cltool.runs.checkpoint import ENCODER, Record
 from cltool.runs.eval_data import as_attachment, to_keep
@@ -20,7 +20,7 @@ from cltool.runs.loaded_run import resume
 from cltool.runs.results import save_results
 from cltool.runs.row_hashes import hashes_to_keep
 from cltool.streams.reader import Stream
-from cltool.text import duration
+from cltool.text import duration, figure
 from cltool.training.data import load_domain, read_samples, step_budget
 from cltool.training.device import environment
 from cltool.training.forecast import warn_if_long
@@ -41,9 +41,13 @@ def run_training(
     fast_form: str | None = None,
 ) -> Results:
     """Do what remains of the run that `info` describes."""
-    trainer = info.new_trainer(device)
+    if run.exists() and not force:
+        run.require_settings(info.method, info.seed, info.read_settings())
+        run.require_stream(stream, START_AGAIN)
+        info = info.model_copy(update={"architecture": run.info().architecture})  # so no hub is needed
+    trainer = (info := info.with_architecture()).new_trainer(device)
     with run.writing():
-        records = [] if force or not run.exists() else _continue(run, info, stream, trainer)
+        records = [] if force or not run.exists() else _continue(run, info, trainer)
         if not records:
             trainer.fetch_weights()  # first, so that a failed download costs no earlier run
             run.set_updates_aside()
@@ -56,16 +60,14 @@ def run_training(
             else _stages(trainer, stream, records[-1].learned if records else 0, stop_after)
         ):
             warn_if_long(trainer, _steps(stages, stream, trainer), fast_form)
-            with encoded_stream(stream, trainer.frozen) as data:
+            with encoded_stream(stream, trainer.front) as data:
                 records = records or [_save_untrained(run, data, trainer)]
                 _learn(run, data, trainer, records, stages, stream)
         return save_results(run, records)
 
 
-def _continue(run: Run, info: RunInfo, stream: Stream, trainer: Trainer) -> list[Record]:
+def _continue(run: Run, info: RunInfo, trainer: Trainer) -> list[Record]:
     """Bring `trainer` to the run's last checkpoint, and return the records so far."""
-    run.require_settings(info.method, info.seed, info.read_settings())
-    run.require_stream(stream, START_AGAIN)
     if (stored := run.info()).stream_path != info.stream_path:
         run.save_info(stored.model_copy(update={"stream_path": info.stream_path}))
     checkpoints = run.checkpoints()
@@ -79,9 +81,9 @@ def _continue(run: Run, info: RunInfo, stream: Stream, trainer: Trainer) -> list
 
 def _save_untrained(run: Run, stream: Stream, trainer: Trainer) -> Record:
     """Fit the preprocessing to the first domain, and save the untrained model."""
-    if trainer.deployed.preprocess.needs_fitting:
+    if trainer.deployed.needs_fitting:
         trainer.fit_preprocessing(load_domain(stream, [0], trainer.settings, trainer.device).samples)
-    attachments = {ENCODER: trainer.frozen.module.state_dict()} if trainer.frozen else {}
+    attachments = {ENCODER: fixed} if (fixed := trainer.fixed.tensors()) else {}
     return run.save_checkpoint(
         trainer, _scored(stream, trainer, range(0), DomainResult(0, 0, [])), attachments
     ).record
@@ -106,12 +108,11 @@ def _learn(
 ) -> None:
     """Learn and save each stage, adding to `records`. `raw` is the stream before any frozen encoder."""
     done, keep = sum(record.steps for record in records), trainer.settings.keep_test
+    learn = trainer.adopt_domain if trainer.is_adopted else trainer.learn_domain
     with progress_bar("Training", done + _steps(stages, stream, trainer), done) as advance:
         for position, stage in enumerate(stages, 1):
             start = perf_counter()
-            outcome = trainer.learn_domain(
-                load_domain(stream, stage, trainer.settings, trainer.device), advance
-            )
+            outcome = learn(load_domain(stream, stage, trainer.settings, trainer.device), advance)
             kept: dict[str, Tensors] = {}
             for number in stage if raw.manifest.origin and keep else ():
                 kept |= as_attachment(number, to_keep(stream, number, keep)) | hashes_to_keep(
@@ -125,7 +126,9 @@ def _learn(
                 "Learned %d of %d domains%s%s",
                 stage.stop,
                 len(stream.manifest.domains),
-                "" if records[-1].acc is None else f": ACC {records[-1].acc:.2f}",
+                ""
+                if record.score is None
+                else f": {'MAE' if raw.manifest.target else 'ACC'} {figure(record.score)}",
                 f", about {duration(left)} left" if left >= 1 else "",
             )
 
@@ -140,9 +143,9 @@ def _scored(
     manifest, scores = stream.manifest, []
     if stage.stop == len(manifest.domains) or (by_class and settings.scoring == "all"):
         tests = (read_samples(stream, number, "test") for number in range(stage.stop))
-        scores = [class_scores(trainer, test, len(manifest.classes)) for test in tests]
+        scores = domain_scores(trainer, tests, 0 if manifest.target else len(model.head))
     accuracy = score_test(model, stream, range(max(scored.start, len(scores)), scored.stop))
-    accuracy[: len(scores)] = [each.acc if each else None for each in scores]
+    accuracy[: len(scores)] = [each.score if each else None for each in scores]
     return record_of(trainer, stage, outcome, accuracy=accuracy, validation=validation, scores=scores)
 
 

@@ -11,12 +11,13 @@ from typing import Any
 
 from cltool import __version__
 from cltool.errors import InputError
-from cltool.files import Paths, as_paths, cache_home, require_no_input
+from cltool.files import cache_home, require_no_input
 from cltool.streams.reader import Stream, open_stream
 from cltool.streams.settings import STREAMS, StreamSettings
 from cltool.streams.source import STAND_IN, Source
+from cltool.streams.user.frame import Frame, Place, Sources, as_places
 from cltool.streams.user.paths import STDIN, files_below
-from cltool.streams.writer import save_stream
+from cltool.streams.writer import save_stream, stream_in_memory
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 @contextmanager
 def prepared_stream(
     settings: StreamSettings,
-    paths: Paths = (),
+    paths: Sources = (),
     out: Path | None = None,
     force: bool = False,
     earlier: Path | None = None,
@@ -36,7 +37,7 @@ def prepared_stream(
     entry = STREAMS.find(settings.kind)
     source: Source[Any] = entry.load()(settings)
     with source.resources:
-        files = _located(source, as_paths(paths), out)
+        files = _located(source, as_places(paths), out)
         origin = _content_hash(files, source) if files else source.default_origin
         recipe: dict[str, Any] = {"settings": settings.model_dump(mode="json"), "source": origin}
         if entry.is_plugin and (code := getattr(sys.modules[entry.code.__module__], "__file__", None)):
@@ -66,14 +67,24 @@ def prepared_stream(
         yield stream
 
 
+@contextmanager
+def held_stream(settings: StreamSettings, frame: Frame) -> Iterator[Stream]:
+    """As `prepared_stream`, with no file."""
+    source: Source[Any] = STREAMS.find(settings.kind).load()(settings)
+    with source.resources, stream_in_memory(source.build(_located(source, [frame], None))) as stream:
+        yield stream
+
+
 def _cached(kind: str, recipe: dict[str, Any]) -> Path:
     key = sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]
     return cache_home() / "streams" / f"{kind}-{key}.h5"
 
 
-def _located(source: Source[Any], paths: list[Path], out: Path | None) -> list[Path]:
+def _located(source: Source[Any], paths: list[Any], out: Path | None) -> list[Any]:
     for path in paths:
-        if path != STDIN and not path.exists():
+        if isinstance(path, Frame) and not source.takes_frames:
+            raise InputError(f"{source.settings.kind} data comes from files, not from a DataFrame.")
+        if isinstance(path, Path) and path != STDIN and not path.exists():
             raise InputError(f"--source {path} does not exist.")
     files = source.locate(paths) if paths else []
     if out and out.exists():
@@ -84,9 +95,12 @@ def _located(source: Source[Any], paths: list[Path], out: Path | None) -> list[P
     return files
 
 
-def _content_hash(places: list[Path], source: Source[Any]) -> str:
+def _content_hash(places: list[Place], source: Source[Any]) -> str:
     content = sha256()
     for place in places:
+        if isinstance(place, Frame):
+            content.update(place.digest())
+            continue
         for file in _files_at(place):
             with file.open("rb") as handle:
                 content.update(file_digest(handle, "sha256").digest())
@@ -96,5 +110,7 @@ def _content_hash(places: list[Path], source: Source[Any]) -> str:
     return f"sha256:{content.hexdigest()}"
 
 
-def _files_at(place: Path) -> Iterator[Path]:
+def _files_at(place: Place) -> Iterator[Path]:
+    if isinstance(place, Frame):
+        return iter(())
     return filter(Path.is_file, files_below(place) if place.is_dir() else [place])

@@ -10,7 +10,7 @@ from cltool.streams import limits
 from cltool.streams.settings import Dialect
 
 FORMAT = "cltool-stream"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Part = Literal["train", "test"]
 PARTS: tuple[Part, ...] = ("train", "test")
@@ -33,7 +33,7 @@ class Column(Stored):
     """Whether this numeric column has missing values in the first domain, from which a model can learn."""
 
 
-ColumnKind = Literal["number", "category", "date", "label", "domain", "split", "unused"]
+ColumnKind = Literal["number", "category", "text", "date", "label", "target", "domain", "split", "unused"]
 
 
 class ColumnSchema(Stored):
@@ -56,9 +56,17 @@ class ColumnSchema(Stored):
         return self.kind in ("number", "category")
 
     @property
+    def is_input(self) -> bool:
+        return self.is_feature or self.kind == "text"
+
+    @property
+    def is_predicted(self) -> bool:
+        return self.kind in ("label", "target")
+
+    @property
     def is_key(self) -> bool:
-        """Whether it is the label, or cuts or splits the rows."""
-        return not self.is_feature and not self.note and self.kind != "unused"
+        """Whether it is predicted, or cuts or splits the rows."""
+        return not self.is_input and not self.note and self.kind != "unused"
 
 
 class TableSchema(Stored):
@@ -71,23 +79,36 @@ class TableSchema(Stored):
 class Inputs(Stored):
     """The form of one sample."""
 
-    kind: Literal["image", "numbers", "table", "features"]
+    kind: Literal["image", "numbers", "table", "features", "tokens"]
     """In an image neighbours are related, in numbers they are not. A table has columns, and NaN where a value
-    is missing. Features are those of a frozen encoder."""
-    shape: tuple[PositiveInt, ...] = Field(min_length=1)
+    is missing. Features are those of a frozen encoder, and tokens a tokenizer's, padded with -1."""
+    shape: tuple[NonNegativeInt, ...] = Field(min_length=1)
     """Pixels are (height, width, channels)."""
-    dtype: Literal["uint8", "float32"]
+    dtype: Literal["uint8", "float32", "int32"]
     columns: list[Column] | None = Field(default=None, max_length=limits.COLUMNS)
+    texts: list[str] = Field(default_factory=list, exclude_if=not_, max_length=limits.COLUMNS)
+    """A table's columns of free text, which are no part of `shape`."""
+    features: NonNegativeInt = Field(default=0, exclude_if=not_)
+    """How many of a frozen encoder's features follow a table's columns, in place of its texts."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if prod(self.shape) > limits.SAMPLE_VALUES:
-            raise ValueError(f"a sample has more than {limits.SAMPLE_VALUES:,} values")
+        if not (prod(self.shape) or self.texts) or prod(self.shape) > limits.SAMPLE_VALUES:
+            raise ValueError(f"a sample has no values, or more than {limits.SAMPLE_VALUES:,}")
         if self.kind == "image" and len(self.shape) != 3:
             raise ValueError("an image lacks a height, a width or channels")
-        if self.kind == "table" and self.shape != (len(self.columns or ()),):
+        if self.kind == "table" and self.shape != (len(self.columns or ()) + self.features,):
             raise ValueError("the columns do not match the shape")
+        if self.texts and self.kind != "table":
+            raise ValueError("only a table has texts")
         return self
+
+    @property
+    def is_category(self) -> list[bool]:
+        """For each value of a table's row or a text's tokens, whether it is a code. Empty for other kinds."""
+        if self.kind == "tokens":
+            return [True] * self.shape[0]
+        return [column.categories is not None for column in self.columns or ()] + [False] * self.features
 
 
 class DomainInfo(Stored):
@@ -122,7 +143,9 @@ class Origin(Stored):
 
 
 class Manifest(Stored):
-    classes: list[str] = Field(min_length=1, max_length=limits.CLASSES)
+    classes: list[str] = Field(max_length=limits.CLASSES)
+    target: str | None = Field(default=None, exclude_if=not_)
+    """The name of the number to predict. There are no classes then."""
     inputs: Inputs
     domains: list[DomainInfo] = Field(min_length=1, max_length=limits.DOMAINS)
     origin: Origin | None = Field(default=None, exclude_if=not_)
@@ -132,15 +155,30 @@ class Manifest(Stored):
     """A stream's file holds this apart, so that its digest is the same for the same data in any spelling."""
 
     @model_validator(mode="after")
+    def _has_one_aim(self) -> Self:
+        if bool(self.classes) == bool(self.target):
+            raise ValueError("it needs either classes or a target")
+        return self
+
+    @model_validator(mode="after")
     def _tasks_are_apart(self) -> Self:
         labels = [label for task in self.task_classes for label in task]
-        if len(set(labels)) < len(labels) or max(labels, default=0) >= len(self.classes):
+        if len(set(labels)) < len(labels) or max(labels, default=-1) >= len(self.classes):
             raise ValueError("the tasks do not have classes of their own")
         return self
 
     @property
     def names(self) -> list[str]:
         return [domain.name for domain in self.domains]
+
+    @property
+    def y_dtype(self) -> str:
+        return "float32" if self.target else "int64"
+
+    @property
+    def format_version(self) -> int:
+        """The oldest that can hold this stream."""
+        return 2 if self.target or self.inputs.texts else 1
 
     def column_schemas(self) -> list[ColumnSchema]:
         """A table's. For a stream of 0.2.0, which stored no schema, what follows from the rest."""

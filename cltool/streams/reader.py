@@ -17,8 +17,11 @@ from pydantic import ValidationError
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import FORMAT, FORMAT_VERSION, PARTS, Manifest, Part, TableSchema, array_path
+from cltool.streams.texts import unpacked, with_texts
 
 SLAB_BYTES = 2**25
+IN_MEMORY = Path("(in memory)")
+"""The path of a stream that is in no file."""
 
 Selection = slice | NDArray[np.integer]
 
@@ -35,12 +38,16 @@ class Stream:
 
     def read(
         self, domain: int, part: Part, rows: Selection = slice(None)
-    ) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
         """Inputs and labels of one domain. An array of `rows` must be increasing."""
-        x, y = (self._file[array_path(domain, part, field)][rows] for field in ("x", "y"))
+        x, y = (self._file[array_path(domain, part, field)] for field in ("x", "y"))
+        x, y = (x if x.size else x[:])[rows], y[rows]  # HDF5 cannot select from rows without values
+        if self.manifest.inputs.texts:
+            text, ends = (self._file[array_path(domain, part, field)] for field in ("text", "text_ends"))
+            x = with_texts(x, unpacked(text, ends[:], rows))
         return x, y
 
-    def labels(self, domain: int, part: Part) -> NDArray[np.int64]:
+    def labels(self, domain: int, part: Part) -> NDArray[Any]:
         return self._file[array_path(domain, part, "y")][:]
 
     def sample(self, domain: int, part: Part, limit: int, seed: int) -> NDArray[Any]:
@@ -60,7 +67,7 @@ def open_stream(path: Path) -> Iterator[Stream]:
         file = h5py.File(path, "r", locking=False)
     with file:
         with _reporting_damage(path):
-            stream = _verified(path, file)
+            stream = verified(path, file)
         yield stream
 
 
@@ -76,16 +83,30 @@ def content_digest(file: h5py.File, manifest: Manifest) -> str:
                     raise ValueError(f"{name} holds a value that is not finite")
                 digest.update(x.data)
             name = array_path(number, part, "y")
-            for y in _slabs(file, name, (count,), "int64"):
-                if y.min() < 0 or y.max() >= len(manifest.classes):
+            for y in _slabs(file, name, (count,), manifest.y_dtype):
+                if not np.isfinite(y).all():
+                    raise ValueError(f"{name} holds a value that is not finite")
+                if manifest.classes and (y.min() < 0 or y.max() >= len(manifest.classes)):
                     raise ValueError(f"{name} holds a label outside the {len(manifest.classes)} classes")
                 if manifest.tasks and not np.isin(y, domain.classes).all():
                     raise ValueError(f"{name} holds a label of another task")
                 digest.update(y.data)
+            for slab in _text_slabs(file, number, part, (count, len(inputs.texts))) if inputs.texts else ():
+                digest.update(slab.data)
     return digest.hexdigest()
 
 
-def _verified(path: Path, file: h5py.File) -> Stream:
+def _text_slabs(file: h5py.File, number: int, part: Part, shape: tuple[int, int]) -> Iterator[NDArray[Any]]:
+    name, end = array_path(number, part, "text_ends"), 0
+    for ends in _slabs(file, name, shape, "int64"):
+        if (np.diff(ends.ravel(), prepend=end) < 0).any():
+            raise ValueError(f"{name} is out of order")
+        end = int(ends.flat[-1])
+        yield ends
+    yield from _slabs(file, array_path(number, part, "text"), (end,), "uint8")
+
+
+def verified(path: Path, file: h5py.File) -> Stream:
     if _attribute(file, "format") != FORMAT:
         raise ValueError("it is an HDF5 file of another program")
     if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
@@ -93,7 +114,8 @@ def _verified(path: Path, file: h5py.File) -> Stream:
     manifest = Manifest.model_validate_json(_text(file, "manifest"))
     rows, inputs = sum(domain.train + domain.test for domain in manifest.domains), manifest.inputs
     # One array may stand under many names, so each one's size alone proves nothing.
-    if rows * prod(inputs.shape) * np.dtype(inputs.dtype).itemsize > file.id.get_filesize():
+    row_bytes = prod(inputs.shape) * np.dtype(inputs.dtype).itemsize + 8 * len(inputs.texts)
+    if rows * row_bytes > file.id.get_filesize():
         raise ValueError("it declares more data than the file holds")
     digest = content_digest(file, manifest)
     if digest != _attribute(file, "digest"):
@@ -151,6 +173,6 @@ def _slabs(file: h5py.File, name: str, shape: tuple[int, ...], dtype: str) -> It
     dataset = _dataset(file, name)
     if (dataset.shape, dataset.dtype) != (shape, dtype):
         raise ValueError(f"{name} is {dataset.dtype}{list(dataset.shape)}, not {dtype}{list(shape)}")
-    rows = max(1, SLAB_BYTES * len(dataset) // dataset.nbytes)
-    for start in range(0, len(dataset), rows):
+    rows = max(1, SLAB_BYTES * len(dataset) // max(1, dataset.nbytes))
+    for start in range(0, len(dataset) if dataset.size else 0, rows):
         yield dataset[start : start + rows]

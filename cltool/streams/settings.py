@@ -115,6 +115,10 @@ class Dialect(Section):
 class TableSettings(Dialect, OwnDataSettings):
     label: Text = None
     """The column to predict."""
+    target: Text = _added(None)
+    """A column of numbers to predict, in place of a label."""
+    text: Texts = _added(())
+    """Columns of free text."""
     drop: Texts = ()
     """Columns to leave out."""
     categorical: Texts = ()
@@ -133,17 +137,16 @@ class TableSettings(Dialect, OwnDataSettings):
     """Cut the rows, in their order, into this many domains."""
 
     @property
-    def roles(self) -> list[tuple[str, Literal["label", "domain", "date", "split"]]]:
-        """The columns that are named for a purpose."""
-        named = zip(
-            (self.label, self.domain, self.time, self.split),
-            ("label", "domain", "date", "split"),
-            strict=True,
-        )
-        return [(name, kind) for name, kind in named if name is not None]  # type: ignore[misc]
+    def roles(self) -> list[tuple[str, Any]]:
+        """The columns that are named for a purpose, with their kinds. The one to predict comes first."""
+        named = {"label": self.label, "target": self.target, "domain": self.domain}
+        named |= {"date": self.time, "split": self.split}
+        return [(name, kind) for kind, name in named.items() if name is not None]
 
     @model_validator(mode="after")
-    def _one_cut(self) -> Self:
+    def _one_of_each(self) -> Self:
+        if self.label is not None and self.target is not None:
+            raise ValueError("give --label for classes or --target for a number, not both")
         if sum(cut is not None for cut in (self.domain, self.time, self.chunks)) > 1:
             raise ValueError("give only one of --domain, --time and --chunks")
         if (self.time is None) != (self.every is None):

@@ -19,6 +19,8 @@ class Source(ABC, Generic[S]):
     """Raise it when the same files are to be read otherwise, so that cached streams are made again."""
     names_matter = True
     """Whether the same content under another file name makes another stream."""
+    takes_frames = False
+    """Whether a DataFrame may stand for a file."""
 
     def __init__(self, settings: S) -> None:
         self.settings = settings

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import blake2b, sha256
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from cltool.progress import Advance, progress_bar
 from cltool.streams import limits
 from cltool.streams.manifest import (
     FORMAT,
-    FORMAT_VERSION,
     PARTS,
     DomainInfo,
     Inputs,
@@ -26,14 +26,15 @@ from cltool.streams.manifest import (
     TableSchema,
     array_path,
 )
-from cltool.streams.reader import content_digest
+from cltool.streams.reader import IN_MEMORY, Stream, content_digest, verified
+from cltool.streams.texts import hashable, packed, values_of
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Labels, and the inputs that go with them in slabs of any size."""
+    """Labels or targets, and the inputs that go with them in slabs of any size."""
 
-    y: NDArray[np.integer]
+    y: NDArray[Any]
     slabs: Iterable[NDArray[Any]]
 
 
@@ -46,7 +47,7 @@ class DomainRows:
     test: Rows
     validation: int = 0
     """How many of the last training rows are the user's own validation part."""
-    left_out: tuple[NDArray[Any], NDArray[np.integer]] | None = None
+    left_out: tuple[NDArray[Any], NDArray[Any]] | None = None
     """Inputs and labels that count only for the hash of the domain's content."""
 
 
@@ -60,34 +61,45 @@ class StreamData:
     origin: Origin | None = None
     tasks: bool = False
     table: TableSchema | None = None
+    target: str | None = None
 
 
 def save_stream(path: Path, data: StreamData, recipe: Mapping[str, Any]) -> None:
     """Write `data` to `path`, which keeps what it held unless the whole write succeeds."""
+    with published(path) as place, _created(place) as file:
+        _write(file, path.name, data, recipe)
+
+
+@contextmanager
+def stream_in_memory(data: StreamData) -> Iterator[Stream]:
+    with h5py.File(BytesIO(), "w") as file:
+        _write(file, "the stream", data, {})
+        file.flush()
+        yield verified(IN_MEMORY, file)
+
+
+def _write(file: h5py.File, name: str, data: StreamData, recipe: Mapping[str, Any]) -> None:
     limits.require_at_most(limits.DOMAINS, len(data.domains), "domains", "Cut the data more coarsely.")
     limits.require_at_most(limits.CLASSES, len(data.classes), "classes", "Is that the right label?")
     total = sum(len(domain.train.y) + len(domain.test.y) for domain in data.domains)
-    with (
-        published(path) as place,
-        _created(place) as file,
-        progress_bar(f"Writing {path.name}", total) as advance,
-    ):
+    with progress_bar(f"Writing {name}", total) as advance:
         domains = [_write_domain(file, data, number, advance) for number in range(len(data.domains))]
-        manifest = Manifest(
-            classes=data.classes,
-            inputs=data.inputs,
-            domains=domains,
-            origin=data.origin,
-            tasks=data.tasks,
-        )
-        file["manifest"] = np.bytes_(manifest.model_dump_json().encode())
-        if data.table:
-            file["schema"] = np.bytes_(schema := data.table.model_dump_json().encode())
-            file.attrs["schema_digest"] = np.bytes_(sha256(schema).hexdigest())
-        file["recipe"] = np.bytes_(json.dumps(recipe))
-        file.attrs["format"] = np.bytes_(FORMAT)
-        file.attrs["format_version"] = FORMAT_VERSION
-        file.attrs["digest"] = np.bytes_(content_digest(file, manifest))
+    manifest = Manifest(
+        classes=data.classes,
+        target=data.target,
+        inputs=data.inputs,
+        domains=domains,
+        origin=data.origin,
+        tasks=data.tasks,
+    )
+    file["manifest"] = np.bytes_(manifest.model_dump_json().encode())
+    if data.table:
+        file["schema"] = np.bytes_(schema := data.table.model_dump_json().encode())
+        file.attrs["schema_digest"] = np.bytes_(sha256(schema).hexdigest())
+    file["recipe"] = np.bytes_(json.dumps(recipe))
+    file.attrs["format"] = np.bytes_(FORMAT)
+    file.attrs["format_version"] = manifest.format_version
+    file.attrs["digest"] = np.bytes_(content_digest(file, manifest))
 
 
 @contextmanager
@@ -113,31 +125,36 @@ def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advan
     domain = data.domains[number]
     content = _sum_of_hashes(*domain.left_out) if domain.left_out else 0
     for part, rows in zip(PARTS, (domain.train, domain.test), strict=True):
-        file[array_path(number, part, "y")] = rows.y.astype(np.int64)
+        file[array_path(number, part, "y")] = rows.y.astype(np.float32 if data.target else np.int64)
         x = file.create_dataset(
             array_path(number, part, "x"), (len(rows.y), *data.inputs.shape), data.inputs.dtype
         )
-        filled = 0
+        filled, texts = 0, []
         for slab in rows.slabs:
             place = slice(filled, filled + len(slab))
-            x[place], filled = slab, place.stop
+            x[place], filled = values_of(slab), place.stop
+            texts += [slab["texts"]] if data.inputs.texts else []
             if data.origin:
                 content += _sum_of_hashes(slab, rows.y[place])
             advance(len(slab))
         if filled != len(rows.y):
             raise ValueError(f"domain {domain.name} has {filled} inputs for {len(rows.y)} labels")
+        if texts:
+            text, ends = packed(np.concatenate(texts))
+            file[array_path(number, part, "text")], file[array_path(number, part, "text_ends")] = text, ends
     return DomainInfo(
         name=domain.name,
         train=len(domain.train.y),
         test=len(domain.test.y),
         validation=domain.validation,
-        classes=np.union1d(domain.train.y, domain.test.y).tolist(),
+        classes=[] if data.target else np.union1d(domain.train.y, domain.test.y).tolist(),
         content=f"{content:x}" if data.origin else "",
     )
 
 
-def _sum_of_hashes(x: NDArray[Any], y: NDArray[np.integer]) -> int:
-    """Of each sample's BLAKE2b, salted with its label, as a 128-bit number."""
+def _sum_of_hashes(x: NDArray[Any], y: NDArray[Any]) -> int:
+    """Of each sample's BLAKE2b, salted with its label or its target's bits, as a 128-bit number."""
+    x, y = hashable(x), y.astype(np.float32).view(np.uint32) if y.dtype.kind == "f" else y
     salted = {label: blake2b(digest_size=16, salt=label.to_bytes(8)) for label in np.unique(y).tolist()}
     digests = bytearray()
     data, size = x.tobytes(), x[:1].nbytes

@@ -10,7 +10,6 @@ import torch
 
 from cltool.config.presets import Preset
 from cltool.errors import InputError
-from cltool.files import Paths
 from cltool.methods.registry import METHODS, MethodEntry, find_method
 from cltool.runs.folder import Run
 from cltool.runs.info import RunInfo
@@ -18,6 +17,7 @@ from cltool.runs.request import Request
 from cltool.schema import dotted
 from cltool.streams.reader import Stream
 from cltool.streams.settings import StreamSettings
+from cltool.streams.user.frame import Sources
 from cltool.sweeps.trial import Trial
 
 GRID_VALIDATION = 0.1
@@ -32,7 +32,7 @@ def plan_trials(
     grid: Grid,
     settings: Mapping[str, Any],
     stream: str | Path | None,
-    source: Paths,
+    source: Sources,
     folder: Path,
     plugins: list[Path],
 ) -> list[Trial]:
@@ -60,7 +60,7 @@ def plan_trials(
     for seed, (point, request) in product(seeds, requests):
         trial = Trial(request.info(seed, data_of(request)), point, folder, plugins)
         if seed == seeds[0]:  # refuses settings that do not suit the method or the data
-            trial.info.new_trainer(torch.device("cpu"))
+            trial.info.with_architecture().new_trainer(torch.device("cpu"))
         trials.setdefault(trial.run.path, trial)
     return list(trials.values())
 

@@ -36,7 +36,7 @@ def load_domain(
     x = torch.empty(
         sum(counts), *manifest.inputs.shape, dtype=getattr(torch, manifest.inputs.dtype), device=device
     )
-    y = torch.empty(len(x), dtype=torch.long, device=device)
+    y = torch.empty(len(x), dtype=getattr(torch, manifest.y_dtype), device=device)
     for number, x_part, y_part in zip(numbers, x.split(counts), y.split(counts), strict=True):
         size = max(1, SLAB_BYTES // x[0].nbytes)  # so that the domain is never in memory twice
         for start in range(0, len(y_part), size):
@@ -70,7 +70,7 @@ def _balancing_weights(y: torch.Tensor) -> torch.Tensor:
 def batch_rows(domain: Domain, seed: int) -> Iterator[torch.Tensor]:
     """Rows for each step. A batch runs on into the next shuffled epoch, so none is short."""
     y, weights = domain.samples.y, domain.class_weights
-    generator, queue = torch.Generator(y.device).manual_seed(seed), y[:0]
+    generator, queue = torch.Generator(y.device).manual_seed(seed), domain.samples.index[:0]
     while True:
         while len(queue) < domain.batch_size:
             if weights is None:

@@ -6,6 +6,7 @@ from time import perf_counter
 import torch
 
 from cltool.methods.parts.rehearsal import Rehearsal
+from cltool.models.encoders.adopted import Adopted
 from cltool.text import duration
 from cltool.training.trainer import Trainer
 
@@ -19,6 +20,8 @@ def warn_if_long(trainer: Trainer, steps: int, fast_form: str | None) -> None:
     """On a CPU, time the model alone. A method's own work comes on top, so the forecast is a lower bound."""
     if trainer.device.type != "cpu" or not steps or not trainer.method.takes_steps:
         return
+    if trainer.deployed.inputs.kind == "tokens" or isinstance(trainer.deployed.encoder, Adopted):
+        return  # zeros are no fair probe of those
     method, rows = trainer.method, trainer.settings.batch_size
     if isinstance(method, Rehearsal):
         rows += method.memory.settings.full_batch

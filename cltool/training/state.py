@@ -1,16 +1,42 @@
 """Loading saved tensors into a module whose state may have grown."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from cltool.models.encoders.trained import Trained
+from cltool.models.fronts.base import Front
 from cltool.streams.names import natural, some
 
 Tensors = Mapping[str, Tensor]
+BASE = "base."
 
 
 class StateMismatch(Exception):
     """Its message names the keys."""
+
+
+@dataclass(frozen=True)
+class FixedState:
+    """What no domain changes, and a run stores once: the front, and the weights beneath adapters."""
+
+    front: Front | None
+    encoder: Trained | None
+
+    def tensors(self) -> dict[str, Tensor]:
+        return (self.front.module.state_dict() if self.front else {}) | self._base()
+
+    def load(self, saved: Tensors) -> None:
+        for key, weight in (base := self._base()).items():
+            if key not in saved or saved[key].shape != weight.shape:
+                raise StateMismatch(f"It lacks '{key}' of the shape {list(weight.shape)}.")
+            weight.copy_(saved[key])
+        rest = {key: tensor for key, tensor in saved.items() if key not in base}
+        load_state(self.front.module if self.front else nn.Module(), rest)
+
+    def _base(self) -> dict[str, Tensor]:
+        return {BASE + key: each.detach() for key, each in self.encoder.fixed.items()} if self.encoder else {}
 
 
 def load_state(module: nn.Module, saved: Tensors) -> None:

@@ -18,10 +18,10 @@ from cltool.methods.parts.augment import flipped
 from cltool.methods.parts.average import MovingAverage
 from cltool.methods.parts.optimizers import Adam, Optimizer, Sgd
 from cltool.methods.parts.samples import Domain, Samples
-from cltool.methods.registry import MethodEntry
+from cltool.methods.registry import MethodEntry, require_ability
 from cltool.models.calibration import Calibration
 from cltool.models.decision import Decision
-from cltool.models.encoders.pretrained import Backbone, FrozenEncoder
+from cltool.models.fronts.build import front_for
 from cltool.models.network import Network
 from cltool.models.predictor import Predictor
 from cltool.progress import Advance, log_level
@@ -33,12 +33,15 @@ from cltool.training.device import seeded, uses_bfloat16
 from cltool.training.loss_log import DomainResult, LossLog, diverged
 from cltool.training.own_parameters import held_elsewhere, own_parameters
 from cltool.training.plateau import Plateau
-from cltool.training.state import Tensors, load_state
+from cltool.training.state import FixedState, Tensors, load_state
 from cltool.training.switches import configure_gpu
 
 
 class Trainer(nn.Module):
-    """A method with its model. Its `state_dict` is all that the next domain needs."""
+    """A method with its model. Its `state_dict` is all that the next domain needs, beside what is `fixed`.
+
+    Without `classes`, the target is a number.
+    """
 
     def __init__(
         self,
@@ -52,16 +55,25 @@ class Trainer(nn.Module):
     ) -> None:
         super().__init__()
         self.settings, self.seed, self.device = settings.train, seed, device
-        self.entry, self.is_fitted = method, False
+        self.entry, self.is_fitted, self.is_adopted = method, False, settings.model.is_adopted
+        if not classes:
+            if self.settings.is_balanced:
+                raise InputError("train.class_weights is about classes, not a numeric target.")
+            self.settings = self.settings.model_copy(update={"calibration": 0})  # a number has no confidence
+        require_ability(method, "classes" if classes else "numbers", self.is_adopted)
         if self.settings.flip and (inputs.kind != "image" or settings.model.on_features):
             raise InputError(
                 "train.flip needs a stream of images and an encoder that is not frozen. Set train.flip=false."
             )
         if device.type == "cuda":
             configure_gpu(self.settings)
-        self.frozen = FrozenEncoder(settings.model, inputs, device) if settings.model.on_features else None
-        self.recorder = CudaRecorder() if device.type == "cuda" and self.settings.graphs else None
-        self._blueprint = settings, self.frozen.outputs if self.frozen else inputs, classes, tasks
+        self.front = front_for(settings.model, inputs, device)
+        inputs = self.front.outputs if self.front else inputs
+        has_graphs = (
+            device.type == "cuda" and self.settings.graphs and inputs.kind != "tokens"
+        )  # lengths vary
+        self.recorder = CudaRecorder() if has_graphs else None
+        self._blueprint = settings, inputs, classes, tasks
         self._build()
 
     def _build(self) -> None:
@@ -69,10 +81,6 @@ class Trainer(nn.Module):
         settings, inputs, classes, tasks = self._blueprint
         with seeded(self.device, self.seed, "weights"):
             model = Network(settings.model, inputs, classes, uses_bfloat16(self.device, settings), tasks)
-            if model.objective.kind not in (kinds := self.entry.load().objectives):
-                raise InputError(
-                    f"{self.entry.name} learns {' or '.join(kinds)}, not {model.objective.kind}."
-                )
             augment = flipped if self.settings.flip else None
             self.method: Method[Any] = self.entry.load()(
                 Setup(model, settings.method, settings.memory, augment)
@@ -90,7 +98,7 @@ class Trainer(nn.Module):
 
     @property
     def predictor(self) -> Predictor:
-        return Predictor(self.deployed, self.frozen)
+        return Predictor(self.deployed, self.front)
 
     @property
     def is_calibrated(self) -> bool:
@@ -113,15 +121,27 @@ class Trainer(nn.Module):
         return [module for module in self.modules() if isinstance(module, Network)]
 
     def fetch_weights(self) -> None:
-        """Give a pretrained encoder its weights. Only a new run does this, and then it holds them."""
-        for module in self.frozen.module.modules() if self.frozen else self.modules():
-            if isinstance(module, Backbone):
-                module.fetch()
+        """Give a trained model its weights. Only a new run does this, and then it holds them."""
+        for part in filter(None, [self.front, *self.networks]):
+            part.fetch()
+
+    @property
+    def fixed(self) -> FixedState:
+        return FixedState(self.front, self.method.model.trained)
 
     def fit_preprocessing(self, samples: Samples) -> None:
         for network in self.networks:
-            network.preprocess.fit(samples.x)
+            network.fit(samples.x, samples.y)
         self.is_fitted = True
+
+    def adopt_domain(self, domain: DomainData, advance: Advance = lambda steps: None) -> DomainResult:
+        """Take a domain as learned: the method keeps what it needs of it, and no prediction changes."""
+        start = perf_counter()
+        with seeded(self.device, self.seed, "adopt", domain.number):
+            self.method.adopt(domain)
+        self.to(self.device)
+        advance(domain.steps)
+        return DomainResult(0, perf_counter() - start, [])
 
     def learn_domain(self, domain: DomainData, advance: Advance = lambda steps: None) -> DomainResult:
         """Fit the preprocessing if this is the first domain, give new classes their outputs, and learn."""
@@ -158,11 +178,13 @@ class Trainer(nn.Module):
     def restore(self, state: Tensors, learned: int, whole: bool = True) -> None:
         """Load the `state` that was saved after `learned` domains. Unless `whole`, it can only predict."""
         if self.entry.is_plugin and state.keys() != self.state_dict().keys():
+            fixed = self.fixed.tensors()
             self._regrow(min(learned, 1) if self.method.pools_domains else learned)
             if (
                 whole and self.state_dict().keys() - state.keys()
             ):  # it grows by the data, and has grown too far
                 self._build()
+            self.fixed.load(fixed)
         load_state(self, state if whole else {**self.split_state()[1], **state})
         self.to(self.device)
         self.is_fitted = True
@@ -175,10 +197,16 @@ class Trainer(nn.Module):
         self._build()
         _, inputs, classes, tasks = self._blueprint
         for number in range(domains):
-            labels = torch.tensor(tasks[number] if tasks else range(classes), device=self.device).repeat(2)
+            labels = torch.tensor(tasks[number] if tasks else range(classes or 2), device=self.device).repeat(
+                2
+            )
             x = torch.stack([torch.full(inputs.shape, label) for label in labels.tolist()])
             x = x.to(self.device, getattr(torch, inputs.dtype))
-            samples = Samples.of(x, labels, torch.full_like(labels, number) if tasks else None)
+            samples = Samples.of(
+                x,
+                labels.to(self.deployed.objective.dtype),
+                torch.full_like(labels, number) if tasks else None,
+            )
             # If a hook fails on such data, `load_state` names what is missing.
             with suppress(Exception), log_level(logging.getLogger("cltool"), logging.ERROR):
                 self.learn_domain(DomainData(number, samples, steps=1, batch_size=2))

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import cltool
 from cltool import InputError, RunError
-from cltool.models.encoders.pretrained import FrozenEncoder
+from cltool.models.fronts.images import ImageFeatures
 from cltool.models.settings import ModelSettings
 from cltool.streams.manifest import Inputs
 
@@ -27,7 +27,7 @@ def test_frozen_features_are_computed_once_and_the_weights_stored_once(small_bac
     assert [path.parent.name for path in Path("run").rglob("encoder.safetensors")] == ["000"]
     assert not any("conv" in key for key in state("run"))
     with monkeypatch.context() as patch:
-        patch.delattr(FrozenEncoder, "__call__")
+        patch.delattr(ImageFeatures, "__call__")
         assert train(small_backbone, "udil-plus", "other").acc == 100
     (cached,) = Path("home/features").glob("*.h5")
     flip_byte(cached, -1)
@@ -36,7 +36,7 @@ def test_frozen_features_are_computed_once_and_the_weights_stored_once(small_bac
 
 def test_interrupted_features_go_on_where_they_stopped_and_tell_a_log(small_backbone, monkeypatch, caplog):
     image_stream()
-    encode, encoded = FrozenEncoder.__call__, []
+    encode, encoded = ImageFeatures.__call__, []
 
     def counting(self, x):
         encoded.append(len(x))
@@ -44,7 +44,7 @@ def test_interrupted_features_go_on_where_they_stopped_and_tell_a_log(small_back
             raise KeyboardInterrupt
         return encode(self, x)
 
-    monkeypatch.setattr(FrozenEncoder, "__call__", counting)
+    monkeypatch.setattr(ImageFeatures, "__call__", counting)
     monkeypatch.setattr("cltool.progress.SECONDS_BETWEEN_LINES", 0)
     with pytest.raises(KeyboardInterrupt):
         train(small_backbone)
@@ -83,7 +83,7 @@ def test_fine_tuning_starts_from_the_weights_in_every_copy_of_the_model(small_ba
 @pytest.mark.parametrize("name", ["test_vit", "test_efficientnet", "vit_small_patch14_dinov2.lvd142m"])
 def test_other_architectures_take_the_streams_size_and_grey_images(name):
     inputs = Inputs(kind="image", shape=(32, 32, 1), dtype="uint8")
-    encoder = FrozenEncoder(ModelSettings(encoder=f"timm:{name}"), inputs, torch.device("cpu"))
+    encoder = ImageFeatures(ModelSettings(encoder=f"timm:{name}"), inputs, torch.device("cpu"))
     assert encoder(torch.zeros(3, 32, 32, 1, dtype=torch.uint8)).shape == (3, *encoder.outputs.shape)
 
 

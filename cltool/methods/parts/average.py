@@ -29,7 +29,8 @@ class MovingAverage(nn.Module):
         if self.chance < 1:
             rate *= torch.rand_like(rate) < self.chance
         for mine, theirs in zip(_floats(self.model), _floats(model), strict=True):
-            mine.lerp_(theirs, rate)
+            if mine is not theirs:  # fixed weights are shared
+                mine.lerp_(theirs, rate)
 
 
 def _floats(model: Network) -> list[Tensor]:

@@ -18,7 +18,7 @@ def renew_by_herding(memory: Memory, domain: Domain, model: Network) -> None:
     if not room:
         return
     pool = samples.shuffled(max(CANDIDATES, room))
-    rows, features, labels = pool.index, F.normalize(model.features(pool.x)), pool.y
+    rows, features, labels = pool.index, F.normalize(model.features(pool.x)), pool.strata
     picks = [rows[labels == label][herd(features[labels == label], room)] for label in labels.unique()]
     memory.renew(replace(domain, samples=samples.take(torch.cat(picks))), earliest=True)
 

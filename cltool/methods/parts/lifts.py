@@ -23,7 +23,7 @@ class Lift(nn.Module):
         self.register_buffer("bias", torch.randn(width) / 2)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.linear(self.body(x), self.projection.float(), self.bias).relu_()
+        return F.linear(self.body(x), self.projection.to(self.bias.dtype), self.bias).relu_()
 
 
 class ColumnLift(Lift):

@@ -19,11 +19,17 @@ class Memory(nn.Module):
     y: Tensor
     domain: Tensor
 
-    def __init__(self, settings: MemorySettings, inputs: Inputs, has_tasks: bool = False) -> None:
+    def __init__(
+        self,
+        settings: MemorySettings,
+        inputs: Inputs,
+        has_tasks: bool = False,
+        y_dtype: torch.dtype = torch.long,
+    ) -> None:
         super().__init__()
         self.settings, self.has_tasks = settings, has_tasks
         self.register_buffer("x", torch.empty(0, *inputs.shape, dtype=getattr(torch, inputs.dtype)))
-        self.register_buffer("y", torch.empty(0, dtype=torch.long))
+        self.register_buffer("y", torch.empty(0, dtype=y_dtype))
         self.register_buffer("domain", torch.empty(0, dtype=torch.long))
 
     def __len__(self) -> int:
@@ -62,7 +68,7 @@ class Memory(nn.Module):
         if not self.settings.size:
             return self.samples.index
         new = domain.samples
-        labels = torch.cat([self.y, new.y]).cpu()
+        labels = torch.cat([self.samples.strata, new.strata]).cpu()
         domains = torch.cat([self.domain.cpu(), torch.full([len(new)], domain.number)])
         # Classes take turns within their domain, and domains take turns at the memory.
         queue = torch.arange(len(labels)) if earliest else torch.randperm(len(labels))

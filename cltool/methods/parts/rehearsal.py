@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from cltool.errors import InputError
@@ -20,9 +21,9 @@ class Rehearsal(Method[S]):
         super().__init__(setup)
         inputs, tasks = setup.model.inputs, setup.model.tasks
         self.memory = (
-            Reservoir(setup.memory, inputs, tasks)
+            Reservoir(setup.memory, inputs, tasks, self.objective.dtype)
             if setup.memory.policy == "reservoir"
-            else Memory(setup.memory, inputs, has_tasks=tasks is not None)
+            else Memory(setup.memory, inputs, tasks is not None, self.objective.dtype)
         )
 
     @property
@@ -40,6 +41,14 @@ class Rehearsal(Method[S]):
     def end(self, domain: Domain) -> None:
         if isinstance(self.memory, Memory):
             self.renew(self.memory, domain)
+
+    def adopt(self, domain: Domain) -> None:
+        self.begin(domain)
+        if isinstance(self.memory, Reservoir):
+            with self.model.evaluating(), torch.no_grad():
+                for batch in domain.samples.shuffled().batches(domain.batch_size):
+                    self.offer(self.memory, self.run_model(batch, None))
+        self.end(domain)
 
     def offer(self, reservoir: Reservoir, step: Pass) -> None:
         reservoir.offer(step.batch)

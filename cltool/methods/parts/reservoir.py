@@ -19,13 +19,19 @@ class Reservoir(nn.Module):
     task: Tensor | None
     seen: Tensor
 
-    def __init__(self, settings: MemorySettings, inputs: Inputs, tasks: Tasks | None = None) -> None:
+    def __init__(
+        self,
+        settings: MemorySettings,
+        inputs: Inputs,
+        tasks: Tasks | None = None,
+        y_dtype: torch.dtype = torch.long,
+    ) -> None:
         super().__init__()
         self.settings = settings
         self.register_buffer(
             "x", torch.zeros(settings.size + 1, *inputs.shape, dtype=getattr(torch, inputs.dtype))
         )
-        self.register_buffer("y", torch.zeros(settings.size + 1, dtype=torch.long))
+        self.register_buffer("y", torch.zeros(settings.size + 1, dtype=y_dtype))
         self.register_buffer("seen", torch.zeros((), dtype=torch.long))
         self.register_buffer("task", torch.zeros_like(self.y) if tasks else None, persistent=False)
         self.owners = tasks.owner.tolist() if tasks else []

@@ -31,6 +31,11 @@ class Samples:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def strata(self) -> Tensor:
+        """The groups that a memory balances: the classes, or one for all numeric targets."""
+        return torch.zeros_like(self.index) if self.y.is_floating_point() else self.y
+
     def take(self, rows: Tensor) -> Self:
         x, y, index = (each.index_select(0, rows) for each in (self.x, self.y, self.index))
         return type(self)(x, y, index, None if self.task is None else self.task.index_select(0, rows))

@@ -11,8 +11,12 @@ from torch import Tensor, nn
 
 from cltool.methods.parts.layers import Linear, trace
 from cltool.methods.parts.samples import Samples
+from cltool.models.encoders.lora import adapted_weights
 from cltool.models.inference import batches
 from cltool.models.network import Network, padded
+
+TRAINED_ROWS = 32
+"""In a batch for a pretrained model, whose activations are far larger than its inputs."""
 
 
 class Factors(nn.Module):
@@ -35,13 +39,13 @@ class Anchor(nn.Module):
 
     def __init__(self, model: Network, widest: int) -> None:
         super().__init__()
-        layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Linear)}
+        layers = {
+            name: layer
+            for name, layer in model.named_modules()
+            if isinstance(layer, Linear) and not adapted_weights(layer) and layer.weight.requires_grad
+        }
         self.too_wide = [name for name, layer in layers.items() if max(layer.weight.shape) > widest]
-        self.layers = [
-            layer
-            for name, layer in layers.items()
-            if name not in self.too_wide and layer.weight.requires_grad
-        ]
+        self.layers = [layer for name, layer in layers.items() if name not in self.too_wide]
         self.factors = nn.ModuleList(map(Factors, self.layers))
         self.dtype = torch.bfloat16 if model.in_bfloat16 else torch.float32
 
@@ -72,7 +76,7 @@ class Anchor(nn.Module):
         factors = dict[nn.Module, Factors](self._pairs())
         samples = replace(samples, y=model.objective.sample(model.logits(samples.x, samples.task)))
         with model.evaluating():
-            for batch in samples.batches(len(batches(samples.x)[0])):
+            for batch in samples.batches(TRAINED_ROWS if model.trained else len(batches(samples.x)[0])):
                 for layer, inputs, gradients in trace(
                     model, self.layers, batch, torch.ones_like(batch.y).float()
                 ):

@@ -59,7 +59,7 @@ class Udil(PerDomainRehearsal[U]):
         self.past = None
         replayed = self.replayed_rows
         self.row_weights = torch.ones(domain.batch_size + replayed, device=self.memory.y.device)
-        self.batch_domain = torch.full_like(domain.samples.y[:1], domain.number).expand(domain.batch_size)
+        self.batch_domain = torch.full_like(domain.samples.index[:1], domain.number).expand(domain.batch_size)
         if not replayed:
             return
         # In the contrastive loss, the whole batch weighs as much as one domain's part of the replay.

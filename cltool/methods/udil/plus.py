@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
-from cltool.methods.base import Pass, Setup
+from cltool.errors import InputError
+from cltool.methods.base import CLASSES_AND_NUMBERS, Pass, Setup
 from cltool.methods.parts.herding import renew_by_herding
 from cltool.methods.parts.memory import Memory
 from cltool.methods.parts.optimizers import Optimizer
@@ -27,10 +28,14 @@ class UdilPlus(Udil[UdilPlusSettings]):
     The √t keeps one learning rate right for SGD as the old domains' weight grows. Adam does not notice it.
     """
 
-    settings_of = "udil-plus"
+    settings_of, objectives = "udil-plus", CLASSES_AND_NUMBERS
 
     def __init__(self, setup: Setup[UdilPlusSettings]) -> None:
         super().__init__(setup)
+        if self.objective.kind != "classes" and (self.discriminator or self.settings.contrastive):
+            raise InputError(
+                "method.coefficients and method.contrastive are about classes, not a numeric target."
+            )
         self.anchor = Anchor(self.model, self.settings.anchor_width) if self.settings.anchor else None
 
     @property
@@ -72,7 +77,7 @@ class UdilPlus(Udil[UdilPlusSettings]):
         if not step.replay:
             return 0
         viewed, before = step.split(step.out.logits)[1], step.replayed_by(self.teacher.model)
-        loss = self.settings.distillation * F.mse_loss(viewed, before)
+        loss = self.settings.distillation * self.objective.output_weight * F.mse_loss(viewed, before)
         if self.settings.labels:
             loss = loss + self.settings.labels * self.objective.loss(viewed, step.replay.y)
         return self.old_weight * loss

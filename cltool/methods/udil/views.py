@@ -23,10 +23,10 @@ class Views:
         self.starts = self.counts.cumsum(0) - self.counts
         wanted = memory.settings.batch_size
         self.turns = torch.arange(len(memory) if wanted == "all" else wanted, device=device)
-        columns = self.inputs.columns or []
-        self.is_category = torch.tensor([each.categories is not None for each in columns], device=device)
+        is_category = self.inputs.is_category
+        self.has_codes, self.is_category = bool(is_category), torch.tensor(is_category, device=device)
         # The noise is alike in all directions, so it also reaches those in which no stored sample varies.
-        self.noise = settings.noise * (1 if columns else float((x - x.mean()).square().mean().sqrt()))
+        self.noise = settings.noise * (1 if self.has_codes else float((x - x.mean()).square().mean().sqrt()))
 
     def __len__(self) -> int:
         return len(self.turns)
@@ -44,15 +44,13 @@ class Views:
             x = moved(x, self.settings.shift)
         if self.noise:
             noise = torch.randn_like(x)
-            x.add_(
-                noise.masked_fill_(self.is_category, 0) if self.inputs.columns else noise, alpha=self.noise
-            )
+            x.add_(noise.masked_fill_(self.is_category, 0) if self.has_codes else noise, alpha=self.noise)
         return replace(drawn, x=self.preprocess.from_scaled(x))
 
     def _blend(self, x: Tensor, partner: Tensor) -> Tensor:
         share = self.settings.mix * torch.rand(len(x), *[1] * (x.dim() - 1), device=x.device)
         blend = x.lerp(partner, share)
-        if self.inputs.columns:  # nothing lies between two categories, or a number and a missing value
+        if self.has_codes:  # nothing lies between two categories, or a number and a missing value
             either = torch.where(torch.rand_like(x) < share, partner, x)
             blend = torch.where(self.is_category | blend.isnan(), either, blend)
         if self.settings.swap:

@@ -1,8 +1,6 @@
 """Pretrained encoders, from timm."""
 
 from collections.abc import Iterator
-from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,23 +8,20 @@ from torch import Tensor, nn
 
 from cltool.errors import InputError, RunError, describe
 from cltool.extras import optional
-from cltool.models.inference import batches
-from cltool.models.preprocess import Rescaled
+from cltool.models.encoders.trained import Trained
 from cltool.models.settings import ModelSettings
-from cltool.streams.manifest import Inputs
 
 
-class Backbone(nn.Module):
-    """Takes pixels in [0, 1]. Its weights are random until `fetch` or a checkpoint gives it some."""
+class Backbone(Trained):
+    """Takes pixels in [0, 1]."""
 
     mixed_precision = True
     mean: Tensor
     deviation: Tensor
 
     def __init__(self, shape: tuple[int, ...], settings: ModelSettings) -> None:
-        super().__init__()
+        super().__init__(str(settings.pretrained), settings)
         timm = optional("timm", "pretrained", "A pretrained encoder")
-        self.name, self.weights = str(settings.pretrained), settings.weights
         if len(shape) != 3 or shape[2] not in (1, 3):
             raise InputError(f"model.encoder = {self.name} needs a stream of images. Set model.encoder=mlp.")
         try:
@@ -39,15 +34,15 @@ class Backbone(nn.Module):
         if config.fixed_input_size:
             self.options["img_size"] = shape[:2]
         self.body = self._created().to(memory_format=torch.channels_last)
-        self.width: int = self.body.head_hidden_size
+        self.width = self.body.head_hidden_size
         self.register_buffer("mean", torch.tensor(config.mean))
         self.register_buffer("deviation", torch.tensor(config.std))
+        if settings.adapter:
+            self.fix()
 
     def fetch(self) -> None:
         """Load the pretrained weights, from model.weights or else from the Hugging Face hub."""
-        file = Path(self.weights).expanduser() if self.weights else None
-        if file and not file.is_file():
-            raise InputError(f"model.weights names {file}, which is not a file.")
+        file = self.weights_file()
         source = {"file": str(file), "custom_load": False} if file else {}
         try:
             trained = self._created(pretrained=True, pretrained_cfg_overlay=source)
@@ -63,7 +58,7 @@ class Backbone(nn.Module):
             ) from error
         if file and (lacking := next(self._still_random(trained), None)):
             raise InputError(f"{file} does not hold weights for {self.name}: it lacks {lacking}.")
-        self.body.load_state_dict(trained.state_dict())
+        self.load_weights(trained.state_dict())
 
     def _still_random(self, trained: nn.Module) -> Iterator[str]:
         """The weights that the file did not replace. timm skips a missing layer without a word."""
@@ -80,25 +75,3 @@ class Backbone(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.body(((x - self.mean) / self.deviation).permute(0, 3, 1, 2))  # grey broadcasts to colour
-
-
-class FrozenEncoder:
-    """From stored images to features, before the network. Not a module, so no checkpoint repeats it."""
-
-    def __init__(self, settings: ModelSettings, inputs: Inputs, device: torch.device) -> None:
-        preprocess = Rescaled(settings, inputs)
-        self.backbone, self.device = Backbone(preprocess.shape, settings), device
-        self.module = nn.Sequential(preprocess, self.backbone).to(device).eval().requires_grad_(False)
-        self.outputs = Inputs(kind="features", shape=(self.backbone.width,), dtype="float32")
-        self._recipe = f"{self.backbone.name} {preprocess.shape}"
-
-    def __call__(self, x: Tensor) -> Tensor:
-        """Of any number of samples."""
-        return torch.cat([self.module(batch.to(self.device)) for batch in batches(x)])
-
-    def digest(self) -> str:
-        """Equal for encoders that give the same features."""
-        digest = sha256(self._recipe.encode())
-        for tensor in self.module.state_dict().values():
-            digest.update(tensor.cpu().numpy().tobytes())
-        return digest.hexdigest()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cltool.streams.texts import hashable
 from cltool.streams.user.splits import FREE, LEFT_OUT, TEST, TRAIN, Sides
 
 log = logging.getLogger(__name__)
@@ -18,7 +19,8 @@ NATURAL_REPEATS = 0.1
 
 def row_hashes(x: NDArray[Any]) -> Hashes:
     """Of the inputs alone: a row whose label was corrected is the same row."""
-    return np.frombuffer(bytearray().join(blake2b(row.tobytes(), digest_size=8).digest() for row in x), "<i8")
+    digests = (blake2b(row.tobytes(), digest_size=8).digest() for row in hashable(x))
+    return np.frombuffer(bytearray().join(digests), "<i8")
 
 
 def repeat_by_nature(first_domain: Hashes) -> bool:

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,14 @@ from cltool.streams.manifest import Manifest
 from cltool.streams.names import Vocabulary
 from cltool.streams.settings import STREAMS, Dialect
 from cltool.streams.source import S, Source
+from cltool.streams.texts import values_of
+from cltool.streams.user.frame import Frame, Place
 from cltool.streams.user.known_rows import KnownRows
 from cltool.streams.writer import StreamData
 
 Batches = Iterator[tuple[Sequence[int | str], NDArray[Any]]]
 """Inputs in their order, each batch with its row numbers or file names."""
-LabelledBatches = Iterator[tuple[NDArray[Any], NDArray[np.int64]]]
+LabelledBatches = Iterator[tuple[NDArray[Any], NDArray[Any]]]
 
 READERS = {"image": "images", "table": "table"}
 """The kind of stream that reads files for each kind of input."""
@@ -39,25 +40,27 @@ class UserData(Source[S]):
 
     @staticmethod
     @abstractmethod
-    def read_inputs(path: Path, manifest: Manifest, dialect: Dialect) -> Batches:
+    def read_inputs(path: Any, manifest: Manifest, dialect: Dialect) -> Batches:
         """A category that `manifest` lacks has a code past its list: see `as_learned`."""
 
     @staticmethod
     @abstractmethod
     def read_labelled(
-        path: Path, manifest: Manifest, dialect: Dialect, classes: Vocabulary
+        path: Any, manifest: Manifest, dialect: Dialect, classes: Vocabulary
     ) -> LabelledBatches:
-        """As `read_inputs`, with each label's code among `classes`, which gains any new ones."""
+        """As `read_inputs`, with each label's code among `classes`, which gains any new ones, or targets."""
 
     @staticmethod
     @abstractmethod
     def read_domain(
-        path: Path, manifest: Manifest, name: str, dialect: Dialect, known: KnownRows | None
+        path: Any, manifest: Manifest, name: str, dialect: Dialect, known: KnownRows | None
     ) -> AbstractContextManager[StreamData]:
         """The domain after those of `manifest`, with any new classes and categories after the old."""
 
 
-def reader_for(manifest: Manifest) -> type[UserData[Any]]:
+def reader_for(manifest: Manifest, data: Place) -> type[UserData[Any]]:
+    if isinstance(data, Frame) and manifest.inputs.kind == "image":
+        raise InputError("This run takes images, which come from files and not from a DataFrame.")
     if manifest.inputs.kind not in READERS:
         raise InputError(
             "This run's inputs are neither images nor named columns, so no file can supply them."
@@ -69,18 +72,17 @@ def as_learned(x: NDArray[Any], manifest: Manifest) -> NDArray[Any]:
     """With each category that the run has not learned taken as a missing value."""
     if not (columns := manifest.inputs.columns):
         return x
-    known = np.array(
-        [np.inf if each.categories is None else len(each.categories) for each in columns], x.dtype
-    )
-    return np.where(x >= known, np.nan, x)
+    known = [np.inf if each.categories is None else len(each.categories) for each in columns]
+    values = values_of(x := x.copy())
+    values[values >= np.array(known, values.dtype)] = np.nan
+    return x
 
 
-def sample_inputs(path: Path, manifest: Manifest, dialect: Dialect, most: int, seed: int) -> NDArray[Any]:
+def sample_inputs(path: Place, manifest: Manifest, dialect: Dialect, most: int, seed: int) -> NDArray[Any]:
     """Up to `most` inputs, drawn evenly from a file of any length."""
-    random, inputs = np.random.default_rng(derive_seed(seed, "later")), manifest.inputs
-    keys, x = np.empty(0), np.empty((0, *inputs.shape), inputs.dtype)
-    for _, batch in reader_for(manifest).read_inputs(path, manifest, dialect):
-        keys, x = np.concatenate([keys, random.random(len(batch))]), np.concatenate([x, batch])
+    random, keys, x = np.random.default_rng(derive_seed(seed, "later")), np.empty(0), np.empty(0)
+    for _, batch in reader_for(manifest, path).read_inputs(path, manifest, dialect):
+        keys, x = np.append(keys, random.random(len(batch))), np.concatenate([x, batch]) if len(x) else batch
         if len(keys) > most:
             lowest = keys.argsort()[:most]
             keys, x = keys[lowest], x[lowest]

@@ -4,8 +4,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from cltool.streams.names import natural, tidy
+from cltool.streams.user.frame import Frame, Place
+
+P = TypeVar("P", bound=Place)
 
 STDIN = Path("-")
 TABLE_SUFFIXES = (
@@ -33,13 +37,15 @@ def format_of(path: Path) -> str:
     return Path(re.sub(ARCHIVES, "", path.name.lower())).suffix[1:]
 
 
-def stem(path: Path) -> str:
+def stem(path: Place) -> str:
     """The name that a file or folder gives to its domain."""
     return "stdin" if path == STDIN else lineage(path)[-1]
 
 
-def lineage(path: Path) -> tuple[str, ...]:
+def lineage(path: Place) -> tuple[str, ...]:
     """The names of the folders above `path`, and its own without suffixes. A link keeps its own name."""
+    if isinstance(path, Frame):
+        return (path.name,)
     *above, name = Path(os.path.abspath(path)).parts  # noqa: PTH100
     return *map(tidy, above), tidy(PACKED.sub("", name))
 
@@ -53,7 +59,7 @@ def short_names(paths: Sequence[tuple[str, ...]]) -> list[str]:
     return ["/".join(path[-length:]) for path in paths]
 
 
-def in_order(sources: Sequence[Path]) -> list[Path]:
+def in_order(sources: Sequence[P]) -> list[P]:
     """As given, unless the names differ in their numbers alone: a shell puts 10 before 2."""
     if len({re.sub(r"\d+", "", stem(source)) for source in sources}) > 1:
         return list(sources)

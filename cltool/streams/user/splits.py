@@ -39,7 +39,7 @@ def split_domain(
     number: int,
     rows: Indices,
     x: NDArray[Any],
-    y: NDArray[np.integer],
+    y: NDArray[Any],
     origin: Origin,
     sides: Sides,
     hashes: NDArray[np.int64] | None = None,
@@ -49,7 +49,8 @@ def split_domain(
     Rows in order of time are tested on their end. Rows with equal `hashes` stay together.
     """
     if not origin.by_time:
-        rows = rows[_interleaved(y[rows], np.random.default_rng(derive_seed(origin.seed, "split", number)))]
+        strata = np.zeros_like(rows) if y.dtype.kind == "f" else y[rows]  # targets have no classes
+        rows = rows[_interleaved(strata, np.random.default_rng(derive_seed(origin.seed, "split", number)))]
     if not np.isin(sides[rows], (TEST, FREE)).any() and (validation := sides[rows] == VALIDATION).any():
         log.warning("The domain '%s' has no test part, so it is tested on its val part.", name)
         sides[rows[validation]] = TEST

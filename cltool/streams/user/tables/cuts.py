@@ -12,6 +12,7 @@ from cltool.streams import limits
 from cltool.streams.manifest import ColumnSchema
 from cltool.streams.names import Vocabulary
 from cltool.streams.settings import Dialect
+from cltool.streams.user.frame import Place
 from cltool.streams.user.paths import lineage, short_names, stem
 from cltool.streams.user.splits import Indices, rows_by_code
 from cltool.streams.user.tables.cells import Cells, marks_that_fit
@@ -77,10 +78,12 @@ def by_order(rows: int, chunks: int) -> Cut:
     return [(f"rows {part[0] + 1}-{part[-1] + 1}", part) for part in np.array_split(np.arange(rows), chunks)]
 
 
-def by_file(paths: Sequence[Path], lengths: Sequence[int]) -> Cut:
+def by_file(paths: Sequence[Place], lengths: Sequence[int]) -> Cut:
     names = [stem(path) for path in paths]
     if len(set(names)) < len(names):  # as in 2024/data.csv and 2025/data.csv
-        names = [f"{stem(path.parent)}/{path.name}" for path in paths]
-    if len(set(names)) < len(names):
-        names = short_names([(*lineage(path.parent), path.name) for path in paths])
+        whole = [
+            (*lineage(path.parent), path.name) if isinstance(path, Path) else (path.name,) for path in paths
+        ]
+        names = ["/".join(parts[-2:]) for parts in whole]
+        names = names if len(set(names)) == len(names) else short_names(whole)
     return list(zip(names, np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1]), strict=True))

@@ -22,11 +22,12 @@ from zstandard import ZstdError
 from cltool.errors import InputError, describe
 from cltool.streams import limits
 from cltool.streams.settings import Dialect
+from cltool.streams.user.frame import Frame, Place
 from cltool.streams.user.paths import STDIN, TABLE_SUFFIXES, files_below, format_of, in_order
 from cltool.streams.user.tables.cells import Cells
 from cltool.streams.user.tables.delimited import Delimited
 from cltool.streams.user.tables.header import TableFile, find_columns, no_column
-from cltool.streams.user.tables.typed import Arff, Arrow, Json
+from cltool.streams.user.tables.typed import Arff, Arrow, InMemory, Json
 from cltool.streams.user.tables.workbook import Workbook
 
 Block = dict[str, Cells]
@@ -44,10 +45,13 @@ DAMAGE = (
 UNPACKING = (BadZipFile, ZstdError, lzma.LZMAError, tarfile.TarError, zlib.error, pa.ArrowException)
 
 
-def table_files(sources: Sequence[Path], resources: ExitStack) -> list[Path]:
+def table_files(sources: Sequence[Place], resources: ExitStack) -> list[Place]:
     """A folder stands for the tables below it, and - for a copy of standard input."""
-    files = []
+    files: list[Place] = []
     for source in in_order(sources):
+        if isinstance(source, Frame):
+            files.append(source)
+            continue
         if source == STDIN:
             source = Path(resources.enter_context(TemporaryDirectory()), "stdin")
             with source.open("wb") as copy:
@@ -55,7 +59,7 @@ def table_files(sources: Sequence[Path], resources: ExitStack) -> list[Path]:
         if not (found := _tables_below(source) if source.is_dir() else [source]):
             raise InputError(f"There is no table in {source}. cltool reads {', '.join(TABLE_SUFFIXES)}.")
         files += found
-    if len({file.resolve() for file in files}) < len(files):
+    if len({file.resolve() if isinstance(file, Path) else file for file in files}) < len(files):
         raise InputError("--source names one file twice.")
     return files
 
@@ -81,15 +85,16 @@ def partitions(path: Path) -> dict[str, str | None]:
 class Table:
     """A file whose header is the row with the most of the `wanted` names."""
 
-    def __init__(self, path: Path, wanted: Sequence[str], dialect: Dialect) -> None:
-        if not path.is_file():
+    skips_empty_rows = True
+
+    def __init__(self, path: Place, wanted: Sequence[str], dialect: Dialect) -> None:
+        if isinstance(path, Path) and not path.is_file():
             raise InputError(f"There is no table file at {path}.")
         self.path = path
         with self._reporting_damage():
             self.file = _opened(path, wanted, dialect)
-        self.partitions = {
-            name: value for name, value in partitions(path).items() if name not in self.file.fields
-        }
+        named = partitions(path) if isinstance(path, Path) else {}
+        self.partitions = {name: value for name, value in named.items() if name not in self.file.fields}
         limits.require_at_most(limits.COLUMNS, len(self.names), f"columns in {path}", "Is it transposed?")
 
     @property
@@ -110,7 +115,7 @@ class Table:
         is_empty = True
         with self._reporting_damage():
             for columns in self.file.columns([fields[name] for name in stored], plain):
-                if self.file.declares_types and len(stored) == len(fields):
+                if self.skips_empty_rows and self.file.declares_types and len(stored) == len(fields):
                     columns = self._without_null_rows(columns)
                 if rows := len(columns[0]):
                     is_empty = False
@@ -141,7 +146,9 @@ class Table:
             raise InputError(f"{self.path} cannot be read as a table. {describe(error)}") from error
 
 
-def _opened(path: Path, wanted: Sequence[str], dialect: Dialect) -> TableFile:
+def _opened(path: Place, wanted: Sequence[str], dialect: Dialect) -> TableFile:
+    if isinstance(path, Frame):
+        return InMemory(path)
     match form := format_of(path):
         case "parquet" | "pq" | "feather" | "arrow":
             return Arrow(path, is_parquet=form in ("parquet", "pq"))

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from pathlib import Path
 from unicodedata import normalize
 
 from cltool.errors import InputError
 from cltool.streams.names import some, tidy
 from cltool.streams.settings import Dialect
+from cltool.streams.user.frame import Place
 from cltool.streams.user.tables.cells import Cells, marks_that_fit
 
 HEAD_ROWS = 100
@@ -29,7 +29,7 @@ def header_row(lines: Lines, wanted: Sequence[str]) -> tuple[tuple[int, int], in
 
 
 class TableFile(ABC):
-    path: Path
+    path: Place
     fields: list[str]
     """A name for each field of a row, and "" for a field without one."""
     separator = ""
@@ -90,7 +90,7 @@ def find_columns(names: Sequence[str], wanted: Iterable[str]) -> Mapping[str, st
     return found
 
 
-def no_column(path: Path, names: Sequence[str], absent: Sequence[str], remedy: str = "") -> InputError:
+def no_column(path: Place, names: Sequence[str], absent: Sequence[str], remedy: str = "") -> InputError:
     close = get_close_matches(absent[0], names, n=1, cutoff=0.8) if len(absent) == 1 else []
     hint = f"Did you mean '{close[0]}'?" if close else f"It has {some(names, 12) or 'none'}."
     return InputError(f"{path} has no column {some(absent)}. {hint}{header_hint(names) or remedy}")

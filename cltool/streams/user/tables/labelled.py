@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cltool.errors import InputError
 from cltool.streams.manifest import Column, ColumnSchema, Inputs, Origin
 from cltool.streams.names import Vocabulary
+from cltool.streams.texts import hashable, values_of
 from cltool.streams.user.known_rows import KnownRows
 from cltool.streams.user.splits import FREE, Sides, side_named, split_domain
 from cltool.streams.user.tables import cuts
@@ -30,6 +31,7 @@ class LabelledRows:
         self.lengths = [sum(len(chunk.x) for chunk in part) for part in parts]
         self.keys = [chunk.keys for part in parts for chunk in part]
         self.x = np.concatenate([chunk.x for part in parts for chunk in part])
+        self.values = values_of(self.x)
 
     def key(self, kind: str) -> ColumnSchema | None:
         return next((column for column in self.reader.keys if column.kind == kind), None)
@@ -52,31 +54,37 @@ class LabelledRows:
         known: KnownRows | None = None,
     ) -> StreamData:
         """Classes and categories come only from the rows of `cut`, after those that are known."""
-        used, label, split = np.concatenate([rows for _, rows in cut]), self.key("label"), self.key("split")
-        assert label
-        y, names = self.coded(label)
-        class_of = np.zeros(len(names), np.intp)
-        for code in np.unique(y[used]):
-            class_of[code] = classes.code(names[code])
-        classes.warn_of_variants(f"the column '{label.name}'", cuts.MERGE)
-        y = np.take(classes.sort(), class_of)[y]
+        used, split = np.concatenate([rows for _, rows in cut]), self.key("split")
+        target = self.key("target")
+        y = np.concatenate(self.cells("target")).astype(np.float32) if target else self._labels(classes, used)
         columns = [
             Column(name=each.name, gaps=gaps)
             if each.kind == "number"
             else self._categorical(each.name, values, used)
-            for each, values, gaps in zip(self.reader.features, self.x.T, has_missing, strict=True)
+            for each, values, gaps in zip(self.reader.features, self.values.T, has_missing, strict=True)
         ]
         sides: Sides = np.full(len(y), FREE, np.int8)
         if split:
             given, words = self.coded(split)
             sides[:] = np.take([side_named(word, f"the column '{split.name}'") for word in words], given)
         sides = known.constrain(self.x, sides) if known else sides
-        twins, domains = Twins.among(self.x, None if known else cut[0][1]), []
+        twins, domains = Twins.among(hashable(self.x), None if known else cut[0][1]), []
         for number, (name, rows) in enumerate(cut, first_number):
             hashes = twins.place(rows, sides) if twins else None
             domains.append(split_domain(name, number, rows, self.x, y, origin, sides, hashes))
-        inputs = Inputs(kind="table", shape=(len(columns),), dtype="float32", columns=columns)
-        return StreamData(classes.names, inputs, domains, origin)
+        inputs = Inputs(
+            kind="table", shape=(len(columns),), dtype="float32", columns=columns, texts=self.reader.texts
+        )
+        return StreamData(classes.names, inputs, domains, origin, target=target.name if target else None)
+
+    def _labels(self, classes: Vocabulary, used: NDArray[np.intp]) -> NDArray[np.intp]:
+        label = self.reader.keys[0]
+        y, names = self.coded(label)
+        class_of = np.zeros(len(names), np.intp)
+        for code in np.unique(y[used]):
+            class_of[code] = classes.code(names[code])
+        classes.warn_of_variants(f"the column '{label.name}'", cuts.MERGE)
+        return np.take(classes.sort(), class_of)[y]
 
     def _categorical(self, name: str, cells: NDArray[np.float32], used: NDArray[np.intp]) -> Column:
         """Renumber `cells` in the order of the domains, so that no code depends on a later domain."""

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 from cltool.errors import InputError
 from cltool.streams.manifest import ColumnSchema, Manifest
 from cltool.streams.names import some
 from cltool.streams.settings import Dialect
+from cltool.streams.user.frame import Place
 from cltool.streams.user.tables import schema
 from cltool.streams.user.tables.files import Table, table_files
 from cltool.streams.user.tables.header import find_columns
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def new_tables(
-    path: Path, manifest: Manifest, given: Dialect, keys: Container[str]
+    path: Place, manifest: Manifest, given: Dialect, keys: Container[str]
 ) -> Iterator[tuple[list[Table], RowReader]]:
     """Tables to read under the stream's schema, with the columns of the kinds in `keys` beside the features.
 
@@ -31,10 +31,10 @@ def new_tables(
         update={name: getattr(given, name) or getattr(usual, name) for name in remembered}
     )
     names = [column.name for column in columns]
-    label = next((column.name for column in columns if column.kind == "label"), None)
-    marks = schema.marks_by_column(names, given.missing, label)
+    label = next((column.name for column in columns if column.is_predicted), None)
+    marks = schema.marks_by_column(names, given.missing, None if manifest.target else label)
     with ExitStack() as resources:
-        wanted = [each.name for each in columns if each.is_feature or each.name == label]
+        wanted = [each.name for each in columns if each.is_input or each.name == label]
         tables = [Table(file, wanted, dialect) for file in table_files([path], resources)]
         for table in tables:
             if dialect.no_header:
@@ -51,11 +51,11 @@ def new_tables(
                 }
             )
             for each in columns
-            if each.is_feature or (each.kind in keys and each.name in (label, *optional))
+            if each.is_input or (each.kind in keys and each.name in (label, *optional))
         ]
         known = {each.name: each.categories or [] for each in manifest.inputs.columns or ()}
         yield tables, (reader := RowReader(columns, known, dialect))
-    _warn_of_emptier_columns(reader.features, reader.missing_shares)
+    _warn_of_emptier_columns([each for each in columns if each.is_input], reader.missing_shares)
     for reason, count in reader.skipped.items():
         log.info("Used %s row(s) of %s, and left out %s %s.", f"{reader.rows:,}", path, f"{count:,}", reason)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from cltool.streams import limits
 from cltool.streams.manifest import ColumnSchema
 from cltool.streams.names import Vocabulary, tidy
 from cltool.streams.settings import Dialect
+from cltool.streams.texts import with_texts
 from cltool.streams.user.tables.cells import (
     Cells,
     as_text,
@@ -33,9 +35,9 @@ ABSENT = "\nIf a column is gone for good, --absent COLUMN takes all its values a
 
 @dataclass(frozen=True)
 class Chunk:
-    x: NDArray[np.float32]
+    x: NDArray[Any]
     keys: Mapping[str, Cells]
-    """The cells of the label and of the columns that cut or split the rows, by their kind."""
+    """The cells of the label or target, and of the columns that cut or split the rows, by their kind."""
 
 
 class RowReader:
@@ -48,30 +50,34 @@ class RowReader:
         dialect: Dialect,
     ) -> None:
         self.dialect, self.features = dialect, [column for column in columns if column.is_feature]
-        if not self.features:
+        self.texts = [column.name for column in columns if column.kind == "text"]
+        if not self.features and not self.texts:
             raise InputError(
-                "There is no column left to learn from. For a table of image files, use `prepare images`."
+                "There is no column left to learn from. Name free text with --text.\n"
+                "For a table of image files, use `prepare images`."
             )
-        self.keys = sorted((each for each in columns if each.is_key), key=lambda each: each.kind != "label")
+        self.keys = sorted((each for each in columns if each.is_key), key=lambda each: not each.is_predicted)
+        self.numbers = [column for column in columns if column.kind in ("number", "target")]
         self.categories = {
             each.name: Vocabulary(known.get(each.name, ()), dialect.merge_spellings)
             for each in self.features
             if each.kind == "category"
         }
         self.rows, self.skipped = 0, Counter[str]()
-        self.missing = np.zeros(len(self.features), np.int64)
+        self.missing = np.zeros(len(self.features) + len(self.texts), np.int64)
         self.decimals: dict[str, str] = {}
         """Each column's decimal mark, as the first file that has any shows it."""
 
     @property
+    def input_names(self) -> list[str]:
+        return [*(column.name for column in self.features), *self.texts]
+
+    @property
     def missing_shares(self) -> dict[str, float]:
-        return {
-            column.name: int(count) / self.rows
-            for column, count in zip(self.features, self.missing, strict=True)
-        }
+        return dict(zip(self.input_names, (self.missing / self.rows).tolist(), strict=True))
 
     def read(self, table: Table) -> Iterator[Chunk]:
-        names = [column.name for column in self.features]
+        names = self.input_names
         gone = set(names) - find_columns(table.names, names).keys()
         absent = gone & set(find_columns(names, self.dialect.absent).values())
         own = dict(table.require([column.name for column in self.keys]))
@@ -81,7 +87,13 @@ class RowReader:
             size = len(next(iter(stored.values())))
             rows, done = np.arange(done, done + size) + 1, done + size
             block = {name: pa.nulls(size, pa.float64()) for name in absent}
-            block, rows = self._labelled(table, block | {name: stored[own[name]] for name in own}, rows)
+            block |= {name: stored[own[name]] for name in own}
+            for column in self.keys:  # parsed first, since a mark may say that a target is missing
+                if column.kind == "target":
+                    self._settle_decimals(table, block, marks)
+                    cells, mark = block[column.name], marks.get(column.name, ".")
+                    block[column.name] = pa.array(_numbers(cells, column, mark, rows, table))
+            block, rows = self._labelled(table, block, rows)
             self._settle_decimals(table, block, marks)
             plain.update(
                 own[each.name] for each in self.features if marks.get(each.name) == "." and not each.unit
@@ -93,24 +105,27 @@ class RowReader:
                     values[:] = _numbers(cells, column, marks.get(column.name, "."), rows, table)
                 else:
                     values[:] = codes(cells, self.categories[column.name], column)
+            texts = np.empty((len(self.texts), len(rows)), object)
+            for place, name in enumerate(self.texts):
+                texts[place] = [tidy(text or "") for text in as_text(block[name]).to_pylist()]
             self.rows += len(rows)
-            self.missing += np.isnan(x).sum(1)
-            yield Chunk(np.ascontiguousarray(x.T), {column.kind: block[column.name] for column in self.keys})
+            self.missing += np.concatenate([np.isnan(x).sum(1), (texts == "").sum(1)])
+            keys = {column.kind: block[column.name] for column in self.keys}
+            yield Chunk(with_texts(np.ascontiguousarray(x.T), texts.T), keys)
         self.skipped += Counter(empty=table.file.empty_rows)
         self.decimals = marks | self.decimals
 
     def _labelled(self, table: Table, block: Block, rows: NDArray[np.intp]) -> tuple[Block, NDArray[np.intp]]:
         for column in self.keys:
             cells = block[column.name]
-            empty = np.isnan(codes(cells, Vocabulary(), column)) if column.missing else is_blank(cells)
-            if empty.any() and column.kind == "label" and self.dialect.skip_unlabelled:
+            has_marks = column.kind == "label" and column.missing
+            empty = np.isnan(codes(cells, Vocabulary(), column)) if has_marks else is_blank(cells)
+            if empty.any() and column.is_predicted and self.dialect.skip_unlabelled:
                 self.skipped["without a label"] += int(empty.sum())
                 block, rows = {name: cells.filter(~empty) for name, cells in block.items()}, rows[~empty]
             elif empty.any():
                 remedy = (
-                    "leave such rows out with --skip-unlabelled"
-                    if column.kind == "label"
-                    else "delete the row"
+                    "leave such rows out with --skip-unlabelled" if column.is_predicted else "delete the row"
                 )
                 raise InputError(
                     f"Row {rows[empty.argmax()]:,} of {table.path} has no '{column.name}' "
@@ -121,8 +136,8 @@ class RowReader:
     def _settle_decimals(self, table: Table, block: Block, marks: dict[str, str]) -> None:
         """Add each column's mark in this file to `marks`, as soon as its text has a point or a comma."""
         ambiguous = {}
-        for column in self.features:
-            if column.kind == "number" and column.name not in marks:
+        for column in self.numbers:
+            if column.name not in marks:
                 shown, cell = _decimal_shown(block[column.name])
                 if mark := (self.dialect.decimal or shown) if shown or cell else None:
                     marks[column.name] = mark
@@ -176,10 +191,11 @@ def _numbers(
         values = np.where(is_mark, np.nan, values)
     if (faulty := faulty | (np.abs(values) > np.finfo(np.float32).max)).any():
         place, unit = int(faulty.argmax()), f" and the unit '{column.unit}'" if column.unit else ""
+        other = "--label" if column.kind == "target" else "--categorical or --drop"
         raise InputError(
             f"Row {rows[place]:,} of {table.path} has '{as_text(cells)[place].as_py()[:60]}' "
             f"in '{column.name}', a column of numbers with the decimal mark '{decimal}'{unit}.\n"
-            "Mend it, name it with --missing, or use --categorical or --drop in prepare."
+            f"Mend it, name it with --missing, or use {other} in prepare."
         )
     if column.unit == "%":
         bare = np.abs(values[~np.asarray(pc.match_substring(as_text(cells), "%").fill_null(True))])

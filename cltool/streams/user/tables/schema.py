@@ -52,12 +52,18 @@ def settle(tables: Sequence[Table], settings: TableSettings) -> list[ColumnSchem
     if both := forced.keys() & _named(first, settings.categorical):
         raise InputError(f"{some(both)} cannot be both --numeric and --categorical.")
     forced |= dict.fromkeys(_named(first, settings.categorical), "category")
-    marks = marks_by_column(first.names, settings.missing, own[str(settings.label)])
+    texts = _named(first, settings.text)
+    if twice := texts & {*kinds, *dropped, *forced}:
+        raise InputError(f"{some(twice)} is named by --text and by another flag. Keep one.")
+    marks = marks_by_column(first.names, settings.missing, own.get(str(settings.label)))
     columns = {name: ColumnSchema(name=name, kind="unused", note="is dropped") for name in dropped}
     columns |= {
         name: ColumnSchema(name=name, kind=kind, missing=marks[name] if kind == "label" else ())
         for name, kind in kinds.items()
+        if kind != "target"
     }
+    columns |= {name: ColumnSchema(name=name, kind="text") for name in texts}
+    forced |= dict.fromkeys(targets := [name for name in kinds if kinds[name] == "target"], "number")
     rows = max(100, JUDGED_CELLS // len(first.names))
     for table in tables:
         unsettled = find_columns(table.names, [name for name in first.names if name not in columns])
@@ -73,6 +79,10 @@ def settle(tables: Sequence[Table], settings: TableSettings) -> list[ColumnSchem
                     columns[name] = column
             if columns.keys() >= unsettled.keys():
                 break
+    for name in targets:
+        if name not in columns or columns[name].kind != "number":
+            raise InputError(f"The target '{name}' holds no numbers.")
+        columns[name] = columns[name].model_copy(update={"kind": "target"})
     return [
         columns.get(name) or ColumnSchema(name=name, kind="unused", note="is empty") for name in first.names
     ]
@@ -170,7 +180,7 @@ def tell_left_out(columns: Sequence[ColumnSchema]) -> None:
     for note in dict.fromkeys(column.note for column in columns if column.note not in ("", "is dropped")):
         remedy = {
             "holds dates": ", unless you name it with --time or --categorical",
-            NEVER_REPEATS: ", unless you name it with --categorical or --numeric",
+            NEVER_REPEATS: ", unless you name it with --text, --categorical or --numeric",
         }
         names = [column.name for column in columns if column.note == note]
         log.warning("The column %s %s. It is left out%s.", some(names), note, remedy.get(note, ""))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,11 @@ from cltool.errors import InputError
 from cltool.streams.manifest import ColumnSchema, Manifest, Origin, TableSchema
 from cltool.streams.names import Vocabulary, some
 from cltool.streams.settings import Dialect, TableSettings
+from cltool.streams.user.frame import Frame, Place
 from cltool.streams.user.known_rows import KnownRows
 from cltool.streams.user.new_data import Batches, LabelledBatches, UserData
 from cltool.streams.user.tables import cuts, schema
+from cltool.streams.user.tables.cells import marks_that_fit
 from cltool.streams.user.tables.dates import read_dates
 from cltool.streams.user.tables.files import Table, partitions, table_files
 from cltool.streams.user.tables.header import header_hint
@@ -25,20 +28,26 @@ from cltool.streams.writer import StreamData
 
 log = logging.getLogger(__name__)
 
+MANY_CLASSES = 100
 NOT_LEARNED = "The run has not learned %s in '%s', and takes that as missing."
 
 
 class Tables(UserData[TableSettings]):
-    def locate(self, paths: list[Path]) -> list[Path]:
+    takes_frames = True
+
+    def locate(self, paths: Sequence[Place]) -> list[Any]:
         return table_files(paths, self.resources)
 
     def context_of(self, file: Path) -> str:
         return "".join(f"/{name}={value}" for name, value in partitions(file).items())
 
-    def build(self, files: list[Path]) -> StreamData:
+    def build(self, files: Sequence[Place]) -> StreamData:
         settings = self.settings
-        if settings.label is None:
-            raise InputError("Name the column to predict: --label COLUMN, or --set stream.label=COLUMN.")
+        if settings.label is None and settings.target is None:
+            raise InputError(
+                "Name the column to predict: --label COLUMN, or --target COLUMN for a number.\n"
+                "Without prepare, that is --set stream.label=COLUMN or stream.target."
+            )
         tables = [Table(path, [name for name, _ in settings.roles], settings) for path in files]
         columns = schema.settle(tables, settings)
         schema.tell_left_out(columns)
@@ -48,7 +57,7 @@ class Tables(UserData[TableSettings]):
             )
         rows = LabelledRows(tables, RowReader(columns, {}, settings))
         cut, date_format = _cut(settings, rows)
-        schema.warn_of_row_ids(rows.x, rows.reader.features)
+        schema.warn_of_row_ids(rows.values, rows.reader.features)
         decimals = rows.reader.decimals
         marks = decimals.values() or [settings.decimal or tables[0].file.usual_decimal]
         origin = Origin(
@@ -65,9 +74,10 @@ class Tables(UserData[TableSettings]):
             ),
         )
         kept, classes = cut[: settings.domains], Vocabulary(merge_spellings=settings.merge_spellings)
-        has_missing = np.isnan(rows.x[cut[0][1]]).any(0).tolist()
+        has_missing = np.isnan(rows.values[cut[0][1]]).any(0).tolist()
         data = rows.as_stream(kept, classes, origin, has_missing)
-        _check_classes(data.classes, rows.reader.rows, settings.label, tables[0])
+        if settings.label is not None:
+            _check_classes(data.classes, rows.reader.rows, settings.label, tables[0])
         rows.reader.skipped["past stream.domains"] = sum(len(each) for _, each in cut[len(kept) :])
         used, shares = sum(len(each) for _, each in kept), rows.reader.missing_shares
         settled = [
@@ -85,11 +95,14 @@ class Tables(UserData[TableSettings]):
     @staticmethod
     @contextmanager
     def read_domain(
-        path: Path, manifest: Manifest, name: str, dialect: Dialect, known: KnownRows | None
+        path: Place, manifest: Manifest, name: str, dialect: Dialect, known: KnownRows | None
     ) -> Iterator[StreamData]:
         origin = manifest.origin
         assert origin and origin.dialect
-        with new_tables(path, manifest, dialect, keys=["label", "date", "split"]) as (tables, reader):
+        with new_tables(path, manifest, dialect, keys=["label", "target", "date", "split"]) as (
+            tables,
+            reader,
+        ):
             rows = LabelledRows(tables, reader)
         order = np.arange(reader.rows)
         if time := rows.key("date"):
@@ -103,21 +116,25 @@ class Tables(UserData[TableSettings]):
         yield replace(data, table=manifest.table)
 
     @staticmethod
-    def read_inputs(path: Path, manifest: Manifest, dialect: Dialect) -> Batches:
+    def read_inputs(path: Place, manifest: Manifest, dialect: Dialect) -> Batches:
         with new_tables(path, manifest, dialect, keys=()) as (tables, reader):
+            tables[0].skips_empty_rows = not isinstance(path, Frame)  # whose answers go by position
             for chunk in (chunk for table in tables for chunk in reader.read(table)):
                 yield range(reader.rows - len(chunk.x) + 1, reader.rows + 1), chunk.x
         tell_of_new_categories(reader, NOT_LEARNED)
 
     @staticmethod
     def read_labelled(
-        path: Path, manifest: Manifest, dialect: Dialect, classes: Vocabulary
+        path: Place, manifest: Manifest, dialect: Dialect, classes: Vocabulary
     ) -> LabelledBatches:
-        with new_tables(path, manifest, dialect, keys=["label"]) as (tables, reader):
+        with new_tables(path, manifest, dialect, keys=["label", "target"]) as (tables, reader):
             if not reader.keys:
                 raise InputError("This run's stream does not name its label, so no table can supply one.")
             for chunk in (chunk for table in tables for chunk in reader.read(table)):
-                yield chunk.x, codes(chunk.keys["label"], classes, reader.keys[0]).astype(np.int64)
+                if manifest.target:
+                    yield chunk.x, np.array(chunk.keys["target"], np.float32)
+                else:
+                    yield chunk.x, codes(chunk.keys["label"], classes, reader.keys[0]).astype(np.int64)
         tell_of_new_categories(reader, NOT_LEARNED)
 
 
@@ -146,8 +163,9 @@ def _check_classes(classes: Sequence[str], rows: int, label: str, table: Table) 
         log.warning(
             "The label '%s' has the one class %s, which leaves nothing to learn yet.", label, some(classes)
         )
+    counted = f"The label '{label}' has {len(classes):,} different values in {rows:,} rows."
+    remedy = "If it is a quantity, name it with --target in place of --label."
     if len(classes) > max(50, rows / 2):
-        raise InputError(
-            f"The label '{label}' has {len(classes):,} different values in {rows:,} rows. "
-            "cltool predicts classes, not quantities or IDs: choose another --label, or bin this one."
-        )
+        raise InputError(f"{counted} Those are no classes.\n{remedy} If it is an ID, choose another.")
+    if len(classes) > MANY_CLASSES and all(map(marks_that_fit, classes)):
+        log.warning("%s Each is a number, and is taken as a class. %s", counted, remedy)

@@ -1,7 +1,7 @@
 """Rows of a table that repeat others, as in exports that overlap. No split of ours may part them."""
 
 import logging
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ class Twins:
         self.hashes, self.rows = hashes, rows
 
     @classmethod
-    def among(cls, x: NDArray[np.float32], first_domain: Indices | None) -> Self | None:
+    def among(cls, x: NDArray[Any], first_domain: Indices | None) -> Self | None:
         """None if there are none, or if the `first_domain` shows that rows repeat by nature."""
         factors = np.random.default_rng(0).integers(2**63, size=x.shape[1]) * 2 + 1
         hashes = np.einsum("ij,j->i", x.view(np.int32), factors)  # far quicker than `row_hashes`

@@ -1,7 +1,8 @@
-"""The formats that declare their cells' types: Parquet, Feather, JSON and ARFF."""
+"""The formats that declare their cells' types: Parquet, Feather, JSON, ARFF and a DataFrame."""
 
 import json
 from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 from pandas.io.common import get_handle
 from pyarrow.parquet import ParquetFile
 
+from cltool.streams.user.frame import Frame
 from cltool.streams.user.tables.cells import Cells, from_values
 from cltool.streams.user.tables.header import TableFile
 
@@ -97,3 +99,28 @@ class Arff(TableFile):
             )
             for values in (self.records[self.stored[place]] for place in places)
         ]
+
+
+class InMemory(TableFile):
+    """A DataFrame. An index that has a name is a column, as it is in a Parquet file."""
+
+    declares_types = True
+
+    def __init__(self, frame: Frame) -> None:
+        self.path, table = frame, frame.table
+        levels = [name for name in table.index.names if name is not None and name not in table.columns]
+        self.table = table.reset_index(levels) if levels else table
+        self.name_fields(list(map(str, self.table.columns)))
+
+    def columns(self, places: Sequence[int], plain: Container[str]) -> Iterator[list[Cells]]:
+        size = max(100, BLOCK_CELLS // len(places))
+        for start in range(0, len(self.table), size):
+            yield [_cells(self.table.iloc[start : start + size, place]) for place in places]
+
+
+def _cells(column: pd.Series) -> Cells:
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        cells = pa.table({"": column})[0].combine_chunks()
+        if not pa.types.is_nested(cells.type) and not isinstance(cells.type, pa.BaseExtensionType):
+            return cells
+    return from_values(column.astype(object).where(column.notna(), None).tolist())

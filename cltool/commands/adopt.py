@@ -1,0 +1,76 @@
+"""The `adopt` command: make a run of a classifier that is trained already."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cltool.commands.train import check_data_options, warn_of_results
+from cltool.config.presets import load_preset
+from cltool.errors import InputError
+from cltool.evaluation.results import Results
+from cltool.files import Paths
+from cltool.loading import load_plugins
+from cltool.methods.registry import find_method, require_ability
+from cltool.models.adoption import examine
+from cltool.models.settings import ADOPTED
+from cltool.runs.folder import START_AGAIN, Run
+from cltool.runs.info import RunInfo
+from cltool.runs.request import Request
+from cltool.runs.training import run_training
+from cltool.schema import dotted
+from cltool.streams.user.frame import Sources
+from cltool.training.device import seeded, using_device
+
+EXAMINED_SAMPLES = 16
+
+
+def adopt(
+    method: str,
+    preset: str | Path,
+    *,
+    model: str,
+    out: str | Path,
+    stream: str | Path | None = None,
+    source: Sources = (),
+    weights: str | Path | None = None,
+    classes: Sequence[object] | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    settings: Mapping[str, Any] | None = None,
+    plugin: Paths = (),
+    force: bool = False,
+) -> Results:
+    """Take the stream, a sample of the old data, as learned by `model`. No weight changes.
+
+    `model` is on the Hugging Face hub, in a folder, or registered by a plugin. `classes` names its outputs in
+    order, where its own names are not the data's.
+    """
+    load_plugins(plugin)
+    require_ability(entry := find_method(method), "classes", adopts=True)
+    own = {"model.encoder": ADOPTED} | ({"model.weights": str(weights)} if weights else {})
+    request = Request.of(
+        load_preset(preset).for_adopted(), entry, dotted(settings or {}) | own, stream is None
+    )
+    check_data_options(stream, source, settings)
+    (run := Run(Path(out))).require_place()
+    if run.exists() and not force:
+        request = request.for_run(run, seed)
+    with using_device(device) as where, request.open_stream(stream, source) as data:
+        with seeded(where, seed, "examine"):
+            x = data.sample(0, "train", EXAMINED_SAMPLES, 0)
+            architecture, manifest = examine(model, request.settings.model, data.manifest, x, classes)
+        info = request.info(seed, data).model_copy(
+            update={"architecture": architecture, "manifest": manifest}
+        )
+        if run.exists() and not force:
+            _require_same_model(run, info)
+        results = run_training(run, info, data, where, force=force)
+    warn_of_results(run)
+    return results
+
+
+def _require_same_model(run: Run, info: RunInfo) -> None:
+    stored, wanted = run.info().architecture, info.architecture
+    assert wanted
+    if not stored or (stored.name, stored.outputs) != (wanted.name, wanted.outputs):
+        raise InputError(f"{run.path} holds another model, or this one with other classes.\n{START_AGAIN}")

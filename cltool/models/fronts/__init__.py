@@ -1,0 +1,1 @@
+"""Fronts: what lies between raw inputs and the network, and never learns."""

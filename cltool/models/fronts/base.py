@@ -1,0 +1,51 @@
+"""What every front does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any
+
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from cltool.models.encoders.trained import Trained
+from cltool.streams.manifest import Inputs
+
+Raw = Tensor | NDArray[Any]
+"""Samples as a stream stores them. Rows with text can only be an array."""
+
+
+class Front(ABC):
+    """Not a module, so that no checkpoint repeats it. A run stores its `module` once."""
+
+    name: str
+    module: nn.Module
+    outputs: Inputs
+    recipe: str
+    """Whatever else the outputs depend on."""
+    slab_rows = 256
+    """Samples whose outputs are computed and kept together."""
+
+    def fetch(self) -> None:
+        for module in self.module.modules():
+            if isinstance(module, Trained):
+                module.fetch()
+
+    @abstractmethod
+    def __call__(self, x: Raw) -> Tensor:
+        """Of any number of samples."""
+
+    def trace(self, values: Tensor | None, tokens: Sequence[Tensor]) -> Tensor:
+        """The same in one traceable pass, with the tokens of each column of text."""
+        return self.module(values)
+
+    def tell(self) -> None:
+        """Log what the user should know of the samples since the last call."""
+        return
+
+    def digest(self) -> str:
+        """Equal for fronts that give the same outputs."""
+        digest = sha256(self.recipe.encode())
+        for tensor in self.module.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()

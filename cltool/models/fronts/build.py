@@ -1,0 +1,31 @@
+"""From the settings and the kind of input to a front."""
+
+import torch
+
+from cltool.errors import InputError
+from cltool.models.fronts.base import Front
+from cltool.models.fronts.images import ImageFeatures
+from cltool.models.fronts.texts import TextFeatures, Tokens
+from cltool.models.settings import ModelSettings
+from cltool.streams.manifest import Inputs
+from cltool.streams.names import some
+
+
+def front_for(settings: ModelSettings, inputs: Inputs, device: torch.device) -> Front | None:
+    require_fit(settings, inputs)
+    if inputs.texts:
+        return (TextFeatures if settings.on_features else Tokens)(settings, inputs, device)
+    return ImageFeatures(settings, inputs, device) if settings.on_features else None
+
+
+def require_fit(settings: ModelSettings, inputs: Inputs) -> None:
+    if inputs.texts and not (settings.hub_name or settings.is_adopted):
+        raise InputError(
+            f"{some(inputs.texts)} is free text, which model.encoder = {settings.encoder} cannot read.\n"
+            "Use --preset text."
+        )
+    if settings.hub_name and not inputs.texts:
+        raise InputError(
+            f"model.encoder = {settings.encoder} reads text, and the stream has none.\n"
+            "Name a column with --text in prepare, or use another preset."
+        )

@@ -1,0 +1,46 @@
+"""Users' own trained classifiers, as plugins offer them to `adopt`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cltool.errors import InputError
+from cltool.registry import Code
+
+
+@dataclass(frozen=True)
+class OwnModel:
+    build: Callable[[], Any]
+    classes: Sequence[object] | None
+    columns: Sequence[str] | None
+    categories: Mapping[str, Sequence[object]]
+
+
+MODELS: dict[str, OwnModel] = {}
+
+
+def register_model(
+    name: str,
+    *,
+    classes: Sequence[object] | None = None,
+    columns: Sequence[str] | None = None,
+    categories: Mapping[str, Sequence[object]] | None = None,
+) -> Callable[[Code], Code]:
+    """Offer the decorated module class, or function that returns a module, as `adopt --model NAME`.
+
+    The module takes a table's raw rows, or images as (rows, channels, height, width) from 0 to 1, and returns
+    logits or probabilities. `classes` names its outputs and `columns` its inputs, each in order. It gets a
+    category as its position in that column's `categories`, and a missing value as NaN.
+    """
+
+    def register(build: Code) -> Code:
+        MODELS[name.strip().lower()] = OwnModel(build, classes, columns, categories or {})
+        return build
+
+    return register
+
+
+def own_model(name: str) -> OwnModel:
+    if name not in MODELS:
+        raise InputError(f"No model '{name}' is registered. Pass the --plugin FILE.py that registers it.")
+    return MODELS[name]

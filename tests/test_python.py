@@ -1,0 +1,107 @@
+"""DataFrames in place of files, and the estimators for scikit-learn."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import snapshot
+from hub_models import reviews, text_encoder
+from own_data import QUICK, demand, readings, save, table_run
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import cltool
+from cltool import ContinualClassifier, ContinualRegressor, InputError
+
+SMALL = {"methods.ranpac.width": 128, "train.steps": 25, "train.lr": 0.01, "model.width": 32}
+
+
+def test_a_dataframe_gives_what_its_file_does():
+    table = pd.concat([readings(1).assign(site=1), readings(2).assign(site=2)])
+    of_frame, of_file = (
+        cltool.prepare("table", source=each, label="state", domain="site") for each in (table, save(table))
+    )
+    assert of_frame.digest == of_file.digest
+    settings = QUICK | {"stream.label": "state", "stream.domain": "site"}
+    assert cltool.train("er", "table", source=table, out="run", settings=settings).acc == 100
+    new = readings(3).set_index(np.arange(150)[::-1] * 2)
+    path = save(new, "new.csv")
+    assert cltool.evaluate("run", new).acc == cltool.evaluate("run", path).acc
+    assert (
+        cltool.divergence("run", against=new).divergence == cltool.divergence("run", against=path).divergence
+    )
+    said = cltool.predict("run", new)
+    pd.testing.assert_frame_equal(said, cltool.predict("run", path, as_frame=True).set_axis(new.index))
+    assert cltool.update("run", new).saved
+    assert not cltool.update("run", path).saved
+
+
+def test_each_row_of_a_dataframe_gets_an_answer_and_other_objects_a_message():
+    table_run()
+    rows = readings(1, 3).drop(columns="state")
+    rows.loc[1] = None
+    assert cltool.predict("run", rows).row.tolist() == [1, 2, 3]
+    with pytest.raises(InputError, match="path or a pandas DataFrame, not ndarray"):
+        cltool.predict("run", np.zeros((2, 3)))
+
+
+@parametrize_with_checks([ContinualClassifier(settings=SMALL), ContinualRegressor(settings=SMALL)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def parted(table):
+    return table.iloc[:, :-1], table.iloc[:, -1]
+
+
+def test_an_estimator_touches_no_disk_until_it_saves_a_run_that_the_command_line_continues(cli):
+    estimator = ContinualClassifier("udil-plus", settings=QUICK, random_state=0)
+    for site in (1, 2):
+        estimator.partial_fit(*parted(readings(site)))
+    assert estimator.score(*parted(readings(1, seed=1))) == 1
+    assert not list(Path().iterdir())
+    estimator.save("run")
+    assert cltool.evaluate("run").matrix == estimator.results_.matrix
+    path = save(new := readings(3, classes=("high", "low", "broken")))
+    assert cli(f"update run {path} --json").json["saved"]
+    with pytest.raises(InputError, match="holds another run"):
+        estimator.save("run")
+    loaded = pickle.loads(pickle.dumps(ContinualClassifier.load("run")))
+    assert loaded.classes_.tolist() == ["broken", "high", "low"]
+    in_memory = estimator.partial_fit(*parted(new)).predict_proba(new)
+    assert loaded.predict_proba(new) == pytest.approx(in_memory)
+    assert in_memory[:, 0] == pytest.approx(cltool.predict("run", new, proba=True).p_broken, abs=1e-5)
+    before = snapshot("run")
+    loaded.partial_fit(*parted(readings(4)))
+    assert snapshot("run") == before
+    loaded.save("run")
+    assert len(cltool.history("run").domains) == 4
+    with pytest.raises(InputError, match="with a target"):
+        ContinualRegressor.load("run")
+
+
+def test_in_a_pipeline_with_domains():
+    table = pd.concat([demand(1), demand(2, scale=2)]).drop(columns="shift")
+    pipeline = make_pipeline(StandardScaler(), ContinualRegressor(settings=QUICK, random_state=0))
+    pipeline.fit(*parted(table), continualregressor__domains=table.drift // 1)
+    assert pipeline.score(*parted(table)) > 0.7
+    assert pipeline[-1].results_.domains == ["1", "2"]
+
+
+@pytest.mark.parametrize("labels", [[10, 9], [True, False], [1.0, -2.0], ["01", "1"], ["NA", "b"]])
+def test_labels_keep_their_type_through_a_saved_run(labels):
+    x, y = np.arange(60.0)[:, None] % 2 + np.random.default_rng(0).random((60, 1)) / 9, np.array(labels * 30)
+    ContinualClassifier(settings=QUICK).fit(x, y).save("run")
+    said = ContinualClassifier.load("run").predict(x)
+    assert (said.tolist(), said.dtype) == (y.tolist(), y.dtype)
+
+
+def test_an_estimator_reads_text():
+    text_encoder()
+    settings = QUICK | {"stream.text": "review", "model.encoder": "Tiny-Bert"}
+    estimator = ContinualClassifier(preset="text", settings=settings).fit(*parted(reviews(0)))
+    assert estimator.partial_fit(*parted(reviews(1))).score(*parted(reviews(1, seed=1))) > 0.9
+    assert not Path("home").exists()
