@@ -23,6 +23,7 @@ from cltool.evaluation.gates import Limits
 from cltool.evaluation.results import Results
 from cltool.evaluation.scoring import decide
 from cltool.methods.registry import find_method
+from cltool.models.decision import Answers
 from cltool.models.network import Network
 from cltool.progress import quietly
 from cltool.runs.folder import Run
@@ -34,6 +35,7 @@ from cltool.runs.training import run_training
 from cltool.runs.updating import update_run
 from cltool.schema import dotted
 from cltool.streams.cache import held_stream
+from cltool.streams.names import tidy
 from cltool.streams.settings import Dialect
 from cltool.streams.user.frame import Frame
 from cltool.streams.user.new_data import as_learned, reader_for
@@ -78,10 +80,12 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
     settings: Mapping[str, Any] | None
     random_state: Any
     device: str
+    _fitted: _Fitted
 
     def fit(self, X: Any, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
         """Start afresh. `domains` names each row's, and they are learned in sorted order."""
-        vars(self).pop("_fitted", None)
+        if self.__sklearn_is_fitted__():
+            del self._fitted
         name, (table, y_checked) = getattr(y, "name", None), self._validated(X, y, reset=True)
         if not isinstance(name, str) or not name.strip() or name in table:
             name = "(y)" if "y" in table else "y"
@@ -188,6 +192,10 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(table, y)
         if self.role == "label":
             check_classification_targets(y)
+            if untidy := [each for each in set(y.tolist()) if isinstance(each, str) and each != tidy(each)]:
+                raise ValueError(
+                    f"A run would spell the label {untidy[0]!r} as {tidy(untidy[0])!r}. Do so in y."
+                )
         return table, np.asarray(y)
 
     @contextmanager
@@ -220,22 +228,32 @@ class ContinualClassifier(ClassifierMixin, _Continual):  # type: ignore[misc]
         self.random_state, self.device = random_state, device
 
     def partial_fit(self, X: Any, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
-        """Learn one more domain. A class may first appear in any, so `classes` is not needed."""
-        return super().partial_fit(X, y)
+        """Learn one more domain. A class may come with any. Until then, one of `classes` has probability 0."""
+        before = [self.classes_] if self.__sklearn_is_fitted__() else []
+        super().partial_fit(X, y)
+        self.classes_ = np.unique(
+            np.concatenate([self._labels, *before, *([] if classes is None else [classes])])
+        )
+        return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        outputs = self._outputs(X)
-        return decide(self._fitted.loaded.decision(), outputs).log_p.exp().numpy()[:, self._codes]
+        learned = self._answers(X).log_p.exp().numpy()
+        p = np.zeros((len(learned), len(self.classes_)))
+        p[:, self.classes_.searchsorted(self._labels)] = learned
+        return p
 
     def predict(self, X: Any) -> NDArray[Any]:
-        most_probable = self.predict_proba(X).argmax(1)
-        return self.classes_[most_probable]
+        predicted = self._answers(X).predicted.numpy()
+        return self._labels[predicted]
+
+    def _answers(self, X: Any) -> Answers:
+        outputs = self._outputs(X)
+        return decide(self._fitted.loaded.decision(), outputs)
 
     def _holding(self, run: HeldRun) -> Self:
         info = run.info()
-        labels = _labels(info.manifest_after([run.checkpoints()[-1].record]).classes, info.label_type)
-        self._codes = labels.argsort(kind="stable")
-        self.classes_ = labels[self._codes]
+        self._labels = _labels(info.manifest_after([run.checkpoints()[-1].record]).classes, info.label_type)
+        self.classes_ = np.sort(self._labels)
         return super()._holding(run)
 
 

@@ -1,6 +1,9 @@
 """Tiny models of transformers with random weights, and reviews that they can tell apart."""
 
+import json
+
 import numpy as np
+import onnxruntime
 import pandas as pd
 import torch
 import transformers
@@ -55,3 +58,19 @@ def text_encoder(folder="Tiny-Bert", kind="BertModel", **config):
 
 def text_classifier(folder="Tiny-Bert", kind="BertForSequenceClassification"):
     return text_encoder(folder, kind, id2label={0: "GOOD", 1: "Mixed", 2: "BAD"})
+
+
+def exported(path, table):
+    """As a caller would run it, with only the file."""
+    session = onnxruntime.InferenceSession(path)
+    facts = session.get_modelmeta().custom_metadata_map
+    (tokenizer := Tokenizer.from_str(facts["tokenizer"])).enable_padding()
+    feed = {
+        each.name: table[each.name].to_numpy(np.float32)
+        for each in session.get_inputs()
+        if each.name in table
+    }
+    for column, (ids, mask) in json.loads(facts["texts"]).items():
+        encoded = tokenizer.encode_batch(table[column].tolist())
+        feed |= {ids: [each.ids for each in encoded], mask: [each.attention_mask for each in encoded]}
+    return session.run(None, feed)

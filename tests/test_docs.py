@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from helpers import ROOT, code_blocks
+from hub_models import reviews, text_encoder
+from own_data import demand, readings, save
 
 
 def test_a_bash_script_chains_the_four_stages():
@@ -42,6 +45,43 @@ def test_the_story_of_an_update():
     assert "Saved as domain 4, 'april'" in output
     exec(*code_blocks("docs/own-data.md", "python"), names := {})
     assert names["prediction"].tolist() == pd.read_csv("predictions.csv").prediction.tolist()
+
+
+def run_recipe(number, cli):
+    for line in code_blocks("docs/recipes.md", "bash")[number].splitlines():
+        result = cli(line.removeprefix("cltool "))
+    assert "Saved as domain" in result.stdout
+
+
+def test_the_recipe_for_text(cli):
+    text_encoder("intfloat/e5-small-v2")  # a folder of that name comes before the hub
+    save(pd.concat(reviews(topic).assign(product=topic) for topic in (0, 1)), "reviews.csv")
+    save(reviews(2), "toys.csv")
+    run_recipe(0, cli)
+
+
+def test_the_recipes_for_a_number(cli):
+    save(pd.concat(demand(site).assign(site=site) for site in (1, 2)), "sales.csv")
+    save(demand(3, scale=1.2), "new-site.csv")
+    run_recipe(1, cli)
+    exec(code_blocks("docs/recipes.md", "python")[1], names := {})
+    assert (names["new"].expected - names["new"].sales).abs().mean() < 5
+
+
+def test_the_recipe_for_a_trained_model(cli):
+    Path("pumps.py").write_text(code_blocks("docs/recipes.md", "python")[0])
+    torch.manual_seed(0)
+    model, old = runpy.run_path("pumps.py")["pumps"](), readings(1)
+    x, y = torch.tensor(old[["level", "drift"]].to_numpy("float32")), torch.arange(len(old)) % 2
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(50):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+    torch.save(model.state_dict(), "pumps.pt")
+    save(old, "old.csv")
+    save(readings(2), "new.csv")
+    run_recipe(2, cli)
 
 
 def test_the_list_of_settings_is_current():

@@ -99,6 +99,16 @@ def test_labels_keep_their_type_through_a_saved_run(labels):
     assert (said.tolist(), said.dtype) == (y.tolist(), y.dtype)
 
 
+def test_a_class_that_is_announced_has_a_column_before_it_comes():
+    estimator = ContinualClassifier(settings=QUICK)
+    estimator.partial_fit(*parted(readings(1)), classes=["low", "broken", "high"])
+    p = estimator.partial_fit(*parted(readings(2))).predict_proba(readings(2, 2))
+    assert (estimator.classes_.tolist(), p.round().tolist()) == (
+        ["broken", "high", "low"],
+        [[0, 1, 0], [0, 0, 1]],
+    )
+
+
 def test_an_estimator_reads_text():
     text_encoder()
     settings = QUICK | {"stream.text": "review", "model.encoder": "Tiny-Bert"}

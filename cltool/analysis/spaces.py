@@ -89,7 +89,7 @@ def open_space(path: Path, stream: str | Path | None, device: torch.device, seed
             flatten: torch.nn.Module = torch.nn.Flatten()
             if manifest.inputs.kind == "table":
                 with seeded(device, seed, "codes"):
-                    flatten = preprocess_for(ModelSettings(), data.manifest.inputs)
+                    flatten = preprocess_for(ModelSettings.read("model", {}), data.manifest.inputs)
                 flatten.fit(read_samples(data, 0, "train").x)
             eval_data = EvalData(data, by_time=bool(origin and origin.by_time))
             count, encode = len(manifest.domains), words or torch.as_tensor

@@ -25,10 +25,10 @@ def print_figures(
     bold: bool = False,
 ) -> None:
     parts = [f"{name} {percent(value)}" for name, value in figures.items()]
-    if baseline and hasattr(baseline, "mae"):
-        parts.append(f"baseline MAE {percent(baseline.mae)} (always {baseline.prediction:g})")
-    elif baseline:
+    if baseline and hasattr(baseline, "acc"):
         parts.append(f"baseline ACC {percent(baseline.acc)} (always '{baseline.prediction}')")
+    elif baseline:
+        parts.append(f"baseline MAE {percent(baseline.mae)} (always {baseline.prediction:g})")
     print_line("   ".join(parts), bold=bold)
 
 

@@ -72,5 +72,5 @@ def adopt(
 def _require_same_model(run: Run, info: RunInfo) -> None:
     stored, wanted = run.info().architecture, info.architecture
     assert wanted
-    if not stored or (stored.name, stored.outputs) != (wanted.name, wanted.outputs):
+    if not stored or (stored.weights_sha256, stored.outputs) != (wanted.weights_sha256, wanted.outputs):
         raise InputError(f"{run.path} holds another model, or this one with other classes.\n{START_AGAIN}")

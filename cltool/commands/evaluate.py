@@ -11,7 +11,7 @@ import torch
 from cltool.analysis.analyses import Analyses, AnalysisResults
 from cltool.errors import InputError
 from cltool.evaluation.class_scores import Baseline, Scores, confusion
-from cltool.evaluation.gates import Gated, Limits
+from cltool.evaluation.gates import OF_NUMBERS, Gated, Limits
 from cltool.evaluation.number_scores import NumberBaseline, NumberScores, median_of
 from cltool.evaluation.results import Results
 from cltool.evaluation.scoring import decide, predicted
@@ -164,9 +164,10 @@ def _on_data(
     standing = Standing(classes, {str(data): scores}, str(data), None, [])
     standing.warn(loaded.trainer.settings.is_balanced or bool(threshold))
     by_class = scores if isinstance(scores, Scores) else None
+    figures: dict[str, Any] = {name: getattr(scores, name, None) for name in ("acc", "auc", *OF_NUMBERS)}
     return DataEvaluation(
         **vars(_by_class(classes, by_class, confusion([(y, columns[0])], len(classes)))),
-        **{metric: getattr(scores, metric, None) for metric in ("acc", "auc", "mae", "rmse", "r2")},
+        **figures,
         gates=limits.check(scores.score, standing),
         run=str(loaded.run.path),
         data=str(data),

@@ -12,6 +12,7 @@ from cltool.errors import CltoolError, InputError, describe
 from cltool.models import hub
 from cltool.models.architecture import Architecture, Outputs, described
 from cltool.models.encoders.adopted import Adopted, as_logits, require_finite
+from cltool.models.encoders.trained import digest_of
 from cltool.models.fronts.build import front_for
 from cltool.models.own_models import MODELS, OwnModel
 from cltool.models.preprocess import preprocess_for
@@ -40,9 +41,9 @@ def examine(
     names, order = _matched(classes, count, manifest.classes)
     width = count if layer is None else model.body.get_submodule(layer).in_features
     outputs = Outputs(layer=layer, width=width, are_probabilities=are_probabilities, order=order)
-    return plan.model_copy(update={"outputs": outputs}), manifest.model_copy(
-        update={"classes": names, "inputs": inputs}
-    )
+    return plan.model_copy(
+        update={"outputs": outputs, "weights_sha256": digest_of(model.body)}
+    ), manifest.model_copy(update={"classes": names, "inputs": inputs})
 
 
 def _from_hub(name: str, settings: ModelSettings, inputs: Inputs) -> Architecture:

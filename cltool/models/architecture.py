@@ -44,6 +44,8 @@ class Architecture(Stored):
     codes: dict[int, list[int | None]] = Field(default_factory=dict)
     """By such a place, the model's code for each of the stream's categories."""
     outputs: Outputs | None = None
+    weights_sha256: str = ""
+    """Of an adopted model, as it came."""
 
 
 class Described(ModelSettings):
@@ -51,7 +53,7 @@ class Described(ModelSettings):
 
 
 def described(settings: ModelSettings, architecture: Architecture) -> Described:
-    return Described(**dict(settings) | {"architecture": architecture})
+    return Described.model_validate(dict(settings) | {"architecture": architecture})
 
 
 def architecture_of(settings: ModelSettings) -> Architecture:

@@ -84,6 +84,8 @@ class Network(nn.Module):
         self.embedding = embedding_for(self.preprocess.shape[0], numbers) if embeds else None
         self.encoder = build_encoder(settings, (self.embedding or self.preprocess).shape, classes or 1)
         self.head = Head(self.encoder.width, classes or 1)
+        if not classes:  # it starts at the median, and not at sinh of a random number
+            nn.init.zeros_(self.head.weight)
         self.tasks = Tasks(tasks, classes) if tasks else None
         several = settings.learners > 1
         self.cooperation = settings.cooperation if several else 0

@@ -36,7 +36,7 @@ def hashable(x: NDArray[Any]) -> NDArray[Any]:
     return np.hstack([np.ascontiguousarray(x["values"]).view(np.int32), words])
 
 
-def packed(texts: NDArray[np.object_]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+def packed(texts: NDArray[Any]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """As a stream stores them: all UTF-8 bytes in a row, and where each text ends."""
     encoded = [text.encode() for text in texts.flat]
     ends = np.cumsum(list(map(len, encoded)), dtype=np.int64).reshape(texts.shape)

@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 from helpers import METHOD_NAMES, assert_same, state
-from hub_models import review_stream, reviews, text_classifier, text_encoder
+from hub_models import exported, review_stream, reviews, text_classifier, text_encoder
 from own_data import QUICK, image_stream, readings, table_stream
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -175,6 +175,9 @@ def test_what_would_give_wrong_answers_is_refused():
     assert adopt().matrix == adopt().matrix
     with pytest.raises(InputError, match="another model"):
         adopt(classes=["high", "low"])
+    save_file(Own().state_dict(), "own.safetensors")
+    with pytest.raises(InputError, match="another model"):
+        adopt()
     with pytest.raises(InputError, match="as NaN"):
         cltool.predict("run", new_rows().assign(level=np.nan))
 
@@ -189,6 +192,10 @@ def test_a_classifier_of_text_in_a_folder(kind, cli):
     said = cltool.predict("run", texts, proba=True)[["p_good", "p_Mixed", "p_bad"]]
     assert said.to_numpy() == pytest.approx(own.detach().numpy(), abs=1e-5)
     assert cltool.update("run", reviews(1)).matrix[-1][-1] > 80
+    cltool.export("run", out="model.onnx")
+    assert exported("model.onnx", texts)[1] == pytest.approx(
+        cltool.predict("run", texts).confidence, abs=1e-4
+    )
 
 
 def test_an_encoder_without_a_trained_head_is_no_classifier():

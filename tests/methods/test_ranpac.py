@@ -5,6 +5,7 @@ import torch
 from helpers import make_domain, make_trainer
 from torch.nn import functional as F
 
+from cltool.methods.parts.lifts import ColumnLift
 from cltool.methods.parts.samples import Samples
 from cltool.training.data import DomainData
 
@@ -47,3 +48,21 @@ def test_it_stores_no_samples():
     before = {key: tensor.shape for key, tensor in trainer.state_dict().items()}
     trainer.learn_domain(make_domain(0))
     assert {key: tensor.shape for key, tensor in trainer.state_dict().items()} == before
+
+
+def test_the_column_lift_sees_few_columns_and_a_categorys_code_whole():
+    sources = torch.tensor([0, 1, 2, 3, 4, 4, 4])
+    lift = ColumnLift(torch.nn.Identity(), sources, 600)
+    seen = torch.tensor([len(sources[row != 0].unique()) for row in lift.projection])
+    assert seen.bincount().tolist() == [0, 300, 100, 100, 0, 100]
+    assert set((lift.projection[:, 4:] != 0).sum(1).tolist()) == {0, 3}
+    assert lift(100 * torch.randn(50, 7))[:, seen == 1].max() == 1
+
+
+def test_a_tolerance_chooses_a_firmer_ridge():
+    def ridge(tolerance):
+        trainer = make_trainer("ranpac", {"method.tolerance": tolerance, "method.width": 64}, classes=2)
+        trainer.learn_domain(noisy(0, 500, 20))
+        return trainer.method.details()["ridge"]
+
+    assert ridge(0) < ridge(1)

@@ -6,15 +6,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 import torch
 from helpers import assert_same, read_part, state
-from hub_models import review_stream, reviews, text_encoder
+from hub_models import exported, review_stream, reviews, text_encoder
 from own_data import QUICK, save, table_stream
 from safetensors.torch import load_file
-from tokenizers import Tokenizer
 
 import cltool
 from cltool import InputError, RunError
@@ -30,22 +28,6 @@ def train(method="ranpac", out="run", stream="reviews.h5", stop_after=None, **mo
     return cltool.train(
         method, "text", stream=stream, out=out, device="cpu", settings=settings, stop_after=stop_after
     )
-
-
-def exported(path, table):
-    """As a caller would run it, with only the file."""
-    session = onnxruntime.InferenceSession(path)
-    facts = session.get_modelmeta().custom_metadata_map
-    (tokenizer := Tokenizer.from_str(facts["tokenizer"])).enable_padding()
-    feed = {
-        each.name: table[each.name].to_numpy(np.float32)
-        for each in session.get_inputs()
-        if each.name in table
-    }
-    for column, (ids, mask) in json.loads(facts["texts"]).items():
-        encoded = tokenizer.encode_batch(table[column].tolist())
-        feed |= {ids: [each.ids for each in encoded], mask: [each.attention_mask for each in encoded]}
-    return session.run(None, feed)
 
 
 def test_a_stream_keeps_texts_as_they_are():
@@ -185,3 +167,9 @@ def test_the_presets_prompt_goes_with_its_encoder():
         return resolve(load_preset("text"), find_method("er"), settings).model.prompt
 
     assert (prompt({}), prompt({"model.encoder": "other/model"})) == ("query:", None)
+
+
+def test_real_reviews_are_all_read(real_data):
+    flags = {"label": "sentiment", "text": "review", "domain": "product", "split": "split"}
+    stream = cltool.prepare("table", source=real_data / "reviews.csv.gz", **flags)
+    assert (stream.rows, [domain.test for domain in stream.domains]) == ({"used": 31_780}, [400] * 16)

@@ -89,3 +89,15 @@ def test_a_run_of_0_3_0_keeps_its_schema_and_knows_its_rows(monkeypatch, caplog)
     assert cltool.evaluate("run", device="cpu").matrix == stored_matrix("run")
     assert cltool.update("run", "history.csv", device="cpu").saved
     assert "24 of the 24 rows are known" in caplog.text
+
+
+def test_a_stream_of_format_2_and_its_updated_run_with_text_and_a_target(monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/0.3.0", "old"))
+    with open_stream(Path("text.h5")) as stream:
+        assert (stream.manifest.target, stream.manifest.inputs.texts) == ("stars", ["review"])
+        assert set(stream.read(0, "test")[0]["texts"][:, 0]) < set(pd.read_csv("reviews.csv").review)
+    assert cltool.evaluate("stars", device="cpu").matrix[-1] == pytest.approx(
+        stored_matrix("stars")[-1], 1e-4
+    )
+    assert [each.event for each in cltool.history("stars").events] == ["learned", "rejected", "learned"]
+    assert not cltool.update("stars", "reviews.csv", device="cpu").saved

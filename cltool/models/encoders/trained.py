@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from copy import deepcopy
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
@@ -119,3 +120,10 @@ def read_weights(file: Path) -> Mapping[str, Tensor]:
     if not isinstance(weights, Mapping) or not all(isinstance(each, Tensor) for each in weights.values()):
         raise InputError(f"{file} holds something other than weights by name.\n{remedy}")
     return weights
+
+
+def digest_of(module: nn.Module, recipe: str = "") -> str:
+    digest = sha256(recipe.encode())
+    for tensor in module.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()

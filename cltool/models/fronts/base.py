@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from hashlib import sha256
 from typing import Any
 
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from cltool.models.encoders.trained import Trained
+from cltool.models.encoders.trained import Trained, digest_of
 from cltool.streams.manifest import Inputs
 
 Raw = Tensor | NDArray[Any]
@@ -45,7 +44,4 @@ class Front(ABC):
 
     def digest(self) -> str:
         """Equal for fronts that give the same outputs."""
-        digest = sha256(self.recipe.encode())
-        for tensor in self.module.state_dict().values():
-            digest.update(tensor.cpu().numpy().tobytes())
-        return digest.hexdigest()
+        return digest_of(self.module, self.recipe)

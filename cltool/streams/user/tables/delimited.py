@@ -25,6 +25,8 @@ BLOCK_CHARACTERS = 2**23
 
 
 class Delimited(TableFile):
+    path: Path
+
     def __init__(self, path: Path, wanted: Sequence[str], dialect: Dialect) -> None:
         self.path, self.encoding = path, dialect.encoding or "utf-8-sig"
         with self._opened() as file:

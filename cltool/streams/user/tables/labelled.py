@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cltool.errors import InputError
-from cltool.streams.manifest import Column, ColumnSchema, Inputs, Origin
+from cltool.streams.manifest import Column, ColumnKind, ColumnSchema, Inputs, Origin
 from cltool.streams.names import Vocabulary
 from cltool.streams.texts import hashable, values_of
 from cltool.streams.user.known_rows import KnownRows
@@ -33,10 +33,10 @@ class LabelledRows:
         self.x = np.concatenate([chunk.x for part in parts for chunk in part])
         self.values = values_of(self.x)
 
-    def key(self, kind: str) -> ColumnSchema | None:
+    def key(self, kind: ColumnKind) -> ColumnSchema | None:
         return next((column for column in self.reader.keys if column.kind == kind), None)
 
-    def cells(self, kind: str) -> list[Cells]:
+    def cells(self, kind: ColumnKind) -> list[Cells]:
         return [keys[kind] for keys in self.keys]
 
     def coded(self, column: ColumnSchema) -> tuple[NDArray[np.intp], list[str]]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cltool.errors import InputError
 from cltool.streams import limits
-from cltool.streams.manifest import ColumnSchema
+from cltool.streams.manifest import ColumnKind, ColumnSchema
 from cltool.streams.names import Vocabulary, tidy
 from cltool.streams.settings import Dialect
 from cltool.streams.texts import with_texts
@@ -36,7 +36,7 @@ ABSENT = "\nIf a column is gone for good, --absent COLUMN takes all its values a
 @dataclass(frozen=True)
 class Chunk:
     x: NDArray[Any]
-    keys: Mapping[str, Cells]
+    keys: Mapping[ColumnKind, Cells]
     """The cells of the label or target, and of the columns that cut or split the rows, by their kind."""
 
 

@@ -54,6 +54,7 @@ class Arrow(TableFile):
 class Json(TableFile):
     """One record a line, or a whole table as pandas writes it."""
 
+    path: Path
     declares_types = True
 
     def __init__(self, path: Path, has_lines: bool, encoding: str | None) -> None:

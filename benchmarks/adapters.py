@@ -1,0 +1,62 @@
+"""Updating trained models, at sizes for two cores. DATA is the folder with the data sets."""
+
+import logging
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+
+import typer
+from text import COLUMNS, reviews
+
+import cltool
+
+app = typer.Typer()
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+PLAIN = {"model.adapter": None, "model.frozen": False, "train.lr": 2e-5}
+
+
+@app.command()
+def adopted(data: Path, products: str = "baby,camera_photo,software", steps: int = 20) -> None:
+    """A model of film reviews, adopted on MR and updated on three products."""
+    logging.disable(logging.WARNING)
+    table, names = dict(list(reviews(data, train=320, test=200).groupby("product"))), products.split(",")
+    small = {"train.steps": steps, "model.max_tokens": 64, "train.calibration": 0, "train.keep_test": 2}
+
+    def show(title: str, run: Path) -> None:
+        scores = [cltool.evaluate(run, table[name].query("split == 'test'")).acc for name in ["MR", *names]]
+        print(f"{title}: {scores}, mean {fmean(scores):.2f}", flush=True)
+
+    with TemporaryDirectory() as folder:
+        stream = cltool.prepare(
+            "table", source=table["MR"], drop="product", out=Path(folder, "mr.h5"), **COLUMNS
+        )
+        for method, own in [("udil-plus", {"method.anchor_samples": 32}), ("finetune", PLAIN)]:
+            run = Path(folder, method)
+            cltool.adopt(method, "text", model=SENTIMENT, stream=stream.path, out=run, settings=small | own)
+            if method == "udil-plus":
+                show("as adopted", run)
+            for name in names:
+                results = cltool.update(run, table[name], name=name)
+            show(f"{method}, {results.state_bytes / 1e6:.1f} MB a version", run)
+
+
+@app.command()
+def pacs(data: Path, methods: str = "udil,udil-plus", steps: int = 50) -> None:
+    """ResNet-18 at 64 pixels: frozen under the preset's MLP, and with adapters."""
+    logging.disable(logging.WARNING)
+    stream = cltool.prepare("images", source=data / "pacs64.tar.gz", size=64).path
+    frozen = {"model.encoder": "resnet18.a1_in1k", "train.scoring": "diagonal", "train.calibration": 0}
+    lora = {"model.adapter": "lora", "train.steps": steps, "train.batch_size": 32, "memory.batch_size": 16}
+    for method in methods.split(","):
+        few = {"method.anchor_samples": 256} if method == "udil-plus" else {}
+        for name, settings in [("frozen", frozen), ("adapters", frozen | lora | few)]:
+            with TemporaryDirectory() as folder:
+                run = cltool.train(method, "images", stream=stream, out=folder, settings=settings)
+            print(
+                f"{method}, {name}: ACC {run.acc:.2f}, BWT {run.bwt:.2f}, {run.train_seconds:.0f} s",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    app()

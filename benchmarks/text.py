@@ -1,0 +1,69 @@
+"""The `text` preset on reviews of 16 products. DATA is the folder with reviews.csv.gz."""
+
+import logging
+from pathlib import Path
+from statistics import fmean, stdev
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import typer
+from common import ready_device, side_by_side
+
+import cltool
+from cltool.config.presets import load_preset, resolve
+from cltool.methods.registry import find_method
+from cltool.models.architecture import described
+from cltool.models.fronts.texts import TextFeatures
+from cltool.models.hub import text_model
+from cltool.streams.manifest import Inputs
+from cltool.streams.texts import with_texts
+
+app = typer.Typer()
+COLUMNS = {"label": "sentiment", "text": "review", "split": "split"}
+
+
+def reviews(data: Path, train: int, test: int = 10**6) -> pd.DataFrame:
+    """At most so many of each product, drawn within the authors' split."""
+    table = pd.read_csv(data / "reviews.csv.gz", keep_default_na=False).sample(frac=1, random_state=0)
+    most = table.split.map({"train": train, "test": test})
+    return table[table.groupby(["product", "split"]).cumcount() < most]
+
+
+@app.command()
+def accuracy(data: Path, methods: str = "ranpac,udil-plus,er,finetune,joint", seeds: int = 3) -> None:
+    logging.disable(logging.WARNING)
+    stream = cltool.prepare("table", source=reviews(data, 500), domain="product", **COLUMNS).path
+    for method in methods.split(","):
+        with TemporaryDirectory() as folder:
+            options = {"stream": stream, "out": folder, "force": True, "settings": {"train.scoring": "final"}}
+            scores = [cltool.train(method, "text", seed=seed, **options).acc for seed in range(seeds)]
+        print(f"{method}: ACC {fmean(scores):.2f} ± {stdev(scores) if seeds > 1 else 0:.2f}", flush=True)
+
+
+@app.command()
+def speed(data: Path, count: int = 128, rounds: int = 2) -> None:
+    """Beside sentence-transformers with its defaults, which must be installed."""
+    from sentence_transformers import SentenceTransformer
+
+    device, model = ready_device("cpu"), resolve(load_preset("text"), find_method("ranpac")).model
+    inputs = Inputs(kind="table", shape=(0,), dtype="float32", texts=["review"])
+    front = TextFeatures(described(model, text_model(model.encoder, None)), inputs, device)
+    front.fetch()
+    texts = reviews(data, 500).review.to_numpy(object)[:count]
+    rows, theirs = (
+        with_texts(np.zeros((count, 0), np.float32), texts[:, None]),
+        SentenceTransformer(model.encoder),
+    )
+    features = {}
+    jobs = {
+        "cltool": lambda: features.update(ours=front(rows).numpy()),
+        "sentence-transformers": lambda: features.update(theirs=theirs.encode(list(texts), prompt="query: ")),
+    }
+    for name, seconds in side_by_side(jobs, device, calls=1, rounds=rounds).items():
+        print(f"{name}: {count / seconds:.1f} reviews a second")
+    print(f"The features differ by at most {np.abs(features['ours'] - features['theirs']).max():.1g}.")
+
+
+if __name__ == "__main__":
+    app()
