@@ -188,7 +188,7 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         table = self._table(X, reset, fewest=2)
         dtype = None if self.role == "label" else np.float64
-        y = column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)
+        y = np.asarray(column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True))
         check_consistent_length(table, y)
         if self.role == "label":
             check_classification_targets(y)
@@ -196,7 +196,7 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
                 raise ValueError(
                     f"A run would spell the label {untidy[0]!r} as {tidy(untidy[0])!r}. Do so in y."
                 )
-        return table, np.asarray(y)
+        return table, y
 
     @contextmanager
     def _running(self, device: str) -> Iterator[torch.device]:
@@ -215,6 +215,7 @@ class ContinualClassifier(ClassifierMixin, _Continual):  # type: ignore[misc]
     """`settings` has the keys of --set, such as {"stream.text": "review"} with the preset text."""
 
     role = "label"
+    classes_: NDArray[Any]
 
     def __init__(
         self,
@@ -228,7 +229,7 @@ class ContinualClassifier(ClassifierMixin, _Continual):  # type: ignore[misc]
         self.random_state, self.device = random_state, device
 
     def partial_fit(self, X: Any, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
-        """Learn one more domain. A class may come with any. Until then, one of `classes` has probability 0."""
+        """Learn one more domain. A class may come with any. One of `classes` has probability 0 until then."""
         before = [self.classes_] if self.__sklearn_is_fitted__() else []
         super().partial_fit(X, y)
         self.classes_ = np.unique(

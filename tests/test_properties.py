@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from pathlib import Path
 from tempfile import mkdtemp
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -99,7 +100,8 @@ def test_a_stream_gives_back_what_was_written(x, name):
 def test_a_checkpoint_gives_back_what_was_saved_or_is_refused(values, file, position):
     folder, state = Path(mkdtemp(dir="."), "001"), {"weight": torch.from_numpy(values)}
     record = Record(learned=1, accuracy=values.tolist(), parameters=1, state_bytes=1, environment={})
-    saved = Checkpoint.save(folder, record, state, {})
+    trainer = SimpleNamespace(state_dict=lambda: state, settings=SimpleNamespace(rollback_depth=None))
+    saved = Checkpoint.of(folder, record, trainer, {}).write(folder)
     assert_same(Checkpoint.open(folder).read(STATE), state)
     flip_byte(folder / file, position % (folder / file).stat().st_size)
     try:

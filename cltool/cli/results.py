@@ -25,10 +25,11 @@ def print_figures(
     bold: bool = False,
 ) -> None:
     parts = [f"{name} {percent(value)}" for name, value in figures.items()]
-    if baseline and hasattr(baseline, "acc"):
-        parts.append(f"baseline ACC {percent(baseline.acc)} (always '{baseline.prediction}')")
-    elif baseline:
-        parts.append(f"baseline MAE {percent(baseline.mae)} (always {baseline.prediction:g})")
+    match baseline and vars(baseline):
+        case {"acc": acc, "prediction": constant}:
+            parts.append(f"baseline ACC {percent(acc)} (always '{constant}')")
+        case {"mae": mae, "prediction": constant}:
+            parts.append(f"baseline MAE {percent(mae)} (always {constant:g})")
     print_line("   ".join(parts), bold=bold)
 
 

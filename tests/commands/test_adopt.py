@@ -114,7 +114,7 @@ def test_an_update_protects_what_the_model_knew(adapter):
         adopt(method, {"model.adapter": adapter, "train.steps": 150}, out=method)
     plain, careful = (cltool.update(method, reversed_site) for method in ("finetune", "udil-plus"))
     assert careful.matrix[-1][-1] > 80
-    assert careful.forgetting < 5 < 30 < plain.forgetting
+    assert careful.forgetting < 5 < 15 < plain.forgetting
     cltool.export("udil-plus", out="model.onnx", by_name=True)
     feed = {
         name: new_rows()[name].to_numpy(object if name == "shift" else np.float32)

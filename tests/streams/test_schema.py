@@ -259,7 +259,7 @@ def test_a_file_without_a_header(cli):
         assert "--no-header" in cli(f"prepare table --source bare.csv --label {label}", exits=2).stderr
     cli("prepare table --source bare.csv --label 4 --no-header --out bare.h5")
     np.testing.assert_equal(read_part("bare.h5"), read_part(prepared().path))
-    cltool.train("ranpac", "table", stream="bare.h5", out="run", settings={"method.width": 16})
+    cltool.train("ranpac", "table", stream="bare.h5", out="run", settings={"method.width": 128})
     FRAME.drop(columns="state").to_csv("new.csv", index=False, header=False)
     assert [cltool.predict("run", name).counts for name in ("bare.csv", "new.csv")] == [
         {"high": 30, "low": 30}

@@ -155,7 +155,7 @@ def test_a_comma_that_may_group_thousands():
         (CLEAN.replace("2025-02-14", "soon"), {}, "'soon' in row 5"),
         (CLEAN.partition("\n")[0], {}, "no rows"),
         ("", {}, "no column"),
-        ("x,kind\n" + "".join(f"1,{n / 7}\n" for n in range(60)), {"label": "kind"}, "not quantities"),
+        ("x,kind\n" + "".join(f"1,{n / 7}\n" for n in range(60)), {"label": "kind"}, "--target"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_fault(data, flags, message):
