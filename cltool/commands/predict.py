@@ -123,8 +123,7 @@ def _batches(
     loaded: LoadedRun, data: Place, dialect: Dialect, task: int | None, decision: Decision, proba: bool
 ) -> Iterator[Columns]:
     manifest = loaded.manifest
-    size = loaded.trainer.front.slab_rows if manifest.inputs.texts and loaded.trainer.front else None
-    size = size or max(1, BATCH_SCORES // len(loaded.network.head))
+    size = max(1, BATCH_SCORES // len(loaded.network.head))
     for keys, x in reader_for(manifest, data).read_inputs(data, manifest, dialect):
         for rows in (slice(start, start + size) for start in range(0, len(x), size)):
             outputs = loaded.outputs(x[rows], task)

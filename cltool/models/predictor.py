@@ -1,6 +1,6 @@
 """The model as a user calls it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -28,15 +28,20 @@ class Predictor(nn.Module):
         return self.network(x, self._for_each(x, task)).logits
 
     def outputs(self, x: Raw, task: int | None = None) -> Tensor:
-        return self.network.logits(encoded := self.encoded(x), self._for_each(encoded, task))
+        return torch.cat([self.network.logits(slab, self._for_each(slab, task)) for slab in self._slabs(x)])
 
     def encoded(self, x: Raw) -> Tensor:
         """As the network takes them."""
-        return self.front(x) if self.front else torch.as_tensor(x)
+        return torch.cat(list(self._slabs(x)))
 
     def tell(self) -> None:
         if self.front:
             self.front.tell()
+
+    def _slabs(self, x: Raw) -> Iterable[Tensor]:
+        if not (front := self.front):
+            return [torch.as_tensor(x)]
+        return (front(x[start : start + front.slab_rows]) for start in range(0, len(x) or 1, front.slab_rows))
 
     def _for_each(self, x: Tensor, task: int | None) -> Tensor | None:
         return None if task is None else torch.full([x.shape[0]], task, device=x.device)

@@ -45,9 +45,10 @@ class FinishedRun:
         return checksum({"stream": digest, "forgotten": forgotten}) if forgotten else digest
 
     @property
-    def kind(self) -> tuple[str, str, str | None]:
+    def kind(self) -> tuple[str | None, ...]:
         """Equal for runs that differ in nothing but their seed."""
-        return self.info.fingerprint, self.digest, self.records[0].attachments.get(ENCODER)
+        adopted = self.info.architecture.weights_sha256 if self.info.architecture else None
+        return self.info.fingerprint, self.digest, self.records[0].attachments.get(ENCODER), adopted
 
     def running_score(self) -> dict[int, float]:
         """ACC or MAE over the domains learned so far, by their number."""

@@ -138,5 +138,20 @@ def test_a_target_is_read_as_any_number_is(cli):
         cli("prepare table --source gap.csv --target sales --skip-unlabelled --json").json["rows"]["used"]
         == 299
     )
+    with pytest.raises(InputError, match="Subtract a constant"):
+        cltool.prepare("table", source=clean.assign(sales=clean.sales + 1.7e9), target="sales")
     assert "--target" in cli("prepare table --source table.csv --label sales", exits=2).stderr
     assert "--label" in cli("prepare table --source table.csv --target shift", exits=2).stderr
+
+
+def test_a_target_that_starts_constant_has_no_r2_and_can_move_later():
+    cltool.train(
+        "finetune",
+        "table",
+        source=demand(1).assign(sales=0),
+        out="run",
+        settings=QUICK | {"stream.target": "sales"},
+    )
+    first = cltool.evaluate("run", at_least={"r2": 0})
+    assert (first.mae, first.r2, first.gates[0].reason) == (0, None, "all test rows have the same target")
+    assert cltool.update("run", demand(2)).matrix[-1][-1] < 10

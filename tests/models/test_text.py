@@ -41,7 +41,7 @@ def test_a_stream_keeps_texts_as_they_are():
     assert [column.kind for column in stream.columns] == ["text", "label"]
 
 
-@pytest.mark.parametrize("kind", ["BertModel", "GPT2Model"])
+@pytest.mark.parametrize("kind", ["BertModel", "RobertaModel", "GPT2Model"])
 def test_features_are_the_mean_of_a_texts_tokens_whatever_its_batch(kind, monkeypatch):
     monkeypatch.setattr("cltool.models.encoders.text.BATCH_TOKENS", 30)
     model, tokenizer = text_encoder(kind=kind)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cltool.errors import InputError
 from cltool.streams.manifest import ColumnSchema, Manifest, Origin, TableSchema
@@ -78,6 +79,8 @@ class Tables(UserData[TableSettings]):
         data = rows.as_stream(kept, classes, origin, has_missing)
         if settings.label is not None:
             _check_classes(data.classes, rows.reader.rows, settings.label, tables[0])
+        if settings.target is not None:
+            _check_targets(np.concatenate(rows.cells("target")), settings.target)
         rows.reader.skipped["past stream.domains"] = sum(len(each) for _, each in cut[len(kept) :])
         used, shares = sum(len(each) for _, each in kept), rows.reader.missing_shares
         settled = [
@@ -152,6 +155,14 @@ def _cut(settings: TableSettings, rows: LabelledRows) -> tuple[cuts.Cut, str | N
     if len(paths) == 1:
         log.info("One file makes one domain. To cut it into more, use --domain, --time or --chunks.")
     return cuts.by_file(paths, rows.lengths), None
+
+
+def _check_targets(values: NDArray[np.float64], target: str) -> None:
+    if 0 < (reach := np.ptp(values)) < 1000 * np.abs(values.astype(np.float32) - values).max():
+        raise InputError(
+            f"The target '{target}' varies by only {reach:g} around {values[0]:g}, which is too little for "
+            "the seven digits that a stream keeps.\nSubtract a constant from it."
+        )
 
 
 def _check_classes(classes: Sequence[str], rows: int, label: str, table: Table) -> None:
