@@ -2,9 +2,10 @@
 
 import json
 import logging
+import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ USUAL_TOKENS = 512
 CODE_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "quantization_config")
 """Keys of a configuration that can make transformers fetch code. So can those with an underscore in front."""
 NO_CODE = {"trust_remote_code": False}
+KERNELS = "USE_HUB_KERNELS"
 
 
 def text_model(name: str, max_tokens: int | None) -> Architecture:
@@ -67,7 +69,7 @@ def tokenizer(name: str) -> Any:
 def untrained(architecture: Architecture, kind: str) -> Any:
     """`kind` names one of transformers' Auto classes."""
     config = _configured(architecture)
-    with _quietly() as transformers:
+    with _library() as transformers:
         try:
             return getattr(transformers, kind).from_config(config, dtype=torch.float32, **NO_CODE)
         except ValueError as error:
@@ -93,7 +95,7 @@ def _config(transformers: Any, place: str) -> dict[str, Any]:
 
 
 def _configured(architecture: Architecture) -> Any:
-    with _quietly() as transformers:
+    with _library() as transformers:
         values = _without_code(architecture.config or {})
         if values.get("model_type") not in transformers.CONFIG_MAPPING:
             raise InputError(
@@ -116,7 +118,9 @@ def _loading(name: str) -> Iterator[tuple[Any, str]]:
     folder = Path(name).expanduser()
     if not folder.is_dir() and (name.startswith((".", "~")) or folder.is_absolute() or len(folder.parts) > 2):
         raise InputError(f"There is no model folder at {name}.")
-    with _quietly() as transformers:
+    if folder.is_dir() and not (folder / "config.json").is_file():
+        raise InputError(f"{name} does not hold a model of transformers: it has no config.json.")
+    with _library() as transformers:
         try:
             yield transformers, str(folder) if folder.is_dir() else name
         except CltoolError:
@@ -137,17 +141,20 @@ def _loading(name: str) -> Iterator[tuple[Any, str]]:
 
 
 @contextmanager
-def _quietly() -> Iterator[Any]:
-    transformers = optional("transformers", "text", "A model from the Hugging Face hub")
-    bars = transformers.utils.logging
-    had_bars = bars.is_progress_bar_enabled()
-    with (
-        log_level(logging.getLogger("transformers"), logging.ERROR),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        bars.disable_progress_bar()
-        try:
+def _library() -> Iterator[Any]:
+    """transformers, quiet and without the compiled kernels that it would otherwise fetch from the hub."""
+    with ExitStack() as undo:
+        if (before := os.environ.get(KERNELS)) is None:
+            undo.callback(os.environ.pop, KERNELS)
+        else:
+            undo.callback(os.environ.update, {KERNELS: before})
+        os.environ[KERNELS] = "NO"
+        transformers = optional("transformers", "text", "A model from the Hugging Face hub")
+        if (bars := transformers.utils.logging).is_progress_bar_enabled():
+            undo.callback(bars.enable_progress_bar)
+        with (
+            log_level(logging.getLogger("transformers"), logging.ERROR),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            bars.disable_progress_bar()
             yield transformers
-        finally:
-            if had_bars:
-                bars.enable_progress_bar()

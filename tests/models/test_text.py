@@ -1,6 +1,7 @@
 """Free text, through a tiny encoder."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import transformers
 from helpers import assert_same, read_part, state
 from hub_models import exported, review_stream, reviews, text_encoder
 from own_data import QUICK, save, table_stream
@@ -141,6 +143,20 @@ def test_no_code_of_a_model_runs():
     with pytest.raises(InputError, match="needs code of its own"):
         train(out="other")
     assert not Path("ran").exists()
+
+
+def test_no_kernel_is_fetched_from_the_hub(monkeypatch):
+    text_encoder()
+    load, seen = transformers.AutoModel.from_pretrained, []
+
+    def watched(*args, **options):
+        seen.append(os.environ["USE_HUB_KERNELS"])
+        return load(*args, **options)
+
+    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", watched)
+    monkeypatch.setenv("USE_HUB_KERNELS", "YES")
+    train(stream=review_stream())
+    assert (seen, os.environ["USE_HUB_KERNELS"]) == (["NO"], "YES")
 
 
 def test_mistakes_name_their_remedy(monkeypatch):
