@@ -11,7 +11,8 @@ from joblib import cpu_count
 
 from cltool.config.settings import TrainSettings
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
+"""The last three pin this thread to one core, which would look like a quota of one."""
 CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
 OMP_PAUSE_SOFT = 1
 TF32_BACKENDS = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]

@@ -43,11 +43,14 @@ def test_the_command_shortens_openmps_spin_unless_the_user_chose(variables, spin
     assert python(code, **variables) == spin
 
 
-@pytest.mark.parametrize(("variable", "threads"), [("", 1), ("3", 3)])
+@pytest.mark.parametrize(
+    ("variable", "threads"), [("UNRELATED", 1), ("OMP_NUM_THREADS", 3), ("OMP_PLACES", 3)]
+)
 def test_threads_keep_to_a_quota_unless_the_user_chose(variable, threads, monkeypatch, request):
     monkeypatch.setattr(switches, "cpu_count", lambda: 1)
-    monkeypatch.setenv("OMP_NUM_THREADS", variable)
-    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    for name in switches.THREAD_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv(variable, "3")
     request.addfinalizer(lambda: torch.set_num_threads(1))
     torch.set_num_threads(3)
     with using_device("cpu"):
