@@ -57,7 +57,10 @@ def ready_step(
                 DomainData(number, domain.samples.take(domain.samples.index[:1000]), 2, domain.batch_size)
             )
     trainer.method.begin(domain)
-    step, batches = trainer.step_function(domain, torch.zeros((), device=device)), trainer.batches(domain)
+    step, batches = (
+        trainer.loop.step_function(domain, torch.zeros((), device=device)),
+        trainer.batches(domain),
+    )
     return lambda: step(next(batches))
 
 

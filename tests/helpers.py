@@ -25,7 +25,8 @@ from cltool.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 METHOD_NAMES = [entry.name for entry in METHODS]
-STEPPING = [entry.name for entry in METHODS if entry.load().takes_steps]
+ON_DOMAINS = [name for name in METHOD_NAMES if name != "hat"]
+STEPPING = [name for name in ON_DOMAINS if find_method(name).load().takes_steps]
 NUMBERS = Inputs(kind="numbers", shape=(4,), dtype="float32")
 PICTURES = Inputs(kind="image", shape=(8, 8, 3), dtype="uint8")
 SMALL = {
@@ -68,7 +69,7 @@ class SmallCnn(torch.nn.Sequential):
 
 
 def form_for(method, form):
-    """Methods that work by old domain take no reservoir, and ranpac no learners. They get the rest."""
+    """Methods that work by old domain take no reservoir, ranpac no learners and agscl no BatchNorm."""
     inputs, settings = FORMS[form]
     if (method, form) == ("udil-plus", "reservoir"):  # which would otherwise test nothing new
         settings = settings | ALL_OF_UDIL_PLUS
@@ -76,6 +77,8 @@ def form_for(method, form):
 
 
 def fitting(method, settings):
+    if method == "agscl" and settings.get("model.encoder") in ("small-cnn", "resnet18"):
+        return settings | {"model.encoder": "cnn", "model.channels": 2}
     if method in ("udil", "udil-plus", "gem"):
         return settings | {"memory.policy": "balanced"}
     return settings | {"model.learners": 1} if method == "ranpac" else settings
@@ -103,10 +106,10 @@ def make_stream(path="stream.h5", sizes=(40, 40, 40), inputs=NUMBERS, names=None
     return Path(path)
 
 
-def make_tasks(path="stream.h5", inputs=PICTURES):
+def make_tasks(path="stream.h5", inputs=PICTURES, relabel=lambda y: y):
     def part(count, task):
         x, y = arrays(count, task, inputs)
-        return rows(x, y + 3 * task)
+        return rows(x, relabel(y) + 3 * task)
 
     domains = [DomainRows(f"Task{n}", part(20, n), part(30, n)) for n in range(len(TASKS))]
     save_stream(Path(path), StreamData(list("abcdefghi"), inputs, domains, tasks=True), {})

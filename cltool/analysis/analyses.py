@@ -51,6 +51,8 @@ class Analyses:
             raise InputError("--radius is a length in the space of weights, of 0 or more.")
 
     def of(self, loaded: LoadedRun, eval_data: EvalData, matrix: Matrix) -> AnalysisResults:
+        if self.expertise or self.flatness or self.vc_dimension:
+            loaded.require_classifier()
         learned, radii, complexity = range(loaded.learned), sorted(set(self.radius)), None
         if whole := self.vc_dimension:
             learners = loaded.info.read_settings().model.learners

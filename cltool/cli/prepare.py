@@ -22,7 +22,8 @@ def command(
         str,
         Argument(
             metavar="KIND",
-            help="table, images, hdballs, pmnist, rmnist, core50, cifar100-sc, cifar100-rs, or a plugin's.",
+            help="table, images, hdballs, pmnist, rmnist, core50, cifar100-sc, cifar100-rs, cub, "
+            "tiny-imagenet, or a plugin's.",
         ),
     ],
     source: options.Sources = None,

@@ -45,9 +45,8 @@ class Preset:
     @property
     def fast_form(self) -> str | None:
         """The shipped preset that does this one's job quickly on a CPU, if this is not it."""
-        names = [preset.name for preset in self.lineage]
-        fast = f"{names[0]}-fast"
-        return fast if fast in preset_names() and fast not in names else None
+        fast = f"{self.shipped_name}-fast"
+        return fast if fast in preset_names() else None
 
 
 def preset_names() -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from cltool.errors import InputError
 from cltool.methods.registry import MethodEntry
 from cltool.methods.settings import MemorySettings, MethodSettings
 from cltool.models.settings import ModelSettings, read_model_settings
@@ -28,11 +29,14 @@ class TrainSettings(Section):
     """adam or sgd. It restarts in each domain."""
     lr: float = Field(1e-3, ge=0, le=1e38)
     """Learning rate of the model."""
-    schedule: Literal["constant", "linear", "plateau"] = "constant"
-    """constant; linear, which falls to 0 within each domain; or plateau, which divides the rate by 3 when the
-    validation loss stalls, and ends on the best epoch's weights."""
+    schedule: Literal["constant", "linear", "step", "plateau"] = "constant"
+    """constant; linear, which falls to 0 within each domain; step, which has a tenth of the rate for each
+    domain's last quarter; or plateau, which divides the rate by 3 when the validation loss stalls, and ends
+    on the best epoch's weights."""
     patience: int = Field(5, ge=1)
     """Epochs without a better validation loss that make a plateau."""
+    min_lr: float = Field(0, ge=0)
+    """A domain ends early once plateaus have brought the rate below this."""
     weight_decay: float = Field(0, ge=0)
     """Decoupled from the gradient under adam, and added to it under sgd."""
     momentum: float = Field(0, ge=0, lt=1)
@@ -41,6 +45,10 @@ class TrainSettings(Section):
     """Deploy a moving average of the weights with this decay per step. 0 deploys the last weights."""
     flip: bool = False
     """Mirror each image left to right with probability ½."""
+    crop_padding: int = Field(0, ge=0, le=1024)
+    """Give each image a black border of this many pixels, and crop it back at a random place."""
+    crop_area: float = Field(1, gt=0, le=1)
+    """Enlarge a random part of each image, which has at least this share of its area."""
     validation: float = Field(0, ge=0, lt=1)
     """Share of each domain's training samples that is held out and scored apart, for tuning. A val part
     of your own split takes its place."""
@@ -105,6 +113,14 @@ class RunSettings:
     train: TrainSettings
     memory: MemorySettings
     method: MethodSettings
+
+    def __post_init__(self) -> None:
+        train = self.train
+        if self.model.objective and (train.schedule == "plateau" or train.calibration or train.is_balanced):
+            raise InputError(
+                f"model.objective = {self.model.objective} sees no labels, which train.schedule = plateau, "
+                "train.calibration and train.class_weights need."
+            )
 
     @classmethod
     def read(cls, flat: Mapping[str, Any], method: MethodEntry, with_stream: bool) -> Self:

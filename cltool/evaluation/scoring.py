@@ -11,9 +11,22 @@ from cltool.evaluation.standing import AnyScores
 from cltool.methods.parts.samples import Samples
 from cltool.models.decision import Answers, Decision
 from cltool.models.network import Network
+from cltool.models.self_supervised import SelfSupervisedNetwork
 from cltool.streams.reader import Stream
 from cltool.training.data import read_samples, read_validation
 from cltool.training.trainer import Trainer
+
+
+def give_neighbours(trainer: Trainer, stream: Stream) -> None:
+    """A model that learned without labels is scored by the stream's training samples."""
+
+    def labelled(task: int) -> tuple[Tensor, Tensor]:
+        rows = slice(trainer.settings.training_rows(stream.manifest.domains[task]))
+        samples = read_samples(stream, task, "train", rows)
+        return samples.x, samples.y
+
+    if isinstance(trainer.deployed, SelfSupervisedNetwork):
+        trainer.deployed.labelled = labelled
 
 
 def predicted(model: Network, samples: Samples) -> Tensor:

@@ -14,6 +14,7 @@ from cltool.methods.settings import MemorySettings, MethodSettings
 from cltool.models.network import Network, Output
 
 CLASSES_AND_NUMBERS = ("classes", "numbers")
+ANY_OBJECTIVE = (*CLASSES_AND_NUMBERS, "representations")
 
 S = TypeVar("S", bound=MethodSettings)
 
@@ -65,7 +66,7 @@ class Method(nn.Module, Generic[S]):
     """
 
     objectives: ClassVar[tuple[str, ...]] = ("classes",)
-    """The kinds of target that it can learn: classes, numbers, or both."""
+    """What it can learn: classes, numbers, or representations, which need no labels."""
     pools_domains: ClassVar[bool] = False
     """Whether the whole stream arrives as one domain."""
     takes_steps: ClassVar[bool] = True
@@ -98,6 +99,11 @@ class Method(nn.Module, Generic[S]):
         """Whether the shapes of a step are final for this domain. It is recorded only once they are."""
         return True
 
+    @property
+    def forerunner(self) -> "Method[Any] | None":
+        """Another method, with a model of its own, that takes as many steps before this one's first."""
+        return None
+
     def add_classes(self, classes: int) -> None:
         """Extend any state that has an entry per class. Every network's head has grown already."""
 
@@ -106,6 +112,9 @@ class Method(nn.Module, Generic[S]):
 
     def begin_epoch(self, domain: Domain, batches: Sequence[Tensor], optimizer: Optimizer) -> None:
         """Called with the rows of each step to come. It is not recorded, but must change state in place."""
+
+    def end_epoch(self, optimizer: Optimizer) -> None:
+        """Called before any validation. It too must change state in place."""
 
     def replay(self, batch: Samples | None = None) -> Samples | None:
         """Old samples to run through the model beside the current `batch`, which a step always passes."""

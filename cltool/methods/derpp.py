@@ -7,12 +7,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cltool.methods.base import CLASSES_AND_NUMBERS, Pass, Setup
-from cltool.methods.parts.augment import moved
 from cltool.methods.parts.memory import Memory
 from cltool.methods.parts.rehearsal import Rehearsal
 from cltool.methods.parts.reservoir import Reservoir
 from cltool.methods.parts.samples import Domain, Samples
 from cltool.methods.settings import DerppSettings
+from cltool.models.augment import moved
 from cltool.models.network import padded
 
 

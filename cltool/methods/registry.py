@@ -31,6 +31,9 @@ _BUILT_IN: list[tuple[str, str, type[s.MethodSettings], str]] = [
     ("rwalk", "rwalk:Rwalk", s.RwalkSettings, "RWalk: a running Fisher and a path score together"),
     ("afec", "afec:Afec", s.AfecSettings, "AFEC: EWC, drawn towards a network that learns freely"),
     ("cpr", "cpr:Cpr", s.CprSettings, "CPR: EWC or MAS, with a reward for entropy"),
+    ("pnc", "pnc:Pnc", s.PncSettings, "P&C: a free column learns, and is distilled under EWC"),
+    ("agscl", "agscl:Agscl", s.AgsclSettings, "AGS-CL: holds the units in use, and frees the others"),
+    ("hat", "hat:Hat", s.HatSettings, "HAT: each task masks units and locks its own; needs tasks"),
 ]
 METHODS = Registry(
     "method",

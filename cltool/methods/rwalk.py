@@ -15,7 +15,7 @@ class Rwalk(PenaltyMethod[RwalkSettings]):
     F is a running mean of squared gradients. S adds up each step's gain in loss over its length under F.
     """
 
-    adopts = False
+    objectives, adopts = ("classes", "representations"), False
 
     def __init__(self, setup: Setup[RwalkSettings]) -> None:
         super().__init__(setup, setup.settings.strength)

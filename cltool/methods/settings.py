@@ -136,6 +136,8 @@ class ImportanceSettings(MethodSettings):
     """Samples behind each gradient from which importance is measured. λ does not carry over to another."""
     importance_samples: int | None = Field(4096, ge=1)
     """Measure a domain's importance on at most this many samples."""
+    fisher_scale: float = Field(1, gt=0)
+    """Multiplies EWC's importance, but not MAS's. CoSCL's λ for large images belong to 64² / 20."""
 
 
 class EwcSettings(ImportanceSettings):
@@ -162,6 +164,28 @@ class CprSettings(EwcSettings):
     """β, the reward for the entropy of the predictions."""
     base: Literal["ewc", "mas"] = "ewc"
     """Whose importance is used. λ does not carry over between them."""
+
+
+class PncSettings(EwcSettings):
+    restart: bool = True
+    """The active column starts each domain with random weights, and not with the knowledge base's. One
+    without adaptors never does."""
+
+
+class AgsclSettings(MethodSettings):
+    strength: float = Field(40, ge=0)
+    """λ, the pull of a used unit's weights to their old values, for each unit of its importance."""
+    sparsity: float = Field(10, ge=0)
+    """μ, the pull of an unused unit's weights to 0."""
+    rebirth: float = Field(0.3, ge=0, le=1)
+    """ρ, the chance that an unused unit gets fresh weights when a domain ends."""
+
+
+class HatSettings(MethodSettings):
+    sparsity: float = Field(0.75, ge=0)
+    """c, the cost of taking all the units that are still free."""
+    steepest: float = Field(400, ge=20)
+    """s_max, the masks' steepness at the end of each epoch and at test time."""
 
 
 class RwalkSettings(MethodSettings):

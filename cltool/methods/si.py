@@ -12,7 +12,7 @@ from cltool.methods.settings import SiSettings
 class Si(PenaltyMethod[SiSettings]):
     """L = CE(B) + c Σ Ω (θ - θ*)², where Ω grows with each weight's part ω in lowering CE."""
 
-    adopts = False
+    objectives, adopts = ("classes", "representations"), False
 
     def __init__(self, setup: Setup[SiSettings]) -> None:
         super().__init__(setup, setup.settings.strength)

@@ -3,18 +3,17 @@
 import torch
 from torch import Tensor, nn
 
-GATE_SCALE = 100.0
-
 
 class TaskGates(nn.Module):
-    """So steep that each task starts with, and mostly keeps, a random half of every learner's features."""
+    """At a `scale` of 100 each task starts with, and mostly keeps, a random half of a learner's features."""
 
-    def __init__(self, tasks: int, learners: int, width: int) -> None:
+    def __init__(self, tasks: int, learners: int, width: int, scale: float = 100) -> None:
         super().__init__()
+        self.scale = scale
         self.weight = nn.Parameter(torch.randn(tasks, learners, width))
 
     def forward(self, parts: Tensor, task: Tensor) -> Tensor:
-        return parts * (GATE_SCALE * self.weight).sigmoid().index_select(0, task).transpose(0, 1)
+        return parts * (self.scale * self.weight).sigmoid().index_select(0, task).transpose(0, 1)
 
 
 def cooperation_loss(logits: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from cltool.models.attention import HardAttention
 from cltool.models.coscl import TaskGates, cooperation_loss
 from cltool.models.embedding import embedding_for
 from cltool.models.encoders.adopted import Adopted, require_finite
@@ -90,7 +91,9 @@ class Network(nn.Module):
         several = settings.learners > 1
         self.cooperation = settings.cooperation if several else 0
         has_gates = several and tasks and settings.gates
-        self.gates = TaskGates(len(tasks), settings.learners, self.encoder.width) if has_gates else None
+        shape = len(tasks), settings.learners, self.encoder.width
+        self.gates = TaskGates(*shape, settings.gate_scale) if has_gates else None
+        self.attention: HardAttention | None = None
 
     @property
     def needs_fitting(self) -> bool:
@@ -128,7 +131,8 @@ class Network(nn.Module):
 
     def _parts(self, x: Tensor, task: Tensor | None) -> Tensor:
         """Each learner's features: (learners, rows, width)."""
-        with self.precision():
+        masks = self.attention.masking(task) if self.attention and task is not None else nullcontext()
+        with self.precision(), masks:
             x = self.preprocess(x)
             parts = self.encoder(self.embedding(x) if self.embedding else x).to(self.head.weight.dtype)
         if parts.dim() == 2:

@@ -15,13 +15,15 @@ TIMM_NAME = re.compile(r"timm[:/](\w+(?:\.\w+)?)|(\w+\.\w+)", re.ASCII)
 HUB_NAME = re.compile(r"hf:(.+)|((?:[A-Za-z]:)?[^:]*[/\\][^:]*)")
 """OWNER/NAME on the Hugging Face hub, or a folder. Only a new run looks there."""
 ADOPTED = "adopted"
+GROUPED = ("cnn", "wrn", "alexnet", "resnet18-cifar")
+"""The convolutional encoders that can be several learners."""
 
 
 class ModelSettings(Section):
     encoder: Annotated[str, VERBATIM] = "mlp"
-    """mlp, resnet18, cnn (six convolutions) or wrn (WideResNet-28), all trained from scratch; one from a
-    plugin; for images, a pretrained one by its name in timm, such as resnet18.a1_in1k or timm:resnet50; for
-    text, OWNER/NAME on the Hugging Face hub, or a folder."""
+    """mlp, cnn (six convolutions), alexnet, wrn (WideResNet-28), resnet18 or resnet18-cifar (for small
+    images), all trained from scratch; one from a plugin; for images, a pretrained one by its name in timm,
+    such as resnet18.a1_in1k or timm:resnet50; for text, OWNER/NAME on the Hugging Face hub, or a folder."""
     weights: Text = None
     """A local file with the pretrained encoder's weights, in place of the download."""
     frozen: bool = True
@@ -47,18 +49,26 @@ class ModelSettings(Section):
     embeddings: Literal["target", "always"] | None = None
     """Give the MLP a periodic embedding of each of a table's numbers: for a numeric target, or always."""
     channels: int = Field(32, ge=1)
-    """Channels in the first stage of cnn and wrn. They double twice."""
+    """Channels in the first stage of cnn, wrn, alexnet and resnet18-cifar. The last two are published with
+    64."""
     learners: int = Field(1, ge=1, le=256)
-    """CoSCL: narrow networks whose features are summed, with the parameters of one. For mlp, cnn and wrn."""
+    """CoSCL: narrow networks whose features are summed, with the parameters of one."""
     learner_width: int | None = Field(None, ge=1)
     """A learner's units or channels. By default the most that fit into the single network's parameters."""
     cooperation: float = Field(0.02, ge=0)
     """γ, the weight of the learners' disagreement with each other."""
     gates: bool = True
     """On a stream of tasks, give each task a gate on every feature of every learner."""
-    scaling: Literal["unit", "imagenet", "cifar100"] = "unit"
-    """unit maps pixels to [0, 1]; imagenet and cifar100 then apply that data set's channel means and
-    deviations. Tables and pretrained encoders have a scaling of their own."""
+    gate_scale: float = Field(100, gt=0)
+    """s, the steepness of those gates."""
+    objective: Literal["simsiam", "barlow"] | None = None
+    """Learn from two views of each image and no label, by SimSiam or Barlow Twins. Nearest neighbours then
+    score the features."""
+    projector: int = Field(2048, ge=4, le=65_536)
+    """The width of such an objective's projector."""
+    scaling: Literal["unit", "imagenet", "cifar100", "cub"] = "unit"
+    """unit maps pixels to [0, 1]; imagenet, cifar100 and cub then apply that data set's channel means
+    and deviations. Tables and pretrained encoders have a scaling of their own."""
     resolution: int | None = Field(None, ge=1)
     """Shrink larger images to this many pixels a side before the encoder."""
 
@@ -87,8 +97,8 @@ class ModelSettings(Section):
 
     @model_validator(mode="after")
     def _learners_can_be_built(self) -> Self:
-        if self.learners > 1 and not (self.depth if self.is_mlp else self.encoder in ("cnn", "wrn")):
-            raise ValueError("model.learners needs cnn, wrn, or an MLP with a hidden layer")
+        if self.learners > 1 and not (self.depth if self.is_mlp else self.encoder in GROUPED):
+            raise ValueError(f"model.learners needs {', '.join(GROUPED)}, or an MLP with a hidden layer")
         return self
 
     @property
@@ -146,8 +156,10 @@ class ModelSettings(Section):
 _BUILT_IN = {
     "mlp": "mlp:mlp",
     "resnet18": "resnet:ResNet18",
-    "cnn": "learners:Cnn",
-    "wrn": "learners:WideResNet",
+    "cnn": "convolutional:Cnn",
+    "wrn": "residual:WideResNet",
+    "alexnet": "convolutional:AlexNet",
+    "resnet18-cifar": "residual:CifarResNet",
 }
 ENCODERS = Registry(
     "encoder",

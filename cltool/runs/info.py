@@ -41,6 +41,13 @@ LATER_SETTINGS: dict[str, Any] = {
     "model.prompt": None,
     "model.pooling": "mean",
     "model.max_tokens": None,
+    "train.min_lr": 0,
+    "train.crop_padding": 0,
+    "train.crop_area": 1,
+    "model.gate_scale": 100,
+    "model.objective": None,
+    "model.projector": 2048,
+    "method.fisher_scale": 1,
 }
 """Settings that the first release lacked, each at the value that does what it did."""
 

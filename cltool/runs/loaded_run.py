@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cltool.errors import InputError
+from cltool.evaluation.scoring import give_neighbours
 from cltool.models.decision import Decision
 from cltool.models.network import Network
 from cltool.models.predictor import Predictor
+from cltool.models.self_supervised import NO_CLASSIFIER, SelfSupervisedNetwork
 from cltool.named_numbers import Numbers, named_numbers
 from cltool.runs.checkpoint import Checkpoint
 from cltool.runs.eval_data import EvalData
@@ -56,8 +58,13 @@ class LoadedRun:
     def training_rows(self, number: int) -> int:
         return self.trainer.settings.training_rows(self.manifest.domains[number])
 
+    def require_classifier(self) -> None:
+        if isinstance(self.network, SelfSupervisedNetwork):
+            raise InputError(NO_CLASSIFIER)
+
     def decision(self, threshold: Numbers = ()) -> Decision:
         """With a user's --threshold."""
+        self.require_classifier()
         usage = "--threshold takes CLASS=P, with a probability from 0 to 1"
         if threshold and self.manifest.target:
             raise InputError(
@@ -126,4 +133,5 @@ class LoadedRun:
                 data = None
             else:
                 data = stack.enter_context(encoded_stream(stream, self.trainer.front))
+                give_neighbours(self.trainer, data)
             yield EvalData(data, self.checkpoints, by_time=bool(origin and origin.by_time))

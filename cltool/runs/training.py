@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from cltool.evaluation.results import Results
-from cltool.evaluation.scoring import domain_scores, score_test, score_validation
+from cltool.evaluation.scoring import domain_scores, give_neighbours, score_test, score_validation
 from cltool.progress import progress_bar
 from cltool.runs.checkpoint import ENCODER, Record
 from cltool.runs.eval_data import as_attachment, to_keep
@@ -61,6 +61,7 @@ def run_training(
         ):
             warn_if_long(trainer, _steps(stages, stream, trainer), fast_form)
             with encoded_stream(stream, trainer.front) as data:
+                give_neighbours(trainer, data)
                 records = records or [_save_untrained(run, data, trainer)]
                 _learn(run, data, trainer, records, stages, stream)
         return save_results(run, records)

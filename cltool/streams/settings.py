@@ -18,8 +18,8 @@ def _added(default: Any, **limits: Any) -> Any:
 
 class StreamSettings(Section):
     kind: str
-    """table or images for your own data; hdballs, pmnist, rmnist, core50, cifar100-sc, cifar100-rs; or
-    a plugin's."""
+    """table or images for your own data; hdballs, pmnist, rmnist, core50, cifar100-sc, cifar100-rs, cub,
+    tiny-imagenet; or a plugin's."""
     seed: int = Field(0, ge=0)
     """Seeds the data: centres, permutations, angles, the order of tasks and splits."""
 
@@ -62,6 +62,33 @@ class Core50Settings(DatasetSettings):
 class CifarSettings(DatasetSettings):
     domains: int = Field(20, ge=1, le=20)
     """Number of tasks, of five classes each."""
+
+
+class CifarRowSettings(CifarSettings):
+    domains: int = Field(20, ge=1, le=50)
+    """Number of tasks."""
+    task_classes: int = _added(5, ge=2, le=100)
+    """Classes in each task."""
+
+    @model_validator(mode="after")
+    def _classes_suffice(self) -> Self:
+        if self.domains * self.task_classes > 100:
+            raise ValueError(
+                f"100 classes make at most {100 // self.task_classes} tasks of {self.task_classes}"
+            )
+        return self
+
+
+class TinyImagenetSettings(DatasetSettings):
+    domains: int = Field(10, ge=1, le=10)
+    """Number of tasks, of 20 classes each."""
+    size: int = Field(64, ge=8, le=512)
+    """Pixels a side."""
+
+
+class CubSettings(TinyImagenetSettings):
+    size: int = Field(224, ge=8, le=512)
+    """Pixels a side."""
 
 
 class OwnDataSettings(StreamSettings):
@@ -164,7 +191,9 @@ STREAMS = Registry[StreamSettings](
         Entry("rmnist", "streams.benchmarks.mnist:Mnist", RotatedSettings),
         Entry("core50", "streams.benchmarks.core50:Core50", Core50Settings),
         Entry("cifar100-sc", "streams.benchmarks.cifar:Cifar100", CifarSettings),
-        Entry("cifar100-rs", "streams.benchmarks.cifar:Cifar100", CifarSettings),
+        Entry("cifar100-rs", "streams.benchmarks.cifar:Cifar100", CifarRowSettings),
+        Entry("cub", "streams.benchmarks.photos:Cub", CubSettings),
+        Entry("tiny-imagenet", "streams.benchmarks.photos:TinyImagenet", TinyImagenetSettings),
     ],
 )
 

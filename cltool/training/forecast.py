@@ -29,7 +29,7 @@ def warn_if_long(trainer: Trainer, steps: int, fast_form: str | None) -> None:
 
     def forward_seconds() -> float:
         start = perf_counter()
-        method.model.logits(probe)
+        method.model.features(probe)
         return perf_counter() - start
 
     # The first pass pays for set-up, and a backward pass costs about two forward ones.

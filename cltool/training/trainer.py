@@ -1,10 +1,9 @@
-"""The one loop. Learning one domain is the basic operation; a run is a series of them."""
+"""Learning one domain is the basic operation; a run is a series of them."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
-from math import ceil
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
@@ -14,9 +13,7 @@ from torch import Tensor, nn
 from cltool.config.settings import RunSettings
 from cltool.errors import InputError
 from cltool.methods.base import Method, Setup
-from cltool.methods.parts.augment import flipped
 from cltool.methods.parts.average import MovingAverage
-from cltool.methods.parts.optimizers import Adam, Optimizer, Sgd
 from cltool.methods.parts.samples import Domain, Samples
 from cltool.methods.registry import MethodEntry, require_ability
 from cltool.models.calibration import Calibration
@@ -24,15 +21,16 @@ from cltool.models.decision import Decision
 from cltool.models.fronts.build import front_for
 from cltool.models.network import Network
 from cltool.models.predictor import Predictor
+from cltool.models.self_supervised import SelfSupervisedNetwork
 from cltool.progress import Advance, log_level
 from cltool.seeds import derive_seed
 from cltool.streams.manifest import Inputs
-from cltool.training.cuda_graph import CudaRecorder, GraphedStep, Step
+from cltool.training.augmentation import Augmentation
+from cltool.training.cuda_graph import CudaRecorder
 from cltool.training.data import DomainData, batch_rows
 from cltool.training.device import seeded, uses_bfloat16
-from cltool.training.loss_log import DomainResult, LossLog, diverged
-from cltool.training.own_parameters import held_elsewhere, own_parameters
-from cltool.training.plateau import Plateau
+from cltool.training.loop import Loop
+from cltool.training.loss_log import DomainResult, diverged
 from cltool.training.state import FixedState, Tensors, load_state
 from cltool.training.switches import configure_gpu
 
@@ -60,11 +58,9 @@ class Trainer(nn.Module):
             if self.settings.is_balanced:
                 raise InputError("train.class_weights is about classes, not a numeric target.")
             self.settings = self.settings.model_copy(update={"calibration": 0})  # a number has no confidence
-        require_ability(method, "classes" if classes else "numbers", self.is_adopted)
-        if self.settings.flip and (inputs.kind != "image" or settings.model.on_features):
-            raise InputError(
-                "train.flip needs a stream of images and an encoder that is not frozen. Set train.flip=false."
-            )
+        kind = "representations" if settings.model.objective else "classes" if classes else "numbers"
+        require_ability(method, kind, self.is_adopted)
+        self.augment = Augmentation.of(settings, inputs)
         if device.type == "cuda":
             configure_gpu(self.settings)
         self.front = front_for(settings.model, inputs, device)
@@ -80,10 +76,10 @@ class Trainer(nn.Module):
         """The untrained model, and the method around it."""
         settings, inputs, classes, tasks = self._blueprint
         with seeded(self.device, self.seed, "weights"):
-            model = Network(settings.model, inputs, classes, uses_bfloat16(self.device, settings), tasks)
-            augment = flipped if self.settings.flip else None
+            network = SelfSupervisedNetwork if settings.model.objective else Network
+            model = network(settings.model, inputs, classes, uses_bfloat16(self.device, settings), tasks)
             self.method: Method[Any] = self.entry.load()(
-                Setup(model, settings.method, settings.memory, augment)
+                Setup(model, settings.method, settings.memory, self.augment)
             )
         decay = self.settings.average if self.method.takes_steps else 0
         self.average = MovingAverage(self.method.deployed, decay) if decay else None
@@ -145,6 +141,9 @@ class Trainer(nn.Module):
 
     def learn_domain(self, domain: DomainData, advance: Advance = lambda steps: None) -> DomainResult:
         """Fit the preprocessing if this is the first domain, give new classes their outputs, and learn."""
+        if isinstance(self.deployed, SelfSupervisedNetwork):
+            blank = self.deployed.blank_labels(domain.samples.task)
+            domain = replace(domain, samples=replace(domain.samples, y=blank))
         if not self.is_fitted:
             self.fit_preprocessing(domain.samples)
         if domain.classes > len(self.deployed.head):
@@ -212,55 +211,16 @@ class Trainer(nn.Module):
                 self.learn_domain(DomainData(number, samples, steps=1, batch_size=2))
         self.zero_grad()
 
-    def step_function(self, domain: Domain, loss_sum: Tensor, optimizer: Optimizer | None = None) -> Step:
-        """The step for a domain that has begun: one function for a CPU, a GPU and a graph."""
-        optimizer = optimizer or self._optimizer()
-        steps_left = torch.tensor(domain.steps, device=self.device)
-
-        def step(rows: Tensor) -> None:
-            self.zero_grad()  # a capture that failed half-way leaves gradients behind
-            loss_sum.add_(self.method.step(domain.samples.take(rows), optimizer))
-            if self.average:
-                self.average.update(self.method.deployed)
-            if self.settings.schedule == "linear":
-                optimizer.lr.copy_(steps_left.sub_(1) * (self.settings.lr / domain.steps))
-
-        if not self.recorder or self.recorder.has_failed:
-            return step
-        return GraphedStep(step, self.recorder, lambda: self.method.steady)
+    @property
+    def loop(self) -> Loop:
+        return Loop(self.method, self.settings, self.device, self.recorder, self.average)
 
     def _take_steps(self, domain: DomainData, advance: Advance) -> DomainResult:
-        start, log, optimizer = perf_counter(), LossLog(domain, self.device), self._optimizer()
-        step = self.step_function(domain, log.total, optimizer)
-        plateau = (
-            Plateau(self.method, optimizer, domain.validation, self.settings.patience)
-            if domain.validation
-            else None
-        )
-        batches = islice(self.batches(domain), domain.steps)
-        while epoch := list(islice(batches, ceil(len(domain.samples) / domain.batch_size))):
-            self.method.begin_epoch(domain, epoch, optimizer)
-            if not log.steps:  # the hook may have made an optimiser
-                optimizer.release(held_elsewhere(self.method, optimizer))
-            for rows in epoch:
-                step(rows)
-                advance(1)
-                log.count_step()
-            if plateau:
-                plateau.review()
-        if plateau:
-            plateau.restore_best()
-        return DomainResult(domain.steps, perf_counter() - start, log.means)
+        start = perf_counter()
+        if forerunner := self.method.forerunner:
+            loop = replace(self.loop, method=forerunner, average=None)
+            loop.run(domain, self.batches(domain), lambda steps: None)
+        return replace(self.loop.run(domain, self.batches(domain), advance), seconds=perf_counter() - start)
 
     def batches(self, domain: Domain) -> Iterator[Tensor]:
         return batch_rows(domain, derive_seed(self.seed, "order", domain.number))
-
-    def _optimizer(self) -> Optimizer:
-        settings, parameters = self.settings, [*self.method.model.parameters(), *own_parameters(self.method)]
-        optimizer = (
-            Sgd(parameters, settings.lr, settings.weight_decay, settings.momentum)
-            if settings.optimizer == "sgd"
-            else Adam(parameters, settings.lr, settings.weight_decay)
-        )
-        optimizer.release(held_elsewhere(self.method, optimizer))
-        return optimizer

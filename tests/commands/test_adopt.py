@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 import transformers
-from helpers import METHOD_NAMES, assert_same, state
+from helpers import ON_DOMAINS, assert_same, state
 from hub_models import exported, review_stream, reviews, text_classifier, text_encoder
 from own_data import QUICK, image_stream, readings, table_stream
 from PIL import Image
@@ -85,10 +85,10 @@ def test_predictions_are_the_originals(outputs, ending, to_p):
     assert said.p_high.tolist() == pytest.approx(to_p(model(as_it_takes(new_rows()))).tolist(), abs=1e-5)
 
 
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", ON_DOMAINS)
 def test_every_method_adopts_without_changing_a_weight_or_refuses(method):
     model = trained()
-    if method in ("joint", "ranpac", "si", "rwalk"):
+    if method in ("joint", "ranpac", "si", "rwalk", "agscl"):
         with pytest.raises(InputError, match="cannot adopt"):
             adopt(method)
         return

@@ -2,13 +2,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import METHOD_NAMES, assert_same, flip_byte, make_stream, snapshot, state, train_small
+from helpers import ON_DOMAINS, assert_same, flip_byte, make_stream, snapshot, state, train_small
 from own_data import QUICK, readings, save, table_run
 
 import cltool
 from cltool import InputError
 
-INCREMENTAL = [name for name in METHOD_NAMES if name != "joint"]
+INCREMENTAL = [name for name in ON_DOMAINS if name != "joint"]
 SHORT = {"train.steps": 5, "train.average": 0.9}
 
 

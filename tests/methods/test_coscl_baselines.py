@@ -1,6 +1,7 @@
-"""EWC, MAS, RWalk, AFEC and CPR, and the schedule under which they were published."""
+"""EWC, MAS, RWalk, AFEC, CPR and P&C, and the schedules under which they were published."""
 
 from copy import deepcopy
+from dataclasses import replace
 from math import log
 
 import pytest
@@ -13,12 +14,15 @@ from helpers import (
     assert_same,
     make_domain,
     make_pass,
+    make_stream,
     make_task,
     make_trainer,
+    train_small,
 )
 from torch.nn import functional as F
 
 from cltool import InputError
+from cltool.config.settings import TrainSettings
 from cltool.methods.parts.importance import batch_fisher, sensitivity
 from cltool.methods.parts.optimizers import Adam, Sgd
 from cltool.methods.parts.samples import Samples
@@ -137,12 +141,12 @@ def test_afec_pulls_the_encoder_towards_a_network_that_learned_the_epoch_first()
 def test_a_plateau_lowers_the_rate_restarts_adam_and_ends_on_the_best_weights():
     method, samples = linear("finetune"), twos(0)
     bias = method.model.head.bias
-    optimizer = Adam([bias], 0.9)
-    plateau, rates = Plateau(method, optimizer, samples, patience=2), []
+    optimizer, settings = Adam([bias], 0.9), TrainSettings(epochs=1, patience=2, min_lr=0.2)
+    plateau, rates = Plateau(method, optimizer, samples, settings), []
     for value in (1, 2, 0, 3, 1, 1, 1, 1):
         optimizer.moments[bias].mean.fill_(1)
         bias.data[0] = value
-        plateau.review()
+        assert plateau.goes_on() == (len(rates) < 7)
         rates.append(optimizer.lr.item())
     assert rates == pytest.approx([0.9] * 5 + [0.3] * 2 + [0.1])
     assert not optimizer.moments[bias].mean.any()
@@ -154,10 +158,10 @@ def test_the_validation_loss_includes_the_penalty():
     method, samples = linear("ewc"), twos(0)
     method.penalty.importance[-1].fill_(1)
     method.begin(make_domain(1))
-    plateau = Plateau(method, Sgd(method.model.parameters(), 1.0), samples, patience=5)
+    plateau = Plateau(method, Sgd(method.model.parameters(), 1.0), samples, TrainSettings(epochs=1))
     for value in (0, 1):  # the second has the lower cross-entropy
         method.model.head.bias.data[0] = value
-        plateau.review()
+        plateau.goes_on()
     plateau.restore_best()
     assert method.model.head.bias[0] == 0
 
@@ -165,3 +169,51 @@ def test_the_validation_loss_includes_the_penalty():
 def test_the_plateau_schedule_needs_validation_samples():
     with pytest.raises(InputError, match=r"train\.validation"):
         make_trainer("ewc", {"train.schedule": "plateau"})
+
+
+def test_a_domain_ends_once_its_rate_has_fallen_to_nothing():
+    make_stream(sizes=[20])
+    stalled = {"train.schedule": "plateau", "train.validation": 0.2, "train.patience": 1, "train.lr": 0}
+    assert train_small("ewc", stalled | {"train.steps": 100, "train.min_lr": 1e-9}).steps == 4
+
+
+def test_the_step_schedule_has_a_tenth_of_the_rate_for_the_last_quarter():
+    trainer, rates = make_trainer("finetune", {"train.schedule": "step", "train.lr": 0.5}), []
+    trainer.method.update = lambda step, optimizer: rates.append(optimizer.lr.item())
+    trainer.learn_domain(make_domain(0, steps=40))
+    assert rates == pytest.approx([0.5] * 30 + [0.05] * 10)
+
+
+def test_the_fisher_can_take_the_scale_of_the_code_for_large_images():
+    method = linear("ewc", {"method.fisher_scale": 204.8})
+    assert batch_fisher(method.model, twos(0), method.settings)[0][0, 0].item() == pytest.approx(204.8)
+
+
+def test_pnc_adds_the_knowledge_bases_layers_to_the_active_columns():
+    method = make_trainer("pnc").method
+    method.begin(domain := make_domain(0))
+    column, x = method.forerunner.model.encoder, domain.samples.x
+    (first, second), (adaptor,) = column.active.layers, column.adaptors
+    known = method.model.encoder.layers[0](x).relu()
+    lateral = adaptor.alpha * (adaptor.v(known).relu() @ adaptor.u.weight.T)
+    torch.testing.assert_close(column(x), (second(first(x).relu()) + lateral).relu())
+    assert 0 <= adaptor.alpha.min() < adaptor.alpha.max() <= 0.1
+    assert not torch.equal(first.weight, method.model.encoder.layers[0].weight)
+
+
+def test_pnc_freezes_one_column_while_the_other_learns_and_compresses_without_labels():
+    def compressed(relabel):
+        torch.manual_seed(0)
+        trainer, domain = make_trainer("pnc"), make_domain(0, steps=60)
+        trainer.method.begin(domain)
+        column, before = trainer.method.forerunner, deepcopy(trainer.state_dict())
+        replace(trainer.loop, method=column).run(domain, trainer.batches(domain), lambda steps: None)
+        assert_same(trainer.state_dict(), before)
+        learned = deepcopy(column.state_dict())
+        relabelled = replace(domain, samples=replace(domain.samples, y=relabel(domain.samples.y)))
+        trainer.loop.run(relabelled, trainer.batches(domain), lambda steps: None)
+        assert_same(column.state_dict(), learned)
+        assert (trainer.deployed.logits(domain.samples.x).argmax(1) == domain.samples.y).float().mean() > 0.6
+        return trainer.state_dict()
+
+    assert_same(compressed(torch.zeros_like), compressed(lambda y: y))

@@ -1,4 +1,4 @@
-"""What must hold for each method in the registry."""
+"""What must hold for each method in the registry. test_units.py has the like for hat, which needs tasks."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from helpers import (
     FORMS,
     METHOD_NAMES,
     NUMBERS,
+    ON_DOMAINS,
     PICTURES,
     RESNET,
     STEPPING,
@@ -29,7 +30,7 @@ import cltool
 from cltool.reports.table import read_run
 from cltool.streams.writer import DomainRows, StreamData, save_stream
 
-every_method = pytest.mark.parametrize("method", METHOD_NAMES)
+every_method = pytest.mark.parametrize("method", ON_DOMAINS)
 stepping_methods = pytest.mark.parametrize("method", STEPPING)
 EXTRAS = {"train.average": 0.9, "train.schedule": "linear", "train.validation": 0.2}
 
@@ -47,7 +48,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, form):
     assert resumed.matrix == unbroken.matrix == cltool.evaluate("run", device="cpu").matrix
 
 
-@every_method
+@pytest.mark.parametrize("method", METHOD_NAMES)
 def test_it_learns_and_resumes_tasks_with_gated_learners_under_the_plateau_schedule(method):
     make_tasks()
     settings = fitting(
@@ -98,7 +99,7 @@ def test_a_step_runs_the_encoder_once_and_lowers_the_models_own_loss(method):
 
     model.encoder.register_forward_hook(lambda *_: passes.append(1))
     model.register_forward_hook(with_own_loss)
-    trainer.step_function(domain, torch.zeros(()))(torch.arange(8))
+    trainer.loop.step_function(domain, torch.zeros(()))(torch.arange(8))
     assert len(passes) == (2 if method in ("gem", "agem") else 1)  # these need the memory's own gradient
     assert [slope[:8].tolist() for slope in gradients] == [[1 / 8] * 8]
     assert not gradients[0][8:].any()
@@ -113,7 +114,7 @@ def test_it_ends_well_above_chance(method, preset, least):
     assert cltool.train(method, preset, device="cpu").acc > least
 
 
-@stepping_methods
+@pytest.mark.parametrize("method", [name for name in STEPPING if name != "agscl"])
 def test_it_trains_resnet(method):
     trainer = make_trainer(method, RESNET, PICTURES)
     before = trainer.deployed.encoder.body.conv1.weight.clone()

@@ -5,8 +5,8 @@ import torch
 from helpers import NUMBERS, PICTURES, make_domain, make_pass, make_trainer
 from torch.nn import functional as F
 
-from cltool.methods.parts.augment import moved
 from cltool.methods.parts.samples import Domain, Samples
+from cltool.models.augment import moved
 from cltool.streams.manifest import Column, Inputs
 
 PLAIN = {"method.mix": 0, "method.swap": 0, "method.noise": 0}

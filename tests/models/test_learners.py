@@ -7,11 +7,16 @@ import torch
 from helpers import COSCL, NUMBERS, PICTURES, TASKS, assert_same, make_domain, make_task, make_trainer
 from torch import nn
 from torch.nn import functional as F
+from torchvision.models import alexnet
 
 from cltool import InputError
+from cltool.config.presets import load_preset, resolve
 from cltool.methods.parts.fisher import diagonal_fisher
+from cltool.methods.registry import find_method
 from cltool.models.coscl import TaskGates, cooperation_loss
-from cltool.models.encoders.learners import Cnn, GroupedMLP, WideResNet
+from cltool.models.encoders.convolutional import AlexNet, Cnn
+from cltool.models.encoders.learners import GroupedMLP
+from cltool.models.encoders.residual import CifarResNet, WideResNet
 from cltool.models.network import Network
 from cltool.models.settings import ModelSettings
 from cltool.streams.manifest import Inputs
@@ -36,6 +41,44 @@ def size(model):
 )
 def test_the_published_parameter_counts(settings, count):
     assert size(Network(ModelSettings(**settings), CIFAR, 100, tasks=TWENTY_TASKS)) == count
+
+
+@pytest.mark.parametrize("preset", ["cub", "tiny-imagenet"])
+@pytest.mark.parametrize(("learners", "count"), [(1, 57_823_240), (5, 57_230_190)])
+def test_the_published_sizes_of_alexnet(preset, learners, count):
+    settings = resolve(load_preset(preset), find_method("ewc"), {"model.learners": learners})
+    inputs = Inputs(kind="image", shape=(settings.stream.size, settings.stream.size, 3), dtype="uint8")
+    with torch.device("meta"):
+        model = Network(settings.model, inputs, 200, tasks=[range(n, n + 20) for n in range(0, 200, 20)])
+    assert size(model) == count
+
+
+@pytest.mark.parametrize("side", [64, 128, 224])
+def test_alexnet_equals_torchvisions(side):
+    ours, theirs = (
+        AlexNet((side, side, 3), ModelSettings(encoder="alexnet", channels=2)).eval(),
+        alexnet_like(2),
+    )
+    for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+        other.data = mine.data.reshape(other.shape)
+    x = torch.randn(2, side, side, 3)
+    torch.testing.assert_close(ours(x)[0], theirs(x.permute(0, 3, 1, 2)))
+
+
+def alexnet_like(n):
+    with torch.device("meta"):
+        model = alexnet().eval()
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            outputs, inputs, *kernel = layer.weight.shape
+            shape = outputs * n // 64, inputs if inputs == 3 else inputs * n // 64, *kernel
+            layer.weight, layer.bias = nn.Parameter(torch.empty(shape)), nn.Parameter(torch.empty(shape[0]))
+    del model.classifier[-1]
+    return model
+
+
+def test_the_small_image_resnet_has_the_usual_size():
+    assert size(CifarResNet((32, 32, 3), ModelSettings(encoder="resnet18-cifar", channels=64))) == 11_168_832
 
 
 def test_learners_are_the_widest_that_fit_the_single_networks_budget():
@@ -69,8 +112,9 @@ def test_the_learners_logits_add_up_to_the_ensembles():
         lambda count: GroupedMLP(192, 4, 3, count, leak=0.1),
         lambda count: Cnn((8, 8, 3), ModelSettings(encoder="cnn", channels=2, learners=count)),
         lambda count: WideResNet((8, 8, 3), ModelSettings(encoder="cnn", channels=2, learners=count)),
+        lambda count: CifarResNet((8, 8, 3), ModelSettings(encoder="cnn", channels=2, learners=count)),
     ],
-    ids=["mlp", "cnn", "wrn"],
+    ids=["mlp", "cnn", "wrn", "resnet"],
 )
 def test_the_grouped_network_equals_its_learners_run_apart(build):
     grouped, alone, x = build(3).eval(), build(1).eval(), torch.randn(4, 8, 8, 3)
@@ -144,6 +188,7 @@ def test_the_fisher_of_grouped_layers_is_the_mean_over_single_samples():
         ("er", {"model.width": 2}, NUMBERS, "do not fit"),
         ("er", {"model.encoder": "wrn"}, NUMBERS, "stream of images"),
         ("er", {"model.encoder": "cnn", "model.resolution": 4}, PICTURES, "8 pixels"),
+        ("er", {"model.encoder": "alexnet"}, PICTURES, "63 pixels"),
         ("ranpac", {}, NUMBERS, "no use"),
     ],
 )

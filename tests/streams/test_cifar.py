@@ -77,6 +77,13 @@ def test_tasks_are_superclasses_or_labels_in_a_row_in_an_order_of_the_seed():
     assert x[0, 2, 5].tolist() == PLANES[y[0], 2 * 32 + 5 :: 1024].tolist()
 
 
+def test_labels_in_a_row_make_fifty_tasks_of_two():
+    stream = cltool.prepare("cifar100-rs", source=binary(), domains=50, task_classes=2)
+    assert sorted(each.classes for each in stream.domains) == FINE.reshape(50, 2).tolist()
+    with pytest.raises(InputError, match="at most 20 tasks of 5"):
+        cltool.prepare("cifar100-rs", source=binary(), domains=50)
+
+
 def test_a_pickle_runs_nothing():
     class Call:
         def __reduce__(self):

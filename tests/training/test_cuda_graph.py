@@ -111,20 +111,65 @@ def test_a_step_needs_nothing_from_the_host(method, form):
     trainer = make_trainer(method, settings, inputs)
     for number in range(2):
         trainer.method.begin(domain := make_domain(number, inputs=inputs))
-        eager = trainer.step_function(domain, torch.zeros(()))
+        eager = trainer.loop.step_function(domain, torch.zeros(()))
         while not trainer.method.steady:
             eager(torch.arange(8))
-        ghost, ghost_domain = on_meta((trainer, domain))
-        ghost.device = torch.device("meta")
-        step = ghost.step_function(ghost_domain, torch.zeros((), device="meta"))
-        rows = ghost_domain.samples.index[:8]
-        with Tape() as tape:
-            step(rows)
-        tensors = [leaf for kernel in tape.kernels for leaf in tree_leaves(kernel) if torch.is_tensor(leaf)]
-        assert tensors
-        assert all(tensor.is_meta for tensor in tensors)
-        assert aten.lift_fresh.default not in [op for op, *_ in tape.kernels]  # torch.tensor(...) in a step
+        assert_runs_on_meta(trainer.loop, domain)
         trainer.learn_domain(domain)
+
+
+def assert_runs_on_meta(loop, domain):
+    ghost, domain = on_meta((replace(loop, device=torch.device("meta")), domain))
+    step, rows = ghost.step_function(domain, torch.zeros((), device="meta")), domain.samples.index[:8]
+    with Tape() as tape:
+        step(rows)
+    tensors = [leaf for kernel in tape.kernels for leaf in tree_leaves(kernel) if torch.is_tensor(leaf)]
+    assert tensors
+    assert all(tensor.is_meta for tensor in tensors)
+    assert aten.lift_fresh.default not in [op for op, *_ in tape.kernels]  # torch.tensor(...) in a step
+
+
+CROPS = {"train.crop_padding": 2, "train.crop_area": 0.5, "train.flip": True, "train.schedule": "step"}
+ON_TASKS = [
+    *((method, COSCL | CROPS) for method in ("hat", "agscl", "pnc")),
+    *(("er", {"model.objective": objective, "model.projector": 8}) for objective in ("simsiam", "barlow")),
+]
+
+
+@pytest.mark.parametrize(("method", "settings"), ON_TASKS)
+def test_a_step_on_tasks_needs_nothing_from_the_host(method, settings):
+    trainer = make_trainer(method, settings, PICTURES, 9, tasks=TASKS)
+    trainer.learn_domain(make_task(0))
+    trainer.method.begin(domain := make_task(1))
+    for each in filter(None, [trainer.method.forerunner, trainer.method]):
+        assert_runs_on_meta(replace(trainer.loop, method=each), domain)
+    assert_fit_for_fused_kernels(method, settings, PICTURES, TASKS)
+
+
+def learned_tasks(method, settings, recorder=None, device="cpu"):
+    trainer = make_trainer(method, settings, PICTURES, 9, device, TASKS)
+    trainer.recorder = recorder or trainer.recorder
+    for number in range(2):
+        trainer.learn_domain(make_task(number, steps=12, device=device))
+    return trainer.state_dict()
+
+
+@pytest.mark.parametrize("method", ["hat", "agscl", "pnc"])
+def test_replaying_the_kernels_of_a_step_on_tasks_equals_eager_steps(method):
+    settings = {"model.learners": 2} | CROPS
+    assert_same(learned_tasks(method, settings, TapeRecorder()), learned_tasks(method, settings))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("method", "settings"), ON_TASKS)
+def test_a_cuda_graph_equals_eager_steps_on_tasks(method, settings, caplog):
+    settings = settings | {"train.deterministic": True}
+    graphed, eager = (
+        learned_tasks(method, settings | {"train.graphs": graphs}, device="cuda:0")
+        for graphs in (True, False)
+    )
+    assert "cannot be captured" not in caplog.text
+    torch.testing.assert_close(graphed, eager)
 
 
 def learned(method, form, steps, recorder=None, device="cpu", **settings):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import (
-    METHOD_NAMES,
+    ON_DOMAINS,
     PICTURES,
     TASKS,
     assert_same,
@@ -174,7 +174,7 @@ class Awkward(nn.Module):
 
 
 @pytest.mark.parametrize("only_linear", [False, True])
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", [name for name in ON_DOMAINS if name != "agscl"])
 def test_frozen_unused_and_eval_mode_parts_stay_as_they_are(method, only_linear):
     def parts():
         everything = trainer.method.model.state_dict().items()

@@ -8,7 +8,6 @@ from helpers import PICTURES, RESNET, assert_same, make_domain, make_stream, mak
 import cltool
 from cltool import InputError
 from cltool.evaluation import metrics
-from cltool.methods.parts.augment import flipped
 from cltool.methods.parts.average import MovingAverage
 from cltool.methods.parts.optimizers import Adam, Sgd
 from cltool.training import forecast
@@ -146,19 +145,13 @@ def test_preprocessing_by_hand():
     torch.testing.assert_close(model.preprocess(stripes), expected.expand(1, 4, 4, 3))
 
 
-def test_a_flip_mirrors_about_half_of_the_images_left_to_right():
-    torch.manual_seed(0)
-    images = flipped(torch.tensor([[1, 2], [3, 4]]).view(1, 2, 2, 1).expand(400, 2, 2, 1)).flatten(1)
-    forms, counts = images.unique(dim=0, return_counts=True)
-    assert forms.tolist() == [[1, 2, 3, 4], [2, 1, 4, 3]]
-    assert counts.min() > 160
-
-
 @pytest.mark.parametrize(
     "setting",
     [
         {"model.encoder": "resnet18"},
         {"train.flip": True},
+        {"train.crop_padding": 1},
+        {"train.crop_area": 0.5},
         {"model.resolution": 2},
         {"model.scaling": "imagenet"},
     ],

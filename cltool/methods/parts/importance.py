@@ -17,7 +17,7 @@ def batch_fisher(model: Network, samples: Samples, settings: ImportanceSettings)
     samples, size = samples.shuffled(settings.importance_samples), settings.importance_batch
     sums = [torch.zeros_like(weight) for weight in model.parameters()]
     for number, gradient in _gradients(model, samples, size, model.objective.loss):
-        sums[number].addcmul_(gradient, gradient, value=1 / ceil(len(samples) / size))
+        sums[number].addcmul_(gradient, gradient, value=settings.fisher_scale / ceil(len(samples) / size))
     return sums
 
 

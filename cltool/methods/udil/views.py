@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from cltool.methods.parts.augment import moved
 from cltool.methods.parts.memory import Memory
 from cltool.methods.parts.samples import Samples
 from cltool.methods.settings import UdilPlusSettings
+from cltool.models.augment import moved
 from cltool.models.network import Network
 
 

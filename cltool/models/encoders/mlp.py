@@ -6,7 +6,7 @@ from math import prod
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cltool.models.encoders.learners import GroupedMLP
+from cltool.models.encoders.learners import Chain, GroupedMLP
 from cltool.models.settings import ModelSettings
 
 
@@ -24,7 +24,7 @@ def linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-class MLP(nn.Module):
+class MLP(Chain):
     def __init__(self, inputs: int, width: int, depth: int, leak: float = 0) -> None:
         super().__init__()
         self.width, self.leak = width if depth else inputs, leak

@@ -1,4 +1,4 @@
-"""CIFAR-100 as 20 tasks of five classes: its superclasses (SC), or five labels in a row (RS)."""
+"""CIFAR-100 as tasks: its 20 superclasses (SC), or a few labels in a row (RS)."""
 
 from pathlib import Path
 
@@ -9,11 +9,10 @@ from cltool.seeds import derive_seed
 from cltool.streams.benchmarks import cifar_files, synthetic
 from cltool.streams.benchmarks.cifar_files import COARSE, FINE, SHAPE, Cifar, Pictures
 from cltool.streams.manifest import Inputs
-from cltool.streams.settings import CifarSettings
+from cltool.streams.settings import CifarRowSettings, CifarSettings
 from cltool.streams.source import PublicDataset
 from cltool.streams.writer import DomainRows, Rows, StreamData
 
-TASK_CLASSES = FINE // COARSE
 STAND_IN_ROWS = (30, 10)
 
 
@@ -30,17 +29,18 @@ class Cifar100(PublicDataset[CifarSettings]):
             cifar_files.load(files) if files else _stand_in(),
             settings.kind == "cifar100-sc",
         )
+        classes = settings.task_classes if isinstance(settings, CifarRowSettings) else FINE // COARSE
 
         def rows(part: Pictures, task: int, most: int | None, random: np.random.Generator) -> Rows:
-            owners = part.coarse if by_superclass else part.fine // TASK_CLASSES
+            owners = part.coarse if by_superclass else part.fine // classes
             if not len(kept := random.permutation(np.flatnonzero(owners == task))[:most]):
                 raise InputError(f"{files[0]} lacks the training or the test images of task {task}.")
             return Rows(part.fine[kept], [part.x[kept]])
 
         domains = []
-        order = np.random.default_rng(derive_seed(settings.seed, "tasks")).permutation(COARSE)
+        order = np.random.default_rng(derive_seed(settings.seed, "tasks")).permutation(FINE // classes)
         for task in order[: settings.domains].tolist():
-            first, *_, last = data.fine_names[TASK_CLASSES * task :][:TASK_CLASSES]
+            first, *_, last = data.fine_names[classes * task :][:classes]
             name = data.coarse_names[task] if by_superclass else f"{first} to {last}"
             random = np.random.default_rng(derive_seed(settings.seed, "task", task))
             train = rows(data.train, task, settings.max_train, random)

@@ -23,13 +23,13 @@ Shape = tuple[int, ...]
 
 
 def decode_all(
-    files: Iterable[tuple[str, bytes]], shape: Shape, bit_depth: int | None = None
+    files: Iterable[tuple[str, bytes]], shape: Shape, bit_depth: int | None = None, square: float = 0
 ) -> Iterator[tuple[list[str], NDArray[np.uint8]]]:
     """Names and pixels, a batch at a time, decoded in parallel."""
     peaks: list[float] = []
     with ThreadPoolExecutor(min(MOST_THREADS, cpu_count())) as pool:
         for batch in _batches(files, int(np.prod(shape))):
-            pixels = pool.map(lambda file: decode(file[0], file[1], shape, bit_depth, peaks), batch)
+            pixels = pool.map(lambda file: decode(file[0], file[1], shape, bit_depth, peaks, square), batch)
             yield [name for name, _ in batch], np.stack(list(pixels))
     if not bit_depth and 0 < (peak := int(max(peaks, default=0))) < 2**14:
         log.warning(
@@ -41,11 +41,17 @@ def decode_all(
 
 
 def decode(
-    name: str, data: bytes, shape: Shape, bit_depth: int | None = None, peaks: list[float] | None = None
+    name: str,
+    data: bytes,
+    shape: Shape,
+    bit_depth: int | None = None,
+    peaks: list[float] | None = None,
+    square: float = 0,
 ) -> NDArray[np.uint8]:
     """As a viewer shows it: upright, and on white where it is transparent. Then squeezed to `shape`.
 
-    The largest value of a 16-bit image is added to `peaks`.
+    The largest value of a 16-bit image is added to `peaks`. With `square`, only the middle square is kept,
+    whose side is that share of the shorter one.
     """
     height, width, channels = shape
     try:
@@ -62,6 +68,9 @@ def decode(
     if image.has_transparency_data:
         layer, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
         image.paste(layer, mask=layer)
+    if side := round(square * min(image.size)):
+        left, top = (image.width - side) // 2, (image.height - side) // 2
+        image = image.crop((left, top, left + side, top + side))
     image = image.convert("RGB" if channels == 3 else "L").resize((width, height), Image.Resampling.BICUBIC)
     return np.asarray(image).reshape(shape)
 
