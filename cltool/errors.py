@@ -22,6 +22,10 @@ class InputError(CltoolError):
     exit_code = 2
 
 
+class Unsuited(InputError):
+    """A method that cannot work on this kind of stream or model."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a misspelt name, with the nearest right one."""
     choices = list(known)

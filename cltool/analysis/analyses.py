@@ -24,6 +24,8 @@ class AnalysisResults:
     expertise: Expertise | None
     flatness: list[Flatness] | None
     bounds: list[Bound] | None
+    bound_by_coefficients: list[Bound] | None
+    """Theorem 3.4 at the run's own coefficients, at the best ones, and at each fixed choice."""
     scratch: Scratch | None
 
 
@@ -59,9 +61,13 @@ class Analyses:
             complexity = Complexity(
                 whole, self.learner_vc_dimension or ceil(whole / learners), learners, self.delta
             )
+        found, by_coefficients = (
+            bounds(loaded, eval_data, complexity, radii[0]) if complexity else (None, None)
+        )
         return AnalysisResults(
             expertise(loaded, eval_data) if self.expertise else None,
             [flatness(loaded, eval_data, learned, radius) for radius in radii] if self.flatness else None,
-            bounds(loaded, eval_data, complexity, radii[0]) if complexity else None,
+            found,
+            by_coefficients,
             from_scratch(loaded, eval_data, matrix) if self.scratch else None,
         )

@@ -1,22 +1,16 @@
 """The error bounds of CoSCL and UDIL, term by term, for a run's last domain against its earlier ones."""
 
-from collections.abc import Iterator, Sequence
-from copy import deepcopy
-from dataclasses import dataclass
-from math import sqrt
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import torch
 
 from cltool.analysis.complexity import Complexity
 from cltool.analysis.flatness import flatness
 from cltool.analysis.h_divergence import STEPS, pairwise
+from cltool.analysis.udil_bound import Theorem, error_of
 from cltool.errors import InputError
-from cltool.evaluation.scoring import predicted
-from cltool.methods.parts.rehearsal import PerDomainRehearsal
-from cltool.methods.parts.samples import Samples
-from cltool.models.network import Network
 from cltool.progress import progress_bar
 from cltool.runs.eval_data import EvalData
 from cltool.runs.loaded_run import LoadedRun
@@ -47,11 +41,14 @@ class Bound:
         return cls(name, of, terms, total, measured, "vacuous" if total >= most else "informative")
 
 
-def bounds(loaded: LoadedRun, eval_data: EvalData, complexity: Complexity, radius: float) -> list[Bound]:
+def bounds(
+    loaded: LoadedRun, eval_data: EvalData, complexity: Complexity, radius: float
+) -> tuple[list[Bound], list[Bound] | None]:
+    """The bounds, and Theorem 3.4 at each choice of coefficients, the run's own first (Corollary 3.4.1)."""
     if (last := loaded.learned - 1) < 1:
         raise InputError("The bounds set the last domain against earlier ones, so they need two domains.")
     eval_data.require_stream(last)
-    errors = [_error(loaded.network, eval_data.require_test(n)) for n in range(last + 1)]
+    errors = [error_of(loaded.network, eval_data.require_test(n)) for n in range(last + 1)]
     divergences, per_side = _divergences(loaded, eval_data, last)
     mean, old, new = fmean(divergences), range(last), [last]
     found = []
@@ -70,10 +67,13 @@ def bounds(loaded: LoadedRun, eval_data: EvalData, complexity: Complexity, radiu
     for number, term in ((5, complexity.lemma_5(per_side)), (7, complexity.lemma_7(per_side))):
         terms = {"divergence": mean, "complexity": term}
         found.append(Bound.sum_of(f"Lemma {number}", "mean divergence", terms, most=2))
-    if not loaded.trainer.method.pools_domains:
-        terms = _udil_terms(loaded, eval_data, divergences, complexity)
-        found.append(Bound.sum_of("Theorem 3.4", "mean error on all domains", terms, fmean(errors)))
-    return found
+    if loaded.trainer.method.pools_domains:
+        return found, None
+    theorem, of = Theorem.of(loaded, eval_data, divergences, complexity), "mean error on all domains"
+    name, own = theorem.own_choice(loaded)
+    choices = {name: own, "best": theorem.best_choice()} | theorem.fixed_choices()
+    corollary = [Bound.sum_of(name, of, theorem.terms(each), fmean(errors)) for name, each in choices.items()]
+    return [*found, replace(corollary[0], name="Theorem 3.4")], corollary
 
 
 def _divergences(loaded: LoadedRun, eval_data: EvalData, last: int) -> tuple[list[float], int]:
@@ -94,56 +94,3 @@ def _divergences(loaded: LoadedRun, eval_data: EvalData, last: int) -> tuple[lis
             values.append(pairwise(fitting, scoring, 0, advance)[0, 0, 1].item())
             fewest = min(fewest, len(old[1]))
     return values, fewest
-
-
-def _udil_terms(
-    loaded: LoadedRun, eval_data: EvalData, divergences: Sequence[float], complexity: Complexity
-) -> dict[str, float | None]:
-    """Theorem 3.4 bounds the sum of all domains' errors. These are its terms over the number of domains."""
-    with loaded.at(loaded.checkpoints[-2]):
-        previous, method = deepcopy(loaded.network), loaded.trainer.method
-        stored = {} if not isinstance(method, PerDomainRehearsal) else dict(_by_domain(method))
-    model, last = loaded.network, len(divergences)
-    # A domain without coefficients of the run's own gets β = 1, which needs no memory.
-    own = loaded.records[-1].details.get("coefficients")
-    rows = zip(own["old_domains"], own["alpha"], own["beta"], own["gamma"], strict=True) if own else ()
-    chosen = {number - 1: each for number, *each in rows if number - 1 in stored}
-    current = eval_data.train(last, n := loaded.training_rows(last), SAMPLES)
-    disagreement = _disagreement(model, previous, current)
-
-    empirical, inherited, divergence, betas, spread = _error(model, current), 0.0, 0.0, 0.0, 0.0
-    for number in range(last):
-        alpha, beta, gamma = chosen.get(number, (0, 1, 0))
-        if number in chosen:
-            memory = stored[number]
-            empirical += alpha * _disagreement(model, previous, memory) + gamma * _error(model, memory)
-            spread += (alpha + gamma) ** 2 / len(memory)
-        inherited += (alpha + beta) * _error(previous, eval_data.require_test(number))
-        divergence, betas = divergence + beta * divergences[number] / 2, betas + beta
-    factor = complexity.theorem_3_4(n + sum(len(stored[number]) for number in chosen))
-    terms = {
-        "empirical": empirical + betas * disagreement,
-        "previous model's error": inherited,
-        "divergence": divergence,
-        "complexity": factor and factor * sqrt((1 + betas) ** 2 / n + spread),
-    }
-    return {name: None if value is None else value / (last + 1) for name, value in terms.items()}
-
-
-def _by_domain(method: PerDomainRehearsal[Any]) -> Iterator[tuple[int, Samples]]:
-    memory = method.memory
-    for number in memory.domain.unique().tolist():
-        yield (
-            number,
-            Samples.joined(
-                [memory.samples.take((memory.domain == number).nonzero()[:, 0])], torch.device("cpu")
-            ),
-        )
-
-
-def _error(model: Network, samples: Samples) -> float:
-    return (predicted(model, samples) != samples.y).double().mean().item()
-
-
-def _disagreement(model: Network, other: Network, samples: Samples) -> float:
-    return (predicted(model, samples) != predicted(other, samples)).double().mean().item()

@@ -41,6 +41,14 @@ def print_analyses(found: "AnalysisResults") -> None:
             numbers=[2, 3],
         )
         print_line()
+    if choices := found.bound_by_coefficients:
+        print_line("Theorem 3.4 by choice of α, β and γ, with this run's first (Corollary 3.4.1)")
+        print_table(
+            ["coefficients", "total", *choices[0].terms],
+            ([row.name, *map(_share, (row.total, *row.terms.values()))] for row in choices),
+            numbers=range(1, 6),
+        )
+        print_line()
     if found.scratch:
         print_line(f"Each domain learned alone: {' '.join(map(percent, found.scratch.accuracy))}")
         print_line(f"FWT over scratch {percent(found.scratch.fwt_scratch)}", bold=True)

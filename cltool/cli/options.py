@@ -47,6 +47,7 @@ AtMost = Annotated[list[str] | None, Option(metavar="KEY=X", help="Exit 3 if KEY
 Threshold = Annotated[
     list[str] | None, Option(metavar="CLASS=P", help="Predict CLASS from probability P up; repeatable.")
 ]
+TensorBoard = Annotated[Path | None, Option(metavar="DIR", help="Write curves for TensorBoard there.")]
 Task = Annotated[str | None, Option(metavar="NAME|N", help="The task, for a run with a head for each.")]
 VcDimension = Annotated[
     int | None, Option(metavar="D", help="Add the terms of the error bounds, at this one.")
@@ -86,8 +87,8 @@ def parse_assignments(assignments: list[str] | None, flag: str = "--set") -> dic
         key, equals, value = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"{flag} takes KEY=VALUE, such as train.lr=0.001, not '{assignment}'.")
-        if flag == "--grid" and key.strip() in values:
-            raise InputError(f"--grid names {key.strip()} twice. Give all its values at once, with commas.")
+        if flag != "--set" and key.strip() in values:
+            raise InputError(f"{flag} names {key.strip()} twice. Give all its values at once, with commas.")
         values[key.strip()] = value.strip().strip("\"'")
     return values
 

@@ -18,6 +18,9 @@ def command(
         Option("--format", metavar="md|csv|latex|html", help="Default: by the suffix of --out, or md."),
     ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: stdout.")] = None,
+    layout: Annotated[str, Option(metavar="runs|paper", help="paper sets benchmarks side by side.")] = "runs",
+    columns: Annotated[str, Option(metavar="acc,forgetting", help="The figures to show.")] = "",
+    against: Annotated[str | None, Option(metavar="METHOD", help="Add a paired test against it.")] = None,
     spans: Annotated[str, Option(metavar="1-5,6-10", help="Add the running ACC over spans of domains.")] = "",
     analyses: Annotated[bool, Option("--analyses", help="Add CoSCL's analyses to the HTML page.")] = False,
     vc_dimension: options.VcDimension = None,
@@ -33,6 +36,9 @@ def command(
             runs,
             format=form,
             out=out,
+            layout=layout,
+            columns=options.parse_list(columns),
+            against=against,
             spans=pairs,
             analyses=analyses,
             vc_dimension=vc_dimension,
@@ -40,7 +46,9 @@ def command(
             force=force,
         )
         if as_json:
-            print_json({"rows": result.rows, "format": result.format, "out": out})
+            print_json(
+                {"rows": result.rows, "format": result.format, "out": out, "comparisons": result.comparisons}
+            )
         elif out:
             print_line(f"Report: {out}")
         else:

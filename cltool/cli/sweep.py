@@ -11,7 +11,7 @@ from cltool.errors import InputError
 
 if TYPE_CHECKING:
     from cltool.commands.sweep import Sweep
-    from cltool.reports.text import Cells
+    from cltool.reports.cells import Cells
 
 
 def command(
@@ -23,6 +23,11 @@ def command(
         list[str] | None,
         Option(metavar="KEY=V1,V2", help="Values to try, judged on validation data; repeatable."),
     ] = None,
+    ablate: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=V1,V2", help="Values to report side by side, with no winner; repeatable."),
+    ] = None,
+    vary_data: Annotated[bool, Option("--vary-data", help="Each seed draws its own data too.")] = False,
     jobs: Annotated[int, Option(metavar="N", help="Trials at a time, spread over the visible GPUs.")] = 1,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")] = None,
     stream: options.Stream = None,
@@ -30,6 +35,7 @@ def command(
     more_sources: options.MoreSources = None,
     device: options.Device = "auto",
     assignments: options.Assignments = None,
+    tensorboard: options.TensorBoard = None,
     plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
@@ -49,16 +55,16 @@ def command(
             options.parse_list(methods),
             numbers,
             out=out,
-            grid={
-                key: options.parse_list(text)
-                for key, text in options.parse_assignments(grid, "--grid").items()
-            },
+            grid=_grid(grid, "--grid"),
+            ablate=_grid(ablate, "--ablate"),
+            vary_data=vary_data,
             jobs=jobs,
             cluster=cluster,
             stream=stream,
             source=options.all_sources(source, more_sources),
             device=device,
             settings=options.parse_assignments(assignments),
+            tensorboard=tensorboard,
             plugin=plugin or (),
         )
         (print_json if as_json else _print)(result)
@@ -67,8 +73,14 @@ def command(
         raise Exit(FAILED)
 
 
+def _grid(assignments: list[str] | None, flag: str) -> dict[str, list[str]]:
+    return {
+        key: options.parse_list(text) for key, text in options.parse_assignments(assignments, flag).items()
+    }
+
+
 def _print(result: "Sweep") -> None:
-    from cltool.reports.text import cells
+    from cltool.reports.cells import cells
 
     def show(table: "Cells") -> None:
         print_table(

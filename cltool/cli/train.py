@@ -24,6 +24,7 @@ def command(
         int | None, Option(metavar="DOMAIN", help="Pause after this domain, from 1.")
     ] = None,
     force: options.Force = False,
+    tensorboard: options.TensorBoard = None,
     plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
@@ -41,6 +42,7 @@ def command(
             device=device,
             settings=settings,
             stop_after=stop_after,
+            tensorboard=tensorboard,
             plugin=plugin or (),
             force=force,
         )

@@ -9,11 +9,13 @@ from cltool.errors import InputError, unknown
 from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
 from cltool.reports import text
+from cltool.reports.cells import cells, chosen_figures
+from cltool.reports.paper import Comparison, PaperTable
 from cltool.reports.table import Row, Span, find_runs, tabulate
 from cltool.runs.folder import Run
 from cltool.training.switches import cpu_switches
 
-WRITERS = {"md": text.markdown, "csv": text.comma_separated, "latex": text.latex}
+FORMATS, LAYOUTS = ("md", "csv", "latex", "html"), ("runs", "paper")
 SUFFIXES = {".csv": "csv", ".tex": "latex", ".html": "html", ".htm": "html"}
 
 
@@ -22,6 +24,7 @@ class Report:
     rows: list[Row]
     format: str
     text: str
+    comparisons: list[Comparison]
 
 
 def report(
@@ -29,6 +32,9 @@ def report(
     *,
     format: str | None = None,
     out: str | Path | None = None,
+    layout: str = "runs",
+    columns: Sequence[str] = (),
+    against: str | None = None,
     spans: Sequence[Span] = (),
     analyses: bool = False,
     vc_dimension: int | None = None,
@@ -37,12 +43,18 @@ def report(
 ) -> Report:
     """Tabulate the runs at and below `runs`. The format follows the suffix of `out`, or else is Markdown.
 
-    Each of `spans`, such as (1, 5), adds the mean of the running ACC after each of those domains.
+    layout="paper" sets benchmarks side by side, and can test each method `against` one. `columns` chooses
+    among the figures. Each of `spans`, such as (1, 5), adds the mean of the running ACC after each
+    of those domains.
     In HTML, `analyses` adds pictures of CoSCL's analyses, and `vc_dimension` those and the bounds.
     """
     form = (format or SUFFIXES.get(Path(out or "").suffix.lower(), "md")).strip().lower()
-    if form not in (formats := [*WRITERS, "html"]):
-        raise unknown("format", form, formats)
+    if form not in FORMATS:
+        raise unknown("format", form, FORMATS)
+    if (layout := layout.strip().lower()) not in LAYOUTS:
+        raise unknown("layout", layout, LAYOUTS)
+    if against is not None and layout != "paper":
+        raise InputError("--against needs --layout paper.")
     if any(not 1 <= first <= last for first, last in spans):
         raise InputError("A span runs from a domain to a later one, counted from 1, as in --spans 1-5,6-10.")
     wanted = None
@@ -60,14 +72,21 @@ def report(
             [*as_paths(plugin), *(file for run in found for file in Run(Path(run.results.run)).files())],
         )
     rows = tabulate(found, spans)
+    figures = chosen_figures(rows, columns)
+    paper = PaperTable(rows, found, figures, against) if layout == "paper" else None
+    table = paper.cells() if paper else cells(rows, figures)
     if form == "html":
         from cltool.reports.page import html  # matplotlib is slow to import
 
         with cpu_switches():
-            content = html(rows, found, wanted)
+            content = html(table, rows, found, wanted)
+    elif form == "csv":
+        content = text.comma_separated(
+            list(paper.lines()) if paper else [text.line_of(row, figures) for row in rows]
+        )
     else:
-        content = WRITERS[form](rows)
+        content = text.latex(table) if form == "latex" else text.markdown(table)
     if out is not None:
         with output_file(Path(out), force) as temporary:
             temporary.write_bytes(content.encode())
-    return Report(rows, form, content)
+    return Report(rows, form, content, list(paper.comparisons.values()) if paper else [])

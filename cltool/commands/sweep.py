@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ from cltool.files import Paths, as_paths
 from cltool.loading import load_plugins
 from cltool.progress import progress_bar
 from cltool.reports.table import Row, read_run, tabulate
+from cltool.runs.tensorboard import Board, log_folder
 from cltool.streams.user.frame import Sources
 from cltool.sweeps.cluster import run_on_cluster
-from cltool.sweeps.plan import Grid, plan_trials
+from cltool.sweeps.plan import Design, Grid, plan_trials
 from cltool.sweeps.pool import run_here, run_in_pool, spread_devices
 from cltool.sweeps.trial import Outcomes, Trial
 from cltool.training.device import choose_device
@@ -55,17 +56,28 @@ def sweep(
     *,
     out: str | Path,
     grid: Grid | None = None,
+    ablate: Grid | None = None,
+    vary_data: bool = False,
     jobs: int = 1,
     cluster: str | None = None,
     stream: str | Path | None = None,
     source: Sources = (),
     device: str = "auto",
     settings: Mapping[str, Any] | None = None,
+    tensorboard: str | Path | None = None,
     plugin: Paths = (),
 ) -> Sweep:
-    """Run the trials that `out` lacks. A trial that fails is reported in the result and spoils no other."""
+    """Run the trials that `out` lacks. A trial that fails is reported in the result and spoils no other.
+
+    A `grid` is tuned on validation data. Every cell of `ablate` trains on all the data, and none is chosen.
+    With `vary_data`, each seed is its stream's seed too.
+    """
     load_plugins(plugin)
-    check_data_options(stream, source, {**(settings or {}), **(grid or {})})
+    if grid and ablate:
+        raise InputError("--grid chooses a winner and --ablate does not. Tune first, then --set its values.")
+    design = Design(methods, seeds, grid or ablate or {}, tunes=bool(grid), varies_data=vary_data)
+    check_data_options(stream, source, {**(settings or {}), **design.grid})
+    logs = log_folder(tensorboard)
     if jobs < 1 or (cluster and jobs > 1):
         raise InputError("--jobs is 1 or more, and has no use with --cluster, whose workers set the pace.")
     if not cluster and choose_device(device).type == "cpu":
@@ -73,11 +85,13 @@ def sweep(
     if (folder := Path(out).resolve()).is_file():
         raise InputError(f"--out {out} is a file. A sweep needs a folder.")
     plugins = [path.resolve() for path in as_paths(plugin)]
-    trials = plan_trials(
-        load_preset(preset), methods, seeds, grid or {}, settings or {}, stream, source, folder, plugins
-    )
+    planned = plan_trials(load_preset(preset), design, settings or {}, stream, source, folder, plugins)
+    trials = [replace(trial, tensorboard=logs) for trial in planned]
 
     missing = [trial for trial in trials if not trial.is_finished()]
+    for trial in trials if logs else ():
+        if trial not in missing:
+            Board(logs, trial.run).show([each.record for each in trial.run.checkpoints()])
     log.info("%d trial(s), of which %d to run.", len(trials), len(missing))
     folder.mkdir(parents=True, exist_ok=True)
     failures = _follow(_start(missing, jobs, cluster, device), len(missing)) if missing else {}

@@ -15,6 +15,7 @@ from cltool.runs.folder import Run
 from cltool.runs.request import Request
 from cltool.runs.results import standing_of
 from cltool.runs.row_hashes import warn_of_leaks
+from cltool.runs.tensorboard import log_folder
 from cltool.runs.training import run_training
 from cltool.schema import dotted, under
 from cltool.streams.user.frame import Sources, as_places
@@ -34,6 +35,7 @@ def train(
     device: str = "auto",
     settings: Mapping[str, Any] | None = None,
     stop_after: int | None = None,
+    tensorboard: str | Path | None = None,
     plugin: Paths = (),
     force: bool = False,
 ) -> Results:
@@ -46,11 +48,12 @@ def train(
         raise InputError("--stop-after counts domains from 1.")
     run = Run(Path(out or f"runs/{chosen.name}-{entry.name}-s{seed}"))
     run.require_place()
+    logs = log_folder(tensorboard)
     if run.exists() and not force:  # before a stream is prepared in vain
         request = request.for_run(run, seed)
     with using_device(device) as where, request.open_stream(stream, source) as data:
         results = run_training(
-            run, request.info(seed, data), data, where, stop_after, force, chosen.fast_form
+            run, request.info(seed, data), data, where, stop_after, force, chosen.fast_form, logs
         )
     warn_of_results(run)
     return results

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from cltool.errors import InputError
+from cltool.errors import Unsuited
 from cltool.methods.base import Method, Pass, Setup
 from cltool.methods.parts.held import Held
 from cltool.methods.parts.optimizers import Optimizer
@@ -32,7 +32,7 @@ class Hat(Method[HatSettings]):
     def __init__(self, setup: Setup[HatSettings]) -> None:
         super().__init__(setup)
         if not self.model.tasks:
-            raise InputError(
+            raise Unsuited(
                 "hat picks its masks by each sample's task, and on a stream of domains that is unknown at "
                 "test time.\nUse a stream of tasks, such as cifar100-sc, or another method, such as agscl."
             )

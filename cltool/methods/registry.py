@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from cltool.errors import InputError
+from cltool.errors import Unsuited
 from cltool.methods import settings as s
 from cltool.registry import Code, Entry, Registry
 
@@ -67,7 +67,7 @@ def require_ability(method: MethodEntry, kind: str, adopts: bool) -> None:
 
     if kind not in (kinds := method.load().objectives):
         others = able(lambda each: kind in each.objectives)
-        raise InputError(f"{method.name} learns {' or '.join(kinds)}, not {kind}. Choose from: {others}.")
+        raise Unsuited(f"{method.name} learns {' or '.join(kinds)}, not {kind}. Choose from: {others}.")
     if adopts and not method.load().adopts:
         others = able(lambda each: each.adopts)
-        raise InputError(f"{method.name} must learn from the start, and cannot adopt. Choose from: {others}.")
+        raise Unsuited(f"{method.name} must learn from the start, and cannot adopt. Choose from: {others}.")

@@ -11,7 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from cltool.errors import InputError
+from cltool.errors import Unsuited
 from cltool.models.encoders.learners import Chain, GroupedLinear
 
 Weighted = nn.Conv2d | nn.Linear | GroupedLinear
@@ -84,7 +84,7 @@ def layers_of(encoder: nn.Module) -> list[Layer]:
 
 def require_layers(encoder: nn.Module, method: str) -> list[Layer]:
     if not (layers := layers_of(encoder)):
-        raise InputError(
+        raise Unsuited(
             f"{method} protects single units, so it needs hidden layers with no shortcut or BatchNorm. "
             "Set model.encoder to cnn, alexnet, mlp or a frozen one."
         )

@@ -1,72 +1,93 @@
-"""The pictures of CoSCL's analyses, for one run."""
+"""The pictures of CoSCL's analyses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import AutoLocator, MaxNLocator
 
-from cltool.analysis.analyses import Analyses
+from cltool.analysis.analyses import Analyses, AnalysisResults
 from cltool.analysis.bounds import SAMPLES, Bound
 from cltool.analysis.drift import discrimination_over_time
-from cltool.analysis.expertise import Expertise
-from cltool.analysis.flatness import Flatness
 from cltool.analysis.h_divergence import Discrimination
 from cltool.analysis.spaces import Space
 from cltool.errors import InputError
-from cltool.reports.charts import Chart, drawing
+from cltool.reports.charts import Chart, canvas, drawing
 from cltool.reports.table import FinishedRun
 from cltool.runs.loaded_run import LoadedRun
 from cltool.training.device import seeded
 
 
-def analysis_charts(run: FinishedRun, analyses: Analyses) -> Iterator[Chart]:
+class Analysed(NamedTuple):
+    stages: Sequence[Discrimination]
+    found: AnalysisResults
+    line: dict[str, Any]
+    """Its style where runs are overlaid."""
+
+    @property
+    def relative_accuracy(self) -> list[list[float]]:
+        """Empty for a single network."""
+        rows = self.found.expertise.relative if self.found.expertise else []
+        return rows if len(rows) > 1 else []
+
+
+def analyse(run: FinishedRun, analyses: Analyses, line: dict[str, Any]) -> Analysed:
     if run.results.target:
         raise InputError("They are about classifiers, and this run predicts a number.")
-    loaded, seed = LoadedRun(run.results.run, torch.device("cpu")), f", seed {run.info.seed}"
+    loaded = LoadedRun(run.results.run, torch.device("cpu"))
     with loaded.eval_data() as eval_data, seeded(loaded.trainer.device, 0, "discriminators"):
         stages = discrimination_over_time(Space.of_run(loaded, eval_data), "linear", SAMPLES, seed=0)
-        found = analyses.of(loaded, eval_data, run.results.matrix)
-    if stages:
-        yield _discrimination(Chart(f"Loss in telling a domain from the rest{seed}"), stages)
-    if found.expertise and len(found.expertise.relative) > 1:
-        yield _expertise(Chart(f"Each learner's accuracy less their mean{seed}"), found.expertise)
-    if found.flatness:
-        yield _flatness(Chart(f"Worst training loss near the weights{seed}"), found.flatness)
-    if found.bounds:
-        title = f"Terms of the bounds at VC dimension {analyses.vc_dimension:,}{seed}"
-        yield _bounds(Chart(title, is_wide=True), found.bounds)
+        return Analysed(stages, analyses.of(loaded, eval_data, run.results.matrix), line)
 
 
-def _discrimination(chart: Chart, stages: Sequence[Discrimination]) -> Chart:
-    with drawing(chart, "domains learned", "loss (higher is more alike)") as axes:
-        learned = [stage.learned for stage in stages]
-        axes.plot(learned, [stage.brief_loss for stage in stages], marker=".", label="brief probe")
-        axes.plot(learned, [stage.loss for stage in stages], marker=".", label="converged")
-        axes.axhline(np.log(2), color="grey", linestyle=":", label="chance")
-        axes.legend()
+def overlaid(runs: Mapping[str, Analysed]) -> Chart:
+    """CoSCL's Figure 2."""
+    title = "Loss in telling a domain from the rest: higher is more alike. Worst training loss nearby."
+    with canvas(chart := Chart(f"{title} First seeds.", is_wide=True), (12, 3.6)) as figure:
+        brief, converged, flatness = figure.subplots(1, 3)
+        lines = []
+        for stages, found, style in runs.values():
+            learned, rows = [stage.learned for stage in stages], found.flatness or []
+            brief.plot(learned, [stage.brief_loss for stage in stages], marker=".", **style)
+            converged.plot(learned, [stage.loss for stage in stages], marker=".", **style)
+            risks = [rows[0].loss, *(row.robust_loss for row in rows)]
+            lines += flatness.plot([0, *(row.radius for row in rows)], risks, marker=".", **style)
+        for axes, probe in ((brief, "brief"), (converged, "converged")):
+            axes.set(xlabel="domains learned", ylabel=f"loss of the {probe} probe")
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            chance = axes.axhline(np.log(2), color="grey", linestyle=":")
+        flatness.set(xlabel="radius", ylabel="worst training loss")
+        figure.legend([*lines, chance], [*runs, "chance"], loc="outside right center")
     return chart
 
 
-def _expertise(chart: Chart, found: Expertise) -> Chart:
-    learners, domains = np.shape(found.relative)
+def own_charts(run: Analysed, everyone: Iterable[Analysed], analyses: Analyses) -> Iterator[Chart]:
+    """Of a row's first seed. Its colours mean the same as those of `everyone`."""
+    if run.relative_accuracy:
+        furthest = max(abs(value) for each in everyone for row in each.relative_accuracy for value in row)
+        yield _expertise(run.relative_accuracy, furthest)
+    if run.found.bounds:
+        title = f"Terms of the bounds at VC dimension {analyses.vc_dimension:,}, for the first seed"
+        yield _bounds(Chart(title, is_wide=True), run.found.bounds)
+
+
+def _expertise(relative: list[list[float]], furthest: float) -> Chart:
+    chart = Chart("Each learner's accuracy less their mean, for the first seed")
+    learners, domains = np.shape(relative)
     with drawing(chart, "domain", "learner") as axes:
         extent = (0.5, domains + 0.5, learners + 0.5, 0.5)
         image = axes.imshow(
-            found.relative, "RdBu", CenteredNorm(), aspect="auto", extent=extent, interpolation="none"
+            relative,
+            "RdBu",
+            CenteredNorm(halfrange=furthest or 1),
+            aspect="auto",
+            extent=extent,
+            interpolation="none",
         )
         axes.figure.colorbar(image, label="points")
         axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    return chart
-
-
-def _flatness(chart: Chart, rows: Sequence[Flatness]) -> Chart:
-    with drawing(chart, "radius", "loss") as axes:
-        axes.plot(
-            [0, *(row.radius for row in rows)], [rows[0].loss, *(row.robust_loss for row in rows)], marker="."
-        )
-        axes.xaxis.set_major_locator(AutoLocator())
     return chart
 
 

@@ -1,7 +1,7 @@
 """The report's pictures, each as an SVG image."""
 
 from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
@@ -40,7 +41,7 @@ class Chart:
 
 def accuracy_over_domains(groups: Mapping[str, Seeds]) -> Chart:
     name, unit = ("MAE", "") if next(iter(groups.values()))[0].results.target else ("ACC", " (%)")
-    chart = Chart(f"{name} on the domains learned so far: mean ± sd over seeds")
+    chart = Chart(f"{name} on the domains learned so far: mean ± sd over seeds", is_wide=True)
     with drawing(chart, "domains learned", name + unit, size=(12, 4)) as axes:
         lines = []
         for number, runs in enumerate(groups.values()):
@@ -48,21 +49,29 @@ def accuracy_over_domains(groups: Mapping[str, Seeds]) -> Chart:
             curves = np.array([list(run.running_score().values()) for run in runs])
             mean, sd = curves.mean(0), curves.std(0, ddof=min(1, len(runs) - 1))
             marker = "*" if len(domains) == 1 else ""
-            lines += axes.plot(
-                domains, mean, color=f"C{number}", linestyle=DASHES[number // 10 % 4], marker=marker
-            )
+            lines += axes.plot(domains, mean, marker=marker, **line_style(number))
             axes.fill_between(domains, mean - sd, mean + sd, color=f"C{number}", alpha=0.12, linewidth=0)
         axes.legend(lines, groups, loc="center left", bbox_to_anchor=(1, 0.5), ncols=1 + len(groups) // 25)
     return chart
 
 
-def heat_map(runs: Seeds) -> Chart:
+def mean_matrix(runs: Seeds) -> NDArray[np.float64]:
+    return np.array([run.results.matrix for run in runs], dtype=float).mean(0)  # None becomes a blank
+
+
+def heat_map(runs: Seeds, everyone: Iterable[Seeds]) -> Chart:
+    """Its colours mean the same as those of `everyone` who has this kind of score."""
+    alike = [
+        mean_matrix(each).ravel() for each in everyone if each[0].results.target == runs[0].results.target
+    ]
+    scale = Normalize(*np.nanpercentile(np.concatenate(alike), [0, 100]))
     chart = Chart(f"Test {'MAE' if runs[0].results.target else 'accuracy (%)'}, mean over seeds")
-    matrix = np.array([run.results.matrix for run in runs], dtype=float).mean(0)  # None becomes a blank
-    rows, columns = matrix.shape
+    rows, columns = (matrix := mean_matrix(runs)).shape
     with drawing(chart, "domain tested", "domains learned") as axes:
         extent = (0.5, columns + 0.5, columns + 0.5, columns - rows + 0.5)
-        axes.figure.colorbar(axes.imshow(matrix, extent=extent, aspect="auto", interpolation="none"))
+        axes.figure.colorbar(
+            axes.imshow(matrix, norm=scale, extent=extent, aspect="auto", interpolation="none")
+        )
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return chart
 
@@ -89,24 +98,22 @@ def coefficients(runs: Seeds) -> Chart:
     return chart
 
 
-def feature_map(points: Sequence[NDArray[np.floating]], seed: int) -> Chart:
-    """`points` holds each domain's (samples, 2) principal components."""
-    chart = Chart(f"PCA of the last model's features, seed {seed}")
-    domain = np.concatenate([np.full(len(each), number) for number, each in enumerate(points, 1)])
-    order = np.random.default_rng(0).permutation(len(domain))  # or the last domain would hide the others
-    with drawing(chart, "first component", "second component") as axes:
-        x, y = np.concatenate(points)[order].T
-        dots = axes.scatter(x, y, c=domain[order], s=5, cmap="turbo", linewidths=0, rasterized=True)
-        axes.figure.colorbar(dots, label="domain", ticks=MaxNLocator(integer=True))
-    return chart
+@contextmanager
+def canvas(chart: Chart, size: tuple[float, float]) -> Iterator[Figure]:
+    with mpl.rc_context(STYLE):
+        yield (figure := Figure(size, layout="constrained"))
+        figure.savefig(svg := BytesIO(), format="svg", dpi=150, metadata={"Date": None})
+    chart.url = f"data:image/svg+xml;base64,{b64encode(svg.getvalue()).decode()}"
 
 
 @contextmanager
 def drawing(chart: Chart, across: str, up: str, size: tuple[float, float] = (4.2, 3.2)) -> Iterator[Axes]:
-    with mpl.rc_context(STYLE):
-        figure = Figure(size, layout="constrained")
+    with canvas(chart, size) as figure:
         axes = figure.add_subplot(xlabel=across, ylabel=up)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         yield axes
-        figure.savefig(svg := BytesIO(), format="svg", dpi=150, metadata={"Date": None})
-    chart.url = f"data:image/svg+xml;base64,{b64encode(svg.getvalue()).decode()}"
+
+
+def line_style(number: int) -> dict[str, Any]:
+    """A row of the table has the same one in every picture of its data."""
+    return {"color": f"C{number}", "linestyle": DASHES[number // 10 % len(DASHES)]}

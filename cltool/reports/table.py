@@ -34,9 +34,9 @@ class FinishedRun:
 
     @property
     def digest(self) -> str:
-        """Of the data: the stream's, unless updates have added to it or a domain was forgotten."""
+        """Of the data: the stream's or its family's, unless it was updated or a domain was forgotten."""
         digest, manifest, forgotten = (
-            self.info.stream_digest,
+            self.info.data,
             self.records[-1].manifest,
             self.results.forgotten,
         )
@@ -56,6 +56,16 @@ class FinishedRun:
             self.results.learned: self.results.score
         }
         return {learned: score for learned, score in running.items() if score is not None}
+
+    def figure(self, name: str) -> float | None:
+        """One of the results, or for acc_1_5 the running ACC's mean after the domains 1 to 5."""
+        if not name.startswith("acc_"):
+            return getattr(self.results, name)
+        first, last = map(int, name.split("_")[1:])
+        running, span = {} if self.results.target else self.running_score(), range(first, last + 1)
+        return (
+            fmean(running[number] for number in span) if all(number in running for number in span) else None
+        )
 
 
 @dataclass(frozen=True)
@@ -128,26 +138,21 @@ def _order(run: FinishedRun) -> tuple[str, str, int, str]:
 
 def _row(group: list[FinishedRun], everyone: list[RunInfo], spans: Sequence[Span]) -> Row:
     info = group[0].info
+    own = {k: v for k, v in info.settings.items() if not (info.data_family and k == "stream.seed")}
     kin = [other.settings for other in everyone if (other.method, other.preset) == (info.method, info.preset)]
     names = (*OF_NUMBERS * any(other.manifest.target for other in everyone), *FIGURES)
-    figures = {name: _spread([getattr(run.results, name) for run in group]) for name in names}
-    for first, last in spans:
-        figures[f"acc_{first}_{last}"] = _spread([_span_acc(run, first, last) for run in group])
+    names += tuple(f"acc_{first}_{last}" for first, last in spans)
+    figures = {name: _spread([run.figure(name) for run in group]) for name in names}
     return Row(
         preset=info.preset,
         digest=group[0].digest,
         method=info.method,
-        settings={k: v for k, v in info.settings.items() if any(other.get(k, v) != v for other in kin)},
+        settings={k: v for k, v in own.items() if any(other.get(k, v) != v for other in kin)},
         n=len(group),
         seeds=[run.info.seed for run in group],
         runs=[run.results.run for run in group],
         figures=figures,
     )
-
-
-def _span_acc(run: FinishedRun, first: int, last: int) -> float | None:
-    running, span = {} if run.results.target else run.running_score(), range(first, last + 1)
-    return fmean(running[number] for number in span) if all(number in running for number in span) else None
 
 
 def _spread(values: Sequence[float | None]) -> Spread | None:

@@ -75,6 +75,12 @@ class RunInfo(Stored):
     """Of a model from the hub, or an adopted one."""
     label_type: str | None = None
     """NumPy's name for the type of the labels that an estimator was given."""
+    data_family: str | None = None
+    """If each seed draws its own data: a checksum of all that those draws have in common."""
+
+    @property
+    def data(self) -> str:
+        return self.data_family or self.stream_digest
 
     @property
     def fingerprint(self) -> str:
@@ -84,7 +90,7 @@ class RunInfo(Stored):
             for key, value in self.settings.items()
             if not key.startswith("stream.") and (key, value) not in LATER_SETTINGS.items()
         }
-        return checksum({"method": self.method, "settings": settings, "stream": self.stream_digest})
+        return checksum({"method": self.method, "settings": settings, "stream": self.data})
 
     def manifest_after(self, records: Sequence[Record]) -> Manifest:
         """The stream's, with what updates have added."""

@@ -15,6 +15,7 @@ from typing import Any, Self
 from cltool.config.presets import Preset, given_keys, resolve
 from cltool.config.settings import RunSettings
 from cltool.methods.registry import MethodEntry, find_method
+from cltool.runs.checked_json import checksum
 from cltool.runs.folder import Run
 from cltool.runs.info import Given, RunInfo
 from cltool.streams.cache import prepared_stream
@@ -48,8 +49,14 @@ class Request:
     def settings(self) -> RunSettings:
         return RunSettings.read(self.values, find_method(self.method), "stream.kind" in self.values)
 
-    def info(self, seed: int, stream: Stream) -> RunInfo:
+    def with_data_seed(self, seed: int) -> Self:
+        if seed == self.values["stream.seed"]:
+            return self
+        return replace(self, values=self.values | {"stream.seed": seed}, earlier_stream=None)
+
+    def info(self, seed: int, stream: Stream, varies_data: bool = False) -> RunInfo:
         return RunInfo(
+            data_family=_family_of(stream) if varies_data else None,
             method=self.method,
             preset=self.preset,
             seed=seed,
@@ -106,3 +113,8 @@ class Request:
             ]
             heading = f"{place} was started under other values, and keeps its own:"
             log.warning("%s", "\n".join([heading, *lines, "For the new values, choose another --out."]))
+
+
+def _family_of(stream: Stream) -> str:
+    recipe = {key: value for key, value in stream.recipe.items() if key != "cltool"}
+    return checksum(recipe | {"settings": recipe["settings"] | {"seed": None}})

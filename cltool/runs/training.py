@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -19,6 +20,7 @@ from cltool.runs.info import RunInfo
 from cltool.runs.loaded_run import resume
 from cltool.runs.results import save_results
 from cltool.runs.row_hashes import hashes_to_keep
+from cltool.runs.tensorboard import Board
 from cltool.streams.reader import Stream
 from cltool.text import duration, figure
 from cltool.training.data import load_domain, read_samples, step_budget
@@ -39,6 +41,7 @@ def run_training(
     stop_after: int | None = None,
     force: bool = False,
     fast_form: str | None = None,
+    tensorboard: Path | None = None,
 ) -> Results:
     """Do what remains of the run that `info` describes."""
     if run.exists() and not force:
@@ -53,6 +56,7 @@ def run_training(
             run.set_updates_aside()
             run.clear()
             run.save_info(info.model_copy(update={"environment": environment(device)}))
+        (board := Board(tensorboard, run)).show(records)
         is_updated = records and records[-1].manifest
         if (
             stages := []
@@ -63,7 +67,7 @@ def run_training(
             with encoded_stream(stream, trainer.front) as data:
                 give_neighbours(trainer, data)
                 records = records or [_save_untrained(run, data, trainer)]
-                _learn(run, data, trainer, records, stages, stream)
+                _learn(run, data, trainer, records, stages, stream, board)
         return save_results(run, records)
 
 
@@ -105,7 +109,13 @@ def _steps(stages: Sequence[range], stream: Stream, trainer: Trainer) -> int:
 
 
 def _learn(
-    run: Run, stream: Stream, trainer: Trainer, records: list[Record], stages: list[range], raw: Stream
+    run: Run,
+    stream: Stream,
+    trainer: Trainer,
+    records: list[Record],
+    stages: list[range],
+    raw: Stream,
+    board: Board,
 ) -> None:
     """Learn and save each stage, adding to `records`. `raw` is the stream before any frozen encoder."""
     done, keep = sum(record.steps for record in records), trainer.settings.keep_test
@@ -121,6 +131,7 @@ def _learn(
                 )
             record = _scored(stream, trainer, stage, outcome, by_class=raw.manifest.origin is not None)
             records.append(run.save_checkpoint(trainer, record, kept).record)
+            board.show(records)
             pace = (perf_counter() - start) / _steps([stage], stream, trainer)
             left = pace * _steps(stages[position:], stream, trainer)
             log.info(

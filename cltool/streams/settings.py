@@ -32,6 +32,8 @@ class BenchmarkSettings(StreamSettings):
 class BallsSettings(BenchmarkSettings):
     samples: int = Field(2000, ge=5)
     """Points in a domain, of which a fifth are for testing."""
+    dimensions: int = _added(100, ge=2, le=100_000)
+    """Of a point."""
 
 
 class DatasetSettings(BenchmarkSettings):

@@ -1,7 +1,9 @@
 """From methods, seeds and a grid to trials, each of which is known to be able to start."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 import torch
 
 from cltool.config.presets import Preset
-from cltool.errors import InputError
+from cltool.errors import InputError, Unsuited
 from cltool.methods.registry import METHODS, MethodEntry, find_method
 from cltool.runs.folder import Run
 from cltool.runs.info import RunInfo
@@ -20,16 +22,28 @@ from cltool.streams.settings import StreamSettings
 from cltool.streams.user.frame import Sources
 from cltool.sweeps.trial import Trial
 
+log = logging.getLogger(__name__)
+
 GRID_VALIDATION = 0.1
 
 Grid = Mapping[str, Sequence[Any]]
 
 
+@dataclass(frozen=True)
+class Design:
+    """What a sweep varies."""
+
+    methods: Sequence[str]
+    seeds: Sequence[int]
+    grid: Grid
+    tunes: bool
+    """Whether the grid is decided on validation data. If not, it is an ablation."""
+    varies_data: bool
+
+
 def plan_trials(
     preset: Preset,
-    methods: Sequence[str],
-    seeds: Sequence[int],
-    grid: Grid,
+    design: Design,
     settings: Mapping[str, Any],
     stream: str | Path | None,
     source: Sources,
@@ -37,13 +51,18 @@ def plan_trials(
     plugins: list[Path],
 ) -> list[Trial]:
     """Seed by seed, so that a sweep that is cut short has the same seeds of every method."""
-    if not methods or not seeds:
+    seeds, settings, varies = design.seeds, dotted(settings), design.varies_data
+    if not design.methods or not seeds:
         raise InputError("A sweep needs at least one of --methods and one of --seeds.")
-    entries = METHODS if list(methods) == ["all"] else map(find_method, methods)
+    if varies and (stream is not None or "stream.seed" in settings | dotted(design.grid)):
+        raise InputError("--vary-data prepares a stream for each seed. Leave out --stream and stream.seed.")
+    settings |= {"stream.seed": seeds[0]} if varies else {}
+    takes_all = list(design.methods) == ["all"]
+    entries = METHODS if takes_all else map(find_method, design.methods)
     requests = [
         (point, request)
         for entry in entries
-        for point, request in _points(preset, entry, dotted(grid), dotted(settings), stream is None)
+        for point, request in _points(preset, entry, design, settings, stream is None)
     ]
     streams: dict[tuple[StreamSettings | None, Path | None], Stream] = {}
 
@@ -54,15 +73,23 @@ def plan_trials(
                 streams[key] = data
         return streams[key]
 
-    stored = _stored_trials(folder)
+    stored = {path: info for path, info in _stored_trials(folder).items() if bool(info.data_family) == varies}
     requests = [(point, _as_started(request, stored, data_of)) for point, request in requests]
     trials: dict[Path, Trial] = {}
+    left_out = set()
     for seed, (point, request) in product(seeds, requests):
-        trial = Trial(request.info(seed, data_of(request)), point, folder, plugins)
-        if seed == seeds[0]:  # refuses settings that do not suit the method or the data
-            trial.info.with_architecture().new_trainer(torch.device("cpu"))
+        request = request.with_data_seed(seed) if varies else request
+        trial = Trial(request.info(seed, data_of(request), varies), point, folder, plugins)
+        try:
+            if seed == seeds[0]:  # refuses settings that do not suit the method or the data
+                trial.info.with_architecture().new_trainer(torch.device("cpu"))
+        except Unsuited as error:
+            if not takes_all:
+                raise
+            log.warning("%s is left out: %s", request.method, str(error).partition("\n")[0])
+            left_out.add(request.method)
         trials.setdefault(trial.run.path, trial)
-    return list(trials.values())
+    return [trial for trial in trials.values() if trial.info.method not in left_out]
 
 
 def _stored_trials(folder: Path) -> dict[Path, RunInfo]:
@@ -83,6 +110,7 @@ def _as_started(
     for path, info in stored.items():
         if info.method != request.method:
             continue
+        request = request.with_data_seed(info.seed) if info.data_family else request
         kept, started = request.continuing(info), request.started(info)
         changed = kept.settings.differences(request.settings)
         # A trial that does not say what was given may be a grid's, which held out validation data.
@@ -97,22 +125,25 @@ def _as_started(
             f"{path} and {others[0][1]} may both be this sweep's trials, under an older form of its preset.\n"
             "Give the values that tell them apart with --set, or choose another --out."
         )
-    request.tell_kept(kept, path)
+    request.tell_kept(
+        kept.with_data_seed(request.values["stream.seed"]) if stored[path].data_family else kept, path
+    )
     return kept
 
 
 def _points(
-    preset: Preset, method: MethodEntry, grid: Grid, settings: dict[str, Any], with_stream: bool
+    preset: Preset, method: MethodEntry, design: Design, settings: dict[str, Any], with_stream: bool
 ) -> Iterator[tuple[dict[str, Any], Request]]:
+    grid, flag = dotted(design.grid), "--grid" if design.tunes else "--ablate"
     for key, values in grid.items():
         if isinstance(values, str) or not values:
-            raise InputError(f"--grid {key} needs a list of values, as in train.lr=0.01,0.001.")
+            raise InputError(f"{flag} {key} needs a list of values, as in train.lr=0.01,0.001.")
         if key in settings:
-            raise InputError(f"{key} is in both --grid and --set. Keep one.")
+            raise InputError(f"{key} is in both {flag} and --set. Keep one.")
     for values in product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         request = Request.of(preset, method, given := settings | point, with_stream)
-        if grid and not request.settings.train.validation:
+        if design.tunes and not request.settings.train.validation:
             if "train.validation" in given:
                 raise InputError("A grid is decided on validation data, so train.validation must be above 0.")
             request = Request.of(preset, method, given | {"train.validation": GRID_VALIDATION}, with_stream)

@@ -25,6 +25,7 @@ class Trial:
     """Its values of the grid."""
     folder: Path
     plugins: list[Path]
+    tensorboard: Path | None = None
 
     @property
     def run(self) -> Run:
@@ -45,7 +46,7 @@ def run_trial(trial: Trial, device: str) -> str | None:
     try:
         load_plugins(trial.plugins)
         with quietly(), using_device(device) as where, open_stream(trial.info.stream_path) as stream:
-            run_training(trial.run, trial.info, stream, where)
+            run_training(trial.run, trial.info, stream, where, tensorboard=trial.tensorboard)
     except Exception as error:
         return describe(error)
     return None

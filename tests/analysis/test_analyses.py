@@ -91,6 +91,39 @@ def test_theorem_3_4_takes_the_runs_coefficients_and_the_memory_that_it_replayed
     assert bound.measured < bound.total == pytest.approx(sum(bound.terms.values()))
 
 
+@pytest.mark.parametrize(
+    ("method", "settings", "own", "beta"),
+    [
+        ("er", {}, "er", 0),
+        ("bic", {}, "bic", 2 / 5),
+        ("agem", {}, "lwf", 1),
+        ("er", {"memory.size": 0}, "lwf", 1),
+    ],
+)
+def test_a_run_without_coefficients_takes_its_methods_row_of_the_table(method, settings, own, beta):
+    make_stream(sizes=[400] * 3)
+    train_small(method, settings)
+    found = cltool.evaluate("run", vc_dimension=2, radius=[0])
+    first, *others = found.bound_by_coefficients
+    stored = settings.get("memory.size", 20)
+    spread = (1 + 2 * beta) ** 2 / 400 + 2 * (1 - beta) ** 2 / 10
+    assert (first.name, first.terms) == (own, found.bounds[-1].terms)
+    assert first.terms["complexity"] == pytest.approx(
+        Complexity(2, 2, 1, 0.05).theorem_3_4(400 + stored) * sqrt(spread) / 3
+    )
+    assert [each.status for each in others].count("undefined") == (0 if stored else 6)
+
+
+def test_no_choice_of_coefficients_has_a_lower_bound_than_the_best(cli):
+    make_stream(sizes=[400] * 3)
+    train_small("udil")
+    line = "eval run --vc-dimension 1 --radius 0"
+    totals = {each["name"]: each["total"] for each in cli(f"{line} --json").json["bound_by_coefficients"]}
+    assert list(totals) == ["learned", "best", "lwf", "er", "derpp", "icarl", "clser", "esmer", "bic"]
+    assert totals.pop("best") < min(totals.values())
+    assert "Corollary 3.4.1" in cli(line).stdout
+
+
 def test_a_bound_can_be_informative():
     make_stream(sizes=[5000, 5000])
     train_small("finetune", {"train.steps": 300, "train.lr": 0.02})

@@ -10,9 +10,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from helpers import SMALL, make_stream, train_small
+from matplotlib.axes import Axes
 
 import cltool
-from cltool.reports.page import principal_components
+from cltool.reports.feature_charts import principal_components
 
 NASTY = "=<b>a|b&$x_1$"
 
@@ -94,9 +95,24 @@ def test_the_page_is_one_file_with_every_picture_and_names_stay_text(nasty_runs)
     assert not {"script", "b", "link"} & {tag for tag, _ in page.tags}
     images = [attributes for tag, attributes in page.tags if tag == "img"]
     kinds = [re.match(r"\w+", image["alt"])[0] for image in images]
-    assert kinds == ["ACC", "Test", "Training", "Coefficients", "PCA", "Test", "Training", "PCA"]
+    assert kinds == ["ACC", "PCA", "Test", "Training", "Coefficients", "Test", "Training"]
     pictures = [base64.b64decode(image["src"].removeprefix("data:image/svg+xml;base64,")) for image in images]
     assert f"{NASTY} udil" in ElementTree.fromstring(pictures[0]).itertext()
+
+
+def test_heat_maps_share_one_colour_scale(nasty_runs, monkeypatch):
+    drawn, imshow = [], Axes.imshow
+    monkeypatch.setattr(
+        Axes, "imshow", lambda *args, **kwargs: drawn.append(imshow(*args, **kwargs)) or drawn[-1]
+    )
+    cltool.report("runs", format="html")
+    values = np.concatenate([image.get_array().ravel() for image in drawn])
+    assert [image.get_clim() for image in drawn] == [(values.min(), values.max())] * 2
+
+
+def test_a_page_on_hd_balls_shows_them_in_three_dimensions():
+    cltool.train("er", "hdballs-tiny", out="run", settings=SMALL | {"stream.dimensions": 5})
+    assert "three dimensions" in cltool.report("run", format="html").text
 
 
 def test_the_page_does_without_a_stream_that_is_gone():
@@ -108,8 +124,11 @@ def test_the_page_does_without_a_stream_that_is_gone():
 def test_principal_components_are_uncorrelated_and_in_order():
     train_small()
     points = principal_components("run")
-    (first, across), (_, second) = np.cov(np.concatenate(points).T)
-    assert [each.shape for each in points] == [(30, 2)] * 3
+    (first, across), (_, second) = np.cov(points.places.T)
+    assert (points.domains.tolist(), points.labels.tolist()) == (
+        [1] * 30 + [2] * 30 + [3] * 30,
+        [0, 1, 2] * 30,
+    )
     assert first > second > 1000 * abs(across)
 
 

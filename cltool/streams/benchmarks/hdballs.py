@@ -1,4 +1,4 @@
-"""HD-Balls: Gaussian clouds on the unit sphere in 100 dimensions, each cut in two by its tangent plane."""
+"""HD-Balls: Gaussian clouds on the unit sphere, each cut in two by its tangent plane."""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -14,7 +14,6 @@ from cltool.streams.settings import BallsSettings
 from cltool.streams.source import Source
 from cltool.streams.writer import DomainRows, Rows, StreamData
 
-DIMENSIONS = 100
 SPREAD = 0.2
 SLAB_ROWS = 8192
 
@@ -24,14 +23,14 @@ class HdBalls(Source[BallsSettings]):
         raise InputError(f"{self.settings.kind} is generated, and takes no --source.")
 
     def build(self, files: list[Path]) -> StreamData:
-        inputs = Inputs(kind="numbers", shape=(DIMENSIONS,), dtype="float32")
+        inputs = Inputs(kind="numbers", shape=(self.settings.dimensions,), dtype="float32")
         balls = [_ball(self.settings, number) for number in range(self.settings.domains)]
         return StreamData(["inside", "outside"], inputs, balls)
 
 
 def _ball(settings: BallsSettings, number: int) -> DomainRows:
     random = np.random.default_rng(derive_seed(settings.seed, "ball", number))
-    centre = random.standard_normal(DIMENSIONS)
+    centre = random.standard_normal(settings.dimensions)
     centre /= np.linalg.norm(centre)
 
     def rows(count: int) -> Rows:
@@ -49,4 +48,4 @@ def _points(
     random: np.random.Generator, centre: NDArray[np.float64], count: int
 ) -> Iterator[NDArray[np.float32]]:
     for start in range(0, count, SLAB_ROWS):
-        yield random.normal(centre, SPREAD, (min(SLAB_ROWS, count - start), DIMENSIONS)).astype(np.float32)
+        yield random.normal(centre, SPREAD, (min(SLAB_ROWS, count - start), len(centre))).astype(np.float32)

@@ -137,7 +137,7 @@ class TinyImagenet(Photos):
         synsets, words = (
             _first_two_columns(source, others, name) for name in ("val_annotations.txt", "words.txt")
         )
-        test = defaultdict(list)
+        test = defaultdict[str | None, list[str]](list)
         for name, paths in _grouped(r"val/(?:.+/)?([^/]+)", images).items():
             test[synsets.get(name)] += paths
         return {

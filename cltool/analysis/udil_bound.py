@@ -1,0 +1,121 @@
+"""UDIL's Theorem 3.4 for a run's last domain, as a function of the coefficients."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Self, get_args
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from cltool.analysis.complexity import Complexity
+from cltool.evaluation.scoring import predicted
+from cltool.methods.parts.memory import Memory
+from cltool.methods.parts.samples import Samples
+from cltool.methods.settings import FixedCoefficients
+from cltool.methods.udil.fixed import fixed_coefficients
+from cltool.models.network import Network
+from cltool.runs.eval_data import EvalData
+from cltool.runs.loaded_run import LoadedRun
+
+SAMPLES = 2000
+TERMS = ("empirical", "previous model's error", "divergence", "complexity")
+
+Coefficients = NDArray[np.float64]
+"""α, β and γ as rows, with a column for each old domain."""
+
+
+@dataclass(frozen=True)
+class Theorem:
+    """It bounds the sum of all domains' errors. Its terms here are divided by the number of domains."""
+
+    current_error: float
+    costs: NDArray[np.float64]
+    """What each coefficient is multiplied by, in each term but the last."""
+    stored: NDArray[np.int64]
+    """The memory's samples of each old domain."""
+    current_rows: int
+    factor: float | None
+
+    @classmethod
+    def of(
+        cls, loaded: LoadedRun, eval_data: EvalData, divergences: Sequence[float], complexity: Complexity
+    ) -> Self:
+        model, last = loaded.network, len(divergences)
+        with loaded.at(loaded.checkpoints[-2]):
+            previous, memory = deepcopy(loaded.network), getattr(loaded.trainer.method, "memory", None)
+            memories = [
+                _stored(memory, number) if isinstance(memory, Memory) else None for number in range(last)
+            ]
+        current = eval_data.train(last, rows := loaded.training_rows(last), SAMPLES)
+        empirical, inherited, divergence = costs = np.zeros((3, 3, last))
+        empirical[1], divergence[1] = _disagreement(model, previous, current), np.array(divergences) / 2
+        inherited[:2] = [error_of(previous, eval_data.require_test(number)) for number in range(last)]
+        for number, samples in enumerate(memories):
+            if samples:
+                empirical[::2, number] = _disagreement(model, previous, samples), error_of(model, samples)
+        stored = np.array([len(samples or ()) for samples in memories])
+        return cls(error_of(model, current), costs, stored, rows, complexity.theorem_3_4(rows + stored.sum()))
+
+    def terms(self, coefficients: Coefficients | None) -> dict[str, float | None]:
+        if coefficients is None:
+            return dict.fromkeys(TERMS)
+        beta, domains = coefficients[1], len(self.stored) + 1
+        linear = (self.costs * coefficients).sum((1, 2)) + np.array([self.current_error, 0, 0])
+        spread = (1 + beta.sum()) ** 2 / self.current_rows + ((1 - beta) ** 2 / self.stored.clip(1)).sum()
+        complexity = None if self.factor is None else float(self.factor * spread**0.5 / domains)
+        return dict(zip(TERMS, [*(linear / domains).tolist(), complexity], strict=True))
+
+    def own_choice(self, loaded: LoadedRun) -> tuple[str, Coefficients | None]:
+        """The run's coefficients, or its method's row of the paper's Table 1, or else β = 1, as in lwf."""
+        fixed, coefficients = self.fixed_choices(), self._for_all(0, 1, 0)
+        if not (own := loaded.records[-1].details.get("coefficients")):
+            name = loaded.info.method if fixed.get(loaded.info.method) is not None else "lwf"
+            return name, fixed[name]
+        coefficients[:, np.array(own["old_domains"]) - 1] = own["alpha"], own["beta"], own["gamma"]
+        return "learned", self._where_stored(coefficients)
+
+    def fixed_choices(self) -> dict[str, Coefficients | None]:
+        """None for those that need a memory, in a run that has none."""
+        rows = {name: fixed_coefficients(name, len(self.stored) + 1) for name in get_args(FixedCoefficients)}
+        return {
+            name: self._where_stored(self._for_all(*row)) if self.stored.any() or row[1] == 1 else None
+            for name, row in rows.items()
+        }
+
+    def best_choice(self) -> Coefficients | None:
+        """The bound is convex in β, and what β leaves goes to the cheaper of α and γ."""
+        by_alpha, _, by_gamma = self.costs.sum(0)
+
+        def choice(beta: NDArray[np.float64]) -> Coefficients:
+            return np.stack([(1 - beta) * (by_alpha <= by_gamma), beta, (1 - beta) * (by_alpha > by_gamma)])
+
+        def total(beta: NDArray[np.float64]) -> float:
+            return sum(filter(None, self.terms(choice(beta)).values()))
+
+        limits = [(0 if count else 1, 1) for count in self.stored]
+        found = minimize(total, np.ones(len(limits)), bounds=limits, tol=1e-12)
+        return None if self.factor is None else choice(found.x)
+
+    def _for_all(self, *row: float) -> Coefficients:
+        return np.outer(row, np.ones(len(self.stored)))
+
+    def _where_stored(self, coefficients: Coefficients) -> Coefficients:
+        """A domain with no stored sample gets β = 1, which needs none."""
+        return np.where(self.stored > 0, coefficients, self._for_all(0, 1, 0))
+
+
+def _stored(memory: Memory, number: int) -> Samples:
+    return Samples.joined(
+        [memory.samples.take((memory.domain == number).nonzero()[:, 0])], torch.device("cpu")
+    )
+
+
+def error_of(model: Network, samples: Samples) -> float:
+    return (predicted(model, samples) != samples.y).double().mean().item()
+
+
+def _disagreement(model: Network, other: Network, samples: Samples) -> float:
+    return (predicted(model, samples) != predicted(other, samples)).double().mean().item()
