@@ -9,13 +9,13 @@ import typer
 import cltool
 
 SHORTENED = {
-    "stream.domains": 4,
+    "stream.domains": 5,
     "stream.max_train": 600,
     "model.resolution": 16,
-    "train.epochs": 10,
+    "train.epochs": 15,
     "train.validation": 0.2,
     "train.scoring": "final",
-    "memory.size": 400,
+    "memory.size": 500,
 }
 RATES, OF_EWC = ("train.lr", [3e-4, 1e-3, 3e-3]), ("method.strength", [1600, 8000, 40000])
 TRIALS = {
