@@ -68,7 +68,8 @@ def _math(number: str, rank: int) -> str:
 def comma_separated(lines: Sequence[Line]) -> str:
     """For programs."""
     writer = csv.writer(text := StringIO(), lineterminator="\n")
-    for cells in [list(lines[0]), *(list(line.values()) for line in lines)]:
+    table: list[Iterable[str | float | None]] = [lines[0].keys(), *(line.values() for line in lines)]
+    for cells in table:
         writer.writerow(as_cell(printable(cell)) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue()
 
