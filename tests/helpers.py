@@ -49,6 +49,7 @@ FORMS = {
     "batchnorm, dropout, flips": (PICTURES, BUSY | {"model.encoder": "small-cnn", "train.flip": True}),
 }
 ALL_OF_UDIL_PLUS = {"method.coefficients": "adaptive", "method.candidates": 2, "method.herding": True}
+SKETCHED = {"method.sketch_mb": 1, "method.sketch_least_rows": 10, "method.sketch_batch_size": 8}
 COSCL = {"model.encoder": "cnn", "model.channels": 8, "model.learners": 5, "model.learner_width": 2}
 TASKS = [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
 
@@ -73,6 +74,8 @@ def form_for(method, form):
     inputs, settings = FORMS[form]
     if (method, form) == ("udil-plus", "reservoir"):  # which would otherwise test nothing new
         settings = settings | ALL_OF_UDIL_PLUS
+    elif method == "udil-plus" and form != "mlp":
+        settings = settings | SKETCHED
     return inputs, fitting(method, settings)
 
 

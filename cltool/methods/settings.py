@@ -98,6 +98,18 @@ class UdilPlusSettings(UdilTermsSettings):
     """Measure a domain's curvature on at most this many samples."""
     anchor_width: int = Field(1024, ge=1)
     """A layer with more inputs or outputs goes without the anchor, whose size grows with their square."""
+    sketch_mb: float = Field(0, ge=0)
+    """Megabytes for the Gaussian sketches of all old domains together. 0 keeps none."""
+    sketch_directions: int = Field(48, ge=1, le=1024)
+    """A sketch has this many principal directions, or down to half as many when the budget is full."""
+    sketch_parts: int = Field(8, ge=1)
+    """A sketch has up to this many Gaussians for each class."""
+    sketch_least_rows: int = Field(32, ge=10)
+    """No Gaussian is fitted to fewer samples, since it would give them away."""
+    sketch_noise: float = Field(1, ge=0)
+    """Noise in place of what a sketch's directions leave out, in its standard deviations."""
+    sketch_batch_size: int = Field(128, ge=1)
+    """Draws from the sketches in a step."""
 
 
 class RanpacSettings(MethodSettings):

@@ -1,6 +1,7 @@
-"""UDIL with two better estimates of its α term, the disagreement with H on old domains."""
+"""UDIL with better estimates of its α term, the disagreement with H on old domains."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -15,7 +16,10 @@ from cltool.methods.parts.samples import Domain, Samples
 from cltool.methods.parts.teacher import Teacher
 from cltool.methods.settings import UdilPlusSettings
 from cltool.methods.udil.anchor import Anchor
+from cltool.methods.udil.draws import Draws
 from cltool.methods.udil.method import Udil
+from cltool.methods.udil.sketches import Sketches
+from cltool.methods.udil.subspace import Numbers
 from cltool.methods.udil.views import Views
 from cltool.streams.names import some
 
@@ -23,8 +27,9 @@ log = logging.getLogger(__name__)
 
 
 class UdilPlus(Udil[UdilPlusSettings]):
-    """√t L = CE(B) + (t - 1) [w_kd MSE(V, H's logits) + w_ce CE(V) + κ anchor], on views V of the memory.
+    """√t L = CE(B) + (t - 1) [w_kd MSE(V, H's logits) + w_ce CE(V) + κ anchor].
 
+    V are views of the memory and draws from the sketches.
     The √t keeps one learning rate right for SGD as the old domains' weight grows. Adam does not notice it.
     """
 
@@ -36,16 +41,25 @@ class UdilPlus(Udil[UdilPlusSettings]):
             raise InputError(
                 "method.coefficients and method.contrastive are about classes, not a numeric target."
             )
+        if self.settings.sketch_mb and self.discriminator:
+            raise InputError("method.coefficients weigh stored samples, and need method.sketch_mb=0.")
         self.anchor = Anchor(self.model, self.settings.anchor_width) if self.settings.anchor else None
+        self.sketches = Sketches(self.model, self.settings) if self.settings.sketch_mb else None
 
     @property
     def replayed_rows(self) -> int:
-        return len(self.views or ())
+        return len(self.views or ()) + len(self.draws or ())
 
     def begin(self, domain: Domain) -> None:
         self.new_weight = (domain.number + 1) ** -0.5
         self.old_weight = domain.number * self.new_weight
         self.views = Views(self.memory, self.model, self.settings) if len(self.memory) else None
+        self.subspace = self.draws = None
+        if self.sketches is not None:
+            numbers = Numbers(self.model, self.settings, self.memory.y.device)
+            self.subspace = self.sketches.subspace_for(domain, numbers)
+            if self.sketches:
+                self.draws = Draws(self.sketches, numbers, self.memory.has_tasks, domain.class_weights)
         self.teacher = Teacher(self.model)
         super().begin(domain)
         if self.anchor:
@@ -61,14 +75,20 @@ class UdilPlus(Udil[UdilPlusSettings]):
         return self.teacher
 
     def replay(self, batch: Samples | None = None) -> Samples | None:
-        if not self.views:
-            return None
-        drawn = self.views.draw(times := self.settings.candidates)
+        viewed = self._hardest(self.views) if self.views else None
+        drawn = self.draws.draw() if self.draws else None
+        return Samples.joined([viewed, drawn], drawn.y.device) if viewed and drawn else viewed or drawn
+
+    def _hardest(self, views: Views) -> Samples:
+        drawn = views.draw(times := self.settings.candidates)
         if times == 1:
             return drawn
         now, before = (model.logits(drawn.x, drawn.task) for model in (self.model, self.teacher.model))
         worst = (now - before).square().sum(1).view(times, -1).argmax(0)
-        return drawn.take(worst * len(self.views) + self.views.turns)
+        return drawn.take(worst * len(views) + views.turns)
+
+    def run_model(self, batch: Samples, replay: Samples | None) -> Pass:
+        return super().run_model(self.subspace.passed(batch) if self.subspace else batch, replay)
 
     def loss(self, step: Pass) -> Tensor:
         return self.new_weight * super().loss(step) + self._on_views(step)
@@ -76,8 +96,9 @@ class UdilPlus(Udil[UdilPlusSettings]):
     def _on_views(self, step: Pass) -> Tensor | float:
         if not step.replay:
             return 0
-        viewed, before = step.split(step.out.logits)[1], step.replayed_by(self.teacher.model)
-        loss = self.settings.distillation * self.objective.output_weight * F.mse_loss(viewed, before)
+        viewed, loss = step.split(step.out.logits)[1], step.out.logits.new_zeros(())
+        if weight := self.settings.distillation * self.objective.output_weight:
+            loss = weight * F.mse_loss(viewed, step.replayed_by(self.teacher.model))
         if self.settings.labels:
             loss = loss + self.settings.labels * self.objective.loss(viewed, step.replay.y)
         return self.old_weight * loss
@@ -97,6 +118,13 @@ class UdilPlus(Udil[UdilPlusSettings]):
         super().end(domain)
         if self.anchor:
             self.anchor.absorb(self.model, domain.samples.shuffled(self.settings.anchor_samples))
+        if self.sketches is not None and self.subspace:
+            self.sketches.add(domain, self.subspace)
+
+    def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
+        super().forget(domain, is_of_domain)
+        if self.sketches:
+            self.sketches.forget(domain)
 
     def details(self) -> dict[str, Any]:
         return super().details() | ({"layers_without_anchor": self.anchor.too_wide} if self.anchor else {})

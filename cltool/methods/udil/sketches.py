@@ -1,0 +1,217 @@
+"""Sketches: each old domain as a mixture of Gaussians in its own subspace, within a budget of bytes."""
+
+import logging
+from math import ceil, prod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cltool.errors import InputError
+from cltool.methods.parts.samples import Domain, Samples
+from cltool.methods.settings import UdilPlusSettings
+from cltool.methods.udil.subspace import Numbers, Subspace
+from cltool.models.network import Network, padded
+
+log = logging.getLogger(__name__)
+LEVELS, KMEANS_ROUNDS, JITTER = 32, 15, 1e-6
+
+
+class Subspaces(nn.Module):
+    """A row for each domain. An axis is a principal direction times its deviation, in 8 bits and a scale."""
+
+    domain: Tensor
+    centre: Tensor
+    residual: Tensor
+    axes: Tensor
+    scale: Tensor
+
+    def __init__(self, values: int) -> None:
+        super().__init__()
+        self.register_buffer("domain", torch.empty(0, dtype=torch.long))
+        self.register_buffer("centre", torch.empty(0, values))
+        self.register_buffer("residual", torch.empty(0, values))
+        self.register_buffer("axes", torch.empty(0, 0, values, dtype=torch.int8))
+        self.register_buffer("scale", torch.empty(0, 0))
+
+    def row_bytes(self, rank: int) -> int:
+        return 8 + (8 + rank) * self.centre.shape[1] + 4 * rank
+
+    def resize(self, rank: int) -> None:
+        """The variance along the axes that go joins the residual."""
+        lost = (self.axes[:, rank:] * self.scale[:, rank:, None]).square().sum(1)
+        self.residual = self.residual.hypot(lost.sqrt())
+        self.axes, self.scale = _resized(self.axes, rank), _resized(self.scale, rank)
+
+
+class Parts(nn.Module):
+    """A row for each Gaussian, in the order of the domains."""
+
+    domain: Tensor
+    y: Tensor
+    """Its class, or its mean target."""
+    count: Tensor
+    mean: Tensor
+    factor: Tensor
+    """Its covariance's Cholesky factor, row after row. That of fewer axes is then a prefix."""
+    scale: Tensor
+    levels: Tensor
+    """Even quantiles of a table's categories, column by column. A number has NaN for a gap, and else 0."""
+
+    def __init__(self, y_dtype: torch.dtype, columns: int) -> None:
+        super().__init__()
+        self.register_buffer("domain", torch.empty(0, dtype=torch.long))
+        self.register_buffer("y", torch.empty(0, dtype=y_dtype))
+        self.register_buffer("count", torch.empty(0, dtype=torch.long))
+        self.register_buffer("mean", torch.empty(0, 0, dtype=torch.float16))
+        self.register_buffer("factor", torch.empty(0, 0, dtype=torch.int8))
+        self.register_buffer("scale", torch.empty(0))
+        self.register_buffer("levels", torch.empty(0, columns, LEVELS))
+
+    def row_bytes(self, rank: int) -> int:
+        return 20 + self.y.itemsize + 2 * rank + _triangle(rank) + 4 * prod(self.levels.shape[1:])
+
+    def resize(self, rank: int) -> None:
+        self.mean, self.factor = _resized(self.mean, rank), _resized(self.factor, _triangle(rank))
+
+
+class Sketches(nn.Module):
+    """All have as many axes as the budget allows. Below half of those asked for, the oldest sketch goes."""
+
+    discrete: Tensor
+    """A table's columns that have categories or gaps."""
+
+    def __init__(self, model: Network, settings: UdilPlusSettings) -> None:
+        super().__init__()
+        if model.inputs.kind == "tokens":
+            raise InputError(
+                "Sketches need numbers, and a learning encoder takes tokens. Set method.sketch_mb=0."
+            )
+        self.settings, values = settings, prod(model.inputs.shape)
+        columns = enumerate(model.inputs.columns or [] if model.inputs.kind == "table" else [])
+        discrete = [place for place, column in columns if column.gaps or column.categories is not None]
+        self.register_buffer("discrete", torch.tensor(discrete, dtype=torch.long), persistent=False)
+        self.subspaces, self.parts = Subspaces(values), Parts(model.objective.dtype, len(discrete))
+        most = min(settings.sketch_directions, values)
+        self.ranks = range(most, ceil(most / 2) - 1, -1)
+
+    def __len__(self) -> int:
+        return len(self.subspaces.domain)
+
+    def subspace_for(self, domain: Domain, numbers: Numbers) -> Subspace | None:
+        """That of the sketch which `domain` will get, unless it has too few samples for one."""
+        wanted = self._wanted(domain.samples)
+        if few := wanted.count(0):
+            log.warning(
+                "Domain %d goes without a sketch%s: method.sketch_least_rows is %d.",
+                domain.number + 1,
+                f" of {few} of its classes" if any(wanted) else "",
+                self.settings.sketch_least_rows,
+            )
+        if not any(wanted):
+            return None
+        return Subspace(numbers, domain.samples, self._room_for(domain.samples)[0])
+
+    def add(self, domain: Domain, subspace: Subspace) -> None:
+        samples = domain.samples
+        (rank, dropped), z = self._room_for(samples), subspace.coordinates(samples.x)
+        groups = [
+            rows[cluster]
+            for rows, most in zip(_strata(samples), self._wanted(samples), strict=True)
+            for cluster in _clusters(z[rows], most, self.settings.sketch_least_rows)
+        ]
+        for oldest in self.subspaces.domain[:dropped].tolist():
+            self.forget(oldest)
+            log.warning(
+                "method.sketch_mb = %g cannot hold a sketch of every domain: that of domain %d is dropped.",
+                self.settings.sketch_mb,
+                oldest + 1,
+            )
+        self.subspaces.resize(rank)
+        self.parts.resize(rank)
+        deviations = z.square().mean(0).sqrt().clamp(min=torch.finfo().tiny)
+        axes, scale = _in_8_bits(subspace.directions * deviations[:, None])
+        shared = {"domain": samples.index.new_tensor(domain.number)}
+        own = {"centre": subspace.centre, "residual": subspace.residual, "axes": axes, "scale": scale}
+        _append(self.subspaces, [shared | own])
+        fitted = (self._part(samples.take(rows), z[rows] / deviations, subspace.numbers) for rows in groups)
+        _append(self.parts, [shared | part for part in fitted])
+
+    def forget(self, domain: int) -> None:
+        for table in (self.subspaces, self.parts):
+            kept = table.domain != domain
+            for name, column in table.named_buffers():
+                setattr(table, name, column[kept])
+
+    def _wanted(self, samples: Samples) -> list[int]:
+        """The most parts for each class."""
+        least, most = self.settings.sketch_least_rows, self.settings.sketch_parts
+        return [min(len(rows) // least, most) for rows in _strata(samples)]
+
+    def _room_for(self, samples: Samples) -> tuple[int, int]:
+        """The axes that every sketch can have once theirs is in, and how many old sketches must go."""
+        held = [*self.parts.domain.unique(return_counts=True)[1].tolist(), sum(self._wanted(samples))]
+        for dropped in range(len(held)):
+            for rank in self.ranks:
+                size = (len(held) - dropped) * self.subspaces.row_bytes(rank)
+                size += sum(held[dropped:]) * self.parts.row_bytes(rank)
+                if size <= self.settings.sketch_mb * 1e6:
+                    return rank, dropped
+        raise InputError(
+            f"method.sketch_mb = {self.settings.sketch_mb:g} is too small: one domain's sketch takes "
+            f"{size / 1e6:.2g} MB. Raise it, or lower method.sketch_directions or method.sketch_parts."
+        )
+
+    def _part(self, samples: Samples, z: Tensor, numbers: Numbers) -> dict[str, Tensor]:
+        rank, y = z.shape[1], samples.y
+        covariance = z.T.double().cov(correction=0).view(rank, rank)
+        factor = torch.linalg.cholesky(covariance + JITTER * torch.eye(rank, device=z.device))
+        factor, scale = _in_8_bits(factor[*torch.tril_indices(rank, rank)].float())
+        levels = samples.x.flatten(1)[:, self.discrete].float()
+        levels = torch.where(numbers.is_category[self.discrete], levels, levels * 0).sort(0).values
+        quantiles = ((torch.arange(LEVELS) + 0.5) * (len(z) / LEVELS)).long()
+        return {
+            "y": y.mean() if y.is_floating_point() else y[0],
+            "count": samples.index.new_tensor(len(z)),
+            "mean": z.mean(0).half(),
+            "factor": factor,
+            "scale": scale,
+            "levels": levels[quantiles].T,
+        }
+
+
+def _strata(samples: Samples) -> list[Tensor]:
+    return [(samples.strata == each).nonzero()[:, 0] for each in samples.strata.unique()]
+
+
+def _clusters(z: Tensor, most: int, least_rows: int) -> list[Tensor]:
+    """Masks of the rows, by k-means. The smallest cluster is shared out until none is too small."""
+    centres = z[torch.randperm(len(z), device=z.device)[:most]]
+    while len(centres):
+        for _ in range(KMEANS_ROUNDS):
+            members = F.one_hot(torch.cdist(z, centres).argmin(1), len(centres)).T.float()
+            counts = members.sum(1)
+            centres = members @ z / counts.clamp(min=1)[:, None]
+        if counts.min() >= least_rows:
+            return list(members.bool())
+        centres = centres[counts.argsort(stable=True)[1:]]
+    return []
+
+
+def _append(table: nn.Module, rows: list[dict[str, Tensor]]) -> None:
+    for name, column in table.named_buffers():
+        setattr(table, name, torch.cat([column, torch.stack([row[name] for row in rows])]))
+
+
+def _in_8_bits(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Integers, and the scale of each row."""
+    scale = x.abs().amax(-1) / 127
+    return (x / scale[..., None]).nan_to_num().round().clamp(-127, 127).to(torch.int8), scale
+
+
+def _resized(x: Tensor, columns: int) -> Tensor:
+    return padded(x[:, :columns], 1, columns).contiguous()
+
+
+def _triangle(rank: int) -> int:
+    return rank * (rank + 1) // 2
