@@ -12,6 +12,7 @@ import lightgbm
 import pandas as pd
 import torch
 import typer
+from data_sets import SETS
 
 import cltool
 from cltool.evaluation.class_scores import Scores
@@ -22,12 +23,6 @@ from cltool.runs.loaded_run import LoadedRun
 from cltool.streams.reader import Stream, open_stream
 from cltool.training.data import read_samples
 
-SETS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "gas": ("gas_drift.csv.gz", "acc", {"label": "gas", "domain": "batch"}),
-    "electricity": ("elec2.csv.gz", "auc", {"label": "class", "chunks": 10}),
-    "flights": ("flights.csv.gz", "auc", {"label": "late", "time": "departure", "every": "month"}),
-    "bank": ("bank.csv.gz", "auc", {"label": "y", "chunks": 10, "drop": ["duration"]}),
-}
 OLD_ROWS, CPU = 200, torch.device("cpu")
 
 Versions = Iterator[Callable[[Samples], Answers]]

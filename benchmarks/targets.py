@@ -6,6 +6,7 @@ from statistics import fmean, stdev
 from tempfile import TemporaryDirectory
 
 import typer
+from data_sets import BIKE
 
 import cltool
 
@@ -13,15 +14,9 @@ import cltool
 def main(data: Path, methods: str = "udil-plus,derpp,er,ranpac,finetune,joint", seeds: int = 3) -> None:
     """DATA is the folder with bike.csv.gz."""
     logging.disable(logging.WARNING)
-    flags = {
-        "target": "cnt",
-        "time": "dteday",
-        "every": "quarter",
-        "drop": ["instant", "casual", "registered"],
-    }
     with TemporaryDirectory() as folder:
         stream = cltool.prepare(
-            "table", source=data / "bike.csv.gz", out=Path(folder, "bike.h5"), **flags
+            "table", source=data / "bike.csv.gz", out=Path(folder, "bike.h5"), **BIKE
         ).path
         for method in methods.split(","):
             runs = [

@@ -23,7 +23,7 @@ class Forgotten:
 
 
 def forget(run: str | Path, domain: str | int, *, plugin: Paths = ()) -> Forgotten:
-    """Erase a domain's samples and hashes from every file of a run. No weight changes.
+    """Erase a domain's samples, hashes and sketch from every file of a run. No weight changes.
 
     `domain` is a name, or a number from 1. After a kill, repeat the call.
     """

@@ -79,13 +79,13 @@ class UdilPlusSettings(UdilTermsSettings):
     distillation: float = Field(0.05, ge=0)
     """w_kd, the weight for each old domain of the squared error against the previous model's logits."""
     labels: float = Field(0, ge=0)
-    """w_ce, the weight for each old domain of the cross-entropy against the stored labels."""
+    """w_ce, the weight for each old domain of the cross-entropy against the labels of views and draws."""
     mix: float = Field(0.5, ge=0, le=1)
     """A view lies up to this share of the way from its stored sample to a partner from the same domain."""
     swap: float = Field(0.1, ge=0, le=1)
     """Probability that a value of a view is the partner's."""
     shift: float = Field(0, ge=0)
-    """A view of an image is moved and stretched by up to this many pixels."""
+    """A view of an image, or a sketched one, is moved and stretched by up to this many pixels."""
     noise: float = Field(0.2, ge=0)
     """Gaussian noise on a view, in standard deviations of the inputs."""
     candidates: int = Field(1, ge=1, le=64)
