@@ -9,10 +9,10 @@ import typer
 import cltool
 
 SHORTENED = {
-    "stream.domains": 5,
+    "stream.domains": 4,
     "stream.max_train": 600,
     "model.resolution": 16,
-    "train.epochs": 15,
+    "train.epochs": 12,
     "train.validation": 0.2,
     "train.scoring": "final",
     "memory.size": 500,

@@ -33,7 +33,7 @@ def draw(axes: Axes, runs: pd.DataFrame) -> None:
 
 
 if __name__ == "__main__":
-    runs = pd.read_csv(DOCS / "runs.csv").fillna({"variant": ""}).query("variant != 'five learners'")
+    runs = pd.read_csv(DOCS / "runs.csv").fillna({"variant": ""}).query("not variant.str.contains('five')")
     runs["cpu_seconds"] = runs.cpu_seconds.where(runs.machine == TIMED_ON)
     with rc_context(STYLE):
         figure = Figure((10, 11), layout="constrained")

@@ -51,7 +51,10 @@ def forget(
         if as_json:
             print_json(result)
             return
-        print_line(f"Erased the samples and hashes of '{result.domain}' from {run}. What stays:", bold=True)
+        print_line(
+            f"Erased the samples, hashes and any sketch of '{result.domain}' from {run}. What stays:",
+            bold=True,
+        )
         for line in result.remains:
             print_line(f"- {line}")
 

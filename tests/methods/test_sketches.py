@@ -1,5 +1,6 @@
 from dataclasses import replace
 from math import nan
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -19,6 +20,8 @@ from helpers import (
 import cltool
 from cltool.errors import InputError
 from cltool.methods.parts.samples import Domain, Samples
+from cltool.methods.settings import UdilPlusSettings
+from cltool.methods.udil.sketches import Sketches
 from cltool.streams.manifest import Column, Inputs
 
 EXACT = {"memory.size": 0, "method.sketch_noise": 0, "method.sketch_batch_size": 20_000}
@@ -171,7 +174,7 @@ def test_drawn_pixels_keep_their_mean_though_they_leave_their_range():
         .x
     )
     assert drawn.shape[1:] == PICTURES.shape
-    assert (drawn.mean(), drawn.std()) == pytest.approx((x.float().mean(), x.float().std()), rel=0.03)
+    torch.testing.assert_close(torch.std_mean(drawn), torch.std_mean(x.float()), rtol=0.03, atol=0)
 
 
 def test_a_draw_has_its_task():
@@ -225,3 +228,9 @@ def test_forget_erases_a_sketch_from_every_checkpoint():
 def test_settings_that_cannot_work_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         sketched([make_domain(0)], settings)
+
+
+def test_tokens_are_refused():
+    model = SimpleNamespace(inputs=Inputs(kind="tokens", shape=(8,), dtype="float32"))
+    with pytest.raises(InputError, match="takes tokens"):
+        Sketches(model, UdilPlusSettings(sketch_mb=1))
