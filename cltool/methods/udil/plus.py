@@ -96,9 +96,8 @@ class UdilPlus(Udil[UdilPlusSettings]):
     def _on_views(self, step: Pass) -> Tensor | float:
         if not step.replay:
             return 0
-        viewed, loss = step.split(step.out.logits)[1], step.out.logits.new_zeros(())
-        if weight := self.settings.distillation * self.objective.output_weight:
-            loss = weight * F.mse_loss(viewed, step.replayed_by(self.teacher.model))
+        viewed, before = step.split(step.out.logits)[1], step.replayed_by(self.teacher.model)
+        loss = self.settings.distillation * self.objective.output_weight * F.mse_loss(viewed, before)
         if self.settings.labels:
             loss = loss + self.settings.labels * self.objective.loss(viewed, step.replay.y)
         return self.old_weight * loss

@@ -40,8 +40,9 @@ class Subspace:
     """A domain's mean, its leading principal directions, and each value's deviation outside them."""
 
     def __init__(self, numbers: Numbers, samples: Samples, rank: int) -> None:
-        self.numbers, self.rows = numbers, max(FITTED_VALUES // samples.x[0].numel(), 2 * rank)
-        x = numbers.of(samples.shuffled(min(FITTED_ROWS, self.rows)).x)
+        self.numbers = numbers
+        self.rows = min(FITTED_ROWS, max(FITTED_VALUES // samples.x[0].numel(), 2 * rank))
+        x = numbers.of(samples.shuffled(self.rows).x)
         self.centre = x.nanmean(0).nan_to_num()
         x = (x - self.centre).nan_to_num()
         directions = torch.svd_lowrank(x, min(rank + 8, *x.shape), niter=3)[2].T
@@ -50,7 +51,7 @@ class Subspace:
         self.residual = (x - x @ self.directions.T @ self.directions).square().mean(0).sqrt()
 
     def coordinates(self, x: Tensor) -> Tensor:
-        parts = (self.numbers.of(part) - self.centre for part in x.split(min(FITTED_ROWS, self.rows)))
+        parts = (self.numbers.of(part) - self.centre for part in x.split(self.rows))
         return torch.cat([part.nan_to_num_() @ self.directions.T for part in parts])
 
     def passed(self, batch: Samples) -> Samples:
