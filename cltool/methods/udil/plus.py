@@ -42,7 +42,9 @@ class UdilPlus(Udil[UdilPlusSettings]):
                 "method.coefficients and method.contrastive are about classes, not a numeric target."
             )
         if self.settings.sketch_mb and self.discriminator:
-            raise InputError("method.coefficients weigh stored samples, and need method.sketch_mb=0.")
+            raise InputError(
+                "method.coefficients weigh stored samples, and need method.sketch_mb=0 and a memory.size."
+            )
         self.anchor = Anchor(self.model, self.settings.anchor_width) if self.settings.anchor else None
         self.sketches = Sketches(self.model, self.settings) if self.settings.sketch_mb else None
 
