@@ -93,6 +93,10 @@ def resolve(
         is_replaced = layer.get("model.encoder") not in (None, merged.get("model.encoder"))
         if is_replaced and not any("model.prompt" in each for each in own):
             merged.pop("model.prompt", None)
+        # Its sketches take the place of the memory, which UDIL's coefficients need.
+        if layer.get("method.coefficients", "off") != "off" and merged.get("method.sketch_mb"):
+            for key in {"method.sketch_mb", "memory.size"}.difference(*own):
+                merged.pop(key, None)
         merged |= layer
     return RunSettings.read(merged, method, with_stream)
 

@@ -140,3 +140,15 @@ def test_the_papers_spellings():
         "udil",
         "finetune",
     ]
+
+
+@pytest.mark.parametrize("preset", ["rmnist", "rmnist-fast"])
+def test_udils_coefficients_get_a_memory_in_place_of_the_presets_sketches(preset):
+    def kept(**overrides):
+        resolved = settings(preset, "udil-plus", **overrides)
+        return resolved.method.sketch_mb, resolved.memory.size
+
+    assert kept() == kept(method__coefficients="off") == (3, 0)
+    assert kept(method__coefficients="adaptive") == (0, 400)
+    assert kept(method__coefficients="er", memory__size=50) == (0, 50)
+    assert kept(method__coefficients="er", method__sketch_mb=1) == (1, 400)
