@@ -6,7 +6,7 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 import typer
-from text import COLUMNS, reviews
+from data_sets import REVIEWS, reviews
 
 import cltool
 
@@ -28,7 +28,7 @@ def adopted(data: Path, products: str = "baby,camera_photo,software", steps: int
 
     with TemporaryDirectory() as folder:
         stream = cltool.prepare(
-            "table", source=table["MR"], drop="product", out=Path(folder, "mr.h5"), **COLUMNS
+            "table", source=table["MR"], drop="product", out=Path(folder, "mr.h5"), **REVIEWS
         )
         for method, own in [("udil-plus", {"method.anchor_samples": 32}), ("finetune", PLAIN)]:
             run = Path(folder, method)

@@ -7,21 +7,22 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import typer
-from data_sets import BIKE, SETS
+from data_sets import BIKE, REVIEWS, SETS, reviews
 
 import cltool
 
 STREAMS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    **{name: ("table", file, flags) for name, (file, _, flags) in SETS.items() if name != "bank"},
+    **{name: ("table", file, flags) for name, (file, _, flags) in SETS.items()},
     "bike": ("table", "bike.csv.gz", BIKE),
     "pacs": ("images", "pacs64.tar.gz", {"size": 64}),
+    "reviews": ("text", "reviews.csv.gz", REVIEWS | {"domain": "product"}),
 }
 VALIDATED = {"train.validation": 0.2, "train.scoring": "final", "train.calibration": 0}
 VARIANTS = {
-    "memory": {},
-    "neither": {"memory.size": 0},
-    "sketches": {"memory.size": 0, "method.sketch_mb": 3},
-    "both": {"method.sketch_mb": 3},
+    "memory": {"method.sketch_mb": 0},
+    "neither": {"memory.size": 0, "method.sketch_mb": 0},
+    "sketches": {"memory.size": 0, "method.sketch_mb": "auto"},
+    "both": {"method.sketch_mb": "auto"},
 }
 
 
@@ -32,7 +33,8 @@ def main(
     logging.disable(logging.WARNING)
     for name in sets.split(","):
         preset, file, flags = STREAMS[name]
-        stream = cltool.prepare(preset, source=data / file, **flags).path
+        source = reviews(data, 500, test=10) if name == "reviews" else data / file
+        stream = cltool.prepare("images" if preset == "images" else "table", source=source, **flags).path
         common = VALIDATED | ({"model.encoder": "resnet18.a1_in1k"} if preset == "images" else {})
         for variant in variants.split(","):
             with TemporaryDirectory() as folder:

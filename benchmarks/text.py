@@ -6,9 +6,9 @@ from statistics import fmean, stdev
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import pandas as pd
 import typer
 from common import ready_device, side_by_side
+from data_sets import REVIEWS, reviews
 
 import cltool
 from cltool.config.presets import load_preset, resolve
@@ -20,20 +20,12 @@ from cltool.streams.manifest import Inputs
 from cltool.streams.texts import with_texts
 
 app = typer.Typer()
-COLUMNS = {"label": "sentiment", "text": "review", "split": "split"}
-
-
-def reviews(data: Path, train: int, test: int = 10**6) -> pd.DataFrame:
-    """At most so many of each product, drawn within the authors' split."""
-    table = pd.read_csv(data / "reviews.csv.gz", keep_default_na=False).sample(frac=1, random_state=0)
-    most = table.split.map({"train": train, "test": test})
-    return table[table.groupby(["product", "split"]).cumcount() < most]
 
 
 @app.command()
 def accuracy(data: Path, methods: str = "ranpac,udil-plus,er,finetune,joint", seeds: int = 3) -> None:
     logging.disable(logging.WARNING)
-    stream = cltool.prepare("table", source=reviews(data, 500), domain="product", **COLUMNS).path
+    stream = cltool.prepare("table", source=reviews(data, 500), domain="product", **REVIEWS).path
     for method in methods.split(","):
         with TemporaryDirectory() as folder:
             options = {"stream": stream, "out": folder, "force": True, "settings": {"train.scoring": "final"}}

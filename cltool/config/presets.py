@@ -94,7 +94,8 @@ def resolve(
         if is_replaced and not any("model.prompt" in each for each in own):
             merged.pop("model.prompt", None)
         # Its sketches take the place of the memory, which UDIL's coefficients need.
-        if layer.get("method.coefficients", "off") != "off" and merged.get("method.sketch_mb"):
+        is_sketched = merged.get("method.sketch_mb", 0) not in (0, "auto")
+        if is_sketched and layer.get("method.coefficients", "off") != "off":
             for key in {"method.sketch_mb", "memory.size"}.difference(*own):
                 merged.pop(key, None)
         merged |= layer

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from cltool.schema import Section
 
@@ -98,8 +98,8 @@ class UdilPlusSettings(UdilTermsSettings):
     """Measure a domain's curvature on at most this many samples."""
     anchor_width: int = Field(1024, ge=1)
     """A layer with more inputs or outputs goes without the anchor, whose size grows with their square."""
-    sketch_mb: float = Field(0, ge=0)
-    """Megabytes for the Gaussian sketches of all old domains together. 0 keeps none."""
+    sketch_mb: NonNegativeFloat | Literal["auto"] = Field(0, validate_default=True)
+    """Megabytes for all old domains' Gaussian sketches. auto is 3 for a table or frozen features, else 0."""
     sketch_directions: int = Field(48, ge=1, le=1024)
     """A sketch has this many principal directions, or down to half as many when the budget is full."""
     sketch_parts: int = Field(8, ge=1)

@@ -152,3 +152,20 @@ def test_udils_coefficients_get_a_memory_in_place_of_the_presets_sketches(preset
     assert kept(method__coefficients="adaptive") == (0, 400)
     assert kept(method__coefficients="er", memory__size=50) == (0, 50)
     assert kept(method__coefficients="er", method__sketch_mb=1) == (1, 400)
+
+
+def test_udils_coefficients_keep_the_table_presets_memory():
+    assert (
+        resolve(
+            load_preset("table"), find_method("udil-plus"), {"method.coefficients": "er"}, False
+        ).memory.size
+        == 200
+    )
+
+
+def test_an_adopted_model_gets_no_sketches_unasked():
+    presets = load_preset("table"), load_preset("table").for_adopted()
+    assert [resolve(each, find_method("udil-plus"), {}, False).method.sketch_mb for each in presets] == [
+        "auto",
+        0,
+    ]

@@ -16,16 +16,26 @@ from helpers import (
     state,
     train_small,
 )
+from own_data import QUICK, readings, table_run
 
 import cltool
 from cltool.errors import InputError
+from cltool.methods.base import Setup
 from cltool.methods.parts.samples import Domain, Samples
-from cltool.methods.settings import UdilPlusSettings
-from cltool.methods.udil.sketches import Sketches
+from cltool.methods.settings import MemorySettings, UdilPlusSettings
+from cltool.methods.udil.sketches import sketches_for
 from cltool.streams.manifest import Column, Inputs
 
 EXACT = {"memory.size": 0, "method.sketch_noise": 0, "method.sketch_batch_size": 20_000}
 WIDE = Inputs(kind="numbers", shape=(20,), dtype="float32")
+FEATURES = Inputs(kind="features", shape=(20,), dtype="float32")
+AUTO = {"method.sketch_mb": "auto"}
+
+
+def table_of(numbers, categories=0):
+    columns = [Column(name=f"c{n}", categories=list("abc")) for n in range(categories)]
+    columns += [Column(name=f"x{n}") for n in range(numbers)]
+    return Inputs(kind="table", shape=(len(columns),), dtype="float32", columns=columns)
 
 
 @pytest.fixture(autouse=True)
@@ -163,7 +173,21 @@ def test_a_table_keeps_its_categories_and_gaps_in_their_shares():
     assert x.isnan().float().mean(0).tolist() == pytest.approx([0.25, 0.25, 0], abs=0.02)
     assert x[:, 1].nan_to_num(-1).unique().tolist() == [-1, 0, 4]
     assert x.nanmean(0).tolist() == pytest.approx([1, 8 / 3, 2], abs=0.06)
-    torch.testing.assert_close(method.run_model(domain.samples, None).x, domain.samples.x, equal_nan=True)
+
+
+@pytest.mark.parametrize("inputs", [table_of(20), FEATURES])
+def test_columns_and_features_are_learned_whole(inputs):
+    method = sketched([domain := domain_of(torch.randn(100, 20))], {"method.sketch_directions": 2}, inputs)
+    assert torch.equal(method.run_model(domain.samples, None).x, domain.samples.x)
+
+
+def test_directions_whose_variance_underflows_are_sketched():
+    method = sketched([make_domain(0)])
+    x = torch.randn(400, 1) * torch.tensor([1, 1e-25, 2e-25, 3e-25])
+    subspace = method.subspace
+    subspace.centre, subspace.directions = torch.zeros(4), torch.eye(4)
+    method.sketches.add(domain_of(x, number=1), subspace)
+    assert method.sketches.parts.mean.abs().max() < 5
 
 
 def test_drawn_pixels_keep_their_mean_though_they_leave_their_range():
@@ -230,7 +254,42 @@ def test_settings_that_cannot_work_are_refused(settings, message):
         sketched([make_domain(0)], settings)
 
 
-def test_tokens_are_refused():
+def test_tokens_are_refused_unless_nobody_asked_for_sketches():
     model = SimpleNamespace(inputs=Inputs(kind="tokens", shape=(8,), dtype="float32"))
+    assert sketches_for(Setup(model, UdilPlusSettings(sketch_mb="auto"), MemorySettings())) is None
     with pytest.raises(InputError, match="takes tokens"):
-        Sketches(model, UdilPlusSettings(sketch_mb=1))
+        sketches_for(Setup(model, UdilPlusSettings(sketch_mb=1), MemorySettings()))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "coefficients", "is_sketched"),
+    [
+        (table_of(4), "off", True),
+        (FEATURES, "off", True),
+        (table_of(4), "adaptive", False),
+        (NUMBERS, "off", False),
+        (PICTURES, "off", False),
+    ],
+)
+def test_auto_follows_the_kind_of_input(inputs, coefficients, is_sketched):
+    method = make_trainer("udil-plus", AUTO | {"method.coefficients": coefficients}, inputs).method
+    assert (method.sketches is not None) == is_sketched
+
+
+@pytest.mark.parametrize("memory", [0, 10])
+@pytest.mark.parametrize(("rows", "categories", "cause"), [(9, 0, "least_rows"), (100, 3000, "too small")])
+def test_auto_warns_of_a_missing_sketch_only_without_a_memory(memory, rows, categories, cause, caplog):
+    x = torch.cat([torch.zeros(rows, categories), torch.randn(rows, 2)], 1)
+    settings = AUTO | {"memory.size": memory, "method.anchor": 0}
+    assert not sketched([domain_of(x)], settings, table_of(2, categories)).sketches
+    assert (cause in caplog.text) == (not memory)
+
+
+def test_the_table_preset_sketches_a_new_class_and_holds_the_old_ones_without_a_row():
+    table_run("udil-plus", settings=QUICK | {"memory.size": 0})
+    new = readings(3, rows=300, classes=("high", "low", "odd"))
+    results = cltool.update("run", new)
+    saved = {key.partition("sketches.")[2]: value for key, value in state("run").items()}
+    assert saved["subspaces.domain"].tolist() == [0, 1, 2]
+    assert set(saved["parts.y"][saved["parts.domain"] == 2].tolist()) == {0, 1, 2}
+    assert results.acc > 80

@@ -18,7 +18,7 @@ from cltool.methods.settings import UdilPlusSettings
 from cltool.methods.udil.anchor import Anchor
 from cltool.methods.udil.draws import Draws
 from cltool.methods.udil.method import Udil
-from cltool.methods.udil.sketches import Sketches
+from cltool.methods.udil.sketches import sketches_for
 from cltool.methods.udil.subspace import Numbers
 from cltool.methods.udil.views import Views
 from cltool.streams.names import some
@@ -41,12 +41,8 @@ class UdilPlus(Udil[UdilPlusSettings]):
             raise InputError(
                 "method.coefficients and method.contrastive are about classes, not a numeric target."
             )
-        if self.settings.sketch_mb and self.discriminator:
-            raise InputError(
-                "method.coefficients weigh stored samples, and need method.sketch_mb=0 and a memory.size."
-            )
         self.anchor = Anchor(self.model, self.settings.anchor_width) if self.settings.anchor else None
-        self.sketches = Sketches(self.model, self.settings) if self.settings.sketch_mb else None
+        self.sketches = sketches_for(setup)
 
     @property
     def replayed_rows(self) -> int:

@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cltool.errors import InputError
+from cltool.methods.base import Setup
 from cltool.methods.parts.samples import Domain, Samples
 from cltool.methods.settings import UdilPlusSettings
-from cltool.methods.udil.subspace import Numbers, Subspace
-from cltool.models.network import Network, padded
+from cltool.methods.udil.subspace import UNPROJECTED, Numbers, Subspace
+from cltool.models.network import padded
 
 log = logging.getLogger(__name__)
-LEVELS, KMEANS_ROUNDS, JITTER = 32, 15, 1e-6
+AUTO_MB, LEVELS, KMEANS_ROUNDS, JITTER = 3, 32, 15, 1e-6
 
 
 class Subspaces(nn.Module):
@@ -81,13 +82,14 @@ class Sketches(nn.Module):
     discrete: Tensor
     """A table's columns that have categories or gaps."""
 
-    def __init__(self, model: Network, settings: UdilPlusSettings) -> None:
+    def __init__(self, setup: Setup[UdilPlusSettings]) -> None:
         super().__init__()
-        if model.inputs.kind == "tokens":
-            raise InputError(
-                "Sketches need numbers, and a learning encoder takes tokens. Set method.sketch_mb=0."
-            )
+        model, settings = setup.model, setup.settings
         self.settings, values = settings, prod(model.inputs.shape)
+        self.is_auto = settings.sketch_mb == "auto"
+        self.megabytes = AUTO_MB if settings.sketch_mb == "auto" else settings.sketch_mb
+        # What lacks a sketch that nobody asked for is still held by the memory.
+        self.log_level = logging.DEBUG if self.is_auto and setup.memory.size else logging.WARNING
         columns = enumerate(model.inputs.columns or [] if model.inputs.kind == "table" else [])
         discrete = [place for place, column in columns if column.gaps or column.categories is not None]
         self.register_buffer("discrete", torch.tensor(discrete, dtype=torch.long), persistent=False)
@@ -99,10 +101,11 @@ class Sketches(nn.Module):
         return len(self.subspaces.domain)
 
     def subspace_for(self, domain: Domain, numbers: Numbers) -> Subspace | None:
-        """That of the sketch which `domain` will get, unless it has too few samples for one."""
+        """That of the sketch which `domain` will get, unless it has too few samples or no room for one."""
         wanted = self._wanted(domain.samples)
         if few := wanted.count(0):
-            log.warning(
+            log.log(
+                self.log_level,
                 "Domain %d goes without a sketch%s: method.sketch_least_rows is %d.",
                 domain.number + 1,
                 f" of {few} of its classes" if any(wanted) else "",
@@ -110,7 +113,16 @@ class Sketches(nn.Module):
             )
         if not any(wanted):
             return None
-        return Subspace(numbers, domain.samples, self._room_for(domain.samples)[0])
+        if (least := self._megabytes_of([sum(wanted)], self.ranks[-1])) <= self.megabytes:
+            return Subspace(numbers, domain.samples, self._room_for(domain.samples)[0])
+        fault = (
+            f"method.sketch_mb = {self.megabytes:g} is too small: one domain's sketch takes {least:.2g} MB. "
+            "Raise it, or lower method.sketch_directions or method.sketch_parts."
+        )
+        if not self.is_auto:
+            raise InputError(fault)
+        log.log(self.log_level, "Domain %d goes without a sketch. %s", domain.number + 1, fault)
+        return None
 
     def add(self, domain: Domain, subspace: Subspace) -> None:
         samples = domain.samples
@@ -122,14 +134,15 @@ class Sketches(nn.Module):
         ]
         for oldest in self.subspaces.domain[:dropped].tolist():
             self.forget(oldest)
-            log.warning(
+            log.log(
+                self.log_level,
                 "method.sketch_mb = %g cannot hold a sketch of every domain: that of domain %d is dropped.",
-                self.settings.sketch_mb,
+                self.megabytes,
                 oldest + 1,
             )
         self.subspaces.resize(rank)
         self.parts.resize(rank)
-        deviations = z.square().mean(0).sqrt().clamp(min=torch.finfo().tiny)
+        deviations = z.square().mean(0).clamp(min=torch.finfo().tiny).sqrt()  # squares can underflow
         axes, scale = _in_8_bits(subspace.directions * deviations[:, None])
         shared = {"domain": samples.index.new_tensor(domain.number)}
         own = {"centre": subspace.centre, "residual": subspace.residual, "axes": axes, "scale": scale}
@@ -151,16 +164,16 @@ class Sketches(nn.Module):
     def _room_for(self, samples: Samples) -> tuple[int, int]:
         """The axes that every sketch can have once theirs is in, and how many old sketches must go."""
         held = [*self.parts.domain.unique(return_counts=True)[1].tolist(), sum(self._wanted(samples))]
-        for dropped in range(len(held)):
-            for rank in self.ranks:
-                size = (len(held) - dropped) * self.subspaces.row_bytes(rank)
-                size += sum(held[dropped:]) * self.parts.row_bytes(rank)
-                if size <= self.settings.sketch_mb * 1e6:
-                    return rank, dropped
-        raise InputError(
-            f"method.sketch_mb = {self.settings.sketch_mb:g} is too small: one domain's sketch takes "
-            f"{size / 1e6:.2g} MB. Raise it, or lower method.sketch_directions or method.sketch_parts."
+        return next(
+            (rank, dropped)
+            for dropped in range(len(held))
+            for rank in self.ranks
+            if self._megabytes_of(held[dropped:], rank) <= self.megabytes
         )
+
+    def _megabytes_of(self, parts: list[int], rank: int) -> float:
+        """Of sketches with so many parts each."""
+        return (len(parts) * self.subspaces.row_bytes(rank) + sum(parts) * self.parts.row_bytes(rank)) / 1e6
 
     def _part(self, samples: Samples, z: Tensor, numbers: Numbers) -> dict[str, Tensor]:
         rank, y = z.shape[1], samples.y
@@ -178,6 +191,26 @@ class Sketches(nn.Module):
             "scale": scale,
             "levels": levels[quantiles].T,
         }
+
+
+def sketches_for(setup: Setup[UdilPlusSettings]) -> Sketches | None:
+    """With auto, only where they take nothing from the current batch, and nothing stands against them."""
+    kind, wish, is_weighed = (
+        setup.model.inputs.kind,
+        setup.settings.sketch_mb,
+        setup.settings.coefficients != "off",
+    )
+    if not wish or (wish == "auto" and (kind not in UNPROJECTED or is_weighed)):
+        return None
+    if is_weighed:
+        raise InputError(
+            "method.coefficients weigh stored samples, and need method.sketch_mb=0 and a memory.size."
+        )
+    if kind == "tokens":
+        raise InputError(
+            "Sketches need numbers, and a learning encoder takes tokens. Set method.sketch_mb=0."
+        )
+    return Sketches(setup)
 
 
 def _strata(samples: Samples) -> list[Tensor]:

@@ -11,6 +11,8 @@ from cltool.models.augment import moved
 from cltool.models.network import Network, padded
 
 FITTED_ROWS, FITTED_VALUES = 8192, 2**25
+UNPROJECTED = ("table", "features")
+"""Inputs that the model learns whole: any column or feature may be the one that decides."""
 
 
 class Numbers:
@@ -56,8 +58,7 @@ class Subspace:
 
     def passed(self, batch: Samples) -> Samples:
         """The batch with no more detail than draws have, so that the model cannot tell the two apart."""
+        if self.numbers.inputs.kind in UNPROJECTED:
+            return batch
         projected = torch.addmm(self.centre, self.coordinates(batch.x), self.directions)
-        x = self.numbers.as_samples(projected, self.residual)
-        if self.numbers.is_table:
-            x = torch.where(self.numbers.is_category | batch.x.isnan(), batch.x, x)
-        return replace(batch, x=x)
+        return replace(batch, x=self.numbers.as_samples(projected, self.residual))
