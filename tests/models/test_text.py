@@ -13,7 +13,7 @@ import torch
 import transformers
 from helpers import assert_same, read_part, state
 from hub_models import exported, review_stream, reviews, text_encoder
-from own_data import QUICK, save, table_stream
+from own_data import QUICK, image_stream, save, table_stream
 from safetensors.torch import load_file
 
 import cltool
@@ -159,6 +159,15 @@ def test_no_kernel_is_fetched_from_the_hub(monkeypatch):
     assert (seen, os.environ["USE_HUB_KERNELS"]) == (["NO"], "YES")
 
 
+def test_the_preset_sketches_features_beside_columns_and_leaves_tokens_alone():
+    text_encoder()
+    frames = [reviews(topic).assign(stars=[1, 5, None] * 40, shop=["a", "b"] * 60) for topic in (0, 1)]
+    cltool.prepare("table", source=frames, label="mood", text="review", out="mixed.h5")
+    assert train("udil-plus", "mixed", "mixed.h5").acc > 95
+    train("udil-plus", "tokens", review_stream(), adapter="lora")
+    assert [any("sketches" in key for key in state(run)) for run in ("mixed", "tokens")] == [True, False]
+
+
 def test_mistakes_name_their_remedy(monkeypatch):
     text_encoder()
     review_stream()
@@ -166,6 +175,7 @@ def test_mistakes_name_their_remedy(monkeypatch):
     for options, error, message in [
         ({"encoder": "mlp"}, InputError, "Use --preset text"),
         ({"stream": table_stream()}, InputError, "Name a column with --text"),
+        ({"stream": image_stream(), "encoder": "owner/vit"}, InputError, "an image encoder as timm does"),
         ({"encoder": "./absent"}, InputError, "no model folder"),
         ({"encoder": "empty"}, InputError, "does not hold a model"),
         ({"encoder": "nobody/nothing"}, RunError, "could not be downloaded"),
