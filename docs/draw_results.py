@@ -16,13 +16,16 @@ SECONDS = (50, 70, 100, 150, 200, 300)
 
 
 def draw(axes: Axes, runs: pd.DataFrame) -> None:
-    """A numbered dot for each method and variant, at its mean over seeds, from the best down."""
-    means = runs.groupby(["method", "variant"])[["cpu_seconds", "acc"]].mean().dropna()
+    """A numbered dot for each method and variant, from the best mean over seeds down. A line if untimed."""
+    means = runs.groupby(["method", "variant"])[["cpu_seconds", "acc"]].mean()
     for rank, ((method, variant), (seconds, acc)) in enumerate(
         means.sort_values("acc", ascending=False).iterrows(), 1
     ):
         name = f"{rank}  {method}" + (f", {variant}" if variant else "")
         colour = "C0" if method == "udil-plus" else "C1"
+        if pd.isna(seconds):
+            axes.axhline(acc, color=colour, linestyle=":", label=f"{name} (not timed on the {TIMED_ON})")
+            continue
         axes.plot(seconds, acc, "o", color=colour, markersize=5, label=name)
         offset = (0, 4 if rank % 2 else -10)  # neighbours in rank are often neighbours on the page
         axes.annotate(str(rank), (seconds, acc), offset, textcoords="offset points", ha="center", fontsize=7)
