@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from cltool.methods.parts.samples import Samples
-from cltool.methods.udil.sketches import LEVELS, Sketches
+from cltool.methods.udil.sketch_tables import LEVELS
+from cltool.methods.udil.sketches import Sketches
 from cltool.methods.udil.subspace import Numbers
 
 
