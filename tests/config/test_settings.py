@@ -155,12 +155,7 @@ def test_udils_coefficients_get_a_memory_in_place_of_the_presets_sketches(preset
 
 
 def test_udils_coefficients_keep_the_table_presets_memory():
-    assert (
-        resolve(
-            load_preset("table"), find_method("udil-plus"), {"method.coefficients": "er"}, False
-        ).memory.size
-        == 200
-    )
+    assert settings("table", "udil-plus", stream__label="y", method__coefficients="er").memory.size == 200
 
 
 def test_an_adopted_model_gets_no_sketches_unasked():

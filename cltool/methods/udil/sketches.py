@@ -137,11 +137,8 @@ class Sketches(nn.Module):
 
 def sketches_for(setup: Setup[UdilPlusSettings]) -> Sketches | None:
     """With auto, only where they take nothing from the current batch, and nothing stands against them."""
-    kind, wish, is_weighed = (
-        setup.model.inputs.kind,
-        setup.settings.sketch_mb,
-        setup.settings.coefficients != "off",
-    )
+    kind, wish = setup.model.inputs.kind, setup.settings.sketch_mb
+    is_weighed = setup.settings.coefficients != "off"
     if not wish or (wish == "auto" and (kind not in UNPROJECTED or is_weighed)):
         return None
     if is_weighed:
