@@ -1,6 +1,7 @@
 """Streams and runs that released versions wrote. The files in released/ never change."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -101,3 +102,27 @@ def test_a_stream_of_format_2_and_its_updated_run_with_text_and_a_target(monkeyp
     )
     assert [each.event for each in cltool.history("stars").events] == ["learned", "rejected", "learned"]
     assert not cltool.update("stars", "reviews.csv", device="cpu").saved
+
+
+MORE = {"ranpac": "site4", "sketches": "site4", "adopted": "site4", "sales": "shop3", "lora": "reviews3"}
+
+
+@pytest.fixture
+def format_3(monkeypatch):
+    """Updated runs of 0.3.0, each beside what it predicted."""
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/0.3.0-more", "old"))
+
+
+@pytest.mark.parametrize("run", MORE)
+def test_a_run_of_format_3_predicts_as_it_did_and_learns_more(format_3, run):
+    data, options = f"{MORE[run]}.csv", {"device": "cpu", "plugin": "pumps.py"}
+    predicted = cltool.predict(run, data, proba=run != "sales", as_frame=True, **options)
+    pd.testing.assert_frame_equal(predicted, pd.read_csv(f"{run}.csv"), atol=1e-4)
+    assert cltool.evaluate(run, **options).matrix[-1] == pytest.approx(stored_matrix(run)[-1], 1e-4)
+    assert cltool.update(run, data, **options).saved
+
+
+def test_a_pickled_estimator_of_0_3_0_predicts_as_it_did_and_learns_more(format_3):
+    model, new = pickle.loads(Path("estimator.pickle").read_bytes()), pd.read_csv("site4.csv")
+    assert model.predict_proba(new) == pytest.approx(pd.read_csv("estimator.csv").to_numpy(), abs=1e-5)
+    assert model.partial_fit(new.drop(columns="state"), new.state).results_.learned == 3
