@@ -15,13 +15,13 @@ import typer
 from data_sets import SETS
 
 import cltool
+from cltool.data.reader import Stream, open_stream
 from cltool.evaluation.class_scores import Scores
 from cltool.evaluation.scoring import answer
-from cltool.methods.parts.samples import Samples
-from cltool.models.decision import Answers
+from cltool.neural.methods.parts.samples import Samples
+from cltool.neural.networks.decision import Answers
+from cltool.neural.training.data import read_samples
 from cltool.runs.loaded_run import LoadedRun
-from cltool.streams.reader import Stream, open_stream
-from cltool.training.data import read_samples
 
 OLD_ROWS, CPU = 200, torch.device("cpu")
 

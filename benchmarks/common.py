@@ -13,12 +13,12 @@ from typing import Any
 import torch
 
 from cltool.config.presets import load_preset, resolve
-from cltool.methods.parts.samples import Samples
-from cltool.methods.registry import find_method
-from cltool.streams.manifest import Inputs
-from cltool.training.data import DomainData
-from cltool.training.device import using_device
-from cltool.training.trainer import Trainer
+from cltool.config.registry import find_method
+from cltool.data.manifest import Inputs
+from cltool.neural.methods.parts.samples import Samples
+from cltool.neural.training.data import DomainData
+from cltool.neural.training.device import using_device
+from cltool.neural.training.trainer import Trainer
 
 DIGITS = Inputs(kind="image", shape=(28, 28, 1), dtype="uint8")
 OLD_DOMAINS = 10

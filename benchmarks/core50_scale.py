@@ -14,8 +14,8 @@ import typer
 from common import timed_command
 from PIL import Image
 
-from cltool.streams.benchmarks import synthetic
-from cltool.streams.benchmarks.core50_files import OBJECTS
+from cltool.data.benchmarks import synthetic
+from cltool.data.benchmarks.core50_files import OBJECTS
 
 SESSION_FRAMES = (14_989, 14_986, 14_992, 14_995, 14_966, 14_989, 14_994, 14_984, 14_994, 14_986, 14_991)
 DISTINCT_IN_CLIP = 25

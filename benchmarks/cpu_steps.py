@@ -11,7 +11,7 @@ from common import DOMAIN_ROWS, ready_device, ready_step, side_by_side
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from cltool.training.device import environment
+from cltool.neural.training.device import environment
 
 
 def plain_er_step(fused: bool) -> Callable[[], None]:

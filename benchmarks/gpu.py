@@ -9,7 +9,7 @@ import typer
 from common import ready_device, ready_step, side_by_side, timed_command
 from torch.profiler import profile
 
-from cltool.training.device import environment
+from cltool.neural.training.device import environment
 
 PAPER = {"rmnist": 86.64, "pmnist": 92.67}
 

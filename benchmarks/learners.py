@@ -7,12 +7,12 @@ import typer
 from common import ready_device, side_by_side
 from torch import Tensor, nn
 
-from cltool.methods.parts.optimizers import Adam
-from cltool.models.encoders.build import build_encoder
-from cltool.models.network import Network
-from cltool.models.settings import ModelSettings
-from cltool.streams.manifest import Inputs
-from cltool.training.device import environment
+from cltool.config.networks import ModelSettings
+from cltool.data.manifest import Inputs
+from cltool.neural.encoders.build import build_encoder
+from cltool.neural.methods.parts.optimizers import Adam
+from cltool.neural.networks.network import Network
+from cltool.neural.training.device import environment
 
 CIFAR = Inputs(kind="image", shape=(32, 32, 3), dtype="uint8")
 DIGITS = Inputs(kind="image", shape=(28, 28, 1), dtype="uint8")

@@ -7,7 +7,7 @@ import torch
 from common import OLD_DOMAINS, ready_device, ready_step, side_by_side
 from torch import nn
 
-from cltool.training.device import environment
+from cltool.neural.training.device import environment
 
 SETTINGS = {"memory.batch_size": 128, "train.optimizer": "sgd", "train.lr": 1e-3}
 B = R = 128

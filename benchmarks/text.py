@@ -11,13 +11,13 @@ from common import ready_device, side_by_side
 from data_sets import REVIEWS, reviews
 
 import cltool
+from cltool.config.architecture import described
 from cltool.config.presets import load_preset, resolve
-from cltool.methods.registry import find_method
-from cltool.models.architecture import described
-from cltool.models.fronts.texts import TextFeatures
-from cltool.models.hub import text_model
-from cltool.streams.manifest import Inputs
-from cltool.streams.texts import with_texts
+from cltool.config.registry import find_method
+from cltool.data.manifest import Inputs
+from cltool.data.texts import with_texts
+from cltool.neural.featurizers.texts import TextFeatures
+from cltool.neural.pretrained.hub import text_model
 
 app = typer.Typer()
 
@@ -40,8 +40,8 @@ def speed(data: Path, count: int = 128, rounds: int = 2) -> None:
 
     device, model = ready_device("cpu"), resolve(load_preset("text"), find_method("ranpac")).model
     inputs = Inputs(kind="table", shape=(0,), dtype="float32", texts=["review"])
-    front = TextFeatures(described(model, text_model(model.encoder, None)), inputs, device)
-    front.fetch()
+    featurizer = TextFeatures(described(model, text_model(model.encoder, None)), inputs, device)
+    featurizer.fetch()
     texts = reviews(data, 500).review.to_numpy(object)[:count]
     rows, theirs = (
         with_texts(np.zeros((count, 0), np.float32), texts[:, None]),
@@ -49,7 +49,7 @@ def speed(data: Path, count: int = 128, rounds: int = 2) -> None:
     )
     features = {}
     jobs = {
-        "cltool": lambda: features.update(ours=front(rows).numpy()),
+        "cltool": lambda: features.update(ours=featurizer(rows).numpy()),
         "sentence-transformers": lambda: features.update(theirs=theirs.encode(list(texts), prompt="query: ")),
     }
     for name, seconds in side_by_side(jobs, device, calls=1, rounds=rounds).items():

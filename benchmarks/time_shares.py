@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any
 
 PARTS = {
-    "training steps": "cltool.training.trainer:Trainer._take_steps",
+    "training steps": "cltool.neural.training.trainer:Trainer._take_steps",
     "scoring": "cltool.runs.training:score_test",
     "loading domains": "cltool.runs.training:load_domain",
     "checkpoints": "cltool.runs.folder:Run.save_checkpoint",

@@ -18,13 +18,19 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from cltool.config.presets import load_preset
+from cltool.config.registry import find_method
+from cltool.data.cache import held_stream
+from cltool.data.names import tidy
+from cltool.data.own.frame import Frame
+from cltool.data.own.new_data import as_learned, reader_for
+from cltool.data.settings import Dialect
 from cltool.errors import InputError
 from cltool.evaluation.gates import Limits
 from cltool.evaluation.results import Results
 from cltool.evaluation.scoring import decide
-from cltool.methods.registry import find_method
-from cltool.models.decision import Answers
-from cltool.models.network import Network
+from cltool.neural.networks.decision import Answers
+from cltool.neural.networks.network import Network
+from cltool.neural.training.device import using_device
 from cltool.progress import quietly
 from cltool.runs.folder import Run
 from cltool.runs.held import HeldRun
@@ -34,12 +40,6 @@ from cltool.runs.results import summarise
 from cltool.runs.training import run_training
 from cltool.runs.updating import update_run
 from cltool.schema import dotted
-from cltool.streams.cache import held_stream
-from cltool.streams.names import tidy
-from cltool.streams.settings import Dialect
-from cltool.streams.user.frame import Frame
-from cltool.streams.user.new_data import as_learned, reader_for
-from cltool.training.device import using_device
 
 DOMAIN = "(domain)"
 
@@ -68,7 +68,7 @@ class _Fitted:
         batches = reader_for(manifest, frame).read_inputs(frame, manifest, Dialect())
         encoded = (predictor.encoded(as_learned(x, manifest)) for _, x in batches)
         outputs = torch.cat([self.network.logits(x if self.network.trained else x.double()) for x in encoded])
-        predictor.tell()
+        predictor.warn_if_truncated()
         return outputs
 
 

@@ -26,7 +26,7 @@ def cache_home() -> Path:
 
 
 @contextmanager
-def published(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a place to write a file or folder, which one rename moves to `path` if all goes well."""
     try:
         with _workplace(path.parent) as workplace:
@@ -62,10 +62,10 @@ def _workplace(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def output_file(path: Path, force: bool) -> Iterator[Path]:
-    """As `published`, for a user's --out: only `force` replaces a file that has other content."""
+    """As `atomic_write`, for a user's --out: only `force` replaces a file that has other content."""
     if path.is_dir():
         raise InputError(f"--out {path} is a folder. Name a file.")
-    with published(path) as temporary:
+    with atomic_write(path) as temporary:
         yield temporary
         if path.exists() and not force and not filecmp.cmp(path, temporary, shallow=False):
             raise InputError(f"{path} exists. Choose another --out, or replace it with --force.")

@@ -1,20 +1,20 @@
 """All that a file of your own needs to add a method, an encoder, a stream or a model. See docs/plugins.md."""
 
-from cltool.methods.base import Method, Pass, Setup
-from cltool.methods.parts.optimizers import Optimizer
-from cltool.methods.parts.rehearsal import Rehearsal
-from cltool.methods.parts.samples import Domain, Samples
-from cltool.methods.parts.teacher import Teacher
-from cltool.methods.registry import register_method
-from cltool.methods.settings import MethodSettings, UdilPlusSettings, UdilSettings
-from cltool.methods.udil.method import Udil
-from cltool.methods.udil.plus import UdilPlus
-from cltool.models.objectives import Classification
-from cltool.models.own_models import register_model
-from cltool.models.settings import ModelSettings, register_encoder
-from cltool.streams.arrays import from_arrays
-from cltool.streams.settings import StreamSettings, register_stream
-from cltool.streams.source import Source
+from cltool.config.methods import MethodSettings, UdilPlusSettings, UdilSettings
+from cltool.config.networks import ModelSettings, register_encoder
+from cltool.config.registry import register_method
+from cltool.data.arrays import from_arrays
+from cltool.data.settings import StreamSettings, register_stream
+from cltool.data.source import Source
+from cltool.neural.methods.base import Method, Pass, Setup
+from cltool.neural.methods.parts.optimizers import Optimizer
+from cltool.neural.methods.parts.rehearsal import Rehearsal
+from cltool.neural.methods.parts.samples import Domain, Samples
+from cltool.neural.methods.parts.teacher import Teacher
+from cltool.neural.methods.udil.method import Udil
+from cltool.neural.methods.udil.plus import UdilPlus
+from cltool.neural.networks.objectives import Classification
+from cltool.neural.pretrained.own_models import register_model
 
 distillation = Classification().distillation
 

@@ -13,10 +13,10 @@ from safetensors.torch import save_file
 from typer.testing import CliRunner
 
 from cltool.cli.app import app
-from cltool.methods.registry import METHODS
-from cltool.models.own_models import MODELS
-from cltool.models.settings import ENCODERS
-from cltool.streams.settings import STREAMS
+from cltool.config.networks import ENCODERS
+from cltool.config.registry import METHODS
+from cltool.data.settings import STREAMS
+from cltool.neural.pretrained.own_models import MODELS
 
 # Tests run side by side, and results repeat bit for bit only at one thread count.
 os.environ["OMP_NUM_THREADS"] = "1"

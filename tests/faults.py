@@ -14,9 +14,7 @@ from cltool.cli.app import app
 def run_with(fault, line):
     """The exit code and stderr. `fault` is one of the functions below, with its arguments."""
     context = get_context("forkserver")
-    context.set_forkserver_preload(
-        ["cltool.commands.sweep", "cltool.streams.user.tables.source", "cltool.cli.app"]
-    )
+    context.set_forkserver_preload(["cltool.commands.sweep", "cltool.data.tables.source", "cltool.cli.app"])
     process = context.Process(target=_child, args=(fault, line, dict(os.environ)))
     process.start()
     process.join()

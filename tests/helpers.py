@@ -11,17 +11,17 @@ from safetensors.torch import load_file
 
 import cltool
 from cltool.config.presets import load_preset, resolve
-from cltool.methods.base import Pass
-from cltool.methods.parts.samples import Samples
-from cltool.methods.registry import METHODS, find_method
-from cltool.models.network import Output
+from cltool.config.registry import METHODS, find_method
+from cltool.data.manifest import Inputs
+from cltool.data.reader import open_stream
+from cltool.data.writer import DomainRows, Rows, StreamData, save_stream
+from cltool.neural.methods.base import Pass
+from cltool.neural.methods.parts.samples import Samples
+from cltool.neural.networks.network import Output
+from cltool.neural.training.data import DomainData
+from cltool.neural.training.trainer import Trainer
 from cltool.plugin import register_encoder
 from cltool.runs.checked_json import checksum
-from cltool.streams.manifest import Inputs
-from cltool.streams.reader import open_stream
-from cltool.streams.writer import DomainRows, Rows, StreamData, save_stream
-from cltool.training.data import DomainData
-from cltool.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 METHOD_NAMES = [entry.name for entry in METHODS]

@@ -4,9 +4,9 @@ import pytest
 from helpers import assert_same, code_blocks, state
 
 import cltool
-from cltool.methods.registry import METHODS
+from cltool.config.registry import METHODS
+from cltool.data.settings import STREAMS
 from cltool.reports.table import read_run
-from cltool.streams.settings import STREAMS
 
 PAGE = "docs/plugins.md"
 

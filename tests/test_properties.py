@@ -17,16 +17,16 @@ from hypothesis.extra.numpy import arrays
 
 import cltool
 from cltool import InputError
+from cltool.config.methods import MemorySettings
 from cltool.config.presets import load_preset, resolve
+from cltool.config.registry import find_method
 from cltool.config.settings import RunSettings
+from cltool.data.manifest import Inputs
+from cltool.data.reader import open_stream
+from cltool.data.writer import DomainRows, StreamData, save_stream
 from cltool.evaluation import metrics
-from cltool.methods.parts.memory import Memory
-from cltool.methods.registry import find_method
-from cltool.methods.settings import MemorySettings
+from cltool.neural.methods.parts.memory import Memory
 from cltool.runs.checkpoint import RECORD, STATE, Checkpoint, Record
-from cltool.streams.manifest import Inputs
-from cltool.streams.reader import open_stream
-from cltool.streams.writer import DomainRows, StreamData, save_stream
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 numbers = st.floats(width=32, allow_nan=False, allow_infinity=False, allow_subnormal=False)

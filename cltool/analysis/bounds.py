@@ -11,10 +11,10 @@ from cltool.analysis.flatness import flatness
 from cltool.analysis.h_divergence import STEPS, pairwise
 from cltool.analysis.udil_bound import Theorem, error_of
 from cltool.errors import InputError
+from cltool.neural.training.device import seeded
 from cltool.progress import progress_bar
 from cltool.runs.eval_data import EvalData
 from cltool.runs.loaded_run import LoadedRun
-from cltool.training.device import seeded
 
 SAMPLES = 2000
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cltool.streams.manifest import Column
+from cltool.data.manifest import Column
 
 
 @dataclass(frozen=True)

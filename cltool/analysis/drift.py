@@ -18,14 +18,14 @@ from cltool.analysis.h_divergence import (
     pairwise,
 )
 from cltool.analysis.spaces import Space
+from cltool.data.names import some
+from cltool.data.own.new_data import as_learned
+from cltool.data.texts import values_of
 from cltool.errors import InputError
 from cltool.evaluation.gates import Gate, Gated
 from cltool.evaluation.scoring import decide
 from cltool.progress import progress_bar
 from cltool.runs.eval_data import NONE_KEPT, halves
-from cltool.streams.names import some
-from cltool.streams.texts import values_of
-from cltool.streams.user.new_data import as_learned
 
 log = logging.getLogger(__name__)
 

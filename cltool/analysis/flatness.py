@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils import get_total_norm
 
-from cltool.methods.parts.samples import Samples
+from cltool.neural.methods.parts.samples import Samples
+from cltool.neural.training.device import seeded
 from cltool.progress import progress_bar
 from cltool.runs.eval_data import EvalData
 from cltool.runs.loaded_run import LoadedRun
-from cltool.training.device import seeded
 
 SAMPLES, BATCH = 512, 128
 RANDOM_STARTS, STEPS = 2, 10

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cltool.methods.parts.optimizers import Adam
+from cltool.neural.methods.parts.optimizers import Adam
 from cltool.progress import Advance
 
 BATCH = 128

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 from cltool.evaluation.metrics import Matrix, transfer_over_scratch
 from cltool.evaluation.scoring import score
+from cltool.neural.training.data import load_domain, step_budget
 from cltool.progress import progress_bar
 from cltool.runs.eval_data import EvalData
 from cltool.runs.loaded_run import LoadedRun
-from cltool.training.data import load_domain, step_budget
 
 
 @dataclass(frozen=True)

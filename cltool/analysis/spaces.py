@@ -9,19 +9,19 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from cltool.config.networks import ModelSettings
+from cltool.data.manifest import Manifest
+from cltool.data.reader import open_stream
 from cltool.errors import InputError
-from cltool.models.fronts.base import Raw
-from cltool.models.fronts.texts import Words
-from cltool.models.predictor import Predictor
-from cltool.models.preprocess import preprocess_for
-from cltool.models.settings import ModelSettings
+from cltool.neural.featurizers.base import Raw
+from cltool.neural.featurizers.texts import Words
+from cltool.neural.networks.predictor import Predictor
+from cltool.neural.networks.preprocess import preprocess_for
+from cltool.neural.training.data import read_samples
+from cltool.neural.training.device import seeded
 from cltool.runs.eval_data import NONE_KEPT, EvalData
 from cltool.runs.features import encoded_stream
 from cltool.runs.loaded_run import LoadedRun
-from cltool.streams.manifest import Manifest
-from cltool.streams.reader import open_stream
-from cltool.training.data import read_samples
-from cltool.training.device import seeded
 
 
 @dataclass(frozen=True)
@@ -98,5 +98,5 @@ def open_space(path: Path, stream: str | Path | None, device: torch.device, seed
 
 def _told(predictor: Predictor, x: Raw) -> Tensor:
     encoded = predictor.encoded(x).cpu()
-    predictor.tell()
+    predictor.warn_if_truncated()
     return encoded

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from cltool.analysis.complexity import Complexity
+from cltool.config.methods import FixedCoefficients
 from cltool.evaluation.scoring import predicted
-from cltool.methods.parts.memory import Memory
-from cltool.methods.parts.samples import Samples
-from cltool.methods.settings import FixedCoefficients
-from cltool.methods.udil.fixed import fixed_coefficients
-from cltool.models.network import Network
+from cltool.neural.methods.parts.memory import Memory
+from cltool.neural.methods.parts.samples import Samples
+from cltool.neural.methods.udil.fixed import fixed_coefficients
+from cltool.neural.networks.network import Network
 from cltool.runs.eval_data import EvalData
 from cltool.runs.loaded_run import LoadedRun
 

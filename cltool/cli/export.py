@@ -7,7 +7,7 @@ import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line
 from cltool.cli.runtime import command_runtime
-from cltool.streams.names import some
+from cltool.data.names import some
 
 
 def command(

@@ -8,11 +8,11 @@ import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line, print_table
 from cltool.cli.runtime import command_runtime
-from cltool.streams.names import some
+from cltool.data.names import some
 
 if TYPE_CHECKING:
     from cltool.commands.prepare import Prepared
-    from cltool.streams.manifest import ColumnSchema
+    from cltool.data.manifest import ColumnSchema
 
 MOST_COLUMNS = 40
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from cltool.cli.heat_map import print_matrix
 from cltool.cli.output import print_line, print_table
-from cltool.streams.names import some
+from cltool.data.names import some
 from cltool.text import figure
 
 if TYPE_CHECKING:

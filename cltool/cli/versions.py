@@ -8,7 +8,7 @@ import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line, print_table
 from cltool.cli.runtime import command_runtime
-from cltool.streams.names import some
+from cltool.data.names import some
 
 if TYPE_CHECKING:
     from cltool.commands.history import History

@@ -5,21 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from cltool.commands.train import check_data_options, warn_of_results
+from cltool.config.networks import ADOPTED
 from cltool.config.presets import load_preset
+from cltool.config.registry import find_method, require_ability
+from cltool.data.own.frame import Sources
 from cltool.errors import InputError
 from cltool.evaluation.results import Results
 from cltool.files import Paths
 from cltool.loading import load_plugins
-from cltool.methods.registry import find_method, require_ability
-from cltool.models.adoption import examine
-from cltool.models.settings import ADOPTED
+from cltool.neural.pretrained.adoption import examine
+from cltool.neural.training.device import seeded, using_device
 from cltool.runs.folder import START_AGAIN, Run
 from cltool.runs.info import RunInfo
 from cltool.runs.request import Request
 from cltool.runs.training import run_training
 from cltool.schema import dotted
-from cltool.streams.user.frame import Sources
-from cltool.training.device import seeded, using_device
 
 EXAMINED_SAMPLES = 16
 

@@ -11,13 +11,13 @@ from cltool.analysis.h_divergence import (
     estimate,
 )
 from cltool.analysis.spaces import open_space
+from cltool.data.own.frame import Data, as_source
+from cltool.data.own.new_data import sample_inputs
+from cltool.data.settings import Dialect
 from cltool.errors import InputError, unknown
 from cltool.files import Paths
 from cltool.loading import load_plugins
-from cltool.streams.settings import Dialect
-from cltool.streams.user.frame import Data, as_place
-from cltool.streams.user.new_data import sample_inputs
-from cltool.training.device import seeded, using_device
+from cltool.neural.training.device import seeded, using_device
 
 FEWEST_SAMPLES = 10
 
@@ -77,7 +77,7 @@ def divergence(
                 if over_time
                 else result
             )
-        new = sample_inputs(place := as_place(against), space.manifest, dialect, 2 * samples, seed)
+        new = sample_inputs(place := as_source(against), space.manifest, dialect, 2 * samples, seed)
         if len(new) < FEWEST_SAMPLES:
             raise InputError(f"{place} has {len(new)} sample(s). An estimate needs {FEWEST_SAMPLES} or more.")
         return drift_of(space, new, kind, samples, seed, max)

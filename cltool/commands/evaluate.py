@@ -9,27 +9,27 @@ import numpy as np
 import torch
 
 from cltool.analysis.analyses import Analyses, AnalysisResults
+from cltool.data.names import Vocabulary, some
+from cltool.data.own.frame import Data, DataSource, as_source
+from cltool.data.own.known_rows import row_hashes
+from cltool.data.own.new_data import reader_for
+from cltool.data.settings import Dialect
 from cltool.errors import InputError
 from cltool.evaluation.class_scores import Baseline, Scores, confusion
 from cltool.evaluation.gates import OF_NUMBERS, Gated, Limits
 from cltool.evaluation.number_scores import NumberBaseline, NumberScores, median_of
 from cltool.evaluation.results import Results
 from cltool.evaluation.scoring import decide, predicted
-from cltool.evaluation.standing import Standing
+from cltool.evaluation.standing import CurrentScores
 from cltool.files import Paths
 from cltool.loading import load_plugins
-from cltool.models.decision import Answers
 from cltool.named_numbers import Numbers
+from cltool.neural.networks.decision import Answers
+from cltool.neural.training.device import using_device
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.rescoring import rescored
 from cltool.runs.results import standing_of, summarise
 from cltool.runs.row_hashes import known_rows, warn_of_leaks
-from cltool.streams.names import Vocabulary, some
-from cltool.streams.settings import Dialect
-from cltool.streams.user.frame import Data, Place, as_place
-from cltool.streams.user.known_rows import row_hashes
-from cltool.streams.user.new_data import reader_for
-from cltool.training.device import using_device
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ def evaluate(
         loaded.warn_if_unfinished()
         if data is None:
             return _on_domains(loaded, stream, limits, wanted)
-        return _on_data(loaded, as_place(data), dialect, limits, threshold, loaded.task_named(task))
+        return _on_data(loaded, as_source(data), dialect, limits, threshold, loaded.task_named(task))
 
 
 def _on_domains(loaded: LoadedRun, stream: str | Path | None, limits: Limits, wanted: Analyses) -> Evaluation:
@@ -135,7 +135,12 @@ def _on_domains(loaded: LoadedRun, stream: str | Path | None, limits: Limits, wa
 
 
 def _on_data(
-    loaded: LoadedRun, data: Place, dialect: Dialect, limits: Limits, threshold: Numbers, task: int | None
+    loaded: LoadedRun,
+    data: DataSource,
+    dialect: Dialect,
+    limits: Limits,
+    threshold: Numbers,
+    task: int | None,
 ) -> DataEvaluation:
     manifest, decision = loaded.manifest, loaded.decision(threshold)
     vocabulary, known = Vocabulary(manifest.classes), known_rows(manifest, loaded.checkpoints)
@@ -147,7 +152,7 @@ def _on_data(
         )
         parts.append((torch.from_numpy(labels), *said))
         hashes += [row_hashes(x)] if known else []
-    loaded.predictor.tell()
+    loaded.predictor.warn_if_truncated()
     y, *columns = map(torch.cat, zip(*parts, strict=True)) if parts else [torch.empty(0)]
     if not len(y):
         raise InputError(f"No row of {data} has a label.")
@@ -161,7 +166,7 @@ def _on_data(
         if classes
         else NumberScores.against(median_of([y]), columns[0], y)
     )
-    standing = Standing(classes, {str(data): scores}, str(data), None, [])
+    standing = CurrentScores(classes, {str(data): scores}, str(data), None, [])
     standing.warn(loaded.trainer.settings.is_balanced or bool(threshold))
     by_class = scores if isinstance(scores, Scores) else None
     figures: dict[str, Any] = {name: getattr(scores, name, None) for name in ("acc", "auc", *OF_NUMBERS)}

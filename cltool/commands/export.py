@@ -16,19 +16,19 @@ import torch
 from torch import Tensor, nn
 
 from cltool import __version__
+from cltool.data.manifest import Inputs
+from cltool.data.tables.cells import numeric_marks
 from cltool.errors import InputError, RunError, describe
 from cltool.extras import optional
 from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
-from cltool.models.decision import Decision
-from cltool.models.encoders.lora import merge_adapters
-from cltool.models.fronts.texts import Tokens
-from cltool.models.onnx_graph import add_class_names, take_columns_by_name
 from cltool.named_numbers import Numbers
+from cltool.neural.featurizers.texts import Tokens
+from cltool.neural.networks.decision import Decision
+from cltool.neural.networks.onnx_graph import add_class_names, take_columns_by_name
+from cltool.neural.pretrained.lora import merge_adapters
 from cltool.progress import log_level
 from cltool.runs.loaded_run import LoadedRun
-from cltool.streams.manifest import Inputs
-from cltool.streams.user.tables.cells import numeric_marks
 
 OPSET = 18
 
@@ -119,8 +119,8 @@ def export(
             "columns": json.dumps(names),
             "categories": json.dumps(categories),
         }
-        if isinstance(front := loaded.trainer.front, Tokens):
-            facts |= {"texts": json.dumps(texts), "tokenizer": front.tokenizer.json}
+        if isinstance(featurizer := loaded.trainer.featurizer, Tokens):
+            facts |= {"texts": json.dumps(texts), "tokenizer": featurizer.tokenizer.json}
         facts |= {"target": target} if target else {}
         onnx.helper.set_model_props(model, facts | {"cltool": __version__, "method": loaded.info.method})
         temporary.write_bytes(model.SerializeToString())

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from cltool.data.names import domain_number
 from cltool.files import Paths
 from cltool.loading import load_plugins
+from cltool.neural.training.device import using_device
 from cltool.runs.erasing import erase
 from cltool.runs.events import Event, now
 from cltool.runs.folder import Run
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.results import save_results
-from cltool.streams.names import domain_number
-from cltool.training.device import using_device
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def _remains(loaded: LoadedRun, number: int) -> list[str]:
         remains.append("The scaling of the inputs, such as each column's median, was fitted to it.")
     if loaded.manifest.domains[number] in info.manifest.domains:
         where = f", at {info.stream_path}" if info.stream_path.exists() else ", wherever it is kept"
-        features = " So do its features in the cache." if loaded.trainer.front else ""
+        features = " So do its features in the cache." if loaded.trainer.featurizer else ""
         remains.append(f"The stream is no part of the run and still holds its samples{where}.{features}")
     if loaded.trainer.entry.is_plugin:
         remains.append("Samples that a plugin stores outside the memory stay, unless it defines `forget`.")

@@ -8,12 +8,12 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
+from cltool.config.networks import ENCODERS
 from cltool.config.presets import load_preset, preset_names
+from cltool.config.registry import METHODS
 from cltool.config.settings import SECTIONS
-from cltool.methods.registry import METHODS
-from cltool.models.settings import ENCODERS
+from cltool.data.settings import STREAMS
 from cltool.schema import Section
-from cltool.streams.settings import STREAMS
 
 
 @dataclass(frozen=True)

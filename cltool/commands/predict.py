@@ -11,20 +11,20 @@ from typing import Any, Literal, TextIO, overload
 
 import pandas as pd
 
+from cltool.data.manifest import Manifest
+from cltool.data.own.frame import Data, DataSource, Frame, as_source
+from cltool.data.own.new_data import reader_for
+from cltool.data.own.paths import files_below
+from cltool.data.settings import Dialect
 from cltool.errors import InputError
 from cltool.evaluation.scoring import decide
 from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
-from cltool.models.decision import Decision
 from cltool.named_numbers import Numbers
+from cltool.neural.networks.decision import Decision
+from cltool.neural.training.device import using_device
 from cltool.runs.loaded_run import LoadedRun
-from cltool.streams.manifest import Manifest
-from cltool.streams.settings import Dialect
-from cltool.streams.user.frame import Data, Frame, Place, as_place
-from cltool.streams.user.new_data import reader_for
-from cltool.streams.user.paths import files_below
 from cltool.text import as_cell
-from cltool.training.device import using_device
 
 BATCH_SCORES = 2**18
 DECIMALS = 6
@@ -69,7 +69,7 @@ def predict(
     threshold={"yes": 0.2} predicts that class from that probability up.
     `reading` takes a table's encoding, decimal, missing, sheet and absent.
     """
-    dialect, place = Dialect.read("stream", reading), as_place(data)
+    dialect, place = Dialect.read("stream", reading), as_source(data)
     if as_frame and out is not None:
         raise InputError("Ask for `out` or `as_frame`, not both.")
     load_plugins(plugin)
@@ -113,14 +113,14 @@ def _header(manifest: Manifest, proba: bool) -> list[str]:
     )
 
 
-def _files(data: Place, manifest: Manifest) -> Iterable[Path]:
+def _files(data: DataSource, manifest: Manifest) -> Iterable[Path]:
     if isinstance(data, Frame):
         return ()
     return files_below(data) if data.is_dir() and manifest.inputs.kind == "table" else [data]
 
 
 def _batches(
-    loaded: LoadedRun, data: Place, dialect: Dialect, task: int | None, decision: Decision, proba: bool
+    loaded: LoadedRun, data: DataSource, dialect: Dialect, task: int | None, decision: Decision, proba: bool
 ) -> Iterator[Columns]:
     manifest = loaded.manifest
     size = max(1, BATCH_SCORES // len(loaded.network.head))
@@ -137,7 +137,7 @@ def _batches(
             names = [manifest.classes[label] for label in answers.predicted.tolist()]
             figures = [answers.confidence, *(answers.log_p.exp().T if proba else ())]
             yield [keys[rows], names, *(p.round(decimals=DECIMALS).tolist() for p in figures)]
-    loaded.predictor.tell()
+    loaded.predictor.warn_if_truncated()
 
 
 def _counted(batches: Iterator[Columns], sizes: list[int], classes: Counter[str]) -> Iterator[Columns]:

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from cltool import __version__
+from cltool.data.arrays import Domains, from_arrays
+from cltool.data.cache import prepared_stream
+from cltool.data.manifest import ColumnSchema, DomainInfo
+from cltool.data.own.frame import Sources
+from cltool.data.reader import Stream, open_stream
+from cltool.data.settings import read_stream_settings
+from cltool.data.writer import save_stream
 from cltool.errors import InputError
 from cltool.files import Paths, as_paths, require_no_input
 from cltool.loading import load_plugins
 from cltool.schema import dotted, require_sections, under
-from cltool.streams.arrays import Domains, from_arrays
-from cltool.streams.cache import prepared_stream
-from cltool.streams.manifest import ColumnSchema, DomainInfo
-from cltool.streams.reader import Stream, open_stream
-from cltool.streams.settings import read_stream_settings
-from cltool.streams.user.frame import Sources
-from cltool.streams.writer import save_stream
 
 
 @dataclass(frozen=True)

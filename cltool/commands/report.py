@@ -8,12 +8,12 @@ from cltool.analysis.analyses import Analyses
 from cltool.errors import InputError, unknown
 from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
+from cltool.neural.training.switches import cpu_switches
 from cltool.reports import text
 from cltool.reports.cells import cells, chosen_figures
 from cltool.reports.paper import Comparison, PaperTable
 from cltool.reports.table import Row, Span, find_runs, tabulate
 from cltool.runs.folder import Run
-from cltool.training.switches import cpu_switches
 
 FORMATS, LAYOUTS = ("md", "csv", "latex", "html"), ("runs", "paper")
 SUFFIXES = {".csv": "csv", ".tex": "latex", ".html": "html", ".htm": "html"}

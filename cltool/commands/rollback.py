@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from cltool.data.names import domain_number
 from cltool.errors import InputError
 from cltool.evaluation.results import Results
 from cltool.runs.events import Event, now
 from cltool.runs.folder import Run
 from cltool.runs.results import save_results
-from cltool.streams.names import domain_number
 
 
 @dataclass(frozen=True)

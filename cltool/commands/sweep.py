@@ -9,18 +9,18 @@ from typing import Any
 
 from cltool.commands.train import check_data_options
 from cltool.config.presets import load_preset
+from cltool.data.own.frame import Sources
 from cltool.errors import InputError
 from cltool.files import Paths, as_paths
 from cltool.loading import load_plugins
+from cltool.neural.training.device import choose_device
 from cltool.progress import progress_bar
 from cltool.reports.table import Row, read_run, tabulate
 from cltool.runs.tensorboard import Board, log_folder
-from cltool.streams.user.frame import Sources
 from cltool.sweeps.cluster import run_on_cluster
 from cltool.sweeps.plan import Design, Grid, plan_trials
 from cltool.sweeps.pool import run_here, run_in_pool, spread_devices
 from cltool.sweeps.trial import Outcomes, Trial
-from cltool.training.device import choose_device
 
 log = logging.getLogger(__name__)
 

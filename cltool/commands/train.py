@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from cltool.config.presets import load_preset
+from cltool.config.registry import find_method
+from cltool.data.own.frame import Sources, as_sources
 from cltool.errors import InputError
 from cltool.evaluation.results import Results
 from cltool.files import Paths
 from cltool.loading import load_plugins
-from cltool.methods.registry import find_method
+from cltool.neural.training.device import using_device
 from cltool.runs.folder import Run
 from cltool.runs.request import Request
 from cltool.runs.results import standing_of
@@ -18,8 +20,6 @@ from cltool.runs.row_hashes import warn_of_leaks
 from cltool.runs.tensorboard import log_folder
 from cltool.runs.training import run_training
 from cltool.schema import dotted, under
-from cltool.streams.user.frame import Sources, as_places
-from cltool.training.device import using_device
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def warn_of_results(run: Run) -> None:
 def check_data_options(
     stream: str | Path | None, source: Sources, settings: Mapping[str, Any] | None
 ) -> None:
-    if stream is not None and as_places(source):
+    if stream is not None and as_sources(source):
         raise InputError(
             "--stream is data that is prepared already, so --source has no use. Pass one of them."
         )

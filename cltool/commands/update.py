@@ -5,16 +5,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from cltool.data.own.frame import Data, as_source
+from cltool.data.settings import Dialect
 from cltool.evaluation.gates import Limits
 from cltool.files import PARTIAL_PREFIX, Paths
 from cltool.loading import load_plugins
 from cltool.named_numbers import Numbers
+from cltool.neural.training.device import using_device
 from cltool.runs.folder import Run
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.updating import Update, update_run
-from cltool.streams.settings import Dialect
-from cltool.streams.user.frame import Data, as_place
-from cltool.training.device import using_device
 
 
 def update(
@@ -45,4 +45,6 @@ def update(
         nullcontext() if dry_run else folder.writing(),
         TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=None if dry_run else folder.path) as scratch,
     ):
-        return update_run(LoadedRun(run, where), as_place(data), name, dialect, gates, dry_run, Path(scratch))
+        return update_run(
+            LoadedRun(run, where), as_source(data), name, dialect, gates, dry_run, Path(scratch)
+        )

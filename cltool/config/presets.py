@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from cltool.config.networks import ENCODERS
+from cltool.config.registry import MethodEntry, find_method, parent_of
 from cltool.config.settings import SECTIONS, RunSettings
 from cltool.errors import InputError, unknown
-from cltool.methods.registry import MethodEntry, find_method, parent_of
-from cltool.models.settings import ENCODERS
 from cltool.schema import dotted, require_sections, under
 
 _PACKAGE = Path(__file__).parents[1]

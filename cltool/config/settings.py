@@ -7,13 +7,13 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from cltool.config.methods import MemorySettings, MethodSettings
+from cltool.config.networks import ModelSettings, read_model_settings
+from cltool.config.registry import MethodEntry
+from cltool.data.manifest import DomainInfo
+from cltool.data.settings import StreamSettings, read_stream_settings
 from cltool.errors import InputError
-from cltool.methods.registry import MethodEntry
-from cltool.methods.settings import MemorySettings, MethodSettings
-from cltool.models.settings import ModelSettings, read_model_settings
 from cltool.schema import Section, dotted, require_sections, under
-from cltool.streams.manifest import DomainInfo
-from cltool.streams.settings import StreamSettings, read_stream_settings
 
 FEWEST_CALIBRATION_ROWS, MOST_CALIBRATION_ROWS = 8, 2000
 

@@ -10,9 +10,9 @@ import torch
 from pydantic import NonNegativeInt, model_validator
 from torch import Tensor
 
+from cltool.data.manifest import Stored
 from cltool.evaluation.metrics import mean_of_known
-from cltool.models.decision import Answers
-from cltool.streams.manifest import Stored
+from cltool.neural.networks.decision import Answers
 
 MOST_CONFUSED_CLASSES = 1000
 

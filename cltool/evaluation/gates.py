@@ -8,12 +8,12 @@ from math import isfinite
 from statistics import fmean
 from typing import Literal, Self
 
+from cltool.data.names import position_of
 from cltool.errors import InputError, unknown
 from cltool.evaluation.metrics import average
 from cltool.evaluation.number_scores import ERRORS
-from cltool.evaluation.standing import ROUNDING, AnyScores, Standing
+from cltool.evaluation.standing import ROUNDING, AnyScores, CurrentScores
 from cltool.named_numbers import Numbers, named_numbers
-from cltool.streams.names import position_of
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class Limit:
             None if self.class_name is None or not classes else position_of("class", self.class_name, classes)
         )
 
-    def check(self, standing: Standing) -> MetricGate:
+    def check(self, standing: CurrentScores) -> MetricGate:
         try:
             value = self._forgetting(standing) if self.metric == "forgetting" else self._value(standing)
         except Undefined as why:
@@ -101,7 +101,7 @@ class Limit:
         margin = value - self.limit if self.bound == "at-least" else self.limit - value
         return MetricGate(self.key, self.limit, value, margin >= -ROUNDING, self.bound, None)
 
-    def _value(self, standing: Standing) -> float:
+    def _value(self, standing: CurrentScores) -> float:
         if self.metric in (OF_NUMBERS if standing.classes else PERCENTS):
             raise Undefined(f"this run predicts {'classes' if standing.classes else 'a number'}")
         label, is_newest = self.label(standing.classes), self.scope in ("new", "gain")
@@ -127,7 +127,7 @@ class Limit:
             raise Undefined(when + WHY_UNDEFINED[self.metric])
         return defined
 
-    def _forgetting(self, standing: Standing) -> float:
+    def _forgetting(self, standing: CurrentScores) -> float:
         if self.scope in ("new", "gain"):
             raise Undefined("only old domains can be forgotten")
         if (mean := average(standing.falls)) is None:
@@ -175,7 +175,7 @@ class Limits:
                 "Gate the newest with --at-least new.acc=X, or train a run with train.keep_test above 0."
             )
 
-    def check(self, score: float | None, standing: Standing) -> list[Gate]:
+    def check(self, score: float | None, standing: CurrentScores) -> list[Gate]:
         """Where forgetting is undefined, after one domain or joint training, --max-forgetting passes."""
         forgetting, gates = average(standing.falls), []
         self.require_scores(score is not None)

@@ -10,8 +10,8 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
+from cltool.data.manifest import Stored
 from cltool.evaluation.metrics import mean_of_known
-from cltool.streams.manifest import Stored
 
 ERRORS = ("mae", "rmse")
 """The metrics on which lower is better."""

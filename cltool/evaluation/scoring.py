@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from torch import Tensor
 
 from cltool.config.settings import TrainSettings
+from cltool.data.reader import Stream
 from cltool.evaluation.class_scores import Scores
 from cltool.evaluation.number_scores import NumberScores, median_of
 from cltool.evaluation.standing import AnyScores
-from cltool.methods.parts.samples import Samples
-from cltool.models.decision import Answers, Decision
-from cltool.models.network import Network
-from cltool.models.self_supervised import SelfSupervisedNetwork
-from cltool.streams.reader import Stream
-from cltool.training.data import read_samples, read_validation
-from cltool.training.trainer import Trainer
+from cltool.neural.methods.parts.samples import Samples
+from cltool.neural.networks.decision import Answers, Decision
+from cltool.neural.networks.network import Network
+from cltool.neural.networks.self_supervised import SelfSupervisedNetwork
+from cltool.neural.training.data import read_samples, read_validation
+from cltool.neural.training.trainer import Trainer
 
 
 def give_neighbours(trainer: Trainer, stream: Stream) -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, TypeVar
 
+from cltool.data.names import some
 from cltool.evaluation.class_scores import Baseline, Scores
 from cltool.evaluation.number_scores import NumberBaseline, NumberScores, mean_errors
-from cltool.streams.names import some
 from cltool.text import figure
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ S = TypeVar("S", Scores, NumberScores)
 
 
 @dataclass(frozen=True)
-class Standing:
+class CurrentScores:
     classes: list[str]
     """Empty for a numeric target."""
     scores: dict[str, AnyScores | None]

@@ -14,10 +14,10 @@ from cltool.analysis.drift import discrimination_over_time
 from cltool.analysis.h_divergence import Discrimination
 from cltool.analysis.spaces import Space
 from cltool.errors import InputError
+from cltool.neural.training.device import seeded
 from cltool.reports.charts import Chart, canvas, drawing
 from cltool.reports.table import FinishedRun
 from cltool.runs.loaded_run import LoadedRun
-from cltool.training.device import seeded
 
 
 class Analysed(NamedTuple):

@@ -9,11 +9,11 @@ import torch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from cltool.data.benchmarks.hdballs import HdBalls
+from cltool.data.settings import BallsSettings
 from cltool.errors import InputError
 from cltool.reports.charts import Chart, canvas
 from cltool.runs.loaded_run import LoadedRun
-from cltool.streams.benchmarks.hdballs import HdBalls
-from cltool.streams.settings import BallsSettings
 
 SAMPLES = 2000
 """Over all domains."""

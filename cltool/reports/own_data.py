@@ -13,12 +13,12 @@ from cltool.analysis.h_divergence import pairwise as discriminate
 from cltool.analysis.spaces import Space, open_space
 from cltool.evaluation.class_scores import Baseline
 from cltool.evaluation.number_scores import NumberScores
+from cltool.neural.training.device import seeded
 from cltool.reports.table import FinishedRun
 from cltool.runs.events import headings
 from cltool.runs.folder import Run
 from cltool.runs.rescoring import rescored
 from cltool.text import figure
-from cltool.training.device import seeded
 
 SAMPLES, SHOWN_COLUMNS = 1000, 3
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from math import isnan
 from statistics import fmean
 
+from cltool.config.registry import METHODS
 from cltool.errors import InputError, unknown
-from cltool.methods.registry import METHODS
 from cltool.reports.cells import Cells, heading_of, number_of
 from cltool.reports.table import FinishedRun, Row
 from cltool.reports.text import Line, unrounded

@@ -7,9 +7,9 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from cltool.config.registry import METHODS
 from cltool.errors import InputError
 from cltool.evaluation.results import Results
-from cltool.methods.registry import METHODS
 from cltool.runs.checked_json import checksum
 from cltool.runs.checkpoint import ENCODER, Record
 from cltool.runs.folder import Run

@@ -5,8 +5,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cltool.data.manifest import Stored
 from cltool.errors import InputError
-from cltool.streams.manifest import Stored
 
 RUN_FORMAT_VERSION = 3
 """Each version only adds files and fields, so an earlier run is read as it is."""

@@ -12,14 +12,14 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from cltool.data.manifest import Manifest, Stored
 from cltool.errors import InputError
 from cltool.evaluation.metrics import average
 from cltool.evaluation.standing import AnyScores
-from cltool.files import published
+from cltool.files import atomic_write
+from cltool.neural.training.state import StateMismatch, Tensors
+from cltool.neural.training.trainer import Trainer
 from cltool.runs.checked_json import read_checked, write_checked
-from cltool.streams.manifest import Manifest, Stored
-from cltool.training.state import StateMismatch, Tensors
-from cltool.training.trainer import Trainer
 
 STATE, ENCODER, RECORD = "state.safetensors", "encoder.safetensors", "record.json"
 TRAINING = "training.safetensors"
@@ -86,7 +86,7 @@ class Checkpoint:
         )
 
     def write(self, folder: Path) -> Self:
-        with published(folder) as temporary:
+        with atomic_write(folder) as temporary:
             temporary.mkdir()
             for name, data in self.files().items():
                 (temporary / name).write_bytes(data)
@@ -136,7 +136,7 @@ class Checkpoint:
 
     def replace_record(self, **changes: Any) -> Self:
         record = self.record.model_copy(update=changes)
-        with published(self.folder / RECORD) as temporary:
+        with atomic_write(self.folder / RECORD) as temporary:
             write_checked(temporary, record)
         return type(self)(self.folder, record)
 
@@ -147,7 +147,7 @@ class Checkpoint:
             return
         checkpoint = self.replace_record(**_digests_of(state), former_sha256=former)
         for name, data in state.items():
-            with published(self.folder / name) as temporary:
+            with atomic_write(self.folder / name) as temporary:
                 temporary.write_bytes(data)
         checkpoint.replace_record(former_sha256=[])
 

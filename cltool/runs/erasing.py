@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cltool.methods.parts.reservoir import Reservoir
+from cltool.data.own.known_rows import Hashes, row_hashes
+from cltool.neural.methods.parts.reservoir import Reservoir
 from cltool.runs.checkpoint import Checkpoint
 from cltool.runs.eval_data import samples_file
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.row_hashes import hashes_file
-from cltool.streams.user.known_rows import Hashes, row_hashes
 
 
 def erase(loaded: LoadedRun, number: int) -> None:

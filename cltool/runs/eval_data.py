@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cltool.data.manifest import PARTS, Part
+from cltool.data.reader import Stream
 from cltool.errors import InputError
-from cltool.methods.parts.samples import Samples
+from cltool.neural.methods.parts.samples import Samples
+from cltool.neural.training.data import read_samples
+from cltool.neural.training.state import Tensors
 from cltool.runs.checkpoint import Checkpoint, forgotten_in
 from cltool.seeds import derive_seed
-from cltool.streams.manifest import PARTS, Part
-from cltool.streams.reader import Stream
-from cltool.training.data import read_samples
-from cltool.training.state import Tensors
 
 NONE_KEPT = "Pass the run's --stream, or train with train.keep_test above 0."
 

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from cltool.data.manifest import Manifest, Stored
 from cltool.evaluation.metrics import mean_of_known
 from cltool.runs.checkpoint import Record
-from cltool.streams.manifest import Manifest, Stored
 from cltool.text import figure, verdict
 
 

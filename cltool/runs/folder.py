@@ -14,16 +14,16 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cltool.config.settings import RunSettings
+from cltool.data.names import some
+from cltool.data.reader import Stream, open_stream
 from cltool.errors import InputError
-from cltool.files import PARTIAL_PREFIX, published
+from cltool.files import PARTIAL_PREFIX, atomic_write
+from cltool.neural.training.state import Tensors
+from cltool.neural.training.trainer import Trainer
 from cltool.runs.checked_json import read_checked, write_checked
 from cltool.runs.checkpoint import TRAINING, Checkpoint, Record
 from cltool.runs.events import Event, Log
 from cltool.runs.info import RunInfo
-from cltool.streams.names import some
-from cltool.streams.reader import Stream, open_stream
-from cltool.training.state import Tensors
-from cltool.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -177,7 +177,7 @@ class Run:
         (self.path / HISTORY).unlink(missing_ok=True)
 
     def save_info(self, info: RunInfo) -> None:
-        with published(self.path / INFO) as temporary:
+        with atomic_write(self.path / INFO) as temporary:
             write_checked(temporary, info)
 
     def save_checkpoint(
@@ -197,7 +197,7 @@ class Run:
 
     def save_results(self, results: dict[str, Any]) -> None:
         """A copy for people and scripts. cltool itself reads results from the checkpoints."""
-        with published(self.path / RESULTS) as temporary:
+        with atomic_write(self.path / RESULTS) as temporary:
             temporary.write_text(json.dumps(results, indent=1, allow_nan=False) + "\n", encoding="utf-8")
 
     def _checkpoint_folder(self, learned: int) -> Path:
@@ -208,7 +208,7 @@ class Run:
         return read_checked(path, Log, "Restore it, or delete it.") if path.exists() else Log()
 
     def save_log(self, history: Log) -> None:
-        with published(self.path / HISTORY) as temporary:
+        with atomic_write(self.path / HISTORY) as temporary:
             write_checked(temporary, history)
 
     def _delete_void_checkpoints(self) -> None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from cltool.data.reader import IN_MEMORY
 from cltool.errors import InputError
 from cltool.runs.checkpoint import TRAINING, Checkpoint
 from cltool.runs.events import Log
 from cltool.runs.folder import Run
 from cltool.runs.info import RunInfo
 from cltool.runs.results import save_results
-from cltool.streams.reader import IN_MEMORY
 
 
 @dataclass

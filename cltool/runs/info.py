@@ -7,15 +7,15 @@ from typing import Any, Self
 
 import torch
 
+from cltool.config.architecture import Architecture, described
+from cltool.config.registry import find_method
 from cltool.config.settings import RunSettings
-from cltool.methods.registry import find_method
-from cltool.models.architecture import Architecture, described
-from cltool.models.fronts.build import require_fit
-from cltool.models.hub import text_model
+from cltool.data.manifest import Manifest, Stored
+from cltool.neural.featurizers.build import require_fit
+from cltool.neural.pretrained.hub import text_model
+from cltool.neural.training.trainer import Trainer
 from cltool.runs.checked_json import checksum
 from cltool.runs.checkpoint import Record
-from cltool.streams.manifest import Manifest, Stored
-from cltool.training.trainer import Trainer
 
 LATER_SETTINGS: dict[str, Any] = {
     "train.scoring": "all",

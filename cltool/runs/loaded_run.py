@@ -10,21 +10,21 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cltool.data.names import position_of, some
+from cltool.data.own.new_data import as_learned
 from cltool.errors import InputError
 from cltool.evaluation.scoring import give_neighbours
-from cltool.models.decision import Decision
-from cltool.models.network import Network
-from cltool.models.predictor import Predictor
-from cltool.models.self_supervised import NO_CLASSIFIER, SelfSupervisedNetwork
 from cltool.named_numbers import Numbers, named_numbers
+from cltool.neural.networks.decision import Decision
+from cltool.neural.networks.network import Network
+from cltool.neural.networks.predictor import Predictor
+from cltool.neural.networks.self_supervised import NO_CLASSIFIER, SelfSupervisedNetwork
+from cltool.neural.training.trainer import Trainer
 from cltool.runs.checkpoint import Checkpoint
 from cltool.runs.eval_data import EvalData
 from cltool.runs.features import encoded_stream
 from cltool.runs.folder import Run
 from cltool.runs.size_guard import SizeGuard
-from cltool.streams.names import position_of, some
-from cltool.streams.user.new_data import as_learned
-from cltool.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -132,6 +132,6 @@ class LoadedRun:
                 log.info("Using the test samples that the run has kept, in place of its stream.")
                 data = None
             else:
-                data = stack.enter_context(encoded_stream(stream, self.trainer.front))
+                data = stack.enter_context(encoded_stream(stream, self.trainer.featurizer))
                 give_neighbours(self.trainer, data)
             yield EvalData(data, self.checkpoints, by_time=bool(origin and origin.by_time))

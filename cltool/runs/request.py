@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from cltool.config.presets import Preset, given_keys, resolve
+from cltool.config.registry import MethodEntry, find_method
 from cltool.config.settings import RunSettings
-from cltool.methods.registry import MethodEntry, find_method
+from cltool.data.cache import prepared_stream
+from cltool.data.own.frame import Sources
+from cltool.data.reader import IN_MEMORY, Stream, open_stream
 from cltool.runs.checked_json import checksum
 from cltool.runs.folder import Run
 from cltool.runs.info import Given, RunInfo
-from cltool.streams.cache import prepared_stream
-from cltool.streams.reader import IN_MEMORY, Stream, open_stream
-from cltool.streams.user.frame import Sources
 from cltool.text import as_typed
 
 log = logging.getLogger(__name__)

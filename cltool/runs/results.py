@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from cltool.data.manifest import Manifest
 from cltool.evaluation import metrics
 from cltool.evaluation.class_scores import Baseline, Scores
 from cltool.evaluation.number_scores import NumberBaseline, NumberScores
 from cltool.evaluation.results import Results
-from cltool.evaluation.standing import Standing
+from cltool.evaluation.standing import CurrentScores
 from cltool.runs.checkpoint import Record, forgotten_in
 from cltool.runs.folder import Run
-from cltool.streams.manifest import Manifest
 
 
 def accuracies(records: Sequence[Record]) -> list[list[float | None]]:
@@ -27,11 +27,11 @@ def _higher_is_better(manifest: Manifest, records: Sequence[Record]) -> metrics.
     return metrics.negated(accuracies(records)) if manifest.target else accuracies(records)
 
 
-def standing_of(manifest: Manifest, records: Sequence[Record]) -> Standing:
+def standing_of(manifest: Manifest, records: Sequence[Record]) -> CurrentScores:
     last, forgotten = records[-1], forgotten_in(records)
     scores = {manifest.names[n]: each for n, each in enumerate(last.scores) if n not in forgotten}
     falls = metrics.falls(_higher_is_better(manifest, records)[1:], forgotten)
-    return Standing(manifest.classes, scores, manifest.names[last.learned - 1], last.before, falls)
+    return CurrentScores(manifest.classes, scores, manifest.names[last.learned - 1], last.before, falls)
 
 
 def summarise(run: Run, records: Sequence[Record]) -> Results:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from cltool.data.manifest import PARTS, Manifest, Part
+from cltool.data.own.known_rows import Hashes, KnownRows, repeat_by_nature, row_hashes
+from cltool.data.reader import Stream
+from cltool.neural.training.state import Tensors
 from cltool.runs.checkpoint import ENCODER, Checkpoint
 from cltool.runs.eval_data import EvalData
-from cltool.streams.manifest import PARTS, Manifest, Part
-from cltool.streams.reader import Stream
-from cltool.streams.user.known_rows import Hashes, KnownRows, repeat_by_nature, row_hashes
-from cltool.training.state import Tensors
 
 log = logging.getLogger(__name__)
 

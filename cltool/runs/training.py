@@ -8,8 +8,15 @@ from typing import Any
 
 import torch
 
+from cltool.data.reader import Stream
 from cltool.evaluation.results import Results
 from cltool.evaluation.scoring import domain_scores, give_neighbours, score_test, score_validation
+from cltool.neural.training.data import load_domain, read_samples, step_budget
+from cltool.neural.training.device import environment
+from cltool.neural.training.forecast import warn_if_long
+from cltool.neural.training.loss_log import DomainResult
+from cltool.neural.training.state import Tensors
+from cltool.neural.training.trainer import Trainer
 from cltool.progress import progress_bar
 from cltool.runs.checkpoint import ENCODER, Record
 from cltool.runs.eval_data import as_attachment, to_keep
@@ -21,14 +28,7 @@ from cltool.runs.loaded_run import resume
 from cltool.runs.results import save_results
 from cltool.runs.row_hashes import hashes_to_keep
 from cltool.runs.tensorboard import Board
-from cltool.streams.reader import Stream
 from cltool.text import duration, figure
-from cltool.training.data import load_domain, read_samples, step_budget
-from cltool.training.device import environment
-from cltool.training.forecast import warn_if_long
-from cltool.training.loss_log import DomainResult
-from cltool.training.state import Tensors
-from cltool.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def run_training(
             else _stages(trainer, stream, records[-1].learned if records else 0, stop_after)
         ):
             warn_if_long(trainer, _steps(stages, stream, trainer), fast_form)
-            with encoded_stream(stream, trainer.front) as data:
+            with encoded_stream(stream, trainer.featurizer) as data:
                 give_neighbours(trainer, data)
                 records = records or [_save_untrained(run, data, trainer)]
                 _learn(run, data, trainer, records, stages, stream, board)

@@ -6,11 +6,21 @@ from dataclasses import asdict, dataclass, replace
 from itertools import chain, count
 from pathlib import Path
 
+from cltool.data import limits
+from cltool.data.manifest import Manifest
+from cltool.data.names import some, tidy
+from cltool.data.own.frame import DataSource
+from cltool.data.own.new_data import reader_for
+from cltool.data.own.paths import stem
+from cltool.data.reader import Stream, open_stream
+from cltool.data.settings import Dialect
+from cltool.data.writer import save_stream, stream_in_memory
 from cltool.errors import InputError
 from cltool.evaluation.gates import Gated, Limits
 from cltool.evaluation.results import Results
 from cltool.evaluation.scoring import domain_scores, score
-from cltool.methods.parts.samples import Samples
+from cltool.neural.methods.parts.samples import Samples
+from cltool.neural.training.data import load_domain, read_samples
 from cltool.progress import progress_bar
 from cltool.runs.eval_data import EvalData, as_attachment, to_keep
 from cltool.runs.events import Event, now
@@ -20,16 +30,6 @@ from cltool.runs.rescoring import rescored
 from cltool.runs.results import accuracies, save_results, standing_of, summarise
 from cltool.runs.row_hashes import hashes_to_keep, known_rows
 from cltool.runs.training import record_of
-from cltool.streams import limits
-from cltool.streams.manifest import Manifest
-from cltool.streams.names import some, tidy
-from cltool.streams.reader import Stream, open_stream
-from cltool.streams.settings import Dialect
-from cltool.streams.user.frame import Place
-from cltool.streams.user.new_data import reader_for
-from cltool.streams.user.paths import stem
-from cltool.streams.writer import save_stream, stream_in_memory
-from cltool.training.data import load_domain, read_samples
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Update(Gated, Results):
 
 def update_run(
     loaded: LoadedRun,
-    data: Place,
+    data: DataSource,
     name: str | None,
     dialect: Dialect,
     gates: Limits,
@@ -74,7 +74,7 @@ def update_run(
                 f"{loaded.run.path} has a domain '{domain.name}' of other data. Choose another --name."
             )
         manifest = stream.manifest.model_copy(update={"domains": [*old.domains, domain]})
-        with encoded_stream(stream, loaded.trainer.front, scratch) as learnable:
+        with encoded_stream(stream, loaded.trainer.featurizer, scratch) as learnable:
             return _learn(loaded, learnable, stream, manifest, gates, dry_run)
 
 
@@ -98,7 +98,7 @@ def _require_updatable(loaded: LoadedRun) -> None:
     limits.require_at_most(limits.DOMAINS, loaded.learned + 1, "domains", "Start a new run.")
 
 
-def _free_name(data: Place, manifest: Manifest) -> str:
+def _free_name(data: DataSource, manifest: Manifest) -> str:
     """A pipeline may deliver every month's data under one file name."""
     names = chain([stem(data)], (f"{stem(data)} ({number})" for number in count(2)))
     return next(name for name in names if name not in manifest.names)

@@ -11,15 +11,15 @@ from typing import Any
 import torch
 
 from cltool.config.presets import Preset
+from cltool.config.registry import METHODS, MethodEntry, find_method
+from cltool.data.own.frame import Sources
+from cltool.data.reader import Stream
+from cltool.data.settings import StreamSettings
 from cltool.errors import InputError, Unsuited
-from cltool.methods.registry import METHODS, MethodEntry, find_method
 from cltool.runs.folder import Run
 from cltool.runs.info import RunInfo
 from cltool.runs.request import Request
 from cltool.schema import dotted
-from cltool.streams.reader import Stream
-from cltool.streams.settings import StreamSettings
-from cltool.streams.user.frame import Sources
 from cltool.sweeps.trial import Trial
 
 log = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ from threading import Thread
 
 import torch
 
+from cltool.neural.training.switches import cpu_switches
 from cltool.sweeps.processes import worker_context
 from cltool.sweeps.trial import Outcomes, Trial, run_trial
-from cltool.training.switches import cpu_switches
 
 
 def run_here(trials: list[Trial], device: str) -> Outcomes:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cltool.data.reader import open_stream
 from cltool.errors import CltoolError, describe
 from cltool.loading import load_plugins
+from cltool.neural.training.device import using_device
 from cltool.progress import quietly
 from cltool.runs.folder import RESULTS, Run
 from cltool.runs.info import RunInfo
 from cltool.runs.training import run_training
-from cltool.streams.reader import open_stream
-from cltool.training.device import using_device
 
 Outcomes = Generator[tuple["Trial", str | None], None, None]
 """Each trial as it ends, and why it failed if it did."""

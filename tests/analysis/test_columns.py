@@ -5,7 +5,7 @@ from own_data import readings, save, table_run
 
 import cltool
 from cltool.analysis.columns import column_drifts
-from cltool.streams.manifest import Column
+from cltool.data.manifest import Column
 
 COLUMNS = [Column(name="number"), Column(name="category", categories=[])]
 

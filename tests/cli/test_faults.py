@@ -11,9 +11,9 @@ from faults import files_up_to, run_with, signal_at
 from helpers import snapshot
 from own_data import readings, save, table_run
 
-from cltool.files import published
+from cltool.data.reader import open_stream
+from cltool.files import atomic_write
 from cltool.runs.folder import Run
-from cltool.streams.reader import open_stream
 
 OPTIONS = "--preset table --stream start/run.h5 --device cpu --set train.steps=2 --set model.width=32"
 COMMANDS = {
@@ -100,8 +100,8 @@ def test_an_update_waits_for_no_other_writer_and_a_reader_needs_no_lock(cli):
 
 
 def test_a_draft_in_use_is_not_taken_for_a_leftover():
-    with published(Path("first")) as first:
+    with atomic_write(Path("first")) as first:
         first.write_text("1")
-        with published(Path("second")) as second:
+        with atomic_write(Path("second")) as second:
             second.write_text("2")
     assert Path("first").read_text() == "1"

@@ -12,7 +12,7 @@ from helpers import snapshot
 from own_data import QUICK, image_stream, readings, save, table_run
 
 import cltool
-from cltool.streams.user.images.pixels import decode
+from cltool.data.images.pixels import decode
 
 
 def test_predict_writes_a_row_for_each_input_in_order_across_chunks(cli, monkeypatch):
@@ -20,7 +20,7 @@ def test_predict_writes_a_row_for_each_input_in_order_across_chunks(cli, monkeyp
     frame = readings(2, rows=450, seed=1)
     save(frame[["shift", "drift", "level"]].rename(columns=str.upper))
     whole = cli("predict run table.csv --proba").stdout
-    monkeypatch.setattr("cltool.streams.user.tables.delimited.BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr("cltool.data.tables.delimited.BLOCK_CHARACTERS", 1000)
     assert cli("predict run table.csv --proba --out p.csv --json").json["counts"] == {"high": 225, "low": 225}
     result = pd.read_csv("p.csv")
     pd.testing.assert_frame_equal(result, pd.read_csv(StringIO(whole)), atol=1e-5)

@@ -12,7 +12,7 @@ from own_data import readings, save, table_run
 
 import cltool
 from cltool import InputError
-from cltool.methods.registry import METHODS
+from cltool.config.registry import METHODS
 
 
 def update(site, **options):

@@ -5,8 +5,8 @@ from helpers import METHOD_NAMES
 
 from cltool import InputError
 from cltool.config.presets import load_preset, preset_names, resolve
+from cltool.config.registry import find_method
 from cltool.config.settings import RunSettings
-from cltool.methods.registry import find_method
 
 NO_LIMITS = {"stand_in": False, "max_train": None, "max_test": None}
 MINE = """

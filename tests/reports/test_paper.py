@@ -10,7 +10,7 @@ from helpers import make_stream, train_small
 
 import cltool
 from cltool import InputError
-from cltool.methods.registry import METHODS
+from cltool.config.registry import METHODS
 from cltool.reports.table import read_run
 from cltool.reports.titles import METHOD_TITLES
 

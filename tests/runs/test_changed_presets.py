@@ -104,8 +104,8 @@ def test_a_run_continues_on_its_cached_stream_when_its_source_is_now_read_otherw
     flags = "--set stream.label=state --set stream.chunks=2 --set train.steps=2"
     line = f"train er --preset table --source {save(readings(1))} {flags} --json --stop-after"
     with monkeypatch.context() as older:
-        older.setattr("cltool.streams.user.new_data.UserData.revision", 0)
-        older.setattr("cltool.streams.user.tables.schema._unit", lambda *_: None)
+        older.setattr("cltool.data.own.new_data.UserData.revision", 0)
+        older.setattr("cltool.data.tables.schema._unit", lambda *_: None)
         cli(f"{line} 1")
     assert cli(f"{line} 2").json["complete"]
     assert len(list(Path("home/streams").iterdir())) == 1

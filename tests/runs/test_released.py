@@ -10,8 +10,8 @@ import pytest
 from helpers import ROOT, snapshot
 
 import cltool
+from cltool.data.reader import open_stream
 from cltool.runs.folder import Run
-from cltool.streams.reader import open_stream
 
 SETTINGS = {"model.width": 4, "train.steps": 5, "memory.size": 6}
 SETTINGS |= {"method.discriminator_width": 2, "method.discriminator_depth": 1}

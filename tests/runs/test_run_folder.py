@@ -10,7 +10,7 @@ from helpers import PICTURES, RESNET, assert_same, flip_byte, make_stream, snaps
 
 import cltool
 from cltool import InputError, RunError
-from cltool.methods.er import Er
+from cltool.neural.methods.er import Er
 from cltool.runs.folder import Run
 
 

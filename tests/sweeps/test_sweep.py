@@ -14,7 +14,7 @@ import torch
 from helpers import NUMBERS, SMALL, arrays, make_stream, rows, snapshot, train_small
 
 import cltool
-from cltool.streams.writer import DomainRows, StreamData, save_stream
+from cltool.data.writer import DomainRows, StreamData, save_stream
 from cltool.sweeps.pool import spread_devices
 
 SWEEP = "sweep --preset rmnist-tiny --stream stream.h5 --device cpu " + " ".join(

@@ -1,0 +1,88 @@
+"""Rows under another list of columns and categories. Names decide, so the order in either does not matter."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cltool.data.manifest import Column, Inputs
+from cltool.data.names import loose
+from cltool.data.texts import has_texts, values_of, with_texts
+
+FEWEST_ROWS = 10
+"""A run keeps no value, such as a category's name, that fewer rows of a domain have."""
+
+
+def positions(names: Iterable[str], among: Sequence[str]) -> NDArray[np.intp]:
+    """Where each name stands `among` the others, in any spelling, or -1."""
+    exact = {name: position for position, name in enumerate(among)}
+    alike = {loose(name): position for name, position in reversed(exact.items())}
+    return np.array([exact.get(name, alike.get(loose(name), -1)) for name in names], np.intp)
+
+
+def aligned(x: NDArray[Any], source: Inputs, target: Inputs) -> NDArray[Any]:
+    """Rows of `source` as rows of `target`. A column or category that only one of them has is missing."""
+    if source.columns is None or target.columns is None:
+        return x
+    old = values_of(x)
+    new = np.full((len(x), len(target.columns) + source.features), np.nan, np.float32)
+    new[:, len(target.columns) :] = old[:, len(source.columns) :]
+    places = positions((column.name for column in target.columns), [column.name for column in source.columns])
+    for values, column, place in zip(new.T, target.columns, places, strict=False):
+        if place >= 0:
+            values[:] = _recoded(old[:, place], source.columns[place], column)
+    return with_texts(new, x["texts"]) if has_texts(x) else new
+
+
+def _recoded(values: NDArray[np.float32], source: Column, target: Column) -> NDArray[Any] | float:
+    if source.categories is None or target.categories is None:
+        is_number = source.categories is target.categories
+        return values.astype(np.float64) + (source.offset - target.offset) if is_number else np.nan
+    if source.categories == target.categories:
+        return np.where(values < len(target.categories), values, np.nan)
+    codes = np.append(positions(source.categories, target.categories), -1)
+    found = codes[np.where(values < len(source.categories), values, -1).astype(np.intp)]
+    return np.where(found < 0, np.nan, found)
+
+
+def without_rare(inputs: Inputs, x: NDArray[Any]) -> Inputs:
+    """With only the categories that enough rows of `x` have."""
+
+    def kept(column: Column, codes: NDArray[np.float32]) -> Column:
+        if column.categories is None:
+            return column
+        counts = np.bincount(codes[codes >= 0].astype(np.intp), minlength=len(column.categories))
+        common = [
+            name for name, count in zip(column.categories, counts, strict=False) if count >= FEWEST_ROWS
+        ]
+        return column.model_copy(update={"categories": common})
+
+    return (
+        _with_columns(inputs, list(map(kept, inputs.columns, values_of(x).T))) if inputs.columns else inputs
+    )
+
+
+def united(first: Inputs, second: Inputs) -> Inputs:
+    """The columns and categories of `first`, followed by those that only `second` has."""
+    if first.columns is None or second.columns is None:
+        return first
+    columns = list(first.columns)
+    places = positions((column.name for column in second.columns), [column.name for column in columns])
+    for column, place in zip(second.columns, places, strict=True):
+        if place < 0:
+            columns.append(column)
+        elif column.categories and (known := columns[place].categories) is not None:
+            columns[place] = columns[place].model_copy(
+                update={"categories": extended(known, column.categories)}
+            )
+    return _with_columns(first, columns)
+
+
+def extended(known: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The `known` names, followed by those of `names` that are new."""
+    return [*known, *(name for name, place in zip(names, positions(names, known), strict=True) if place < 0)]
+
+
+def _with_columns(inputs: Inputs, columns: list[Column]) -> Inputs:
+    return inputs.model_copy(update={"columns": columns, "shape": (len(columns) + inputs.features,)})

@@ -1,0 +1,82 @@
+"""A stream from arrays in memory."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cltool.data.manifest import Inputs
+from cltool.data.names import natural, some
+from cltool.data.writer import DomainRows, Rows, StreamData
+from cltool.errors import InputError
+
+Domains = Mapping[str, Sequence[ArrayLike]] | Iterable[Sequence[ArrayLike]]
+"""Each is (x_train, y_train, x_test, y_test). Without names they are numbered from 1."""
+
+
+def from_arrays(domains: Domains, *, classes: Sequence[str] | None = None, tasks: bool = False) -> StreamData:
+    """Labels are names or whole numbers. With `classes`, a number is a position in that list.
+
+    With `tasks`, each domain has classes of its own and is known at test time.
+    """
+    named = domains.items() if isinstance(domains, Mapping) else enumerate(domains, 1)
+    parts = {str(name): _parts(str(name), arrays) for name, arrays in named}
+    if len(forms := {(x.shape[1:], x.dtype.name) for x, _ in chain(*parts.values())}) != 1:
+        raise InputError(
+            f"A stream needs domains whose samples have one shape and type, not {sorted(forms)}."
+        )
+    ((shape, dtype),) = forms
+    labels = {label for _, y in chain(*parts.values()) for label in np.unique(y).tolist()}
+    names = sorted(set(map(str, labels)), key=natural) if classes is None else list(map(str, classes))
+    codes: dict[str | int, int] = {name: code for code, name in enumerate(names)}
+    codes |= (
+        {label: codes[str(label)] for label in labels}
+        if classes is None
+        else {n: n for n in range(len(names))}
+    )
+    if strangers := labels - codes.keys():
+        raise InputError(f"The labels {some(map(str, strangers))} are not among the {len(names)} classes.")
+
+    def rows(x: NDArray[Any], y: NDArray[Any], is_train: bool) -> Rows:
+        coded = np.array([codes[label] for label in y.tolist()])
+        # The end of the training rows is the validation set, so it must not be one class.
+        is_by_class = is_train and 0 < np.count_nonzero(np.diff(coded)) < len(np.unique(coded))
+        order = np.random.default_rng(0).permutation(len(y)) if is_by_class else slice(None)
+        return Rows(coded[order], [x[order]])
+
+    built = [
+        DomainRows(name, rows(*train, True), rows(*test, False)) for name, (train, test) in parts.items()
+    ]
+    owned = [label for each in built for label in np.union1d(each.train.y, each.test.y).tolist()]
+    if tasks and len(set(owned)) < len(owned):
+        raise InputError(
+            "Tasks need classes of their own, and these share one. Number the labels across all tasks."
+        )
+    inputs = Inputs(
+        kind="image" if len(shape) == 3 else "numbers",
+        shape=shape,
+        dtype="uint8" if dtype == "uint8" else "float32",
+    )
+    return StreamData(names, inputs, built, tasks=tasks)
+
+
+def _parts(name: str, arrays: Sequence[ArrayLike]) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+    where, parts = f"In the domain '{name}'", []
+    if len(given := [np.asarray(each) for each in arrays]) != 4:
+        raise InputError(f"{where}, give four arrays: x_train, y_train, x_test, y_test.")
+    for x, y in (given[:2], given[2:]):
+        if x.ndim < 2 or y.shape != x.shape[:1] or not x.size or x.dtype.kind not in "biuf":
+            raise InputError(
+                f"{where}, x is {x.dtype}{list(x.shape)} and y {y.dtype}{list(y.shape)}. Each needs a row "
+                "for every sample, of numbers in x, in the order x_train, y_train, x_test, y_test."
+            )
+        is_pixels = x.dtype == np.uint8 and x.ndim in (3, 4)
+        x = x.reshape(*x.shape[:3], -1) if is_pixels else x.astype(np.float32)
+        if x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] not in (1, 3):
+            raise InputError(f"{where}, the images have their channels first. Move them last.")
+        if not np.isfinite(x).all() or (y.dtype.kind == "f" and (y % 1 != 0).any()):
+            raise InputError(f"{where}, x must be finite, and y must hold names or whole numbers.")
+        parts.append((x, y.astype(np.int64 if y.dtype.kind in "biuf" else str)))
+    return parts

@@ -1,0 +1,143 @@
+"""Lists and tables that name images."""
+
+import logging
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cltool.data.images.files import SUFFIXES
+from cltool.data.images.picture import CONTAINERS, Picture, is_index
+from cltool.data.names import natural, some, tidy
+from cltool.data.own.paths import lineage
+from cltool.data.own.splits import FREE, SIDE_WORDS, side_named
+from cltool.data.settings import Dialect, ImagesSettings
+from cltool.errors import InputError
+
+log = logging.getLogger(__name__)
+
+LIST_LINE = re.compile(rf"(.+(?:{'|'.join(map(re.escape, SUFFIXES))}))(?:[\s,;]+(.+))?", re.IGNORECASE)
+
+
+def by_lists(source: Path, lists: Mapping[str, str], names: Sequence[str]) -> list[Picture]:
+    """Lists such as sketch_train.txt within a source. A path counts from its list, or from the top."""
+    present, pictures = set(names), []
+    for list_name in sorted(lists, key=natural):
+        for picture in listed(source, list_name, lists[list_name], labelled=True):
+            places = (
+                posixpath.normpath(posixpath.join(folder, picture.name))
+                for folder in (posixpath.dirname(list_name), "")
+            )
+            if not (name := next((place for place in places if place in present), None)):
+                raise InputError(f"{list_name} in {source} names {picture.name}, which is not there.")
+            pictures.append(replace(picture, name=name))
+    if unlisted := sorted(present - {picture.name for picture in pictures}):
+        log.warning(
+            "Left out of %s, as no list names them: %d, such as %s.", source, len(unlisted), some(unlisted, 4)
+        )
+    return pictures
+
+
+def listed(source: Path, list_name: str, text: str, labelled: bool) -> list[Picture]:
+    """Lines of a path and perhaps a label. Folders that follow the labels give the classes their names."""
+    entries = []
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        if match := LIST_LINE.fullmatch(line):
+            path = match[1].replace("\\", "/")
+            entries.append((path, tidy(posixpath.basename(posixpath.dirname(path))), tidy(match[2] or "")))
+        elif line:
+            raise InputError(
+                f"Line {number:,} of {list_name} is not an image's path, with or without a label."
+            )
+    pairs = {(folder, label) for _, folder, label in entries}
+    folders, labels = ({*each} for each in zip(*pairs, strict=True))
+    by_folder = labels == {""} or (
+        len(pairs) == len(folders) == len(labels) and "" not in folders and not folders & {*CONTAINERS}
+    )
+    if labelled and "" in (folders if by_folder else labels):
+        raise InputError(f"{list_name} has a path with neither a label nor a class's folder.")
+    name, side = parse_list_name(list_name)
+    root = lineage(source.parent if is_index(source) else source)
+
+    def domain(path: str) -> tuple[str, ...]:
+        own = [name] if name else path.split("/")[:-2] if by_folder else []
+        above = [
+            part
+            for part in [*list_name.split("/")[:-1], *own]
+            if part.lower() not in (*SIDE_WORDS, *CONTAINERS, ".", "")
+        ]
+        return *root, *above
+
+    return [
+        Picture(source, path, domain(path), folder if by_folder else label, side)
+        for path, folder, label in entries
+    ]
+
+
+def parse_list_name(name: str) -> tuple[str, int]:
+    """The domain and the side that a name such as sketch_train.txt gives."""
+    words = re.split(r"[-_. ]", Path(name).stem)
+    sides = [SIDE_WORDS[word.lower()] for word in words if word.lower() in SIDE_WORDS]
+    domain = "_".join(word for word in words if word.lower() not in (*SIDE_WORDS, "list"))
+    return domain, sides[0] if len(sides) == 1 else FREE
+
+
+def is_list(text: str) -> bool:
+    return bool(LIST_LINE.fullmatch(text.lstrip().partition("\n")[0].strip()))
+
+
+def decoded(data: bytes, name: str, settings: ImagesSettings) -> str:
+    try:
+        return data.decode(settings.encoding or "utf-8-sig")
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"{name} is not in the expected encoding. Name its own with --encoding.") from error
+
+
+def on_disk(index: Path, picture: Picture) -> Picture:
+    """A path counts from the index's folder, from a folder of images in that, or from the one above."""
+    folders = (index.parent, *(index.parent / name for name in CONTAINERS), index.absolute().parent.parent)
+    if not (file := next(filter(Path.is_file, (folder / picture.name for folder in folders)), None)):
+        raise InputError(f"{index} names {picture.name}, which is not in {index.absolute().parent}.")
+    return replace(picture, source=file)
+
+
+def in_table(source: Path, settings: ImagesSettings, labelled: bool) -> list[Picture]:
+    from cltool.data.tables.cells import as_text  # pandas is slow to import
+    from cltool.data.tables.files import Table
+    from cltool.data.tables.header import find_columns
+
+    if labelled and not settings.label:
+        raise InputError(f"{source} is taken as a table of images. Name its column of classes with --label.")
+    roles = {role: name for role in ("path", "label", "domain", "split") if (name := getattr(settings, role))}
+    table = Table(source, list(roles.values()), Dialect(encoding=settings.encoding))
+    own = table.require(roles.values()) if labelled else find_columns(table.names, roles.values())
+    cells: dict[str, list[str]] = {name: [] for name in (own.values() if settings.path else table.names)}
+    for block in table.blocks(cells):
+        for name, values in cells.items():
+            values += [tidy(cell or "") for cell in as_text(block[name]).to_pylist()]
+    paths = (
+        [own[settings.path]]
+        if settings.path and settings.path in own
+        else [n for n, values in cells.items() if values and values[0].lower().endswith(SUFFIXES)]
+    )
+    if len(paths) != 1:
+        raise InputError(
+            f"{source} has {len(paths)} columns of image files. Name one with --set stream.path=COLUMN."
+        )
+    columns = {role: own[name] for role, name in roles.items() if labelled} | {"path": paths[0]}
+    pictures, (name, usual_side) = [], parse_list_name(source.name)
+    for number, fields in enumerate(zip(*(cells[name] for name in columns.values()), strict=True), 1):
+        if "" in fields:
+            raise InputError(
+                f"Row {number:,} of {source} has no '{list(columns.values())[fields.index('')]}'."
+            )
+        row = dict(zip(columns, fields, strict=True))
+        side = side_named(row["split"], str(source)) if "split" in row else usual_side
+        domain = (row["domain"],) if "domain" in row else (*lineage(source.parent), *filter(None, [name]))
+        pictures.append(
+            on_disk(
+                source, Picture(source, row["path"].replace("\\", "/"), domain, row.get("label", ""), side)
+            )
+        )
+    return sorted(pictures, key=lambda picture: natural(picture.domain[-1]))

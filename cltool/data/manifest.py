@@ -1,0 +1,214 @@
+"""What a stream file says about itself. docs/formats.md describes the layout."""
+
+from math import prod
+from operator import not_
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+
+from cltool.data import limits
+from cltool.data.settings import Dialect
+
+FORMAT = "cltool-stream"
+FORMAT_VERSION = 2
+
+Part = Literal["train", "test"]
+PARTS: tuple[Part, ...] = ("train", "test")
+
+
+class Stored(BaseModel):
+    """A JSON value that is kept in a file.
+
+    A field that the first release lacked is left out while it is empty, which keeps digests as they were.
+    """
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Column(Stored):
+    name: str
+    categories: list[str] | None = None
+    """For a categorical column, the names of the codes 0, 1, ..."""
+    gaps: bool = Field(default=False, exclude_if=not_)
+    """Whether this numeric column has missing values in the first domain, from which a model can learn."""
+    offset: float = Field(default=0, exclude_if=not_)
+    """Subtracted from each number before it is stored, where float32 would flatten them otherwise."""
+
+
+ColumnKind = Literal["number", "category", "text", "date", "label", "target", "domain", "split", "unused"]
+
+
+class ColumnSchema(Stored):
+    """How a column of a user's table is read."""
+
+    name: str
+    kind: ColumnKind
+    note: str = ""
+    """Why it is left out, if it is."""
+    decimal: str | None = Field(default=None, pattern="^[.,]$")
+    unit: str = ""
+    """A percent or currency sign, or a word, beside each number."""
+    date_format: str | None = None
+    missing: tuple[str, ...] = ()
+    """The user's marks for a missing value."""
+    missing_share: float | None = None
+
+    @property
+    def is_feature(self) -> bool:
+        return self.kind in ("number", "category")
+
+    @property
+    def is_input(self) -> bool:
+        return self.is_feature or self.kind == "text"
+
+    @property
+    def is_predicted(self) -> bool:
+        return self.kind in ("label", "target")
+
+    @property
+    def is_key(self) -> bool:
+        """Whether it is predicted, or cuts or splits the rows."""
+        return not self.is_input and not self.note and self.kind != "unused"
+
+
+class TableSchema(Stored):
+    columns: list[ColumnSchema] = Field(max_length=limits.COLUMNS)
+    used: int
+    skipped: dict[str, int]
+    """The rows that were left out, by reason."""
+
+
+class Inputs(Stored):
+    """The form of one sample."""
+
+    kind: Literal["image", "numbers", "table", "features", "tokens"]
+    """In an image neighbours are related, in numbers they are not. A table has columns, and NaN where a value
+    is missing. Features are those of a frozen encoder, and tokens a tokenizer's, padded with -1."""
+    shape: tuple[NonNegativeInt, ...] = Field(min_length=1)
+    """Pixels are (height, width, channels)."""
+    dtype: Literal["uint8", "float32", "int32"]
+    columns: list[Column] | None = Field(default=None, max_length=limits.COLUMNS)
+    texts: list[str] = Field(default_factory=list, exclude_if=not_, max_length=limits.COLUMNS)
+    """A table's columns of free text, which are no part of `shape`."""
+    features: NonNegativeInt = Field(default=0, exclude_if=not_)
+    """How many of a frozen encoder's features follow a table's columns, in place of its texts."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not (prod(self.shape) or self.texts) or prod(self.shape) > limits.SAMPLE_VALUES:
+            raise ValueError(f"a sample has no values, or more than {limits.SAMPLE_VALUES:,}")
+        if self.kind == "image" and len(self.shape) != 3:
+            raise ValueError("an image lacks a height, a width or channels")
+        if self.kind == "table" and self.shape != (len(self.columns or ()) + self.features,):
+            raise ValueError("the columns do not match the shape")
+        if self.texts and self.kind != "table":
+            raise ValueError("only a table has texts")
+        return self
+
+    @property
+    def is_category(self) -> list[bool]:
+        """For each value of a table's row or a text's tokens, whether it is a code. Empty for other kinds."""
+        if self.kind == "tokens":
+            return [True] * self.shape[0]
+        return [column.categories is not None for column in self.columns or ()] + [False] * self.features
+
+
+class DomainInfo(Stored):
+    name: str
+    train: PositiveInt
+    test: PositiveInt
+    validation: NonNegativeInt = Field(default=0, exclude_if=not_)
+    """How many of the last `train` rows are the user's own validation part."""
+    classes: list[NonNegativeInt]
+    """The labels that occur in this domain."""
+    content: str = Field(default="", exclude_if=not_)
+    """For a user's own data, a hash of the samples that ignores their order and their split."""
+
+    @model_validator(mode="after")
+    def _leaves_training_rows(self) -> Self:
+        if self.validation >= self.train:
+            raise ValueError("a domain has only validation rows")
+        return self
+
+
+class Origin(Stored):
+    """How a user's own data was read and split. Data that comes later is treated alike."""
+
+    seed: int
+    test_share: float = Field(gt=0, lt=1)
+    by_time: bool = False
+    label: str | None = None
+    time: str | None = None
+    dialect: Dialect | None = None
+    images: dict[str, str | int] = Field(default_factory=dict, exclude_if=not_)
+    """The settings that new images are read with too: bit_depth, and the columns of a table of images."""
+
+
+class Manifest(Stored):
+    classes: list[str] = Field(max_length=limits.CLASSES)
+    target: str | None = Field(default=None, exclude_if=not_)
+    """The name of the number to predict. There are no classes then."""
+    inputs: Inputs
+    domains: list[DomainInfo] = Field(min_length=1, max_length=limits.DOMAINS)
+    origin: Origin | None = Field(default=None, exclude_if=not_)
+    tasks: bool = Field(default=False, exclude_if=not_)
+    """Whether the domains are tasks: each has classes of its own, and is known at test time."""
+    table: TableSchema | None = Field(default=None, exclude_if=not_)
+    """A stream's file holds this apart, so that its digest is the same for the same data in any spelling."""
+
+    @model_validator(mode="after")
+    def _has_one_aim(self) -> Self:
+        if bool(self.classes) == bool(self.target):
+            raise ValueError("it needs either classes or a target")
+        return self
+
+    @model_validator(mode="after")
+    def _tasks_are_apart(self) -> Self:
+        labels = [label for task in self.task_classes for label in task]
+        if len(set(labels)) < len(labels) or max(labels, default=-1) >= len(self.classes):
+            raise ValueError("the tasks do not have classes of their own")
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        return [domain.name for domain in self.domains]
+
+    @property
+    def y_dtype(self) -> str:
+        return "float32" if self.target else "int64"
+
+    @property
+    def format_version(self) -> int:
+        """The oldest that can hold this stream."""
+        return 2 if self.target or self.inputs.texts else 1
+
+    def column_schemas(self) -> list[ColumnSchema]:
+        """A table's. For a stream of 0.2.0, which stored no schema, what follows from the rest."""
+        if self.table:
+            return self.table.columns
+        origin = self.origin
+        dialect = (origin and origin.dialect) or Dialect()
+        features = [
+            ColumnSchema(
+                name=each.name, kind="number", missing=dialect.missing, missing_share=None if each.gaps else 0
+            )
+            if each.categories is None
+            else ColumnSchema(name=each.name, kind="category", missing=dialect.missing)
+            for each in self.inputs.columns or ()
+        ]
+        label = [ColumnSchema(name=origin.label, kind="label")] if origin and origin.label else []
+        time = (
+            [ColumnSchema(name=origin.time, kind="date", date_format=dialect.date_format)]
+            if origin and origin.time
+            else []
+        )
+        return [*features, *label, *time]
+
+    @property
+    def task_classes(self) -> list[list[int]]:
+        """Empty for a stream of domains."""
+        return [domain.classes for domain in self.domains if self.tasks]
+
+
+def array_path(domain: int, part: Part, field: str) -> str:
+    return f"domains/{domain}/{part}/{field}"

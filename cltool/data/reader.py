@@ -1,0 +1,178 @@
+"""Reading a stream. Everything in the file is checked before it is used."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from cltool.data.manifest import FORMAT, FORMAT_VERSION, PARTS, Manifest, Part, TableSchema, array_path
+from cltool.data.texts import unpacked, with_texts
+from cltool.errors import InputError
+from cltool.seeds import derive_seed
+
+SLAB_BYTES = 2**25
+IN_MEMORY = Path("(in memory)")
+"""The path of a stream that is in no file."""
+
+Selection = slice | NDArray[np.integer]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An open stream whose content matches its digest."""
+
+    path: Path
+    digest: str
+    manifest: Manifest
+    recipe: dict[str, Any]
+    _file: h5py.File
+
+    def read(
+        self, domain: int, part: Part, rows: Selection = slice(None)
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Inputs and labels of one domain. An array of `rows` must be increasing."""
+        x, y = (self._file[array_path(domain, part, field)] for field in ("x", "y"))
+        x, y = (x if x.size else x[:])[rows], y[rows]  # HDF5 cannot select from rows without values
+        if self.manifest.inputs.texts:
+            text, ends = (self._file[array_path(domain, part, field)] for field in ("text", "text_ends"))
+            x = with_texts(x, unpacked(text, ends[:], rows))
+        return x, y
+
+    def labels(self, domain: int, part: Part) -> NDArray[Any]:
+        return self._file[array_path(domain, part, "y")][:]
+
+    def sample(self, domain: int, part: Part, limit: int, seed: int) -> NDArray[Any]:
+        """Up to `limit` inputs in random order, drawn independently of any other domain's."""
+        random = np.random.default_rng(derive_seed(seed, "sample", domain, part))
+        rows = random.permutation(getattr(self.manifest.domains[domain], part))[:limit]
+        return random.permutation(self.read(domain, part, np.sort(rows))[0])
+
+
+@contextmanager
+def open_stream(path: Path) -> Iterator[Stream]:
+    """Open and verify a stream, in bounded memory."""
+    if not path.is_file():
+        raise InputError(f"There is no stream file at {path}. `cltool prepare` makes one.")
+    with _reporting_damage(path):
+        # A published stream never changes, and network file systems refuse locks.
+        file = h5py.File(path, "r", locking=False)
+    with file:
+        with _reporting_damage(path):
+            stream = verified(path, file)
+        yield stream
+
+
+def content_digest(file: h5py.File, manifest: Manifest) -> str:
+    """SHA-256 of the manifest and all arrays, each of which must be what the manifest says."""
+    digest = sha256(_text(file, "manifest"))
+    inputs = manifest.inputs
+    for number, domain in enumerate(manifest.domains):
+        for part, count in zip(PARTS, (domain.train, domain.test), strict=True):
+            name = array_path(number, part, "x")
+            for x in _slabs(file, name, (count, *inputs.shape), inputs.dtype):
+                if x.dtype.kind == "f" and (np.isinf(x) if inputs.kind == "table" else ~np.isfinite(x)).any():
+                    raise ValueError(f"{name} holds a value that is not finite")
+                digest.update(x.data)
+            name = array_path(number, part, "y")
+            for y in _slabs(file, name, (count,), manifest.y_dtype):
+                if not np.isfinite(y).all():
+                    raise ValueError(f"{name} holds a value that is not finite")
+                if manifest.classes and (y.min() < 0 or y.max() >= len(manifest.classes)):
+                    raise ValueError(f"{name} holds a label outside the {len(manifest.classes)} classes")
+                if manifest.tasks and not np.isin(y, domain.classes).all():
+                    raise ValueError(f"{name} holds a label of another task")
+                digest.update(y.data)
+            for slab in _text_slabs(file, number, part, (count, len(inputs.texts))) if inputs.texts else ():
+                digest.update(slab.data)
+    return digest.hexdigest()
+
+
+def _text_slabs(file: h5py.File, number: int, part: Part, shape: tuple[int, int]) -> Iterator[NDArray[Any]]:
+    name, end = array_path(number, part, "text_ends"), 0
+    for ends in _slabs(file, name, shape, "int64"):
+        if (np.diff(ends.ravel(), prepend=end) < 0).any():
+            raise ValueError(f"{name} is out of order")
+        end = int(ends.flat[-1])
+        yield ends
+    yield from _slabs(file, array_path(number, part, "text"), (end,), "uint8")
+
+
+def verified(path: Path, file: h5py.File) -> Stream:
+    if _attribute(file, "format") != FORMAT:
+        raise ValueError("it is an HDF5 file of another program")
+    if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
+        raise InputError(f"{path} has stream format {version}, which needs a newer cltool.")
+    manifest = Manifest.model_validate_json(_text(file, "manifest"))
+    rows, inputs = sum(domain.train + domain.test for domain in manifest.domains), manifest.inputs
+    # One array may stand under many names, so each one's size alone proves nothing.
+    row_bytes = prod(inputs.shape) * np.dtype(inputs.dtype).itemsize + 8 * len(inputs.texts)
+    if rows * row_bytes > file.id.get_filesize():
+        raise ValueError("it declares more data than the file holds")
+    digest = content_digest(file, manifest)
+    if digest != _attribute(file, "digest"):
+        raise ValueError("its content does not match its digest")
+    if "schema_digest" in file.attrs:
+        if sha256(schema := _text(file, "schema")).hexdigest() != _attribute(file, "schema_digest"):
+            raise ValueError("its schema does not match its digest")
+        manifest = manifest.model_copy(update={"table": TableSchema.model_validate_json(schema)})
+    return Stream(
+        path, digest, manifest, dict(json.loads(_text(file, "recipe"))) if "recipe" in file else {}, file
+    )
+
+
+@contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        cause = "its manifest is malformed" if isinstance(error, ValidationError) else error
+        raise InputError(
+            f"{path} is damaged or not a cltool stream: {cause}.\n"
+            "To replace it, prepare the stream again with --force."
+        ) from error
+
+
+def _dataset(file: h5py.File, name: str) -> h5py.Dataset:
+    """A dataset that lies whole in this file: links and external storage would read other files."""
+    node = file
+    for step in name.split("/"):
+        if not isinstance(node, h5py.Group) or not isinstance(node.get(step, getlink=True), h5py.HardLink):
+            raise ValueError(f"{name} is missing or is a link")
+        node = node[step]
+    if not isinstance(node, h5py.Dataset) or node.is_virtual or node.external or node.chunks:
+        raise ValueError(f"{name} is not a plain contiguous array")
+    # A string of variable length lies elsewhere in the file, behind a reference.
+    is_stored = node.nbytes == node.id.get_storage_size() or (node.dtype.kind, node.shape) == ("O", ())
+    if not is_stored or node.nbytes > file.id.get_filesize():
+        raise ValueError(f"{name} declares more data than the file holds")
+    return node
+
+
+def _attribute(file: h5py.File, name: str) -> str:
+    value = file.attrs.get(name)
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _text(file: h5py.File, name: str) -> bytes:
+    dataset = _dataset(file, name)
+    if not h5py.check_string_dtype(dataset.dtype) or dataset.shape != ():
+        raise ValueError(f"{name} is not a string")
+    return bytes(dataset[()])
+
+
+def _slabs(file: h5py.File, name: str, shape: tuple[int, ...], dtype: str) -> Iterator[NDArray[Any]]:
+    dataset = _dataset(file, name)
+    if (dataset.shape, dataset.dtype) != (shape, dtype):
+        raise ValueError(f"{name} is {dataset.dtype}{list(dataset.shape)}, not {dtype}{list(shape)}")
+    rows = max(1, SLAB_BYTES * len(dataset) // max(1, dataset.nbytes))
+    for start in range(0, len(dataset) if dataset.size else 0, rows):
+        yield dataset[start : start + rows]

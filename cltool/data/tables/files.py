@@ -1,0 +1,163 @@
+"""A table's files, of any format, as blocks of named columns."""
+
+import csv
+import lzma
+import re
+import shutil
+import sys
+import tarfile
+import zlib
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import takewhile
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import unquote
+from zipfile import BadZipFile
+
+import numpy as np
+import pyarrow as pa
+from zstandard import ZstdError
+
+from cltool.data import limits
+from cltool.data.own.frame import DataSource, Frame
+from cltool.data.own.paths import STDIN, TABLE_SUFFIXES, files_below, format_of, in_order
+from cltool.data.settings import Dialect
+from cltool.data.tables.cells import Cells
+from cltool.data.tables.delimited import Delimited
+from cltool.data.tables.header import TableFile, find_columns, no_column
+from cltool.data.tables.typed import Arff, Arrow, InMemory, Json
+from cltool.data.tables.workbook import Workbook
+from cltool.errors import InputError, describe
+
+Block = dict[str, Cells]
+OTHER_SPREADSHEETS = ("xls", "xlsb", "ods", "numbers")
+DAMAGE = (
+    OSError,
+    EOFError,
+    LookupError,
+    NotImplementedError,
+    StopIteration,
+    SyntaxError,
+    ValueError,
+    csv.Error,
+)
+UNPACKING = (BadZipFile, ZstdError, lzma.LZMAError, tarfile.TarError, zlib.error, pa.ArrowException)
+
+
+def table_files(sources: Sequence[DataSource], resources: ExitStack) -> list[DataSource]:
+    """A folder stands for the tables below it, and - for a copy of standard input."""
+    files: list[DataSource] = []
+    for source in in_order(sources):
+        if isinstance(source, Frame):
+            files.append(source)
+            continue
+        if source == STDIN:
+            source = Path(resources.enter_context(TemporaryDirectory()), "stdin")
+            with source.open("wb") as copy:
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+        if not (found := _tables_below(source) if source.is_dir() else [source]):
+            raise InputError(f"There is no table in {source}. cltool reads {', '.join(TABLE_SUFFIXES)}.")
+        files += found
+    if len({file.resolve() if isinstance(file, Path) else file for file in files}) < len(files):
+        raise InputError("--source names one file twice.")
+    return files
+
+
+def _tables_below(folder: Path) -> list[Path]:
+    """JSON, ARFF and zip count only where there is no other table, which they would describe or repeat."""
+    files = [
+        file for file in files_below(folder) if file.stem.lower() not in ("readme", "license", "licence")
+    ]
+    tables = [file for file in files if format_of(file) in TABLE_SUFFIXES or file.suffix.lower() == ".gz"]
+    return [
+        file for file in tables if format_of(file) not in ("json", "arff") and file.suffix.lower() != ".zip"
+    ] or tables
+
+
+def partitions(path: Path) -> dict[str, str | None]:
+    """The columns that a partitioned data set keeps in its folders' names, such as month=1."""
+    matches = (re.fullmatch(r"([^=]+)=(.*)", folder.name) for folder in path.absolute().parents)
+    pairs = [(unquote(match[1]), unquote(match[2])) for match in takewhile(bool, matches) if match]
+    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in reversed(pairs)}
+
+
+class Table:
+    """A file whose header is the row with the most of the `wanted` names."""
+
+    skips_empty_rows = True
+
+    def __init__(self, path: DataSource, wanted: Sequence[str], dialect: Dialect) -> None:
+        if isinstance(path, Path) and not path.is_file():
+            raise InputError(f"There is no table file at {path}.")
+        self.path = path
+        with self._reporting_damage():
+            self.file = _opened(path, wanted, dialect)
+        named = partitions(path) if isinstance(path, Path) else {}
+        self.partitions = {name: value for name, value in named.items() if name not in self.file.fields}
+        limits.require_at_most(limits.COLUMNS, len(self.names), f"columns in {path}", "Is it transposed?")
+
+    @property
+    def names(self) -> list[str]:
+        return [*filter(None, self.file.fields), *self.partitions]
+
+    def require(self, wanted: Collection[str], remedy: str = "") -> Mapping[str, str]:
+        """The file's own spelling of each wanted column."""
+        found = find_columns(self.names, wanted)
+        if absent := [name for name in wanted if name not in found]:
+            raise no_column(self.path, self.names, absent, remedy)
+        return found
+
+    def blocks(self, names: Collection[str], plain: Container[str] = ()) -> Iterator[Block]:
+        """Those columns, by the file's own names, without the empty rows."""
+        fields, self.file.empty_rows = {name: place for place, name in enumerate(self.file.fields) if name}, 0
+        stored = [name for name in names if name in fields] or list(fields)[:1]
+        is_empty = True
+        with self._reporting_damage():
+            for columns in self.file.columns([fields[name] for name in stored], plain):
+                if self.skips_empty_rows and self.file.declares_types and len(stored) == len(fields):
+                    columns = self._without_null_rows(columns)
+                if rows := len(columns[0]):
+                    is_empty = False
+                    constant = {
+                        name: pa.repeat(pa.scalar(value, pa.string()), rows)
+                        for name, value in self.partitions.items()
+                    }
+                    yield dict(zip(stored, columns, strict=True)) | constant
+        if is_empty:
+            raise InputError(f"{self.path} has no rows below its header.")
+
+    def _without_null_rows(self, columns: list[Cells]) -> list[Cells]:
+        empty = np.logical_and.reduce([np.asarray(cells.is_null()) for cells in columns])
+        self.file.empty_rows += int(empty.sum())
+        return [cells.filter(~empty) for cells in columns] if empty.any() else columns
+
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.path} is not in the expected encoding ({getattr(error, 'encoding', error)}).\n"
+                "Save it as UTF-8, or name its encoding: --encoding cp1252 for Windows, "
+                "--encoding utf-16 for Excel's Unicode text."
+            ) from error
+        except (*DAMAGE, *UNPACKING) as error:
+            raise InputError(f"{self.path} cannot be read as a table. {describe(error)}") from error
+
+
+def _opened(path: DataSource, wanted: Sequence[str], dialect: Dialect) -> TableFile:
+    if isinstance(path, Frame):
+        return InMemory(path)
+    match form := format_of(path):
+        case "parquet" | "pq" | "feather" | "arrow":
+            return Arrow(path, is_parquet=form in ("parquet", "pq"))
+        case "xlsx" | "xlsm":
+            return Workbook(path, wanted, dialect)
+        case "json" | "jsonl" | "ndjson":
+            return Json(path, form != "json", dialect.encoding)
+        case "arff":
+            return Arff(path, dialect.encoding)
+    if form in OTHER_SPREADSHEETS:
+        raise InputError(f"{path} is a kind of spreadsheet that cltool cannot read. Save it as xlsx or CSV.")
+    return Delimited(path, wanted, dialect)

@@ -1,0 +1,165 @@
+"""Writing a stream, a slab of samples at a time."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from hashlib import blake2b, sha256
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from cltool.data import limits
+from cltool.data.manifest import (
+    FORMAT,
+    PARTS,
+    DomainInfo,
+    Inputs,
+    Manifest,
+    Origin,
+    TableSchema,
+    array_path,
+)
+from cltool.data.reader import IN_MEMORY, Stream, content_digest, verified
+from cltool.data.texts import hashable, packed, values_of
+from cltool.files import atomic_write
+from cltool.progress import Advance, progress_bar
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Labels or targets, and the inputs that go with them in slabs of any size."""
+
+    y: NDArray[Any]
+    slabs: Iterable[NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class DomainRows:
+    """`train` comes in an order that makes its end a fair validation set: shuffled, or by time."""
+
+    name: str
+    train: Rows
+    test: Rows
+    validation: int = 0
+    """How many of the last training rows are the user's own validation part."""
+    left_out: tuple[NDArray[Any], NDArray[Any]] | None = None
+    """Inputs and labels that count only for the hash of the domain's content."""
+
+
+@dataclass(frozen=True)
+class StreamData:
+    """A stream that a source is ready to produce."""
+
+    classes: list[str]
+    inputs: Inputs
+    domains: list[DomainRows]
+    origin: Origin | None = None
+    tasks: bool = False
+    table: TableSchema | None = None
+    target: str | None = None
+
+
+def save_stream(path: Path, data: StreamData, recipe: Mapping[str, Any]) -> None:
+    """Write `data` to `path`, which keeps what it held unless the whole write succeeds."""
+    with atomic_write(path) as place, _created(place) as file:
+        _write(file, path.name, data, recipe)
+
+
+@contextmanager
+def stream_in_memory(data: StreamData) -> Iterator[Stream]:
+    with h5py.File(BytesIO(), "w") as file:
+        _write(file, "the stream", data, {})
+        file.flush()
+        yield verified(IN_MEMORY, file)
+
+
+def _write(file: h5py.File, name: str, data: StreamData, recipe: Mapping[str, Any]) -> None:
+    limits.require_at_most(limits.DOMAINS, len(data.domains), "domains", "Cut the data more coarsely.")
+    limits.require_at_most(limits.CLASSES, len(data.classes), "classes", "Is that the right label?")
+    total = sum(len(domain.train.y) + len(domain.test.y) for domain in data.domains)
+    with progress_bar(f"Writing {name}", total) as advance:
+        domains = [_write_domain(file, data, number, advance) for number in range(len(data.domains))]
+    manifest = Manifest(
+        classes=data.classes,
+        target=data.target,
+        inputs=data.inputs,
+        domains=domains,
+        origin=data.origin,
+        tasks=data.tasks,
+    )
+    file["manifest"] = np.bytes_(manifest.model_dump_json().encode())
+    if data.table:
+        file["schema"] = np.bytes_(schema := data.table.model_dump_json().encode())
+        file.attrs["schema_digest"] = np.bytes_(sha256(schema).hexdigest())
+    file["recipe"] = np.bytes_(json.dumps(recipe))
+    file.attrs["format"] = np.bytes_(FORMAT)
+    file.attrs["format_version"] = manifest.format_version
+    file.attrs["digest"] = np.bytes_(content_digest(file, manifest))
+
+
+@contextmanager
+def _created(path: Path) -> Iterator[h5py.File]:
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_libver_bounds(h5py.h5f.LIBVER_V110, h5py.h5f.LIBVER_V110)  # which checksums its structure
+    access.set_file_locking(False, False)
+    access.set_sieve_buf_size(
+        0
+    )  # a buffered write happens in a destructor, where a full disk raises no error
+    file = h5py.File(h5py.h5f.create(bytes(path), h5py.h5f.ACC_EXCL, fapl=access))
+    try:
+        yield file
+        file.flush()
+    except BaseException:
+        with suppress(OSError, RuntimeError):  # it fails as the write did, and would hide the cause
+            file.close()
+        raise
+    file.close()
+
+
+def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advance) -> DomainInfo:
+    domain = data.domains[number]
+    content = _sum_of_hashes(*domain.left_out) if domain.left_out else 0
+    for part, rows in zip(PARTS, (domain.train, domain.test), strict=True):
+        file[array_path(number, part, "y")] = rows.y.astype(np.float32 if data.target else np.int64)
+        x = file.create_dataset(
+            array_path(number, part, "x"), (len(rows.y), *data.inputs.shape), data.inputs.dtype
+        )
+        filled, texts = 0, []
+        for slab in rows.slabs:
+            place = slice(filled, filled + len(slab))
+            x[place], filled = values_of(slab), place.stop
+            texts += [slab["texts"]] if data.inputs.texts else []
+            if data.origin:
+                content += _sum_of_hashes(slab, rows.y[place])
+            advance(len(slab))
+        if filled != len(rows.y):
+            raise ValueError(f"domain {domain.name} has {filled} inputs for {len(rows.y)} labels")
+        if texts:
+            text, ends = packed(np.concatenate(texts))
+            file[array_path(number, part, "text")], file[array_path(number, part, "text_ends")] = text, ends
+    return DomainInfo(
+        name=domain.name,
+        train=len(domain.train.y),
+        test=len(domain.test.y),
+        validation=domain.validation,
+        classes=[] if data.target else np.union1d(domain.train.y, domain.test.y).tolist(),
+        content=f"{content:x}" if data.origin else "",
+    )
+
+
+def _sum_of_hashes(x: NDArray[Any], y: NDArray[Any]) -> int:
+    """Of each sample's BLAKE2b, salted with its label or its target's bits, as a 128-bit number."""
+    x, y = hashable(x), y.astype(np.float32).view(np.uint32) if y.dtype.kind == "f" else y
+    salted = {label: blake2b(digest_size=16, salt=label.to_bytes(8)) for label in np.unique(y).tolist()}
+    digests = bytearray()
+    data, size = x.tobytes(), x[:1].nbytes
+    for row, label in enumerate(y.tolist()):
+        (state := salted[label].copy()).update(data[row * size : (row + 1) * size])
+        digests += state.digest()
+    words = np.frombuffer(digests, ">u4").reshape(-1, 4).sum(0, dtype=np.uint64).tolist()
+    return sum(word << shift for word, shift in zip(words, (96, 64, 32, 0), strict=True))

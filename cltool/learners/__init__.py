@@ -1,0 +1,1 @@
+"""What a run asks of a learner, and the learners that need no torch."""

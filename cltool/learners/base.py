@@ -1,0 +1,229 @@
+"""The interface between a run and whatever learns. Samples and state cross it as NumPy arrays."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cltool.config.settings import RunSettings
+from cltool.data.manifest import Inputs, Manifest
+from cltool.progress import Advance
+
+if TYPE_CHECKING:
+    from cltool.config.architecture import Architecture
+    from cltool.data.reader import Stream
+    from cltool.learners.stand_ins import StandIns
+
+Arrays = Mapping[str, NDArray[Any]]
+State = Mapping[str, Arrays]
+"""Named arrays, in parts that are each stored as one file."""
+
+MODEL, TRAINING, FIXED = "state", "training", "encoder"
+"""The parts: what predictions need, what only further learning needs, and what no domain changes."""
+
+
+@dataclass(frozen=True)
+class Abilities:
+    targets: tuple[str, ...] = ("classes", "numbers")
+    """It may also learn representations, which need no labels."""
+    inputs: tuple[str, ...] = ("table", "numbers", "features")
+    """The kinds of `Inputs` that it takes, after any featurizer."""
+    most_classes: int | None = None
+    tasks: bool = False
+    """Whether it can learn a stream of tasks."""
+    adopts: bool = False
+    """Whether it can protect a model that it has not seen learn."""
+    pools_domains: bool = False
+    """Whether the whole stream arrives as one domain."""
+    learns_held_out: bool = False
+    """Whether it has `learn_held_out`."""
+    changes_columns: bool = False
+    """Whether a later domain may bring a new column, or lack an old one."""
+    rebuilds: bool = False
+    """Whether it has `rebuild`, which makes erasing exact and merging possible."""
+
+
+class Batch(NamedTuple):
+    x: NDArray[Any]
+    y: NDArray[Any]
+    """Positions among the classes, or numbers."""
+    task: int | None = None
+
+
+@dataclass(frozen=True)
+class Domain:
+    """What is to be learned next. The rows are read when they are asked for."""
+
+    number: int
+    """Its position in the run, from 0."""
+    name: str
+    classes: list[str]
+    """All that the run knows. A numeric target has none."""
+    inputs: Inputs
+    """The form of its rows, after any featurizer. Columns and categories may have been added since the last."""
+    stream: "Stream"
+    counts: Mapping[int, int]
+    """How many training rows to take of which of the stream's domains. Only a pooled domain has several."""
+    may_learn_held_out: bool = False
+    """False where the user gave the split, or a sweep compares on it."""
+
+    @cached_property
+    def train(self) -> Batch:
+        """In order of time, or else shuffled, so that their end is a fair validation set."""
+        parts = [self.stream.read(position, "train", slice(count)) for position, count in self.counts.items()]
+        return Batch(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @cached_property
+    def held_out(self) -> Batch:
+        """The rows that it is scored on. They follow `train` in time."""
+        return Batch(*self.stream.read(max(self.counts), "test"))
+
+    @cached_property
+    def whole(self) -> Batch:
+        """All the rows that may be learned."""
+        if not self.may_learn_held_out:
+            return self.train
+        return Batch(*(np.concatenate(pair) for pair in zip(self.train[:2], self.held_out[:2], strict=True)))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the record of a domain says of how it was learned."""
+
+    steps: int = 0
+    losses: list[float] = field(default_factory=list)
+    seconds: float | None = None
+    """The time in training steps. By default the run times the whole call."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Setup:
+    method: str
+    settings: RunSettings
+    manifest: Manifest
+    seed: int
+    device: str = "cpu"
+    architecture: "Architecture | None" = None
+
+
+class Featurizer(Protocol):
+    """What lies between raw inputs and the learner, and never learns: a frozen encoder, or a tokenizer."""
+
+    name: str
+    slab_rows: int
+
+    def outputs_for(self, inputs: Inputs) -> Inputs: ...
+
+    def encode(self, x: NDArray[Any]) -> NDArray[Any]: ...
+
+    def digest(self) -> str:
+        """Equal for featurizers that give the same outputs."""
+
+    def fetch(self) -> None:
+        """Get its weights from where they are published."""
+
+    def state(self) -> Arrays: ...
+
+    def load(self, state: Arrays) -> None: ...
+
+    def warn_if_truncated(self) -> None: ...
+
+
+class Predictor(ABC):
+    """A model as it stands, for rows that have been through any featurizer."""
+
+    is_calibrated = False
+    class_bias: NDArray[np.float64] | None = None
+    """Added to the logits to choose a class, but not for its probability."""
+
+    @abstractmethod
+    def __call__(self, x: NDArray[Any], inputs: Inputs, task: int | None = None) -> NDArray[np.float64]:
+        """Logits as (rows, classes), or numbers as (rows,). `inputs` names the columns and categories of x.
+
+        The classes are the run's, in its order, as they were when this model was learned.
+        """
+
+    def effects(
+        self, x: NDArray[Any], inputs: Inputs, labels: NDArray[np.intp]
+    ) -> NDArray[np.float64] | None:
+        """(rows, values of x): what each value adds to the average number, or probability of the row's label.
+
+        Without a formula of its own, a model is explained by its answers to changed rows.
+        """
+        return None
+
+    def onnx_nodes(self, graph: Any, x: str, inputs: Inputs) -> str:
+        """Add this model to a `cltool.onnx_graph.Graph`, from the float32 value `x` to what a call gives."""
+        raise NotImplementedError
+
+
+class Learner(ABC):
+    abilities: ClassVar[Abilities] = Abilities()
+    featurizer: Featurizer | None = None
+    """The run gives one to a learner whose inputs are text or images, unless it has made its own."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    @abstractmethod
+    def learn(self, domain: Domain, advance: Advance) -> Outcome | None:
+        """Learn the domain's `train` rows. Calls of `advance` add up to `work(domain)`."""
+
+    @abstractmethod
+    def predictor(self) -> Predictor | None:
+        """None while it has no model."""
+
+    @abstractmethod
+    def state(self) -> State: ...
+
+    @abstractmethod
+    def load(self, state: State, learned: int) -> None:
+        """Take up the `state` that was saved after `learned` domains. Only for learning does it have TRAINING."""
+
+    def work(self, domain: Domain) -> int:
+        """In any unit, for the progress bar."""
+        return 1
+
+    def start(self, first: Domain) -> None:
+        """Get ready for a new run's first domain."""
+        return
+
+    def learn_held_out(self, domain: Domain, advance: Advance) -> None:
+        """Learn the `held_out` rows too, once the run has scored what `learn` gave on them."""
+        raise NotImplementedError
+
+    def stand_ins(self, domain: Domain) -> "StandIns | None":
+        """Those of the domain just learned, if it has made them itself."""
+        return None
+
+    def recall(self, stand_ins: Sequence["StandIns | None"]) -> None:
+        """Called before it learns, with those of each earlier domain. An erased or tiny domain has none."""
+        return
+
+    def rebuild(self, stand_ins: Sequence["StandIns | None"], classes: list[str]) -> None:
+        """Become a model of these alone, so that nothing else that it has learned leaves a trace."""
+        raise NotImplementedError
+
+    def forget(self, number: int, before: State, after: State) -> None:
+        """Erase the samples that it stores of a domain, given its states on either side of that."""
+        return
+
+    def disclosure(self) -> str | None:
+        """In words, if its state holds real samples or can give them away."""
+        return None
+
+    def stored_samples(self, state: State) -> int:
+        """How many real samples `state` holds."""
+        return 0
+
+    def parameters(self) -> int:
+        return sum(array.size for array in self.state()[MODEL].values())
+
+    def environment(self) -> dict[str, str | int]:
+        """What its results may depend on, besides the settings, the data and the versions of cltool and Python."""
+        return {}

@@ -1,1 +1,0 @@
-"""Fronts: what lies between raw inputs and the network, and never learns."""

@@ -1,0 +1,1 @@
+"""Featurizers: what lies between raw inputs and the network, and never learns."""

@@ -1,0 +1,36 @@
+"""From the settings and the kind of input to a featurizer."""
+
+import torch
+
+from cltool.config.networks import ModelSettings
+from cltool.data.manifest import Inputs
+from cltool.data.names import some
+from cltool.errors import InputError
+from cltool.neural.featurizers.base import Featurizer
+from cltool.neural.featurizers.images import ImageFeatures
+from cltool.neural.featurizers.texts import TextFeatures, Tokens
+
+
+def featurizer_for(settings: ModelSettings, inputs: Inputs, device: torch.device) -> Featurizer | None:
+    require_fit(settings, inputs)
+    if inputs.texts:
+        return (TextFeatures if settings.on_features else Tokens)(settings, inputs, device)
+    return ImageFeatures(settings, inputs, device) if settings.on_features else None
+
+
+def require_fit(settings: ModelSettings, inputs: Inputs) -> None:
+    if inputs.texts and not (settings.hub_name or settings.is_adopted):
+        raise InputError(
+            f"{some(inputs.texts)} is free text, which model.encoder = {settings.encoder} cannot read.\n"
+            "Use --preset text."
+        )
+    if settings.hub_name and inputs.kind == "image":
+        raise InputError(
+            f"model.encoder = {settings.encoder} is taken for a text encoder, and the stream has images.\n"
+            "Name an image encoder as timm does, with no owner: resnet18.a1_in1k, for example."
+        )
+    if settings.hub_name and not inputs.texts:
+        raise InputError(
+            f"model.encoder = {settings.encoder} reads text, and the stream has none.\n"
+            "Name a column with --text in prepare, or use another preset."
+        )

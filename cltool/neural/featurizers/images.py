@@ -1,0 +1,23 @@
+"""From stored images to a frozen encoder's features."""
+
+import torch
+from torch import Tensor, nn
+
+from cltool.config.networks import ModelSettings
+from cltool.data.manifest import Inputs
+from cltool.neural.featurizers.base import Featurizer, Raw
+from cltool.neural.networks.inference import batches
+from cltool.neural.networks.preprocess import Rescaled
+from cltool.neural.pretrained.images import Backbone
+
+
+class ImageFeatures(Featurizer):
+    def __init__(self, settings: ModelSettings, inputs: Inputs, device: torch.device) -> None:
+        preprocess = Rescaled(settings, inputs)
+        backbone = Backbone(preprocess.shape, settings)
+        self.name, self.recipe, self.device = backbone.name, f"{backbone.name} {preprocess.shape}", device
+        self.module = nn.Sequential(preprocess, backbone).to(device).eval().requires_grad_(False)
+        self.outputs = Inputs(kind="features", shape=(backbone.width,), dtype="float32")
+
+    def __call__(self, x: Raw) -> Tensor:
+        return torch.cat([self.module(batch.to(self.device)) for batch in batches(torch.as_tensor(x))])

@@ -1,0 +1,156 @@
+"""From a table's texts to tokens, or to features beside its other columns."""
+
+import logging
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cltool.config.architecture import architecture_of
+from cltool.config.networks import ModelSettings
+from cltool.data.manifest import Inputs
+from cltool.errors import InputError
+from cltool.extras import optional
+from cltool.neural.featurizers.base import Featurizer, Raw
+from cltool.neural.pretrained import hub
+from cltool.neural.pretrained.text import TextEncoder
+
+log = logging.getLogger(__name__)
+
+WORD_BUCKETS = 512
+LONGEST_TOKEN = 100
+"""In characters. What lies past so many for each token is never read."""
+
+
+class Tokenizer(nn.Module):
+    """Its state is the JSON of the tokenizers library, with the prompt and the cut as parts of it."""
+
+    description: Tensor
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.library, architecture = optional("tokenizers", "text", "Text"), architecture_of(settings)
+        self.name, self.length, self.prompt = architecture.name, architecture.tokens or 0, settings.prompt
+        self.register_buffer("description", torch.empty(0, dtype=torch.uint8))
+        self.texts = self.cut = 0
+
+    def fetch(self) -> None:
+        tokenizer, normalizers = hub.tokenizer(self.name), self.library.normalizers
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(self.length)
+        if self.prompt and self.prompt.lower() != "none":
+            steps = [normalizers.Prepend(f"{self.prompt.strip()} "), tokenizer.normalizer]
+            tokenizer.normalizer = normalizers.Sequence([step for step in steps if step is not None])
+        self.description = torch.frombuffer(bytearray(tokenizer.to_str().encode()), dtype=torch.uint8)
+
+    @property
+    def json(self) -> str:
+        return self.description.cpu().numpy().tobytes().decode()
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return self.library.Tokenizer.from_str(self.json)
+
+    def forward(self, texts: Sequence[str]) -> Tensor:
+        """Rows of `length` tokens, padded with -1. None is empty."""
+        encodings = self._tokenizer.encode_batch_fast([text[: LONGEST_TOKEN * self.length] for text in texts])
+        tokens = np.full((len(texts), self.length), -1, np.int32)
+        for row, encoding in zip(tokens, encodings, strict=True):
+            row[: max(1, len(encoding))] = encoding.ids or 0
+        self.texts += len(texts)
+        self.cut += sum(bool(encoding.overflowing) for encoding in encodings)
+        return torch.from_numpy(tokens)
+
+    def warn_if_truncated(self) -> None:
+        if self.cut:
+            log.warning(
+                "%s of %s texts are longer than %d tokens, and were cut there.",
+                f"{self.cut:,}",
+                f"{self.texts:,}",
+                self.length,
+            )
+        self.texts = self.cut = 0
+
+
+class Tokens(Featurizer):
+    """For an encoder that learns."""
+
+    slab_rows = 1024
+
+    def __init__(self, settings: ModelSettings, inputs: Inputs, device: torch.device) -> None:
+        self.tokenizer, self.device = Tokenizer(settings), device
+        self.name, self.recipe = self.tokenizer.name, "tokens"
+        self.module: nn.ModuleDict = nn.ModuleDict({"tokenizer": self.tokenizer})
+        self.outputs = Inputs(kind="tokens", shape=(self.tokenizer.length,), dtype="int32")
+        if not settings.on_features and (inputs.columns or len(inputs.texts) > 1):
+            raise InputError(
+                "An encoder of text that learns takes one column of text and no other.\n"
+                "--drop the others in prepare, or train on a frozen encoder's features."
+            )
+
+    def fetch(self) -> None:
+        self.tokenizer.fetch()
+        super().fetch()
+
+    def __call__(self, x: Raw) -> Tensor:
+        values, texts = _parted(x)
+        tokens = [self.tokenizer(column).to(self.device) for column in texts]
+        return self.trace(values.to(self.device), tokens)
+
+    def trace(self, values: Tensor | None, tokens: Sequence[Tensor]) -> Tensor:
+        return tokens[0]
+
+    def warn_if_truncated(self) -> None:
+        self.tokenizer.warn_if_truncated()
+
+
+class TextFeatures(Tokens):
+    """Each text's features, at unit length."""
+
+    def __init__(self, settings: ModelSettings, inputs: Inputs, device: torch.device) -> None:
+        super().__init__(settings, inputs, device)
+        self.encoder = TextEncoder(self.outputs.shape, settings).to(device).eval().requires_grad_(False)
+        self.module["encoder"] = self.encoder
+        self.recipe = f"{settings.pooling} {sorted((architecture_of(settings).config or {}).items())}"
+        self.outputs = _with_features(inputs, self.encoder.width)
+
+    def trace(self, values: Tensor | None, tokens: Sequence[Tensor]) -> Tensor:
+        features = [F.normalize(self.encoder(each)) for each in tokens]
+        return torch.cat(features if values is None else [values, *features], 1)
+
+
+class Words(Featurizer):
+    """Which words a text has, hashed into a few buckets: features that need no model."""
+
+    name = recipe = "words"
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.module, self.outputs = nn.Identity(), _with_features(inputs, WORD_BUCKETS)
+
+    def __call__(self, x: Raw) -> Tensor:
+        values, texts = _parted(x)
+        present = np.zeros((len(texts), len(values), WORD_BUCKETS), np.float32)
+        for (column, row), text in np.ndenumerate(np.array(texts, object)):
+            buckets = [crc32(word.encode()) % WORD_BUCKETS for word in re.findall(r"\w+", text.casefold())]
+            present[column, row, buckets] = 1
+        return torch.cat([values, *F.normalize(torch.from_numpy(present), dim=2)], 1)
+
+
+def _parted(x: Raw) -> tuple[Tensor, list[list[str]]]:
+    """The other columns' values, and each column of text."""
+    assert isinstance(x, np.ndarray)
+    return torch.from_numpy(x["values"].copy()), x["texts"].T.tolist()
+
+
+def _with_features(inputs: Inputs, width: int) -> Inputs:
+    features = width * len(inputs.texts)
+    if not inputs.columns:
+        return Inputs(kind="features", shape=(features,), dtype="float32")
+    shape = (len(inputs.columns) + features,)
+    return Inputs(kind="table", shape=shape, dtype="float32", columns=inputs.columns, features=features)

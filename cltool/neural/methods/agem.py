@@ -1,0 +1,37 @@
+"""Averaged GEM (Chaudhry et al., ICLR 2019)."""
+
+import torch
+from torch import Tensor
+
+from cltool.config.methods import MethodSettings
+from cltool.neural.methods.base import Pass
+from cltool.neural.methods.parts.optimizers import Optimizer
+from cltool.neural.methods.parts.rehearsal import Rehearsal
+from cltool.neural.methods.parts.samples import Samples
+
+
+class Agem(Rehearsal[MethodSettings]):
+    """Steps along ∇CE(B), less its component against ∇CE(R)."""
+
+    def replay(self, batch: Samples | None = None) -> None:
+        """The memory has a pass of its own, for a gradient of its own."""
+
+    def update(self, step: Pass, optimizer: Optimizer) -> None:
+        if replay := self.memory.draw():
+            gradients = optimizer.gradients()
+            reference = torch.autograd.grad(
+                self.loss(self.run_model(replay, None)), list(gradients), materialize_grads=True
+            )
+            project(list(gradients.values()), list(reference))
+        super().update(step, optimizer)
+
+
+def project(gradient: list[Tensor], reference: list[Tensor]) -> None:
+    """g ← g - min(0, g·r) / (r·r) · r, with the products taken over all parameters at once."""
+    share = _dot(gradient, reference).clamp(max=0) / _dot(reference, reference).clamp(min=1e-30)
+    for mine, theirs in zip(gradient, reference, strict=True):
+        mine.addcmul_(theirs, share, value=-1)
+
+
+def _dot(first: list[Tensor], second: list[Tensor]) -> Tensor:
+    return torch.stack([a.flatten() @ b.flatten() for a, b in zip(first, second, strict=True)]).sum()

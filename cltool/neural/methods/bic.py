@@ -1,0 +1,27 @@
+"""BiC (Wu et al., CVPR 2019) for domains.
+
+Its second stage, which rescales the new classes' logits, is left out: with one label set it changes nothing.
+"""
+
+import torch
+from torch import Tensor
+
+from cltool.config.methods import BicSettings
+from cltool.neural.methods.base import Pass
+from cltool.neural.methods.parts.rehearsal import Rehearsal
+from cltool.neural.methods.parts.samples import Domain
+
+
+class Bic(Rehearsal[BicSettings]):
+    """L = (1 - λ) CE(B ∪ R) + λ KD_τ(B ∪ R), with λ = (t - 1) / t."""
+
+    def begin(self, domain: Domain) -> None:
+        self.old_share = domain.number / (domain.number + 1)
+        self.teacher = self.previous_model(domain) if domain.number else None
+
+    def loss(self, step: Pass) -> Tensor:
+        if not self.teacher:
+            return super().loss(step)
+        old_logits, _ = self.teacher(step)
+        distilled = self.objective.distillation(step.out.logits, old_logits, self.settings.temperature)
+        return torch.lerp(super().loss(step), distilled, self.old_share)

@@ -1,0 +1,99 @@
+"""Hard attention to the task (Serrà et al., ICML 2018), in the form of CoSCL's code."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from cltool.config.methods import HatSettings
+from cltool.errors import Unsuited
+from cltool.neural.methods.base import Method, Pass, Setup
+from cltool.neural.methods.parts.held import Held
+from cltool.neural.methods.parts.optimizers import Optimizer
+from cltool.neural.methods.parts.samples import Domain
+from cltool.neural.networks.attention import HardAttention
+from cltool.neural.networks.units import require_layers
+
+FURTHEST = 6
+"""Of an embedding from 0."""
+
+
+class Hat(Method[HatSettings]):
+    """L = CE(B) + c Σ a (1 - A) / Σ (1 - A), where a masks the units and A is 1 on those of old tasks.
+
+    A weight between two units of A stays put. A task's masks are made binary when it ends, so that its
+    outputs never change again.
+    """
+
+    adopts = False
+    taken: Tensor
+    """A."""
+
+    def __init__(self, setup: Setup[HatSettings]) -> None:
+        super().__init__(setup)
+        if not self.model.tasks:
+            raise Unsuited(
+                "hat picks its masks by each sample's task, and on a stream of domains that is unknown at "
+                "test time.\nUse a stream of tasks, such as cifar100-sc, or another method, such as agscl."
+            )
+        layers, tasks = require_layers(self.model.encoder, "hat"), int(self.model.tasks.owner.max()) + 1
+        self.model.attention = HardAttention(layers, tasks, self.settings.steepest)
+        self.register_buffer("taken", torch.zeros(sum(self.attention.sizes), dtype=torch.bool))
+
+    @property
+    def attention(self) -> HardAttention:
+        assert self.model.attention
+        return self.model.attention
+
+    def begin(self, domain: Domain) -> None:
+        assert domain.samples.task is not None
+        self.task, self.held = domain.samples.task[:1], Held(self._protected(domain.samples.task[0]))
+        self.free_share = ~self.taken / (~self.taken).sum().clamp(min=1)
+        self.rise = torch.zeros_like(self.attention.annealed)
+
+    def _protected(self, task: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        model, taken = self.model, self.taken.split(self.attention.sizes)
+        for layer, own, below in zip(self.attention.layers, taken, [None, *taken], strict=False):
+            yield from zip(
+                layer.weights, layer.split(own[:, None] & layer.by_source(below, True)), strict=True
+            )
+        assert model.tasks
+        yield model.head.weight, model.tasks.owner[:, None] != task
+        yield model.head.bias, model.tasks.owner != task
+        others = torch.arange(len(self.attention.embedding), device=task.device) != task
+        yield self.attention.embedding, others[:, None]
+        if model.gates:
+            yield model.gates.weight, others[:, None, None]
+
+    def begin_epoch(self, domain: Domain, batches: Sequence[Tensor], optimizer: Optimizer) -> None:
+        """s rises from 1 / s_max in the epoch's first step to s_max in its last."""
+        last = self.settings.steepest
+        first = 1 / last if len(batches) > 1 else last
+        self.attention.annealed.fill_(first)
+        self.rise.fill_((last - first) / max(1, len(batches) - 1))
+
+    def loss(self, step: Pass) -> Tensor:
+        return super().loss(step) + self._sparsity(self.attention.annealed)
+
+    def added_loss(self) -> Tensor:
+        return self._sparsity(self.settings.steepest).detach()
+
+    def _sparsity(self, scale: Tensor | float) -> Tensor:
+        return self.settings.sparsity * (self.attention(self.task, scale) * self.free_share).sum()
+
+    @torch.no_grad()
+    def update(self, step: Pass, optimizer: Optimizer) -> None:
+        e, s = self.attention.embedding, self.attention.annealed
+        assert e.grad is not None
+        # This gives e the gradient that it would have at s = 1, times s_max.
+        e.grad.mul_(self.settings.steepest * ((s * e).clamp(-50, 50).cosh() + 1) / (s * (e.cosh() + 1)))
+        optimizer.step()
+        e.clamp_(-FURTHEST, FURTHEST)
+        self.held.restore()
+        s.add_(self.rise)
+
+    @torch.no_grad()
+    def end(self, domain: Domain) -> None:
+        is_on = self.attention.embedding[self.task] > 0
+        self.attention.embedding[self.task] = FURTHEST * (2.0 * is_on - 1)
+        self.taken |= is_on[0]

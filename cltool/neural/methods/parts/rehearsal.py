@@ -1,0 +1,85 @@
+"""The base of the methods that replay stored samples."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from cltool.errors import InputError
+from cltool.neural.methods.base import Method, Pass, S, Setup
+from cltool.neural.methods.parts.memory import Memory
+from cltool.neural.methods.parts.optimizers import Optimizer
+from cltool.neural.methods.parts.reservoir import Reservoir
+from cltool.neural.methods.parts.samples import Domain, Samples
+from cltool.neural.methods.parts.teacher import Teacher
+
+
+class Rehearsal(Method[S]):
+    """Replays a balanced memory, renewed at the end of a domain, or a reservoir, written after each step."""
+
+    def __init__(self, setup: Setup[S]) -> None:
+        super().__init__(setup)
+        inputs, tasks = setup.model.inputs, setup.model.tasks
+        self.memory = (
+            Reservoir(setup.memory, inputs, tasks, self.objective.dtype)
+            if setup.memory.policy == "reservoir"
+            else Memory(setup.memory, inputs, tasks is not None, self.objective.dtype)
+        )
+
+    @property
+    def steady(self) -> bool:
+        return isinstance(self.memory, Memory) or self.memory.batch_size == self.memory.settings.full_batch
+
+    def replay(self, batch: Samples | None = None) -> Samples | None:
+        return self.memory.draw()
+
+    def update(self, step: Pass, optimizer: Optimizer) -> None:
+        optimizer.step()
+        if isinstance(self.memory, Reservoir):
+            self.offer(self.memory, step)
+
+    def end(self, domain: Domain) -> None:
+        if isinstance(self.memory, Memory):
+            self.renew(self.memory, domain)
+
+    def adopt(self, domain: Domain) -> None:
+        self.begin(domain)
+        if isinstance(self.memory, Reservoir):
+            with self.model.evaluating(), torch.no_grad():
+                for batch in domain.samples.shuffled().batches(domain.batch_size):
+                    self.offer(self.memory, self.run_model(batch, None))
+        self.end(domain)
+
+    def offer(self, reservoir: Reservoir, step: Pass) -> None:
+        reservoir.offer(step.batch)
+
+    def renew(self, memory: Memory, domain: Domain) -> None:
+        memory.renew(domain)
+
+    def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
+        memory = self.memory
+        self.move_slots(
+            memory.forget(domain) if isinstance(memory, Memory) else memory.forget(is_of_domain(memory.x))
+        )
+
+    def move_slots(self, sources: Tensor) -> None:
+        """Slot i of the memory now holds what slot `sources[i]` did. Override to move any state along."""
+
+    def previous_model(self, domain: Domain) -> Teacher:
+        """The model as it is now, frozen. Call this when `domain` begins."""
+        if isinstance(self.memory, Reservoir) or self.augment:
+            return Teacher(self.model)
+        return Teacher(self.model, domain, self.memory.x)
+
+
+class PerDomainRehearsal(Rehearsal[S]):
+    """For methods with a term for each old domain, whose samples must stay put while a new one is learned."""
+
+    memory: Memory
+
+    def __init__(self, setup: Setup[S]) -> None:
+        if setup.memory.policy != "balanced":
+            raise InputError(
+                f"{type(self).__name__.lower()} works by old domain, so it needs memory.policy=balanced."
+            )
+        super().__init__(setup)

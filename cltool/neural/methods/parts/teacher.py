@@ -1,0 +1,32 @@
+"""H, the model as it was before the current domain."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+
+from cltool.neural.methods.base import Pass
+from cltool.neural.methods.parts.samples import Domain
+from cltool.neural.networks.network import Network
+
+
+class Teacher:
+    """Not a module, so that it is neither saved nor put into training mode."""
+
+    def __init__(self, model: Network, domain: Domain | None = None, stored: Tensor | None = None) -> None:
+        """Give the `domain` and the memory's `stored` inputs if steps will see them unchanged."""
+        self.model = deepcopy(model).eval().requires_grad_(False)
+        self.domain_logits: Tensor | None = None
+        # A cache pays only if the steps will use most of its rows.
+        if domain and not model.tasks and 2 * domain.steps * domain.batch_size >= len(domain.samples):
+            self.domain_logits = self.model.logits(domain.samples.x)
+            self.stored = self.model(domain.samples.x[:0] if stored is None else stored)
+
+    def __call__(self, step: Pass) -> tuple[Tensor, Tensor]:
+        """H's logits for all rows of a pass, and its features for the replayed ones."""
+        if self.domain_logits is None:
+            logits, features, _ = self.model(step.x, step.task)
+            return logits, step.split(features)[1]
+        slots = step.replay.index if step.replay else step.batch.index[:0]
+        logits = torch.cat([self.domain_logits[step.batch.index], self.stored.logits[slots]])
+        return logits, self.stored.features.index_select(0, slots)

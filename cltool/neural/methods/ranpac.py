@@ -1,0 +1,133 @@
+"""RanPAC (McDonnell et al., NeurIPS 2023): ridge regression on randomly lifted features.
+
+The paper's first phase, which adapts a transformer to the first task, is left out.
+"""
+
+from math import prod
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cltool.config.methods import RanpacSettings
+from cltool.errors import InputError, RunError
+from cltool.neural.encoders.mlp import MLP
+from cltool.neural.methods.base import CLASSES_AND_NUMBERS, Method, Setup
+from cltool.neural.methods.parts.lifts import ColumnFeatures, RandomFeatures
+from cltool.neural.methods.parts.samples import Domain
+from cltool.neural.networks.network import Head, padded
+
+RIDGES = [10.0**power for power in range(-4, 6)]
+GAINS = [2 ** (quarter / 4) for quarter in range(-4, 25)]
+"""Factors that turn the regression's scores into logits."""
+HELD_OUT, MOST_HELD_OUT = 0.2, 4096
+CHUNK_ROWS = 4096
+FAILED = torch.finfo(torch.float64).max / 2
+"""The error of a λ that was once too small to solve with."""
+
+
+class Ranpac(Method[RanpacSettings]):
+    """W = (G + λI)⁻¹ C, with G = Σ hhᵀ and C = Σ h yᵀ over all samples so far, where a label is one-hot.
+
+    Each domain first tries every λ and gain on its held-out end. Their losses add up over domains, so
+    that a small or odd domain does not decide alone.
+    """
+
+    objectives, takes_steps, calibrates, adopts = CLASSES_AND_NUMBERS, False, True, False
+    gram: Tensor
+    """G's upper triangle."""
+    targets: Tensor
+    squared_errors: Tensor
+    log_losses: Tensor
+
+    def __init__(self, setup: Setup[RanpacSettings]) -> None:
+        super().__init__(setup)
+        model, width, classes = self.model, self.settings.width, len(self.model.head)
+        if getattr(model.encoder, "learners", 1) > 1:
+            raise InputError("ranpac trains no encoder, so it has no use for model.learners. Set it to 1.")
+        if is_bare := isinstance(model.encoder, MLP):  # untrained, it would only lose information
+            model.embedding, model.encoder = None, MLP(prod(model.preprocess.shape), 0, depth=0)
+        if is_bare and self.settings.lift == "columns":
+            model.encoder = ColumnFeatures(model.encoder, model.preprocess.sources, width)
+        else:
+            model.encoder = RandomFeatures(model.encoder, model.encoder.width, width)
+        model.head = Head(width, classes)
+        model.requires_grad_(False)
+        self.has_classes = self.objective.kind == "classes"
+        self.ridges = [self.settings.ridge] if self.settings.ridge else RIDGES
+        stored_as = getattr(torch, self.settings.statistics)
+        self.register_buffer("gram", torch.zeros(width * (width + 1) // 2, dtype=stored_as))
+        for name, shape in {
+            "targets": [width, classes],
+            "squared_errors": [len(self.ridges)],
+            "log_losses": [len(self.ridges), len(GAINS)],
+        }.items():
+            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+
+    def add_classes(self, classes: int) -> None:
+        self.targets = padded(self.targets, 1, classes)
+
+    def end(self, domain: Domain) -> None:
+        x, y = domain.samples.x, domain.samples.y
+        w = (torch.ones_like(y) if domain.class_weights is None else domain.class_weights[y]).double()
+        cut = len(y) - min(int(HELD_OUT * len(y)), MOST_HELD_OUT)
+        upper = torch.ones(2 * [self.settings.width], dtype=torch.bool, device=y.device).triu_()
+        gram = torch.zeros_like(upper, dtype=torch.float64).masked_scatter_(upper, self.gram.double())
+        self._absorb(gram, x[:cut], y[:cut], w[:cut])
+        if cut < len(y):
+            self._try_choices(gram, x[cut:], y[cut:], w[cut:])
+            self._absorb(gram, x[cut:], y[cut:], w[cut:])
+        self.gram = gram.masked_select(upper).to(self.gram.dtype)
+        ridge, gain = self._choice()
+        if (weights := self._solve(gram, ridge)) is None:
+            raise RunError(
+                f"method.ridge = {ridge:g} is too small for this data. Raise it, or set it to none."
+            )
+        self.model.head.weight.copy_(gain * weights.T)
+        self.model.head.bias.zero_()
+
+    def details(self) -> dict[str, float]:
+        return dict(zip(("ridge", "gain"), self._choice(), strict=True))
+
+    def _absorb(self, gram: Tensor, x: Tensor, y: Tensor, w: Tensor) -> None:
+        for inputs, labels, roots in zip(
+            *(each.split(CHUNK_ROWS) for each in (x, y, w.sqrt()[:, None])), strict=True
+        ):
+            h = self.model.features(inputs) * roots
+            gram.addmm_(h.T, h)
+            self.targets.addmm_(h.T, self._regression_targets(labels) * roots)
+
+    def _try_choices(self, gram: Tensor, x: Tensor, y: Tensor, w: Tensor) -> None:
+        h = self.model.features(x).double()
+        label_smoothing = 1 / (len(y) + 2)  # Platt's: a few rows without a mistake do not justify certainty
+        for number, ridge in enumerate(self.ridges):
+            if self.squared_errors[number] == FAILED or (weights := self._solve(gram, ridge)) is None:
+                self.squared_errors[number] = FAILED
+                continue
+            scores = h @ weights
+            self.squared_errors[number] += w @ (scores - self._regression_targets(y)).square().sum(1)
+            if self.has_classes:
+                losses = [
+                    F.cross_entropy(gain * scores, y, reduction="none", label_smoothing=label_smoothing)
+                    for gain in GAINS
+                ]
+                self.log_losses[number] += torch.stack(losses) @ w
+
+    def _choice(self) -> tuple[float, float]:
+        """λ and the gain. Until there are rows enough to hold some out, the middle ones."""
+        if not self.squared_errors.any():
+            return self.ridges[len(self.ridges) // 2], GAINS[len(GAINS) // 2] if self.has_classes else 1
+        best = int(
+            (self.squared_errors <= (1 + self.settings.tolerance) * self.squared_errors.min()).nonzero()[-1]
+        )
+        return self.ridges[best], GAINS[int(self.log_losses[best].argmin())] if self.has_classes else 1
+
+    def _solve(self, gram: Tensor, ridge: float) -> Tensor | None:
+        """From G's upper triangle alone. None where rounding outweighs λ."""
+        system = gram.clone()
+        system.diagonal().add_(ridge)
+        factor, failed = torch.linalg.cholesky_ex(system.T)
+        return None if failed else torch.cholesky_solve(self.targets, factor)
+
+    def _regression_targets(self, y: Tensor) -> Tensor:
+        return self.objective.regression_targets(y, self.targets.shape[1]).double()

@@ -1,0 +1,101 @@
+"""The curvature anchor: disagreement with the previous model to second order, over data that is gone.
+
+Its Kronecker factors follow Ritter, Botev and Barber (NeurIPS 2018).
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from cltool.neural.methods.parts.layers import Linear, trace
+from cltool.neural.methods.parts.samples import Samples
+from cltool.neural.networks.inference import batches
+from cltool.neural.networks.network import Network, padded
+from cltool.neural.pretrained.lora import adapted_weights
+
+TRAINED_ROWS = 32
+"""In a batch for a pretrained model, whose activations are far larger than its inputs."""
+
+
+class Factors(nn.Module):
+    """A layer's Fisher information as A ⊗ G, summed over old domains and not yet divided by their number."""
+
+    a: Tensor
+    """Of the layer's inputs, with a 1 appended for the bias."""
+    g: Tensor
+    """Of the gradients at its outputs."""
+
+    def __init__(self, layer: Linear) -> None:
+        super().__init__()
+        *learners, outputs, inputs = _weights(layer).shape
+        self.register_buffer("a", torch.zeros(*learners, inputs, inputs))
+        self.register_buffer("g", torch.zeros(*learners, outputs, outputs))
+
+
+class Anchor(nn.Module):
+    """½ Σ tr(Δᵀ G Δ A) over the linear layers, where Δ is how far one has moved since the domain began."""
+
+    def __init__(self, model: Network, widest: int) -> None:
+        super().__init__()
+        layers = {
+            name: layer
+            for name, layer in model.named_modules()
+            if isinstance(layer, Linear) and not adapted_weights(layer) and layer.weight.requires_grad
+        }
+        self.too_wide = [name for name, layer in layers.items() if max(layer.weight.shape) > widest]
+        self.layers = [layer for name, layer in layers.items() if name not in self.too_wide]
+        self.factors = nn.ModuleList(map(Factors, self.layers))
+        self.dtype = torch.bfloat16 if model.in_bfloat16 else torch.float32
+
+    def begin(self, old_domains: int, strength: float) -> None:
+        """Hold the layers where they are now, with A and G as their means over `old_domains`."""
+        self.starts = [_weights(layer) for layer in self.layers]
+        self.scale = strength / old_domains**2 if old_domains else 0
+        for layer, factors in self._pairs():  # the head may have gained classes
+            outputs = layer.weight.shape[-2]
+            factors.g = padded(padded(factors.g, -2, outputs), -1, outputs)
+        self.sides = [(factors.g.to(self.dtype), factors.a.to(self.dtype)) for _, factors in self._pairs()]
+
+    def add_gradient(self) -> None:
+        if not self.scale:
+            return
+        for layer, start, (g, a) in zip(self.layers, self.starts, self.sides, strict=True):
+            gradient = g @ _weights(layer).sub_(start).to(self.dtype) @ a
+            for parameter, part in zip(
+                _weight_and_bias(layer), gradient.split(layer.weight.shape[-1], -1), strict=True
+            ):
+                if parameter.grad is not None:
+                    parameter.grad.add_(part.view_as(parameter), alpha=self.scale)
+
+    def absorb(self, model: Network, samples: Samples) -> None:
+        """Add the factors of a domain's samples, with labels drawn from the model's own softmax."""
+        if not self.layers:
+            return
+        factors = dict[nn.Module, Factors](self._pairs())
+        samples = replace(samples, y=model.objective.sample(model.logits(samples.x, samples.task)))
+        with model.evaluating():
+            for batch in samples.batches(TRAINED_ROWS if model.trained else len(batches(samples.x)[0])):
+                for layer, inputs, gradients in trace(
+                    model, self.layers, batch, torch.ones_like(batch.y).float()
+                ):
+                    sums = factors[layer]
+                    # A layer may serve many tokens of each sample.
+                    a, g = (each.flatten(sums.a.dim() - 2, -2) for each in (inputs, gradients))
+                    a = padded(a, -1, sums.a.shape[-1], 1)
+                    sums.a.add_(a.mT @ a, alpha=len(batch) / (a.shape[-2] * len(samples)))
+                    sums.g.add_(g.mT @ g, alpha=1 / len(samples))
+
+    def _pairs(self) -> Iterator[tuple[Linear, Factors]]:
+        return zip(self.layers, (each for each in self.factors if isinstance(each, Factors)), strict=True)
+
+
+def _weights(layer: Linear) -> Tensor:
+    """A copy of W, with any bias as its last column."""
+    rows = layer.weight.shape[:-1]
+    return torch.cat([parameter.detach().view(*rows, -1) for parameter in _weight_and_bias(layer)], -1)
+
+
+def _weight_and_bias(layer: Linear) -> list[Tensor]:
+    return [parameter for parameter in (layer.weight, layer.bias) if parameter is not None]

@@ -1,0 +1,181 @@
+"""Sketches: each old domain as a mixture of Gaussians in its own subspace, within a budget of bytes."""
+
+import logging
+from math import ceil, prod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cltool.config.methods import UdilPlusSettings
+from cltool.errors import InputError
+from cltool.neural.methods.base import Setup
+from cltool.neural.methods.parts.samples import Domain, Samples
+from cltool.neural.methods.udil.sketch_tables import LEVELS, Parts, Subspaces
+from cltool.neural.methods.udil.subspace import UNPROJECTED, Numbers, Subspace
+
+log = logging.getLogger(__name__)
+AUTO_MB, KMEANS_ROUNDS, JITTER = 3, 15, 1e-6
+
+
+class Sketches(nn.Module):
+    """All have as many axes as the budget allows. Below half of those asked for, the oldest sketch goes."""
+
+    discrete: Tensor
+    """A table's columns that have categories or gaps."""
+
+    def __init__(self, setup: Setup[UdilPlusSettings]) -> None:
+        super().__init__()
+        model, settings = setup.model, setup.settings
+        self.settings, values = settings, prod(model.inputs.shape)
+        self.is_auto = settings.sketch_mb == "auto"
+        self.megabytes = AUTO_MB if settings.sketch_mb == "auto" else settings.sketch_mb
+        # What lacks a sketch that nobody asked for is still held by the memory.
+        self.log_level = logging.DEBUG if self.is_auto and setup.memory.size else logging.WARNING
+        columns = enumerate(model.inputs.columns or [] if model.inputs.kind == "table" else [])
+        discrete = [place for place, column in columns if column.gaps or column.categories is not None]
+        self.register_buffer("discrete", torch.tensor(discrete, dtype=torch.long), persistent=False)
+        self.subspaces, self.parts = Subspaces(values), Parts(model.objective.dtype, len(discrete))
+        most = min(settings.sketch_directions, values)
+        self.ranks = range(most, ceil(most / 2) - 1, -1)
+
+    def __len__(self) -> int:
+        return len(self.subspaces.domain)
+
+    def subspace_for(self, domain: Domain, numbers: Numbers) -> Subspace | None:
+        """That of the sketch which `domain` will get, unless it has too few samples or no room for one."""
+        wanted = self._wanted(domain.samples)
+        if few := wanted.count(0):
+            log.log(
+                self.log_level,
+                "Domain %d goes without a sketch%s: method.sketch_least_rows is %d.",
+                domain.number + 1,
+                f" of {few} of its classes" if any(wanted) else "",
+                self.settings.sketch_least_rows,
+            )
+        if not any(wanted):
+            return None
+        if (least := self._megabytes_of([sum(wanted)], self.ranks[-1])) <= self.megabytes:
+            return Subspace(numbers, domain.samples, self._room_for(domain.samples)[0])
+        fault = (
+            f"method.sketch_mb = {self.megabytes:g} is too small: one domain's sketch takes {least:.2g} MB. "
+            "Raise it, or lower method.sketch_directions or method.sketch_parts."
+        )
+        if not self.is_auto:
+            raise InputError(fault)
+        log.log(self.log_level, "Domain %d goes without a sketch. %s", domain.number + 1, fault)
+        return None
+
+    def add(self, domain: Domain, subspace: Subspace) -> None:
+        samples = domain.samples
+        (rank, dropped), z = self._room_for(samples), subspace.coordinates(samples.x)
+        groups = [
+            rows[cluster]
+            for rows, most in zip(_strata(samples), self._wanted(samples), strict=True)
+            for cluster in _clusters(z[rows], most, self.settings.sketch_least_rows)
+        ]
+        for oldest in self.subspaces.domain[:dropped].tolist():
+            self.forget(oldest)
+            log.log(
+                self.log_level,
+                "method.sketch_mb = %g cannot hold a sketch of every domain: that of domain %d is dropped.",
+                self.megabytes,
+                oldest + 1,
+            )
+        self.subspaces.resize(rank)
+        self.parts.resize(rank)
+        deviations = z.square().mean(0).clamp(min=torch.finfo().tiny).sqrt()  # squares can underflow
+        axes, scale = _in_8_bits(subspace.directions * deviations[:, None])
+        shared = {"domain": samples.index.new_tensor(domain.number)}
+        own = {"centre": subspace.centre, "residual": subspace.residual, "axes": axes, "scale": scale}
+        _append(self.subspaces, [shared | own])
+        fitted = (self._part(samples.take(rows), z[rows] / deviations, subspace.numbers) for rows in groups)
+        _append(self.parts, [shared | part for part in fitted])
+
+    def forget(self, domain: int) -> None:
+        for table in (self.subspaces, self.parts):
+            kept = table.domain != domain
+            for name, column in table.named_buffers():
+                setattr(table, name, column[kept])
+
+    def _wanted(self, samples: Samples) -> list[int]:
+        """The most parts for each class."""
+        least, most = self.settings.sketch_least_rows, self.settings.sketch_parts
+        return [min(len(rows) // least, most) for rows in _strata(samples)]
+
+    def _room_for(self, samples: Samples) -> tuple[int, int]:
+        """The axes that every sketch can have once theirs is in, and how many old sketches must go."""
+        held = [*self.parts.domain.unique(return_counts=True)[1].tolist(), sum(self._wanted(samples))]
+        return next(
+            (rank, dropped)
+            for dropped in range(len(held))
+            for rank in self.ranks
+            if self._megabytes_of(held[dropped:], rank) <= self.megabytes
+        )
+
+    def _megabytes_of(self, parts: list[int], rank: int) -> float:
+        """Of sketches with so many parts each."""
+        return (len(parts) * self.subspaces.row_bytes(rank) + sum(parts) * self.parts.row_bytes(rank)) / 1e6
+
+    def _part(self, samples: Samples, z: Tensor, numbers: Numbers) -> dict[str, Tensor]:
+        rank, y = z.shape[1], samples.y
+        covariance = z.T.double().cov(correction=0).view(rank, rank)
+        factor = torch.linalg.cholesky(covariance + JITTER * torch.eye(rank, device=z.device))
+        factor, scale = _in_8_bits(factor[*torch.tril_indices(rank, rank)].float())
+        levels = samples.x.flatten(1)[:, self.discrete].float()
+        levels = torch.where(numbers.is_category[self.discrete], levels, levels * 0).sort(0).values
+        quantiles = ((torch.arange(LEVELS) + 0.5) * (len(z) / LEVELS)).long()
+        return {
+            "y": y.mean() if y.is_floating_point() else y[0],
+            "count": samples.index.new_tensor(len(z)),
+            "mean": z.mean(0).half(),
+            "factor": factor,
+            "scale": scale,
+            "levels": levels[quantiles].T,
+        }
+
+
+def sketches_for(setup: Setup[UdilPlusSettings]) -> Sketches | None:
+    """With auto, only where they take nothing from the current batch, and nothing stands against them."""
+    kind, wish = setup.model.inputs.kind, setup.settings.sketch_mb
+    is_weighed = setup.settings.coefficients != "off"
+    if not wish or (wish == "auto" and (kind not in UNPROJECTED or is_weighed)):
+        return None
+    if is_weighed:
+        raise InputError(
+            "method.coefficients weigh stored samples, and need method.sketch_mb=0 and a memory.size."
+        )
+    if kind == "tokens":
+        raise InputError(
+            "Sketches need numbers, and a learning encoder takes tokens. Set method.sketch_mb=0."
+        )
+    return Sketches(setup)
+
+
+def _strata(samples: Samples) -> list[Tensor]:
+    return [(samples.strata == each).nonzero()[:, 0] for each in samples.strata.unique()]
+
+
+def _clusters(z: Tensor, most: int, least_rows: int) -> list[Tensor]:
+    """Masks of the rows, by k-means. The smallest cluster is shared out until none is too small."""
+    centres = z[torch.randperm(len(z), device=z.device)[:most]]
+    while len(centres):
+        for _ in range(KMEANS_ROUNDS):
+            members = F.one_hot(torch.cdist(z, centres).argmin(1), len(centres)).T.float()
+            counts = members.sum(1)
+            centres = members @ z / counts.clamp(min=1)[:, None]
+        if counts.min() >= least_rows:
+            return list(members.bool())
+        centres = centres[counts.argsort(stable=True)[1:]]
+    return []
+
+
+def _append(table: nn.Module, rows: list[dict[str, Tensor]]) -> None:
+    for name, column in table.named_buffers():
+        setattr(table, name, torch.cat([column, torch.stack([row[name] for row in rows])]))
+
+
+def _in_8_bits(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Integers, and the scale of each row."""
+    scale = x.abs().amax(-1) / 127
+    return (x / scale[..., None]).nan_to_num().round().clamp(-127, 127).to(torch.int8), scale

@@ -1,0 +1,191 @@
+"""The model h = p ∘ e of the paper: an encoder and a linear head."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import repeat
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from cltool.config.networks import ModelSettings
+from cltool.data.manifest import Inputs
+from cltool.neural.encoders.build import build_encoder
+from cltool.neural.encoders.mlp import linear
+from cltool.neural.networks.attention import HardAttention
+from cltool.neural.networks.coscl import TaskGates, cooperation_loss
+from cltool.neural.networks.embedding import embedding_for
+from cltool.neural.networks.inference import batches
+from cltool.neural.networks.objectives import Classification, Objective, Regression
+from cltool.neural.networks.preprocess import preprocess_for
+from cltool.neural.networks.tasks import Tasks
+from cltool.neural.pretrained.adopted import Adopted, require_finite
+from cltool.neural.pretrained.base import Pretrained
+
+
+class Output(NamedTuple):
+    logits: Tensor
+    features: Tensor
+    aux: Tensor
+    """A loss of the model's own for each row, which every method adds for the current domain's rows."""
+
+
+class Head(nn.Module):
+    """A linear layer that can gain outputs."""
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__()
+        layer = linear(width, outputs)
+        self.weight, self.bias = layer.weight, layer.bias
+
+    def __len__(self) -> int:
+        return len(self.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return nn.functional.linear(features, self.weight, self.bias)
+
+    def grow(self, outputs: int) -> None:
+        """Extend to `outputs`, keeping what the present ones have learned."""
+        fresh = linear(self.weight.shape[1], outputs).to(self.weight.device)
+        self.weight, self.bias = (
+            nn.Parameter(torch.cat([old.detach(), new.detach()[len(old) :]]))
+            for old, new in ((self.weight, fresh.weight), (self.bias, fresh.bias))
+        )
+
+    def add_classes(self, classes: int) -> None:
+        """Extend to `classes`. A new logit starts as the mean of the old ones, so no prediction changes."""
+        for tensor in (self.weight, self.bias):
+            tensor.data = padded(tensor.data, 0, classes, tensor.data.mean(0))
+
+
+def padded(tensor: Tensor, dim: int, size: int, fill: Tensor | float = 0) -> Tensor:
+    """Lengthened along `dim` to `size`."""
+    shape = list(tensor.shape)
+    shape[dim] = size - shape[dim]
+    return torch.cat([tensor, tensor.new_zeros(shape) + fill], dim)
+
+
+class Network(nn.Module):
+    """Without `classes` it predicts a number. `tasks` holds each task's classes, on a stream of tasks."""
+
+    def __init__(
+        self,
+        settings: ModelSettings,
+        inputs: Inputs,
+        classes: int,
+        bfloat16: bool = False,
+        tasks: Sequence[Sequence[int]] = (),
+    ) -> None:
+        super().__init__()
+        self.inputs, self.in_bfloat16 = inputs, bfloat16
+        self.objective: Objective = Classification() if classes else Regression()
+        self.preprocess = preprocess_for(settings, inputs)
+        numbers = sum(column.categories is None for column in inputs.columns or ())
+        embeds = settings.is_mlp and settings.embeddings in (("always",) if classes else ("always", "target"))
+        self.embedding = embedding_for(self.preprocess.shape[0], numbers) if embeds else None
+        self.encoder = build_encoder(settings, (self.embedding or self.preprocess).shape, classes or 1)
+        self.head = Head(self.encoder.width, classes or 1)
+        if not classes:  # it starts at the median, and not at sinh of a random number
+            nn.init.zeros_(self.head.weight)
+        self.tasks = Tasks(tasks, classes) if tasks else None
+        several = settings.learners > 1
+        self.cooperation = settings.cooperation if several else 0
+        has_gates = several and tasks and settings.gates
+        shape = len(tasks), settings.learners, self.encoder.width
+        self.gates = TaskGates(*shape, settings.gate_scale) if has_gates else None
+        self.attention: HardAttention | None = None
+
+    @property
+    def needs_fitting(self) -> bool:
+        return self.preprocess.needs_fitting or isinstance(self.objective, Regression)
+
+    def fit(self, x: Tensor, y: Tensor) -> None:
+        """Fit the scaling of inputs and targets to the first domain's training samples."""
+        self.preprocess.fit(x)
+        self.objective.fit(y)
+
+    @property
+    def trained(self) -> Pretrained | None:
+        """The encoder, or its part, that came with weights."""
+        return next((each for each in self.encoder.modules() if isinstance(each, Pretrained)), None)
+
+    def fetch(self) -> None:
+        """Load the weights that the encoder comes with, and an adopted model's head."""
+        if self.trained:
+            self.trained.fetch()
+        if isinstance(self.encoder, Adopted):
+            self.head.load_state_dict(dict(zip(("weight", "bias"), self.encoder.own_head(), strict=True)))
+
+    def tasks_of(self, y: Tensor) -> Tensor | None:
+        """The task that owns each label, for samples that carry none. None on a stream of domains."""
+        return self.tasks.owner[y] if self.tasks else None
+
+    def forward(self, x: Tensor, task: Tensor | None = None) -> Output:
+        """Run on samples as a stream stores them. Without each one's `task`, nothing is masked."""
+        parts = self._parts(x, task)
+        features = parts.sum(0) if len(parts) > 1 else parts[0]
+        aux = features.new_zeros(x.shape[0])
+        if self.cooperation and self.training:
+            aux = self.cooperation * cooperation_loss(self._classify(parts, task))
+        return Output(self._classify(features, task), features, aux)
+
+    def _parts(self, x: Tensor, task: Tensor | None) -> Tensor:
+        """Each learner's features: (learners, rows, width)."""
+        masks = self.attention.masking(task) if self.attention and task is not None else nullcontext()
+        with self.precision(), masks:
+            x = self.preprocess(x)
+            parts = self.encoder(self.embedding(x) if self.embedding else x).to(self.head.weight.dtype)
+        if parts.dim() == 2:
+            return parts[None]
+        return self.gates(parts, task) if self.gates and task is not None else parts
+
+    def _classify(self, features: Tensor, task: Tensor | None) -> Tensor:
+        logits = self.head(features)
+        return self.tasks(logits, task) if self.tasks and task is not None else logits
+
+    def precision(self) -> AbstractContextManager[object]:
+        """Within this, matrix products take the encoder's type. The head and all losses stay in float32."""
+        if not self.in_bfloat16:
+            return nullcontext()
+        # A graph cannot hold autocast's cache of converted weights.
+        return torch.autocast(self.head.weight.device.type, torch.bfloat16, cache_enabled=False)
+
+    def logits(self, x: Tensor, task: Tensor | None = None) -> Tensor:
+        """Of any number of samples, leaving the model as it is."""
+        logits = self._in_batches(lambda *batch: self(*batch).logits, x, task)
+        if isinstance(self.encoder, Adopted):
+            require_finite(logits)
+        return logits
+
+    def features(self, x: Tensor) -> Tensor:
+        """Of any number of samples, leaving the model as it is."""
+        return self._in_batches(lambda *batch: self(*batch).features, x, None)
+
+    def learners_logits(self, x: Tensor, task: Tensor | None = None) -> Tensor:
+        """(rows, learners, classes): the logits of each learner alone, through the shared head."""
+        return self._in_batches(
+            lambda x, task: self._classify(self._parts(x, task), task).transpose(0, 1), x, task
+        )
+
+    def _in_batches(
+        self, run: Callable[[Tensor, Tensor | None], Tensor], x: Tensor, task: Tensor | None
+    ) -> Tensor:
+        device = self.head.weight.device
+        parts = batches(x.to(device), self.head.weight.shape[1])
+        tasks = repeat(None) if task is None else task.to(device).split([len(part) for part in parts])
+        with self.evaluating(), torch.no_grad():
+            return torch.cat(list(map(run, parts, tasks)))
+
+    @contextmanager
+    def evaluating(self, dropout: bool = False) -> Iterator[None]:
+        """Eval mode, in which BatchNorm's statistics stay put. Each submodule then gets its own mode back."""
+        modes = {module: module.training for module in self.modules()}
+        self.eval()
+        for module, was_training in modes.items() if dropout else ():
+            module.training = was_training and isinstance(module, nn.Dropout)
+        try:
+            yield
+        finally:
+            self.train(modes[self])  # for a module that does more in `train` than set its flag
+            for module, was_training in modes.items():
+                module.training = was_training

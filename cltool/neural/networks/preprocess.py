@@ -1,0 +1,233 @@
+"""From stored samples to what an encoder takes. It is part of the model, so it travels with a checkpoint."""
+
+from math import ceil, prod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cltool.config.networks import ModelSettings
+from cltool.data.manifest import Inputs
+from cltool.errors import InputError
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+CHANNEL_MOMENTS = {
+    "imagenet": (IMAGENET_MEAN, IMAGENET_DEVIATION),
+    "cifar100": ((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)),
+    "cub": ((0.485, 0.500, 0.432), (0.232, 0.227, 0.266)),
+}
+FITTED_VALUES = 2**22
+NORMAL_IQR = 1.349
+FURTHEST = 1e6
+CODES, CODE_WIDTH = 1024, 16
+TEXT_COLUMNS = 32
+"""A row's features together vary as much as this many columns, so that they do not drown the others."""
+
+
+class Preprocess(nn.Module):
+    shape: tuple[int, ...]
+    """Of one preprocessed sample."""
+    needs_fitting = False
+
+    @property
+    def sources(self) -> Tensor:
+        """For each preprocessed value, the number of the column that it comes from."""
+        return torch.arange(prod(self.shape))
+
+    def fit(self, x: Tensor) -> None:
+        """Fit the scaling to the first domain's training samples."""
+
+    def to_scaled(self, x: Tensor) -> Tensor:
+        """Stored samples with all their values on one scale, so that they can be mixed and take noise."""
+        return x.float()
+
+    def from_scaled(self, x: Tensor) -> Tensor:
+        return x
+
+
+def preprocess_for(settings: ModelSettings, inputs: Inputs) -> Preprocess:
+    if inputs.kind == "tokens":
+        return Unchanged(inputs)
+    if inputs.kind == "features":
+        return Centred(inputs.shape)
+    if inputs.features:
+        return ColumnsAndFeatures(inputs)
+    if settings.resolution and inputs.kind != "image":
+        raise InputError("model.resolution needs a stream of images. Set model.resolution=none.")
+    if inputs.kind == "table":
+        return RawColumns(inputs) if settings.is_adopted else Columns(inputs)
+    return Rescaled(settings, inputs)
+
+
+class Unchanged(Preprocess):
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        self.shape = inputs.shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+
+class Rescaled(Preprocess):
+    """Pixels and plain numbers, by constants."""
+
+    scale: Tensor
+    offset: Tensor
+
+    def __init__(self, settings: ModelSettings, inputs: Inputs) -> None:
+        super().__init__()
+        scale, offset = torch.tensor([1 / 255 if inputs.dtype == "uint8" else 1.0]), torch.zeros(1)
+        if settings.scaling in CHANNEL_MOMENTS and not settings.is_trained:
+            if inputs.shape[2:] != (3,):
+                raise InputError(
+                    f"model.scaling = {settings.scaling} needs colour images. Set model.scaling=unit."
+                )
+            mean, deviation = torch.tensor(CHANNEL_MOMENTS[settings.scaling])
+            scale, offset = scale / deviation, -mean / deviation
+        self.register_buffer("scale", scale)
+        self.register_buffer("offset", offset)
+        self.shape = inputs.shape
+        if settings.resolution:
+            self.shape = (*(min(side, settings.resolution) for side in inputs.shape[:2]), inputs.shape[2])
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.float()
+        if x.shape[1:] != self.shape:
+            x = F.interpolate(x.permute(0, 3, 1, 2), self.shape[:2], mode="area").permute(0, 2, 3, 1)
+        return torch.addcmul(self.offset, x, self.scale)
+
+
+class Centred(Preprocess):
+    """A frozen encoder's features. They share one scale: one that hardly varies now may vary much later."""
+
+    needs_fitting = True
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.shape = shape
+        self.register_buffer("centre", torch.zeros(shape))
+        self.register_buffer("spread", torch.ones(()))
+
+    def fit(self, x: Tensor) -> None:
+        self.centre.copy_(x.mean(0))
+        self.spread.copy_(first_positive((x - self.centre).square().mean().sqrt(), x.abs().mean()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.centre) / self.spread
+
+
+class Columns(Preprocess):
+    """A table. A number becomes asinh((x - median) / spread): linear in the bulk, logarithmic in the tails.
+
+    A category becomes a fixed code, so that one first seen later needs no new weights. A missing value
+    becomes 0, and sets a flag in the columns that had missing values in the first domain.
+    """
+
+    needs_fitting = True
+    centre: Tensor
+    spread: Tensor
+    codes: Tensor
+    is_category: Tensor
+    numeric: Tensor
+    flagged: Tensor
+    categorical: Tensor
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        columns = inputs.columns or []
+        is_category = torch.tensor([column.categories is not None for column in columns])
+        has_missing = torch.tensor([column.gaps for column in columns])
+        self.register_buffer("is_category", is_category, persistent=False)
+        for name, mask in (("numeric", ~is_category), ("flagged", has_missing), ("categorical", is_category)):
+            self.register_buffer(name, mask.nonzero()[:, 0], persistent=False)
+        self.register_buffer("centre", torch.zeros(len(columns)))
+        self.register_buffer("spread", torch.ones(len(columns)))
+        # Row 0 is for a missing value. The first categories are one-hot, and the others random.
+        codes = [
+            torch.zeros(1, CODE_WIDTH),
+            torch.eye(CODE_WIDTH),
+            torch.randn(CODES - CODE_WIDTH, CODE_WIDTH),
+        ]
+        self.register_buffer("codes", 2 * F.normalize(torch.cat(codes)))
+        self.shape = (len(self.numeric) + len(self.flagged) + CODE_WIDTH * len(self.categorical),)
+
+    @property
+    def sources(self) -> Tensor:
+        return torch.cat([self.numeric, self.flagged, self.categorical.repeat_interleave(CODE_WIDTH)])
+
+    def fit(self, x: Tensor) -> None:
+        x = x[:: min(ceil(x.numel() / FITTED_VALUES), ceil(len(x) / 100))].double()
+        low, median, high = torch.cat(
+            [part.nanquantile(x.new_tensor([0.25, 0.5, 0.75]), 0) for part in x.split(1024, 1)], 1
+        )
+        deviation = (x - median).square().nanmean(0).sqrt()
+        self.centre.copy_(median.nan_to_num())
+        sizes = ((high - low) / NORMAL_IQR, deviation, median.abs())
+        self.spread.copy_(first_positive(*(size.float() for size in sizes)))
+
+    def to_scaled(self, x: Tensor) -> Tensor:
+        return torch.where(
+            self.is_category, x, ((x - self.centre) / self.spread).clamp(-FURTHEST, FURTHEST).asinh()
+        )
+
+    def from_scaled(self, x: Tensor) -> Tensor:
+        return torch.where(self.is_category, x, x.sinh() * self.spread + self.centre)
+
+    def forward(self, x: Tensor) -> Tensor:
+        missing = x.isnan()
+        x = torch.where(missing, 0, self.to_scaled(x))
+        parts = [x.index_select(1, self.numeric)] if len(self.numeric) else []
+        if len(self.flagged):
+            parts.append(missing.index_select(1, self.flagged).float())
+        if len(self.categorical):
+            rows = torch.where(missing, 0, x.long() % CODES + 1).index_select(1, self.categorical)
+            parts.append(self.codes[rows].flatten(1))
+        return torch.cat(parts, 1)
+
+
+class RawColumns(Columns):
+    """For a model that does its own preprocessing. The scaling serves only a method's views."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+
+class ColumnsAndFeatures(Preprocess):
+    """A table whose texts have become features."""
+
+    needs_fitting = True
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        self.columns, self.features = Columns(inputs), Centred((inputs.features,))
+        self.widths = [inputs.shape[0] - inputs.features, inputs.features]
+        self.shape = (self.columns.shape[0] + inputs.features,)
+
+    def fit(self, x: Tensor) -> None:
+        for part, values in zip((self.columns, self.features), x.split(self.widths, 1), strict=True):
+            part.fit(values)
+
+    def to_scaled(self, x: Tensor) -> Tensor:
+        columns, features = x.split(self.widths, 1)
+        return torch.cat([self.columns.to_scaled(columns), self.features(features)], 1)
+
+    def from_scaled(self, x: Tensor) -> Tensor:
+        columns, features = x.split(self.widths, 1)
+        features = features * self.features.spread + self.features.centre
+        return torch.cat([self.columns.from_scaled(columns), features], 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        columns, features = x.split(self.widths, 1)
+        weight = min(1, TEXT_COLUMNS / self.widths[1]) ** 0.5
+        return torch.cat([self.columns(columns), weight * self.features(features)], 1)
+
+
+def first_positive(*sizes: Tensor) -> Tensor:
+    """For each element, the first of `sizes` that can be divided by, or else 1."""
+    chosen = torch.ones_like(sizes[0])
+    for size in reversed(sizes):
+        chosen = torch.where((size > 0) & size.isfinite(), size, chosen)
+    return chosen

@@ -1,0 +1,1 @@
+"""Encoders and classifiers that come with weights: from timm, the hub or a plugin."""

@@ -1,0 +1,140 @@
+"""A classifier that was trained elsewhere, up to its last linear layer. That layer becomes the head."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cltool.config.architecture import Pixels, architecture_of
+from cltool.config.networks import ModelSettings
+from cltool.errors import InputError
+from cltool.neural.pretrained import hub
+from cltool.neural.pretrained.base import Pretrained, read_weights
+from cltool.neural.pretrained.own_models import own_model
+from cltool.neural.pretrained.text import by_length, model_inputs
+
+
+class Adopted(Pretrained):
+    """Without `outputs` in its architecture it is good only for `original`, by which those are found."""
+
+    keeps_statistics = True
+
+    def __init__(self, shape: tuple[int, ...], settings: ModelSettings) -> None:
+        self.plan = plan = architecture_of(settings)
+        super().__init__(plan.name, settings)
+        self.kind = f"AutoModelFor{'Sequence' if plan.tokens else 'Image'}Classification"
+        self.body = hub.untrained(plan, self.kind) if plan.config else own_model(plan.name).build()
+        if not isinstance(self.body, nn.Module):
+            raise InputError(f"The model '{plan.name}' is a {type(self.body).__name__}, not a torch module.")
+        self.adapt = (
+            HubPixels(plan.pixels)
+            if plan.pixels
+            else OwnColumns(plan.columns, plan.codes)
+            if plan.columns is not None
+            else nn.Identity()
+        )
+        self.float().train()
+        self.width = plan.outputs.width if plan.outputs else 0
+        if self.last:
+            self.last.requires_grad_(False)  # the head learns in its place
+        if plan.outputs and (settings.adapter or settings.frozen):
+            self.fix(spared=self.last)
+
+    @property
+    def last(self) -> nn.Linear | None:
+        name = self.plan.outputs.layer if self.plan.outputs else None
+        return None if name is None else self.body.get_submodule(name)
+
+    def fetch(self) -> None:
+        """A plugin's model without a file has whatever weights the plugin gave it."""
+        if file := self.weights_file():
+            self.load_weights(read_weights(file))
+        elif self.plan.config:
+            self.load_weights(hub.weights(self.name, self.kind))
+
+    def own_head(self) -> tuple[Tensor, Tensor]:
+        """The weight and bias that give the original's logits, in the order of the run's classes."""
+        assert self.plan.outputs
+        weight = self.last.weight if self.last else torch.eye(self.width)
+        bias = self.last.bias if self.last and self.last.bias is not None else weight.new_zeros(len(weight))
+        order = self.plan.outputs.order
+        return as_logits(weight.T).T[order], as_logits(bias[None])[0, order]
+
+    def original(self, x: Tensor) -> Tensor:
+        """The model's own output."""
+        if self.plan.tokens:
+            return self.body(**model_inputs(x, self.body.config)).logits
+        output = self.body(self.adapt(x.permute(0, 3, 1, 2).contiguous() if x.dim() == 4 else x))
+        return getattr(output, "logits", output)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.shape[0]:  # which not every model takes
+            return torch.zeros(0, self.width, device=x.device)
+        return by_length(self._features, x) if self.plan.tokens else self._features(x)
+
+    def _features(self, x: Tensor) -> Tensor:
+        assert self.plan.outputs
+        if not self.last:
+            return as_logits(self.original(x), self.plan.outputs.are_probabilities)
+        seen: list[Tensor] = []
+        with self.last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+            self.original(x)
+        return seen[-1]
+
+
+def as_logits(outputs: Tensor, are_probabilities: bool = False) -> Tensor:
+    """A single output is for the second of two classes."""
+    outputs = outputs.reshape(outputs.shape[0], -1)
+    if outputs.shape[1] == 1:
+        outputs = torch.cat([1 - outputs if are_probabilities else torch.zeros_like(outputs), outputs], 1)
+    return outputs.clamp(min=1e-30).log() if are_probabilities else outputs
+
+
+def require_finite(outputs: Tensor) -> None:
+    if not outputs.isfinite().all():
+        raise InputError(
+            "The model's outputs are not finite for some rows. It gets a missing value, and a category that "
+            "it does not know, as NaN.\nFill those in, in the data or in the model."
+        )
+
+
+class HubPixels(nn.Module):
+    scale: Tensor
+    offset: Tensor
+
+    def __init__(self, pixels: Pixels) -> None:
+        super().__init__()
+        self.pixels = pixels
+        for name in ("scale", "offset"):
+            self.register_buffer(name, torch.tensor(getattr(pixels, name))[:, None, None], persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        top, left = (round(self.pixels.margin * side) for side in x.shape[2:])
+        x = x[:, :, top : x.shape[2] - top, left : x.shape[3] - left]
+        if x.shape[2:] != self.pixels.size:
+            x = F.interpolate(x, self.pixels.size, mode="bilinear")
+        return x * self.scale + self.offset  # grey broadcasts to colour
+
+
+class OwnColumns(nn.Module):
+    """The model's columns in its order, with its codes. A category that it lacks is a missing value."""
+
+    columns: Tensor
+    is_category: Tensor
+    codes: Tensor
+
+    def __init__(self, columns: list[int], codes: dict[int, list[int | None]]) -> None:
+        super().__init__()
+        table = torch.full([1 + max(map(len, codes.values()), default=0), len(columns)], torch.nan)
+        for number, place in enumerate(columns):
+            known = [torch.nan if code is None else code for code in codes.get(place, ())]
+            table[: len(known), number] = torch.tensor(known)
+        self.register_buffer("codes", table, persistent=False)
+        self.register_buffer("columns", torch.tensor(columns), persistent=False)
+        self.register_buffer(
+            "is_category", torch.tensor([each in codes for each in columns]), persistent=False
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        x, unknown = x.index_select(1, self.columns), len(self.codes) - 1
+        rows = torch.where(self.is_category & (x >= 0) & (x < unknown), x, unknown).long()
+        return torch.where(self.is_category, self.codes.gather(0, rows), x)

@@ -1,0 +1,84 @@
+"""The one loop: a method's steps on a domain that has begun."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from math import ceil
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cltool.config.settings import TrainSettings
+from cltool.neural.methods.base import Method
+from cltool.neural.methods.parts.average import MovingAverage
+from cltool.neural.methods.parts.optimizers import Adam, Optimizer, Sgd
+from cltool.neural.methods.parts.samples import Domain
+from cltool.neural.training.cuda_graph import CudaRecorder, GraphedStep, Step
+from cltool.neural.training.data import DomainData
+from cltool.neural.training.loss_log import DomainResult, LossLog
+from cltool.neural.training.own_parameters import held_elsewhere, own_parameters
+from cltool.neural.training.plateau import Plateau
+from cltool.progress import Advance
+
+
+@dataclass(frozen=True)
+class Loop:
+    method: Method[Any]
+    settings: TrainSettings
+    device: torch.device
+    recorder: CudaRecorder | None
+    average: MovingAverage | None = None
+
+    def run(self, domain: DomainData, batches: Iterator[Tensor], advance: Advance) -> DomainResult:
+        start, log, optimizer = perf_counter(), LossLog(domain, self.device), self._optimizer()
+        step = self.step_function(domain, log.total, optimizer)
+        plateau = (
+            Plateau(self.method, optimizer, domain.validation, self.settings) if domain.validation else None
+        )
+        batches = islice(batches, domain.steps)
+        while epoch := list(islice(batches, ceil(len(domain.samples) / domain.batch_size))):
+            self.method.begin_epoch(domain, epoch, optimizer)
+            if not log.steps:  # the hook may have made an optimiser
+                optimizer.release(held_elsewhere(self.method, optimizer))
+            for rows in epoch:
+                step(rows)
+                advance(1)
+                log.count_step()
+            self.method.end_epoch(optimizer)
+            if plateau and not plateau.goes_on():
+                advance(domain.steps - log.steps)
+                break
+        if plateau:
+            plateau.restore_best()
+        return DomainResult(log.steps, perf_counter() - start, log.means)
+
+    def step_function(self, domain: Domain, loss_sum: Tensor, optimizer: Optimizer | None = None) -> Step:
+        """One function for a CPU, a GPU and a graph."""
+        optimizer, lr = optimizer or self._optimizer(), self.settings.lr
+        steps_left = torch.tensor(domain.steps, device=self.device)
+
+        def step(rows: Tensor) -> None:
+            self.method.zero_grad()  # a capture that failed half-way leaves gradients behind
+            loss_sum.add_(self.method.step(domain.samples.take(rows), optimizer))
+            if self.average:
+                self.average.update(self.method.deployed)
+            if self.settings.schedule == "linear":
+                optimizer.lr.copy_(steps_left.sub_(1) * (lr / domain.steps))
+            elif self.settings.schedule == "step":
+                optimizer.lr.masked_fill_(4 * steps_left.sub_(1) <= domain.steps, lr / 10)
+
+        if not self.recorder or self.recorder.has_failed:
+            return step
+        return GraphedStep(step, self.recorder, lambda: self.method.steady)
+
+    def _optimizer(self) -> Optimizer:
+        settings, parameters = self.settings, [*self.method.model.parameters(), *own_parameters(self.method)]
+        optimizer = (
+            Sgd(parameters, settings.lr, settings.weight_decay, settings.momentum)
+            if settings.optimizer == "sgd"
+            else Adam(parameters, settings.lr, settings.weight_decay)
+        )
+        optimizer.release(held_elsewhere(self.method, optimizer))
+        return optimizer

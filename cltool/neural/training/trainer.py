@@ -1,0 +1,226 @@
+"""Learning one domain is the basic operation; a run is a series of them."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cltool.config.registry import MethodEntry, require_ability
+from cltool.config.settings import RunSettings
+from cltool.data.manifest import Inputs
+from cltool.errors import InputError
+from cltool.neural.featurizers.build import featurizer_for
+from cltool.neural.methods.base import Method, Setup
+from cltool.neural.methods.parts.average import MovingAverage
+from cltool.neural.methods.parts.samples import Domain, Samples
+from cltool.neural.networks.calibration import Calibration
+from cltool.neural.networks.decision import Decision
+from cltool.neural.networks.network import Network
+from cltool.neural.networks.predictor import Predictor
+from cltool.neural.networks.self_supervised import SelfSupervisedNetwork
+from cltool.neural.training.augmentation import Augmentation
+from cltool.neural.training.cuda_graph import CudaRecorder
+from cltool.neural.training.data import DomainData, batch_rows
+from cltool.neural.training.device import seeded, uses_bfloat16
+from cltool.neural.training.loop import Loop
+from cltool.neural.training.loss_log import DomainResult, diverged
+from cltool.neural.training.state import FixedState, Tensors, load_state
+from cltool.neural.training.switches import configure_gpu
+from cltool.progress import Advance, log_level
+from cltool.seeds import derive_seed
+
+
+class Trainer(nn.Module):
+    """A method with its model. Its `state_dict` is all that the next domain needs, beside what is `fixed`.
+
+    Without `classes`, the target is a number.
+    """
+
+    def __init__(
+        self,
+        method: MethodEntry,
+        settings: RunSettings,
+        inputs: Inputs,
+        classes: int,
+        seed: int,
+        device: torch.device,
+        tasks: Sequence[Sequence[int]] = (),
+    ) -> None:
+        super().__init__()
+        self.settings, self.seed, self.device = settings.train, seed, device
+        self.entry, self.is_fitted, self.is_adopted = method, False, settings.model.is_adopted
+        if not classes:
+            if self.settings.is_balanced:
+                raise InputError("train.class_weights is about classes, not a numeric target.")
+            self.settings = self.settings.model_copy(update={"calibration": 0})  # a number has no confidence
+        kind = "representations" if settings.model.objective else "classes" if classes else "numbers"
+        require_ability(method, kind, self.is_adopted)
+        self.augment = Augmentation.of(settings, inputs)
+        if device.type == "cuda":
+            configure_gpu(self.settings)
+        self.featurizer = featurizer_for(settings.model, inputs, device)
+        inputs = self.featurizer.outputs if self.featurizer else inputs
+        has_graphs = (
+            device.type == "cuda" and self.settings.graphs and inputs.kind != "tokens"
+        )  # lengths vary
+        self.recorder = CudaRecorder() if has_graphs else None
+        self._blueprint = settings, inputs, classes, tasks
+        self._build()
+
+    def _build(self) -> None:
+        """The untrained model, and the method around it."""
+        settings, inputs, classes, tasks = self._blueprint
+        with seeded(self.device, self.seed, "weights"):
+            network = SelfSupervisedNetwork if settings.model.objective else Network
+            model = network(settings.model, inputs, classes, uses_bfloat16(self.device, settings), tasks)
+            self.method: Method[Any] = self.entry.load()(
+                Setup(model, settings.method, settings.memory, self.augment)
+            )
+        decay = self.settings.average if self.method.takes_steps else 0
+        self.average = MovingAverage(self.method.deployed, decay) if decay else None
+        self.calibration = (
+            Calibration(classes) if self.settings.calibration or self.settings.is_balanced else None
+        )
+        self.to(self.device)
+
+    @property
+    def deployed(self) -> Network:
+        return self.average.model if self.average else self.method.deployed
+
+    @property
+    def predictor(self) -> Predictor:
+        return Predictor(self.deployed, self.featurizer)
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.method.calibrates or bool(self.calibration and self.calibration.is_fitted)
+
+    def decision(self, thresholds: Mapping[int, float] | None = None) -> Decision:
+        return Decision(self.calibration, len(self.deployed.head), thresholds or {})
+
+    def split_state(self) -> tuple[Tensors, Tensors]:
+        """What predictions need, and what only further training does."""
+        modules = filter(None, [self.deployed, self.calibration])
+        shipped = {id(tensor) for each in modules for tensor in each.state_dict(keep_vars=True).values()}
+        keys = {key for key, tensor in self.state_dict(keep_vars=True).items() if id(tensor) in shipped}
+        state = self.state_dict()
+        return {key: state[key] for key in keys}, {key: state[key] for key in state.keys() - keys}
+
+    @property
+    def networks(self) -> list[Network]:
+        """The model, and the copies of it that outlive a domain."""
+        return [module for module in self.modules() if isinstance(module, Network)]
+
+    def fetch_weights(self) -> None:
+        """Give a trained model its weights. Only a new run does this, and then it holds them."""
+        for part in filter(None, [self.featurizer, *self.networks]):
+            part.fetch()
+
+    @property
+    def fixed(self) -> FixedState:
+        return FixedState(self.featurizer, self.method.model.trained)
+
+    def fit_preprocessing(self, samples: Samples) -> None:
+        for network in self.networks:
+            network.fit(samples.x, samples.y)
+        self.is_fitted = True
+
+    def adopt_domain(self, domain: DomainData, advance: Advance = lambda steps: None) -> DomainResult:
+        """Take a domain as learned: the method keeps what it needs of it, and no prediction changes."""
+        start = perf_counter()
+        with seeded(self.device, self.seed, "adopt", domain.number):
+            self.method.adopt(domain)
+        self.to(self.device)
+        advance(domain.steps)
+        return DomainResult(0, perf_counter() - start, [])
+
+    def learn_domain(self, domain: DomainData, advance: Advance = lambda steps: None) -> DomainResult:
+        """Fit the preprocessing if this is the first domain, give new classes their outputs, and learn."""
+        if isinstance(self.deployed, SelfSupervisedNetwork):
+            blank = self.deployed.blank_labels(domain.samples.task)
+            domain = replace(domain, samples=replace(domain.samples, y=blank))
+        if not self.is_fitted:
+            self.fit_preprocessing(domain.samples)
+        if domain.classes > len(self.deployed.head):
+            for network in self.networks:
+                network.head.add_classes(domain.classes)
+            self.method.add_classes(domain.classes)
+            if self.calibration:
+                self.calibration.add_classes(domain.classes)
+        with seeded(self.device, self.seed, "begin", domain.number):
+            self.method.begin(domain)
+        self.to(self.device)  # for any state that `begin` has added
+        with seeded(self.device, self.seed, "steps", domain.number):
+            result = self._take_steps(domain, advance) if self.method.takes_steps else None
+        start = perf_counter()
+        with seeded(self.device, self.seed, "end", domain.number):
+            self.method.end(domain)
+        if not result:
+            result = DomainResult(0, perf_counter() - start, [])
+            advance(domain.steps)
+        if not all(tensor.isfinite().all() for tensor in self.parameters()):
+            raise diverged("A weight", domain, domain.steps)
+        self._calibrate(domain)
+        return result
+
+    def _calibrate(self, domain: DomainData) -> None:
+        if self.calibration and domain.class_weights is not None:
+            self.calibration.undo(domain.class_weights)
+        if self.calibration and (held_out := domain.calibration):
+            self.calibration.fit(self.deployed.logits(held_out.x, held_out.task), held_out.y)
+
+    def restore(self, state: Tensors, learned: int, whole: bool = True) -> None:
+        """Load the `state` that was saved after `learned` domains. Unless `whole`, it can only predict."""
+        if self.entry.is_plugin and state.keys() != self.state_dict().keys():
+            fixed = self.fixed.tensors()
+            self._regrow(min(learned, 1) if self.method.pools_domains else learned)
+            if (
+                whole and self.state_dict().keys() - state.keys()
+            ):  # it grows by the data, and has grown too far
+                self._build()
+            self.fixed.load(fixed)
+        load_state(self, state if whole else {**self.split_state()[1], **state})
+        self.to(self.device)
+        self.is_fitted = True
+
+    def _regrow(self, domains: int) -> None:
+        """Only a plugin's own code can make the modules that it adds for a domain.
+
+        So it learns that many placeholder domains, of one step each, before the saved values are loaded.
+        """
+        self._build()
+        _, inputs, classes, tasks = self._blueprint
+        for number in range(domains):
+            labels = torch.tensor(tasks[number] if tasks else range(classes or 2), device=self.device).repeat(
+                2
+            )
+            x = torch.stack([torch.full(inputs.shape, label) for label in labels.tolist()])
+            x = x.to(self.device, getattr(torch, inputs.dtype))
+            samples = Samples.of(
+                x,
+                labels.to(self.deployed.objective.dtype),
+                torch.full_like(labels, number) if tasks else None,
+            )
+            # If a hook fails on such data, `load_state` names what is missing.
+            with suppress(Exception), log_level(logging.getLogger("cltool"), logging.ERROR):
+                self.learn_domain(DomainData(number, samples, steps=1, batch_size=2))
+        self.zero_grad()
+
+    @property
+    def loop(self) -> Loop:
+        return Loop(self.method, self.settings, self.device, self.recorder, self.average)
+
+    def _take_steps(self, domain: DomainData, advance: Advance) -> DomainResult:
+        start = perf_counter()
+        if forerunner := self.method.forerunner:
+            loop = replace(self.loop, method=forerunner, average=None)
+            loop.run(domain, self.batches(domain), lambda steps: None)
+        return replace(self.loop.run(domain, self.batches(domain), advance), seconds=perf_counter() - start)
+
+    def batches(self, domain: Domain) -> Iterator[Tensor]:
+        return batch_rows(domain, derive_seed(self.seed, "order", domain.number))

@@ -1,0 +1,201 @@
+"""Free text, through a tiny encoder."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+from helpers import assert_same, read_part, state
+from hub_models import exported, review_stream, reviews, text_encoder
+from own_data import QUICK, image_stream, save, table_stream
+from safetensors.torch import load_file
+
+import cltool
+from cltool import InputError, RunError
+from cltool.config.presets import load_preset, resolve
+from cltool.config.registry import find_method
+from cltool.data.texts import with_texts
+from cltool.neural.featurizers.texts import TextFeatures
+from cltool.runs.loaded_run import LoadedRun
+
+
+def train(method="ranpac", out="run", stream="reviews.h5", stop_after=None, **model):
+    settings = QUICK | {f"model.{key}": value for key, value in ({"encoder": "Tiny-Bert"} | model).items()}
+    return cltool.train(
+        method, "text", stream=stream, out=out, device="cpu", settings=settings, stop_after=stop_after
+    )
+
+
+def test_a_stream_keeps_texts_as_they_are():
+    texts = ['a "quoted", line\nbreak', "", "NA", "=1+1", "naïve 日本語 🙂", "007", *map(str, range(14))]
+    path = save(pd.DataFrame({"note": texts, "y": ["a", "b"] * 10}))
+    stream = cltool.prepare("table", source=path, label="y", text=["note"])
+    stored = [
+        text for part in ("train", "test") for text in read_part(stream.path, 0, part)[0]["texts"][:, 0]
+    ]
+    assert sorted(stored) == sorted(texts)
+    assert [column.kind for column in stream.columns] == ["text", "label"]
+
+
+@pytest.mark.parametrize("kind", ["BertModel", "RobertaModel", "GPT2Model"])
+def test_features_are_the_mean_of_a_texts_tokens_whatever_its_batch(kind, monkeypatch):
+    monkeypatch.setattr("cltool.neural.pretrained.text.BATCH_TOKENS", 30)
+    model, tokenizer = text_encoder(kind=kind)
+    review_stream()
+    train(prompt="query:")
+    texts = reviews(2, 20).review.to_numpy(object)
+    features = LoadedRun("run", torch.device("cpu")).predictor.encoded(
+        with_texts(np.zeros((20, 0), np.float32), texts[:, None])
+    )
+    for text, row in zip(texts, features, strict=True):
+        mean = model(tokenizer(f"query: {text}", return_tensors="pt")["input_ids"])[0][0].mean(0)
+        torch.testing.assert_close(row, mean / mean.norm(), atol=1e-5, rtol=0)
+
+
+def test_features_are_computed_once_and_a_run_needs_no_encoder_later(monkeypatch, caplog):
+    text_encoder()
+    review_stream()
+    assert train().acc > 95
+    with monkeypatch.context() as patch:
+        patch.setattr(TextFeatures, "__call__", None)
+        train("udil-plus", "paused", stop_after=1)
+    shutil.rmtree("Tiny-Bert")
+    shutil.rmtree("home")
+    assert train("udil-plus", "paused", encoder="hf:Tiny-Bert").acc > 95
+    Path("reviews.h5").unlink()
+    new = reviews(2, moods=("bad", "good", "mixed"))
+    assert cltool.divergence("run", against=new).columns is None
+    assert cltool.update("run", new, at_least={"new.acc": 80}).saved
+    assert cltool.evaluate("run", reviews(2, seed=1)).acc > 85
+    long = pd.DataFrame({"review": ["great " * 5000, None, "awful poor"]})
+    assert cltool.predict("run", long).prediction[[0, 2]].tolist() == ["good", "bad"]
+    assert "1 of 3 texts are longer than 16 tokens" in caplog.text
+
+
+def test_text_beside_other_columns_and_a_numeric_target():
+    text_encoder()
+    table = reviews(0, 300).assign(
+        title=reviews(1, 300, ("bad", "bad", "good")).review, size=np.arange(300) % 7
+    )
+    table["stars"] = 3 * (table.pop("mood") == "good") + 2 * (table.index % 3 == 2) + table["size"] / 2
+    cltool.prepare(
+        "table", source=table, target="stars", text=["review", "title"], chunks=2, out="reviews.h5"
+    )
+    assert train("udil-plus").r2 > 0.85
+    assert [each.name for each in cltool.divergence("run", against=table).columns] == ["size"]
+    cltool.export("run", out="model.onnx", by_name=True)
+    assert exported("model.onnx", table)[0] == pytest.approx(
+        cltool.predict("run", table).prediction, abs=1e-3
+    )
+    with pytest.raises(InputError, match="one column of text and no other"):
+        train(out="other", adapter="lora")
+
+
+def test_a_streams_domains_are_compared_by_their_words():
+    cltool.prepare(
+        "table", source=[reviews(0), reviews(0, seed=1), reviews(1)], label="mood", text="review", out="s.h5"
+    )
+    matrix = cltool.divergence("s.h5").matrix
+    assert matrix[0][1] < 0.6 < 1.4 < matrix[0][2]
+    assert cltool.divergence("s.h5", against=reviews(1, seed=2)).nearest == "DataFrame 3"
+
+
+@pytest.mark.parametrize("method", ["udil", "udil-plus", "oewc"])
+def test_adapters_learn_and_the_weights_beneath_are_stored_once(method):
+    model, _ = text_encoder()
+    review_stream()
+    train(method, stop_after=1, adapter="lora")
+    assert train(method, adapter="lora").acc > 90
+    fixed = load_file("run/checkpoints/000/encoder.safetensors")
+    assert_same({key[5:]: each for key, each in fixed.items() if key.startswith("base.")}, model.state_dict())
+    assert not [key for key in state("run") if "embeddings" in key or "original" in key]
+
+
+def test_export_merges_the_adapters():
+    text_encoder()
+    review_stream()
+    train("er", adapter="lora")
+    cltool.export("run", out="model.onnx")
+    names, confidence, _ = exported("model.onnx", new := reviews(2, 9))
+    said = cltool.predict("run", new)
+    assert (names.tolist(), confidence) == (
+        said.prediction.tolist(),
+        pytest.approx(said.confidence, abs=1e-4),
+    )
+    assert b"parametrizations" not in Path("model.onnx").read_bytes()
+
+
+def test_no_code_of_a_model_runs():
+    text_encoder()
+    review_stream()
+    Path("Tiny-Bert/own.py").write_text("open('ran', 'w').close()")
+    config = json.loads((path := Path("Tiny-Bert/config.json")).read_text())
+    config["auto_map"] = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
+    path.write_text(json.dumps(config))
+    assert train().acc > 95
+    path.write_text(json.dumps(config | {"model_type": "own"}))
+    with pytest.raises(InputError, match="needs code of its own"):
+        train(out="other")
+    assert not Path("ran").exists()
+
+
+def test_no_kernel_is_fetched_from_the_hub(monkeypatch):
+    text_encoder()
+    load, seen = transformers.AutoModel.from_pretrained, []
+
+    def watched(*args, **options):
+        seen.append(os.environ["USE_HUB_KERNELS"])
+        return load(*args, **options)
+
+    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", watched)
+    monkeypatch.setenv("USE_HUB_KERNELS", "YES")
+    train(stream=review_stream())
+    assert (seen, os.environ["USE_HUB_KERNELS"]) == (["NO"], "YES")
+
+
+def test_the_preset_sketches_features_beside_columns_and_leaves_tokens_alone():
+    text_encoder()
+    frames = [reviews(topic).assign(stars=[1, 5, None] * 40, shop=["a", "b"] * 60) for topic in (0, 1)]
+    cltool.prepare("table", source=frames, label="mood", text="review", out="mixed.h5")
+    assert train("udil-plus", "mixed", "mixed.h5").acc > 95
+    train("udil-plus", "tokens", review_stream(), adapter="lora")
+    assert [any("sketches" in key for key in state(run)) for run in ("mixed", "tokens")] == [True, False]
+
+
+def test_mistakes_name_their_remedy(monkeypatch):
+    text_encoder()
+    review_stream()
+    Path("empty").mkdir()
+    for options, error, message in [
+        ({"encoder": "mlp"}, InputError, "Use --preset text"),
+        ({"stream": table_stream()}, InputError, "Name a column with --text"),
+        ({"stream": image_stream(), "encoder": "owner/vit"}, InputError, "an image encoder as timm does"),
+        ({"encoder": "./absent"}, InputError, "no model folder"),
+        ({"encoder": "empty"}, InputError, "does not hold a model"),
+        ({"encoder": "nobody/nothing"}, RunError, "could not be downloaded"),
+    ]:
+        with pytest.raises(error, match=message):
+            train(**options)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(InputError, match=r"pip install '\.\[text\]'"):
+        train()
+    assert not Path("run").exists()
+
+
+def test_the_presets_prompt_goes_with_its_encoder():
+    def prompt(settings):
+        return resolve(load_preset("text"), find_method("er"), settings).model.prompt
+
+    assert (prompt({}), prompt({"model.encoder": "other/model"})) == ("query:", None)
+
+
+def test_real_reviews_are_all_read(real_data):
+    flags = {"label": "sentiment", "text": "review", "domain": "product", "split": "split"}
+    stream = cltool.prepare("table", source=real_data / "reviews.csv.gz", **flags)
+    assert (stream.rows, [domain.test for domain in stream.domains]) == ({"used": 31_780}, [400] * 16)

@@ -1,0 +1,194 @@
+"""What a plugin's method may hold: parameters, optimisers, and state that grows with the domains."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import (
+    ON_DOMAINS,
+    PICTURES,
+    TASKS,
+    assert_same,
+    make_domain,
+    make_stream,
+    make_task,
+    make_trainer,
+    state,
+    train_small,
+)
+from torch import nn
+
+import cltool
+from cltool import InputError
+from cltool.neural.methods.parts.optimizers import Sgd
+from cltool.plugin import Method, Rehearsal, Samples, Udil, register_encoder, register_method
+
+SGD = {"train.optimizer": "sgd", "train.lr": 0.25}
+
+
+def registered(method):
+    register_method("mine")(method)
+    return "mine"
+
+
+@pytest.mark.parametrize("base", [Method, Udil])
+@pytest.mark.parametrize("own_optimizer", [None, Sgd, torch.optim.SGD])
+def test_an_own_parameter_takes_one_update_a_step(base, own_optimizer):
+    class Own(base):
+        def __init__(self, setup):
+            super().__init__(setup)
+            self.offset = nn.Parameter(torch.zeros(1))
+
+        def begin(self, domain):
+            super().begin(domain)
+            self.optimizers = {"mine": [own_optimizer([self.offset], lr=1)] if own_optimizer else []}
+
+        def loss(self, step):
+            return super().loss(step) - self.offset.sum()
+
+        def update(self, step, optimizer):
+            optimizer.step()
+            for each in self.optimizers["mine"]:
+                each.step()
+
+    trainer = make_trainer(registered(Own), SGD)
+    for number in range(2):
+        trainer.learn_domain(make_domain(number, steps=2))
+    assert trainer.method.offset.item() == (4 if own_optimizer else 1)
+
+
+def test_udils_discriminator_is_left_to_its_own_optimiser():
+    trainer = make_trainer("udil", {"method.discriminator_lr": 0})
+    before = trainer.method.discriminator.body.layers[0].weight.clone()
+    for number in range(2):
+        trainer.learn_domain(make_domain(number))
+    assert_same(trainer.method.discriminator.body.layers[0].weight, before)
+
+
+class InAList(Method):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.adapters = nn.ParameterList()
+
+    def begin(self, domain):
+        self.adapters.append(torch.randn(3))
+
+    def loss(self, step):
+        return self.objective.loss(step.out.logits + sum(self.adapters), step.y)
+
+    def end(self, domain):
+        self.adapters[-1].requires_grad_(False)
+
+
+class AsModules(Method):
+    """In the model itself, so that they change what is scored."""
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.model.encoder = nn.Sequential(self.model.encoder)
+
+    def begin(self, domain):
+        self.model.encoder.append(nn.Linear(16, 16))
+
+
+class ByTheData(InAList):
+    def begin(self, domain):
+        self.adapters.extend(torch.randn(3) for _ in range(abs(len(domain.samples) - 38)))
+
+    def end(self, domain):
+        pass
+
+
+@pytest.mark.parametrize("method", [InAList, AsModules, ByTheData])
+def test_state_that_grows_is_trained_resumed_and_scored(method):
+    make_stream()
+    unbroken = train_small(name := registered(method), out="unbroken")
+    train_small(name, stop_after=2)
+    train_small(name)
+    assert_same(state("run"), state("unbroken"))
+    assert len(state("run", 3)) > len(state("run", 2)) > len(state("run", 1))
+    assert cltool.evaluate("run", device="cpu", scratch=True).matrix == unbroken.matrix
+
+
+def test_state_that_does_not_fit_is_named():
+    def with_buffer(name):
+        class Own(Method):
+            def __init__(self, setup):
+                super().__init__(setup)
+                self.register_buffer(name, torch.zeros(1))
+
+        return registered(Own)
+
+    train_small(with_buffer("old"), stream=make_stream())
+    with_buffer("new")
+    with pytest.raises(InputError, match=r"lacks 'method\.new'.*no place for its 'method\.old'"):
+        cltool.evaluate(Path("run"))
+
+
+def test_replay_may_take_the_batch_or_not_and_may_make_its_own_samples():
+    seen = []
+
+    class Sighted(Rehearsal):
+        def replay(self, batch):
+            seen.append(len(batch))
+            return super().replay()
+
+    class Blind(Rehearsal):
+        def replay(self):
+            drawn = super().replay()
+            return drawn and Samples(drawn.x, drawn.y, drawn.index)
+
+    def learned(name):
+        trainer = make_trainer(name, inputs=PICTURES, classes=9, tasks=TASKS)
+        for number in range(2):
+            trainer.learn_domain(make_task(number))
+        return trainer.state_dict()
+
+    for method in (Sighted, Blind):
+        assert_same(learned(registered(method)), learned("er"))
+    assert seen == [8] * 12
+
+
+def test_a_method_that_lacks_the_streams_objective_is_refused():
+    class Regressor(Method):
+        objectives = ("numbers",)
+
+    with pytest.raises(InputError, match="mine learns numbers, not classes"):
+        make_trainer(registered(Regressor))
+
+
+class Awkward(nn.Module):
+    """A frozen layer, an unused one, and a BatchNorm and a dropout that are kept in eval mode."""
+
+    width = 4
+
+    def __init__(self, shape, settings):
+        super().__init__()
+        self.frozen, self.unused = nn.Linear(4, 4).requires_grad_(False), nn.Linear(4, 4)
+        self.asleep = nn.Sequential(nn.BatchNorm1d(4, affine=settings.depth == 2), nn.Dropout(0.5)).eval()
+        self.last = nn.Linear(4, 4)
+
+    def forward(self, x):
+        assert not any(module.training for module in self.asleep)
+        return self.last(self.asleep(self.frozen(x)))
+
+
+@pytest.mark.parametrize("only_linear", [False, True])
+@pytest.mark.parametrize("method", [name for name in ON_DOMAINS if name != "agscl"])
+def test_frozen_unused_and_eval_mode_parts_stay_as_they_are(method, only_linear):
+    def parts():
+        everything = trainer.method.model.state_dict().items()
+        return {
+            key: each.clone()
+            for key, each in everything
+            if any(w in key for w in ("frozen", "unused", "running"))
+        }
+
+    register_encoder("awkward")(Awkward)
+    trainer = make_trainer(
+        method, {"model.encoder": "awkward", "model.depth": 2 - only_linear, "train.weight_decay": 0.1}
+    )
+    before = parts()
+    for number in range(2):
+        trainer.learn_domain(make_domain(number, count=10, steps=2))
+    assert_same(parts(), before)

@@ -1,0 +1,201 @@
+from copy import deepcopy
+from itertools import islice
+
+import pytest
+import torch
+from helpers import PICTURES, RESNET, assert_same, make_domain, make_stream, make_trainer, state, train_small
+
+import cltool
+from cltool import InputError
+from cltool.evaluation import metrics
+from cltool.neural.methods.parts.average import MovingAverage
+from cltool.neural.methods.parts.optimizers import Adam, Sgd
+from cltool.neural.training import forecast
+
+
+def test_metrics_by_hand():
+    matrix = [[70, 50, 50], [90, 80, 50], [60, 70, 85]]
+    assert metrics.backward_transfer(matrix) == -10
+    assert metrics.forgetting(matrix) == 20
+    assert metrics.forward_transfer(matrix, untrained=[0, 10, 20]) == 35
+
+
+def test_forgetting_ignores_what_was_known_before_learning_and_can_be_negative():
+    assert metrics.forgetting([[50, 99, 0], [50, 60, 0], [60, 70, 0]]) == -10
+
+
+def test_one_domain_has_no_transfer_or_forgetting():
+    one = [[70, 50]]
+    assert (
+        metrics.backward_transfer(one)
+        is metrics.forgetting(one)
+        is metrics.forward_transfer(one, [0, 0])
+        is None
+    )
+
+
+def test_batches_are_full_and_every_epoch_has_each_row_once():
+    batches = list(islice(make_trainer("er").batches(make_domain(0, count=20)), 5))
+    first, second = torch.stack(batches).view(2, 20)
+    assert sorted(first) == sorted(second) == list(range(20))
+    assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "options"),
+    [(Adam, torch.optim.AdamW, {}), (Sgd, torch.optim.SGD, {}), (Sgd, torch.optim.SGD, {"momentum": 0.9})],
+)
+def test_the_optimizers_are_torchs(ours, theirs, options):
+    weights = [torch.nn.Parameter(torch.tensor([1.0, -2.0])) for _ in range(2)]
+    for kind, weight in zip((ours, theirs), weights, strict=True):
+        optimizer = kind([weight], lr=0.1, weight_decay=0.2, **options)
+        for _ in range(5):
+            weight.grad = None
+            weight.square().sum().backward()
+            optimizer.step()
+    torch.testing.assert_close(*weights)
+
+
+def test_a_linear_schedule_falls_to_zero():
+    trainer, rates = make_trainer("finetune", {"train.schedule": "linear", "train.lr": 1}), []
+    trainer.method.step = lambda batch, optimizer: rates.append(optimizer.lr.item()) or torch.zeros(())
+    trainer.learn_domain(make_domain(0, steps=4))
+    assert rates == [1, 0.75, 0.5, 0.25]
+
+
+def test_the_moving_average_starts_as_a_plain_mean_and_covers_batchnorm():
+    model = make_trainer("er", RESNET, PICTURES).deployed
+    average, seen = MovingAverage(model, decay=0.5), []
+    for value in (2, 4, 7):
+        model.head.bias.data.fill_(value)
+        model.encoder.body.bn1.running_mean.fill_(value)
+        average.update(model)
+        seen.append(
+            (average.model.head.bias[0].item(), average.model.encoder.body.bn1.running_mean[0].item())
+        )
+    assert seen == [(2, 2), (3, 3), (5, 5)]
+
+
+def test_the_average_is_what_is_scored_and_leaves_training_alone():
+    make_stream()
+    settings = {"train.lr": 0.05}
+    plain, averaged = (
+        train_small("er", settings, out="plain"),
+        train_small("er", settings | {"train.average": 0.99}),
+    )
+    assert plain.matrix != averaged.matrix
+    assert_same({key: state("run")[key] for key in state("plain")}, state("plain"))
+
+
+def test_validation_rows_are_never_trained_on():
+    make_stream("whole.h5", sizes=[40])
+    make_stream("start.h5", sizes=[30])
+    held = train_small("er", {"train.validation": 0.25}, stream="whole.h5", out="held")
+    assert train_small("er", stream="start.h5").validation_acc is None
+    assert_same(state("held"), state("run"))
+    assert held.validation_acc % 10 == 0  # of ten rows
+
+
+def test_later_domains_do_not_reach_back():
+    make_stream("short.h5", sizes=[40, 40])
+    make_stream()
+    train_small("udil", stream="short.h5", out="short")
+    train_small("udil")
+    assert_same(state("short"), state("run", learned=2))
+
+
+def test_another_seed_gives_other_weights():
+    make_stream()
+    train_small(out="a")
+    train_small(out="b", seed=1)
+    assert not torch.equal(state("a")["method.model.head.weight"], state("b")["method.model.head.weight"])
+
+
+def test_inference_leaves_the_model_as_it_was():
+    model = make_trainer("er", RESNET, PICTURES).deployed
+    before = deepcopy(model.state_dict())
+    assert model.features(make_domain(0, inputs=PICTURES).samples.x).shape == (40, 512)
+    assert_same(model.state_dict(), before)
+    assert model.training
+
+
+def test_a_head_that_gains_classes_keeps_its_old_logits():
+    model, x = make_trainer("er").deployed, make_domain(0).samples.x
+    before = model.logits(x)
+    model.head.grow(5)
+    assert model.logits(x).shape == (40, 5)
+    torch.testing.assert_close(model.logits(x)[:, :3], before)
+
+
+@pytest.mark.parametrize("learners", [1, 2])
+@pytest.mark.parametrize("leak", [0, 0.1])
+def test_only_a_leak_lets_a_gradient_through_units_that_are_all_off(leak, learners):
+    model = make_trainer("finetune", {"model.leak": leak, "model.learners": learners}).deployed
+    for name, parameter in model.encoder.named_parameters():
+        if name.endswith("bias"):
+            parameter.data.fill_(-1000)
+    model(make_domain(0).samples.x).logits[:, 0].sum().backward()
+    assert {bool(parameter.grad.any()) for parameter in model.encoder.parameters()} == {leak > 0}
+
+
+def test_preprocessing_by_hand():
+    model = make_trainer("er", {"model.scaling": "imagenet", "model.resolution": 4}, PICTURES).deployed
+    stripes = torch.tensor([0, 255] * 4, dtype=torch.uint8).view(1, 1, 8, 1).expand(1, 8, 8, 3)
+    expected = torch.tensor([(0.5 - 0.485) / 0.229, (0.5 - 0.456) / 0.224, (0.5 - 0.406) / 0.225])
+    torch.testing.assert_close(model.preprocess(stripes), expected.expand(1, 4, 4, 3))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"model.encoder": "resnet18"},
+        {"train.flip": True},
+        {"train.crop_padding": 1},
+        {"train.crop_area": 0.5},
+        {"model.resolution": 2},
+        {"model.scaling": "imagenet"},
+    ],
+)
+def test_image_settings_are_refused_for_numbers(setting):
+    with pytest.raises(InputError, match=f"{next(iter(setting))}.* needs .*images"):
+        make_trainer("er", setting)
+
+
+@pytest.mark.parametrize(("steps", "warned"), [(10, False), (10**12, True)])
+def test_a_long_run_on_a_cpu_names_the_fast_preset(steps, warned, caplog):
+    forecast.warn_if_long(make_trainer("udil"), steps, "rmnist-fast")
+    assert ("hours" in caplog.text and "--preset rmnist-fast" in caplog.text) == warned
+
+
+def test_less_scoring_changes_no_weight_and_leaves_undefined_what_it_does_not_measure():
+    make_stream(sizes=[40] * 4)
+    whole, diagonal, final = (
+        train_small(settings={"train.scoring": form}, out=form) for form in ("all", "diagonal", "final")
+    )
+    assert_same(state("final"), state("all"))
+    assert (diagonal.acc, diagonal.bwt, diagonal.fwt, diagonal.forgetting) == (
+        whole.acc,
+        whole.bwt,
+        whole.fwt,
+        None,
+    )
+    assert (final.acc, final.bwt, final.fwt, final.forgetting) == (whole.acc, None, None, None)
+    assert cltool.evaluate("final", device="cpu").matrix == whole.matrix
+    assert "n/a" in cltool.report(["diagonal", "final"], format="html").text
+
+
+@pytest.mark.parametrize("is_native", [False, True])
+def test_bfloat16_is_used_only_where_the_cpu_has_it(is_native, monkeypatch):
+    monkeypatch.setattr("cltool.neural.training.device._cpu_has_bfloat16", lambda: is_native)
+    trainer, types = make_trainer("udil-plus", {"train.precision": "bfloat16"}), set()
+    trainer.deployed.encoder.register_forward_hook(lambda module, inputs, out: types.add(out.dtype))
+    for number in range(2):
+        trainer.learn_domain(make_domain(number))
+    assert types == {torch.bfloat16 if is_native else torch.float32}
+    assert trainer.deployed.logits(make_domain(0).samples.x).dtype == torch.float32
+
+
+def test_the_steps_do_not_grow_with_the_memory():
+    make_stream()
+    small, large = ({"memory.size": size, "train.epochs": 2, "train.steps": None} for size in (10, 1000))
+    assert train_small(settings=small, out="a").steps == train_small(settings=large, out="b").steps == 30
