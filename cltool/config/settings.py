@@ -29,10 +29,16 @@ class TrainSettings(Section):
     """adam or sgd. It restarts in each domain."""
     lr: float = Field(1e-3, ge=0, le=1e38)
     """Learning rate of the model."""
-    schedule: Literal["constant", "linear", "step", "plateau"] = "constant"
-    """constant; linear, which falls to 0 within each domain; step, which has a tenth of the rate for each
-    domain's last quarter; or plateau, which divides the rate by 3 when the validation loss stalls, and ends
-    on the best epoch's weights."""
+    schedule: Literal["constant", "linear", "cosine", "step", "plateau"] = "constant"
+    """constant; linear or cosine, which fall to 0 within each domain; step, which has a tenth of the rate for
+    each domain's last quarter; or plateau, which divides the rate by 3 when the validation loss stalls, and
+    ends on the best epoch's weights."""
+    warm_up: float = Field(0.1, ge=0, lt=1)
+    """Share of each domain's steps in which the cosine schedule rises from 0."""
+    exact_epochs: bool = False
+    """Show each sample exactly once in an epoch. Otherwise its last batch is filled from the next epoch."""
+    statistic: Literal["mean", "median"] = "mean"
+    """What a network's prediction of a number aims at. Medians of a skewed target add up to too little."""
     patience: int = Field(5, ge=1)
     """Epochs without a better validation loss that make a plateau."""
     min_lr: float = Field(0, ge=0)
