@@ -11,8 +11,9 @@ from cltool.neural.featurizers.images import ImageFeatures
 from cltool.neural.featurizers.texts import TextFeatures, Tokens
 
 
-def featurizer_for(settings: ModelSettings, inputs: Inputs, device: torch.device) -> Featurizer | None:
+def featurizer_for(settings: ModelSettings, inputs: Inputs, device: torch.device | str) -> Featurizer | None:
     require_fit(settings, inputs)
+    device = torch.device(device)
     if inputs.texts:
         return (TextFeatures if settings.on_features else Tokens)(settings, inputs, device)
     return ImageFeatures(settings, inputs, device) if settings.on_features else None

@@ -118,7 +118,10 @@ class TextFeatures(Tokens):
         self.encoder = TextEncoder(self.outputs.shape, settings).to(device).eval().requires_grad_(False)
         self.module["encoder"] = self.encoder
         self.recipe = f"{settings.pooling} {sorted((architecture_of(settings).config or {}).items())}"
-        self.outputs = _with_features(inputs, self.encoder.width)
+        self.outputs = self.outputs_for(inputs)
+
+    def outputs_for(self, inputs: Inputs) -> Inputs:
+        return _with_features(inputs, self.encoder.width)
 
     def trace(self, values: Tensor | None, tokens: Sequence[Tensor]) -> Tensor:
         features = [F.normalize(self.encoder(each)) for each in tokens]
@@ -131,7 +134,10 @@ class Words(Featurizer):
     name = recipe = "words"
 
     def __init__(self, inputs: Inputs) -> None:
-        self.module, self.outputs = nn.Identity(), _with_features(inputs, WORD_BUCKETS)
+        self.module, self.outputs = nn.Identity(), self.outputs_for(inputs)
+
+    def outputs_for(self, inputs: Inputs) -> Inputs:
+        return _with_features(inputs, WORD_BUCKETS)
 
     def __call__(self, x: Raw) -> Tensor:
         values, texts = _parted(x)

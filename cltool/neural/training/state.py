@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
 from cltool.data.names import natural, some
-from cltool.neural.featurizers.base import Featurizer
 from cltool.neural.pretrained.base import Pretrained
+
+if TYPE_CHECKING:
+    from cltool.neural.featurizers.base import Featurizer
 
 Tensors = Mapping[str, Tensor]
 BASE = "base."
@@ -21,7 +24,7 @@ class StateMismatch(Exception):
 class FixedState:
     """What no domain changes, and a run stores once: the featurizer, and the weights beneath adapters."""
 
-    featurizer: Featurizer | None
+    featurizer: "Featurizer | None"
     encoder: Pretrained | None
 
     def tensors(self) -> dict[str, Tensor]:

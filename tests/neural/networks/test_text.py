@@ -18,10 +18,15 @@ from safetensors.torch import load_file
 
 import cltool
 from cltool import InputError, RunError
+from cltool.config.architecture import described
+from cltool.config.networks import ModelSettings
 from cltool.config.presets import load_preset, resolve
 from cltool.config.registry import find_method
+from cltool.data.manifest import Column, Inputs
 from cltool.data.texts import with_texts
+from cltool.neural.featurizers.build import featurizer_for
 from cltool.neural.featurizers.texts import TextFeatures
+from cltool.neural.pretrained.hub import text_model
 from cltool.runs.loaded_run import LoadedRun
 
 
@@ -76,6 +81,20 @@ def test_features_are_computed_once_and_a_run_needs_no_encoder_later(monkeypatch
     long = pd.DataFrame({"review": ["great " * 5000, None, "awful poor"]})
     assert cltool.predict("run", long).prediction[[0, 2]].tolist() == ["good", "bad"]
     assert "1 of 3 texts are longer than 16 tokens" in caplog.text
+
+
+def test_a_featurizer_comes_back_from_its_state_and_follows_a_table_that_grows():
+    text_encoder()
+    settings = described(ModelSettings(encoder="Tiny-Bert"), text_model("Tiny-Bert", None))
+    inputs = Inputs(kind="table", shape=(0,), dtype="float32", columns=[], texts=["review"])
+    first, second = (featurizer_for(settings, inputs, "cpu") for _ in range(2))
+    first.fetch()
+    second.load(first.state())
+    rows = with_texts(np.ones((9, 1), np.float32), reviews(0, 9).review.to_numpy(object)[:, None])
+    assert first.digest() == second.digest()
+    assert np.array_equal(first.encode(rows), second.encode(rows))
+    grown = inputs.model_copy(update={"shape": (1,), "columns": [Column(name="size")]})
+    assert second.outputs_for(grown).shape == second.encode(rows).shape[1:] == (33,)
 
 
 def test_text_beside_other_columns_and_a_numeric_target():
