@@ -38,6 +38,9 @@ class Preprocess(nn.Module):
     def fit(self, x: Tensor) -> None:
         """Fit the scaling to the first domain's training samples."""
 
+    def extend(self, x: Tensor) -> None:
+        """Fit what no earlier domain has shown. The earlier domains' samples come out as they did."""
+
     def to_scaled(self, x: Tensor) -> Tensor:
         """Stored samples with all their values on one scale, so that they can be mixed and take noise."""
         return x.float()
