@@ -53,6 +53,7 @@ class Ranpac(Method[RanpacSettings]):
             model.encoder = RandomFeatures(model.encoder, model.encoder.width, width)
         model.head = Head(width, classes)
         model.requires_grad_(False)
+        self.objective.use_least_squares()
         self.has_classes = self.objective.kind == "classes"
         self.ridges = [self.settings.ridge] if self.settings.ridge else RIDGES
         stored_as = getattr(torch, self.settings.statistics)

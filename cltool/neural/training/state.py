@@ -45,6 +45,9 @@ class FixedState:
 def load_state(module: nn.Module, saved: Tensors) -> None:
     """Tensors that grow, as a memory or a head does, are resized. So are lists and dicts of parameters."""
     for path, child in module.named_modules():
+        for name in getattr(child, "optional_buffers", ()):  # None, and so not saved, until they are needed
+            buffer = saved.get(f"{path}.{name}")
+            setattr(child, name, None if buffer is None else buffer.clone())
         if isinstance(child, nn.ParameterList | nn.ParameterDict):
             keys = [key.rpartition(".") for key in saved]
             _add_entries(child, {name: saved[f"{owner}.{name}"] for owner, _, name in keys if owner == path})

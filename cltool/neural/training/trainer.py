@@ -21,6 +21,7 @@ from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.networks.calibration import Calibration
 from cltool.neural.networks.decision import Decision
 from cltool.neural.networks.network import Network
+from cltool.neural.networks.objectives import Regression
 from cltool.neural.networks.predictor import Predictor
 from cltool.neural.networks.self_supervised import SelfSupervisedNetwork
 from cltool.neural.training.augmentation import Augmentation
@@ -78,6 +79,8 @@ class Trainer(nn.Module):
         with seeded(self.device, self.seed, "weights"):
             network = SelfSupervisedNetwork if settings.model.objective else Network
             model = network(settings.model, inputs, classes, uses_bfloat16(self.device, settings), tasks)
+            if isinstance(model.objective, Regression):
+                model.objective.aims_at_mean = self.settings.statistic == "mean"
             self.method: Method[Any] = self.entry.load()(
                 Setup(model, settings.method, settings.memory, self.augment)
             )
@@ -146,6 +149,10 @@ class Trainer(nn.Module):
             domain = replace(domain, samples=replace(domain.samples, y=blank))
         if not self.is_fitted:
             self.fit_preprocessing(domain.samples)
+        for network in self.networks:
+            network.preprocess.extend(domain.samples.x)
+        targets = self.deployed.objective.without_outliers(domain.samples.y)
+        domain = replace(domain, samples=replace(domain.samples, y=targets))
         if domain.classes > len(self.deployed.head):
             for network in self.networks:
                 network.head.add_classes(domain.classes)
