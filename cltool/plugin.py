@@ -13,10 +13,7 @@ from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.methods.parts.teacher import Teacher
 from cltool.neural.methods.udil.method import Udil
 from cltool.neural.methods.udil.plus import UdilPlus
-from cltool.neural.networks.objectives import Classification
 from cltool.neural.pretrained.own_models import register_model
-
-distillation = Classification().distillation
 
 __all__ = [
     "Domain",
@@ -35,7 +32,6 @@ __all__ = [
     "UdilPlus",
     "UdilPlusSettings",
     "UdilSettings",
-    "distillation",
     "from_arrays",
     "register_encoder",
     "register_method",

@@ -98,7 +98,7 @@ class UdilPlusSettings(UdilTermsSettings):
     """Measure a domain's curvature on at most this many samples."""
     anchor_width: int = Field(1024, ge=1)
     """A layer with more inputs or outputs goes without the anchor, whose size grows with their square."""
-    sketch_mb: NonNegativeFloat | Literal["auto"] = Field(0, validate_default=True)
+    sketch_mb: NonNegativeFloat | Literal["auto"] = "auto"
     """Megabytes for all old domains' Gaussian sketches. auto is 3 for a table or frozen features, else 0."""
     sketch_directions: int = Field(48, ge=1, le=1024)
     """A sketch has this many principal directions, or down to half as many when the budget is full."""
@@ -115,13 +115,14 @@ class UdilPlusSettings(UdilTermsSettings):
 class RanpacSettings(MethodSettings):
     width: int = Field(2048, ge=1, le=20_000)
     """Random features. The training state grows with the square of this."""
-    lift: Literal["dense", "columns"] = "dense"
-    """dense, as published: each random feature sees all inputs. With columns, most see one to three."""
-    statistics: Literal["float64", "float32"] = "float64"
+    lift: Literal["auto", "dense", "columns"] = "auto"
+    """dense, as published: each random feature sees all inputs. With columns, most see one to three. auto is
+    columns for a table without text."""
+    statistics: Literal["float64", "float32"] = "float32"
     """The type in which the Gram matrix is stored. float32 halves the training state."""
     ridge: float | None = Field(None, gt=0)
     """λ. By default it is chosen on held-out training samples."""
-    tolerance: float = Field(0, ge=0)
+    tolerance: float = Field(0.015, ge=0)
     """The largest λ is chosen whose held-out error is within this share of the least."""
 
 

@@ -35,18 +35,20 @@ class ModelSettings(Section):
     rank: int = Field(8, ge=1, le=1024)
     """Of each adapter."""
     prompt: Text = None
-    """Words that the encoder expects before each text. A preset's hold only for the preset's encoder."""
-    pooling: Literal["mean", "first"] = "mean"
-    """A text's features are the mean over its tokens, or those of its first token."""
+    """Words to put before each text. By default those that the encoder's files name. A preset's hold only for
+    the preset's encoder."""
+    pooling: Literal["mean", "first", "last", "max"] | None = None
+    """How a text's tokens give its features. By default as the encoder's files say, or else by their mean."""
     max_tokens: int | None = Field(None, ge=4)
-    """Longer texts are cut. By default at the encoder's own limit, or at 512 if that is more."""
+    """Longer texts are cut. By default a frozen encoder reads 8,192 tokens, in windows, and any other as many
+    as it takes at once."""
     width: int = Field(800, ge=1)
     """Units in each hidden layer of the MLP."""
     depth: int = Field(2, ge=0, le=10_000)
     """Hidden layers of the MLP. With 0 the model is linear."""
     leak: float = Field(0, ge=0, lt=1)
     """The slope of the MLP's activation below zero. At 0, a ReLU, all units may be off on a new domain."""
-    embeddings: Literal["target", "always"] | None = None
+    embeddings: Literal["target", "always"] | None = "target"
     """Give the MLP a periodic embedding of each of a table's numbers: for a numeric target, or always."""
     channels: int = Field(32, ge=1)
     """Channels in the first stage of cnn, wrn, alexnet and resnet18-cifar. The last two are published with
@@ -62,7 +64,7 @@ class ModelSettings(Section):
     gate_scale: float = Field(100, gt=0)
     """s, the steepness of those gates."""
     objective: Literal["simsiam", "barlow"] | None = None
-    """Learn from two views of each image and no label, by SimSiam or Barlow Duplicates. Nearest neighbours then
+    """Learn from two views of each image and no label, by SimSiam or Barlow Twins. Nearest neighbours then
     score the features."""
     projector: int = Field(2048, ge=4, le=65_536)
     """The width of such an objective's projector."""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cltool.config.methods import AgsclSettings
 from cltool.neural.methods.base import Method, Pass, Setup
-from cltool.neural.methods.parts.held import Held
+from cltool.neural.methods.parts.locked import LockedWeights
 from cltool.neural.methods.parts.optimizers import Optimizer
 from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.networks.units import Layer, require_layers, visiting
@@ -32,7 +32,7 @@ class Agscl(Method[AgsclSettings]):
 
     def begin(self, domain: Domain) -> None:
         self.anchors = [layer.rows() * (importance > 0) for layer, importance, _ in self._by_layer()]
-        self.held = Held(
+        self.locked = LockedWeights(
             pair
             for layer, importance, from_unused in self._by_layer()
             for pair in zip(layer.weights, layer.split(from_unused & (importance > 0)), strict=True)
@@ -40,11 +40,11 @@ class Agscl(Method[AgsclSettings]):
 
     def update(self, step: Pass, optimizer: Optimizer) -> None:
         optimizer.step()
-        self.held.restore()
+        self.locked.restore()
 
     def end_epoch(self, optimizer: Optimizer) -> None:
-        each = zip(self.layers, self.importance.split(self.sizes), self.anchors, strict=True)
-        for layer, importance, anchor in each:
+        layers = zip(self.layers, self.importance.split(self.sizes), self.anchors, strict=True)
+        for layer, importance, anchor in layers:
             strength = torch.where(
                 importance > 0, self.settings.strength * importance, self.settings.sparsity
             )

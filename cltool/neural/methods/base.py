@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from inspect import Parameter, signature
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from cltool.config.methods import MemorySettings, MethodSettings
+from cltool.config.networks import ModelSettings
 from cltool.neural.methods.parts.optimizers import Optimizer
 from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.networks.network import Network, Output
@@ -75,13 +77,20 @@ class Method(nn.Module, Generic[S]):
     """Whether it calibrates its logits itself."""
     adopts: ClassVar[bool] = True
     """Whether it can protect a model that it has not seen learn."""
+    needs_tasks: ClassVar[bool] = False
+    learns_tasks: ClassVar[bool] = True
+    needs_backbone: ClassVar[bool] = False
+    """Whether it runs a pretrained or adopted encoder itself, and so takes no frozen features."""
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        """A subclass may define `replay` without the batch."""
-        super().__init_subclass__(**options)
-        replay, parameters = cls.replay, list(signature(cls.replay).parameters.values())[1:2]
-        if not any(each.name == "batch" or each.default is Parameter.empty for each in parameters):
-            cls.replay = lambda self, batch=None, **named: replay(self, **named)  # type: ignore[method-assign]
+    @classmethod
+    def model_settings(cls, given: ModelSettings) -> ModelSettings:
+        """The settings from which its model is built. It refuses those that would have no effect."""
+        return given
+
+    @classmethod
+    def of(cls, setup: Setup[S]) -> "Method[Any]":
+        """The method in the form that suits the model."""
+        return cls(setup)
 
     def __init__(self, setup: Setup[S]) -> None:
         super().__init__()
@@ -90,8 +99,8 @@ class Method(nn.Module, Generic[S]):
         self.augment = setup.augment
 
     @property
-    def deployed(self) -> Network:
-        """The model that is scored and shipped."""
+    def deployed(self) -> nn.Module:
+        """What is scored and shipped: a copy of the model, or any module from stored samples to logits."""
         return self.model
 
     @property
@@ -107,6 +116,12 @@ class Method(nn.Module, Generic[S]):
     def add_classes(self, classes: int) -> None:
         """Extend any state that has an entry per class. Every network's head has grown already."""
 
+    def grow(self, number: int) -> None:
+        """Add the modules of domain `number`. It is called before `begin`, and to load a checkpoint."""
+
+    def takes_steps_in(self, domain: Domain) -> bool:
+        return self.takes_steps
+
     def begin(self, domain: Domain) -> None:
         """Get ready for a domain's steps."""
 
@@ -117,15 +132,23 @@ class Method(nn.Module, Generic[S]):
         """Called before any validation. It too must change state in place."""
 
     def replay(self, batch: Samples | None = None) -> Samples | None:
-        """Old samples to run through the model beside the current `batch`, which a step always passes."""
+        """Old samples to run beside the current `batch`. An override need not take the batch."""
         return None
+
+    @cached_property
+    def _replay_takes_batch(self) -> bool:
+        first = next(iter(signature(self.replay).parameters.values()), None)
+        return first is not None and (first.name == "batch" or first.default is Parameter.empty)
+
+    def run_with_replay(self, batch: Samples) -> Pass:
+        return self.run_model(batch, self.replay(batch) if self._replay_takes_batch else self.replay())
 
     def loss(self, step: Pass) -> Tensor:
         return self.objective.loss(step.out.logits, step.y)
 
     def step(self, batch: Samples, optimizer: Optimizer) -> Tensor:
         """Train on one batch, and return the loss."""
-        step = self.run_model(batch, self.replay(batch))
+        step = self.run_with_replay(batch)
         loss = self.loss(step) + step.aux
         loss.backward()
         self.update(step, optimizer)
@@ -149,6 +172,14 @@ class Method(nn.Module, Generic[S]):
 
     def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
         """Erase the stored samples of `domain`, from 0. `is_of_domain` tells them among stored inputs."""
+
+    def stored_samples(self) -> int:
+        """How many real samples its state holds."""
+        return 0
+
+    def disclosure(self) -> str | None:
+        """A sentence, if its state holds real samples or can give them away."""
+        return None
 
     def details(self) -> dict[str, Any]:
         """JSON values about the domain just learned, for its checkpoint."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from cltool.config.methods import HatSettings
 from cltool.errors import Unsuited
 from cltool.neural.methods.base import Method, Pass, Setup
-from cltool.neural.methods.parts.held import Held
+from cltool.neural.methods.parts.locked import LockedWeights
 from cltool.neural.methods.parts.optimizers import Optimizer
 from cltool.neural.methods.parts.samples import Domain
 from cltool.neural.networks.attention import HardAttention
@@ -25,7 +25,7 @@ class Hat(Method[HatSettings]):
     outputs never change again.
     """
 
-    adopts = False
+    adopts, needs_tasks = False, True
     taken: Tensor
     """A."""
 
@@ -47,7 +47,10 @@ class Hat(Method[HatSettings]):
 
     def begin(self, domain: Domain) -> None:
         assert domain.samples.task is not None
-        self.task, self.held = domain.samples.task[:1], Held(self._protected(domain.samples.task[0]))
+        self.task, self.locked = (
+            domain.samples.task[:1],
+            LockedWeights(self._protected(domain.samples.task[0])),
+        )
         self.free_share = ~self.taken / (~self.taken).sum().clamp(min=1)
         self.rise = torch.zeros_like(self.attention.annealed)
 
@@ -89,7 +92,7 @@ class Hat(Method[HatSettings]):
         e.grad.mul_(self.settings.steepest * ((s * e).clamp(-50, 50).cosh() + 1) / (s * (e.cosh() + 1)))
         optimizer.step()
         e.clamp_(-FURTHEST, FURTHEST)
-        self.held.restore()
+        self.locked.restore()
         s.add_(self.rise)
 
     @torch.no_grad()

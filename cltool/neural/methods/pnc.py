@@ -77,11 +77,11 @@ class Adaptor(nn.Module):
         self.u: nn.Module
         if isinstance(module, nn.Conv2d):
             self.v, self.u = (
-                nn.Conv2d(each, units, 1, groups=learners) for each in (module.in_channels, units)
+                nn.Conv2d(inputs, units, 1, groups=learners) for inputs in (module.in_channels, units)
             )
         elif isinstance(module, GroupedLinear):
             width = units // learners
-            self.v, self.u = (GroupedLinear(learners, each, width) for each in (layer.fan_in, width))
+            self.v, self.u = (GroupedLinear(learners, inputs, width) for inputs in (layer.fan_in, width))
         else:
             self.v, self.u = nn.Linear(layer.fan_in, units), nn.Linear(units, units)
         nn.init.zeros_(self.u.get_parameter("bias")).requires_grad_(False)

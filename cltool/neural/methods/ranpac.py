@@ -18,7 +18,7 @@ from cltool.neural.methods.parts.samples import Domain
 from cltool.neural.networks.network import Head, padded
 
 RIDGES = [10.0**power for power in range(-4, 6)]
-GAINS = [2 ** (quarter / 4) for quarter in range(-4, 25)]
+INVERSE_TEMPERATURES = [2 ** (quarter / 4) for quarter in range(-4, 25)]
 """Factors that turn the regression's scores into logits."""
 HELD_OUT, MOST_HELD_OUT = 0.2, 4096
 CHUNK_ROWS = 4096
@@ -29,7 +29,7 @@ FAILED = torch.finfo(torch.float64).max / 2
 class Ranpac(Method[RanpacSettings]):
     """W = (G + λI)⁻¹ C, with G = Σ hhᵀ and C = Σ h yᵀ over all samples so far, where a label is one-hot.
 
-    Each domain first tries every λ and gain on its held-out end. Their losses add up over domains, so
+    Each domain first tries every λ and temperature on its held-out end. Their losses add up over domains, so
     that a small or odd domain does not decide alone.
     """
 
@@ -47,7 +47,8 @@ class Ranpac(Method[RanpacSettings]):
             raise InputError("ranpac trains no encoder, so it has no use for model.learners. Set it to 1.")
         if is_bare := isinstance(model.encoder, MLP):  # untrained, it would only lose information
             model.embedding, model.encoder = None, MLP(prod(model.preprocess.shape), 0, depth=0)
-        if is_bare and self.settings.lift == "columns":
+        has_columns = model.inputs.kind == "table" and not model.inputs.features
+        if is_bare and (self.settings.lift == "columns" or (self.settings.lift == "auto" and has_columns)):
             model.encoder = ColumnFeatures(model.encoder, model.preprocess.sources, width)
         else:
             model.encoder = RandomFeatures(model.encoder, model.encoder.width, width)
@@ -61,7 +62,7 @@ class Ranpac(Method[RanpacSettings]):
         for name, shape in {
             "targets": [width, classes],
             "squared_errors": [len(self.ridges)],
-            "log_losses": [len(self.ridges), len(GAINS)],
+            "log_losses": [len(self.ridges), len(INVERSE_TEMPERATURES)],
         }.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
 
@@ -79,21 +80,26 @@ class Ranpac(Method[RanpacSettings]):
             self._try_choices(gram, x[cut:], y[cut:], w[cut:])
             self._absorb(gram, x[cut:], y[cut:], w[cut:])
         self.gram = gram.masked_select(upper).to(self.gram.dtype)
-        ridge, gain = self._choice()
+        ridge, inverse_temperature = self._choice()
         if (weights := self._solve(gram, ridge)) is None:
             raise RunError(
                 f"method.ridge = {ridge:g} is too small for this data. Raise it, or set it to none."
             )
-        self.model.head.weight.copy_(gain * weights.T)
+        self.model.head.weight.copy_(inverse_temperature * weights.T)
         self.model.head.bias.zero_()
+
+    def disclosure(self) -> str:
+        return (
+            "The method stores sums over its samples' random features. Those of a small domain, or of a "
+            "class with few samples, can give the samples away."
+        )
 
     def details(self) -> dict[str, float]:
         return dict(zip(("ridge", "gain"), self._choice(), strict=True))
 
     def _absorb(self, gram: Tensor, x: Tensor, y: Tensor, w: Tensor) -> None:
-        for inputs, labels, roots in zip(
-            *(each.split(CHUNK_ROWS) for each in (x, y, w.sqrt()[:, None])), strict=True
-        ):
+        chunks = (tensor.split(CHUNK_ROWS) for tensor in (x, y, w.sqrt()[:, None]))
+        for inputs, labels, roots in zip(*chunks, strict=True):
             h = self.model.features(inputs) * roots
             gram.addmm_(h.T, h)
             self.targets.addmm_(h.T, self._regression_targets(labels) * roots)
@@ -109,19 +115,22 @@ class Ranpac(Method[RanpacSettings]):
             self.squared_errors[number] += w @ (scores - self._regression_targets(y)).square().sum(1)
             if self.has_classes:
                 losses = [
-                    F.cross_entropy(gain * scores, y, reduction="none", label_smoothing=label_smoothing)
-                    for gain in GAINS
+                    F.cross_entropy(
+                        inverse_temperature * scores, y, reduction="none", label_smoothing=label_smoothing
+                    )
+                    for inverse_temperature in INVERSE_TEMPERATURES
                 ]
                 self.log_losses[number] += torch.stack(losses) @ w
 
     def _choice(self) -> tuple[float, float]:
-        """λ and the gain. Until there are rows enough to hold some out, the middle ones."""
-        if not self.squared_errors.any():
-            return self.ridges[len(self.ridges) // 2], GAINS[len(GAINS) // 2] if self.has_classes else 1
-        best = int(
-            (self.squared_errors <= (1 + self.settings.tolerance) * self.squared_errors.min()).nonzero()[-1]
-        )
-        return self.ridges[best], GAINS[int(self.log_losses[best].argmin())] if self.has_classes else 1
+        """λ and the inverse temperature. Until there are rows enough to hold some out, the middle ones."""
+        if self.squared_errors.any():
+            is_good = self.squared_errors <= (1 + self.settings.tolerance) * self.squared_errors.min()
+            ridge = int(is_good.nonzero()[-1])
+            temperature = int(self.log_losses[ridge].argmin())
+        else:
+            ridge, temperature = len(self.ridges) // 2, len(INVERSE_TEMPERATURES) // 2
+        return self.ridges[ridge], INVERSE_TEMPERATURES[temperature] if self.has_classes else 1
 
     def _solve(self, gram: Tensor, ridge: float) -> Tensor | None:
         """From G's upper triangle alone. None where rounding outweighs λ."""

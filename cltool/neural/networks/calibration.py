@@ -5,8 +5,7 @@ from torch import Tensor, nn
 
 from cltool.neural.networks.network import padded
 
-GAINS = [2 ** (eighth / 8) for eighth in range(-64, 49)]
-"""Inverse temperatures."""
+INVERSE_TEMPERATURES = [2 ** (eighth / 8) for eighth in range(-64, 49)]
 DECAY = 0.5
 """Of earlier domains' losses. They are of earlier models, but keep a small domain from deciding alone."""
 
@@ -15,6 +14,7 @@ class Calibration(nn.Module):
     """Temperature scaling (Guo et al., ICML 2017), with offsets that undo class weights."""
 
     gain: Tensor
+    """The inverse temperature."""
     offsets: Tensor
     log_losses: Tensor
 
@@ -22,7 +22,7 @@ class Calibration(nn.Module):
         super().__init__()
         self.register_buffer("gain", torch.ones(()))
         self.register_buffer("offsets", torch.zeros(classes))
-        self.register_buffer("log_losses", torch.zeros(len(GAINS), dtype=torch.float64))
+        self.register_buffer("log_losses", torch.zeros(len(INVERSE_TEMPERATURES), dtype=torch.float64))
 
     @property
     def is_fitted(self) -> bool:
@@ -46,6 +46,9 @@ class Calibration(nn.Module):
             torch.stack([y, rival], 1),
             logits.new_tensor([1 - label_smoothing, label_smoothing]),
         )
-        log_p = ((gain * logits + self.offsets).log_softmax(1).gather(1, targets) for gain in GAINS)
-        self.log_losses.mul_(DECAY).sub_(torch.stack([(each * shares).sum() for each in log_p]))
-        self.gain.fill_(GAINS[int(self.log_losses.argmin())])
+        log_p = (
+            (factor * logits + self.offsets).log_softmax(1).gather(1, targets)
+            for factor in INVERSE_TEMPERATURES
+        )
+        self.log_losses.mul_(DECAY).sub_(torch.stack([(pair * shares).sum() for pair in log_p]))
+        self.gain.fill_(INVERSE_TEMPERATURES[int(self.log_losses.argmin())])

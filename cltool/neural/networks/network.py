@@ -107,7 +107,7 @@ class Network(nn.Module):
     @property
     def trained(self) -> Pretrained | None:
         """The encoder, or its part, that came with weights."""
-        return next((each for each in self.encoder.modules() if isinstance(each, Pretrained)), None)
+        return next((module for module in self.encoder.modules() if isinstance(module, Pretrained)), None)
 
     def fetch(self) -> None:
         """Load the weights that the encoder comes with, and an adopted model's head."""
@@ -128,6 +128,10 @@ class Network(nn.Module):
         if self.cooperation and self.training:
             aux = self.cooperation * cooperation_loss(self._classify(parts, task))
         return Output(self._classify(features, task), features, aux)
+
+    def encode(self, x: Tensor) -> Tensor:
+        """The features of one batch, with their gradients."""
+        return self._parts(x, None).sum(0)
 
     def _parts(self, x: Tensor, task: Tensor | None) -> Tensor:
         """Each learner's features: (learners, rows, width)."""
@@ -173,7 +177,7 @@ class Network(nn.Module):
         device = self.head.weight.device
         parts = batches(x.to(device), self.head.weight.shape[1])
         tasks = repeat(None) if task is None else task.to(device).split([len(part) for part in parts])
-        with self.evaluating(), torch.no_grad():
+        with torch.no_grad(), self.evaluating():
             return torch.cat(list(map(run, parts, tasks)))
 
     @contextmanager
@@ -183,9 +187,15 @@ class Network(nn.Module):
         self.eval()
         for module, was_training in modes.items() if dropout else ():
             module.training = was_training and isinstance(module, nn.Dropout)
+        # cuDNN differentiates a recurrent layer only in training mode, which without dropout is the same.
+        recurrent = {module: module.dropout for module in modes if isinstance(module, nn.RNNBase)}
+        for layer in recurrent if torch.is_grad_enabled() else ():
+            layer.training, layer.dropout = True, 0.0
         try:
             yield
         finally:
+            for layer, share in recurrent.items():
+                layer.dropout = share
             self.train(modes[self])  # for a module that does more in `train` than set its flag
             for module, was_training in modes.items():
                 module.training = was_training

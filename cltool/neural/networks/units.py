@@ -38,7 +38,7 @@ class Layer:
 
     def rows(self) -> Tensor:
         """A copy of each unit's incoming weights, and last its bias."""
-        return torch.cat([each.detach().reshape(self.units, -1) for each in self.weights], 1)
+        return torch.cat([weight.detach().reshape(self.units, -1) for weight in self.weights], 1)
 
     def set_rows(self, rows: Tensor) -> None:
         for weight, values in zip(self.weights, self.split(rows), strict=True):

@@ -42,4 +42,4 @@ def merge_adapters(model: nn.Module) -> None:
 
 def adapted_weights(layer: nn.Module) -> list[str]:
     changes = getattr(layer, "parametrizations", {})
-    return [name for name, each in changes.items() if isinstance(each[0], LowRank)]
+    return [name for name, chain in changes.items() if isinstance(chain[0], LowRank)]

@@ -59,14 +59,16 @@ class GraphedStep:
     The warm-up steps are real ones, so nothing has to be restored, and the result is that of eager steps.
     """
 
-    def __init__(self, step: Step, recorder: CudaRecorder, steady: Callable[[], bool]) -> None:
-        self.step, self.recorder, self.steady = step, recorder, steady
+    def __init__(
+        self, step: Step, recorder: CudaRecorder, steady: Callable[[], bool], batch_size: int
+    ) -> None:
+        self.step, self.recorder, self.steady, self.batch_size = step, recorder, steady, batch_size
         self.calls = 0
         self.synchronises = False
         self.replay: Callable[[], None] | None = None
 
     def __call__(self, rows: Tensor) -> None:
-        if not self.calls and not self.steady():
+        if len(rows) != self.batch_size or (not self.calls and not self.steady()):
             self.step(rows)
             return
         self.calls += 1

@@ -82,6 +82,19 @@ def batch_rows(domain: Domain, seed: int) -> Iterator[torch.Tensor]:
         queue = queue[domain.batch_size :]
 
 
+def exact_batch_rows(domain: Domain, seed: int) -> Iterator[torch.Tensor]:
+    """Rows for each step. An epoch has every row once, so its last batch may be short."""
+    count, device = len(domain.samples), domain.samples.y.device
+    if count == 1:
+        yield from batch_rows(domain, seed)
+    starts = list(range(domain.batch_size, count, domain.batch_size))
+    if count % domain.batch_size == 1 and domain.batch_size > 2:  # BatchNorm needs two rows
+        starts[-1] -= 1
+    generator = torch.Generator(device).manual_seed(seed)
+    while True:
+        yield from torch.randperm(count, generator=generator, device=device).tensor_split(starts)
+
+
 def read_samples(stream: Stream, number: int, part: Part, rows: Selection = slice(None)) -> Samples:
     x, y = map(torch.from_numpy, stream.read(number, part, rows))
     return Samples.of(x, y, torch.full_like(y, number) if stream.manifest.tasks else None)

@@ -18,10 +18,11 @@ def missing_kernels(index: int) -> str | None:
     built = [(form, (int(first), int(second))) for form, first, second in targets]
     # Machine code runs on later cards of its own generation, and PTX on any later card.
     if not built or any(
-        each <= (major, minor) and (form == "compute" or each[0] == major) for form, each in built
+        capability <= (major, minor) and (form == "compute" or capability[0] == major)
+        for form, capability in built
     ):
         return None
-    is_older = (major, minor) < min(each for _, each in built)
+    is_older = (major, minor) < min(capability for _, capability in built)
     return (
         f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(index)} "
         f"(compute capability {major}.{minor}).\n"

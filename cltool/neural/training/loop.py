@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from math import ceil
+from math import ceil, pi
 from time import perf_counter
 from typing import Any
 
@@ -17,6 +18,7 @@ from cltool.neural.methods.parts.optimizers import Adam, Optimizer, Sgd
 from cltool.neural.methods.parts.samples import Domain
 from cltool.neural.training.cuda_graph import CudaRecorder, GraphedStep, Step
 from cltool.neural.training.data import DomainData
+from cltool.neural.training.flops import SampledFlops
 from cltool.neural.training.loss_log import DomainResult, LossLog
 from cltool.neural.training.own_parameters import held_elsewhere, own_parameters
 from cltool.neural.training.plateau import Plateau
@@ -38,12 +40,15 @@ class Loop:
             Plateau(self.method, optimizer, domain.validation, self.settings) if domain.validation else None
         )
         batches = islice(batches, domain.steps)
+        of_steps, of_epochs, was_steady = SampledFlops(), SampledFlops(), False
         while epoch := list(islice(batches, ceil(len(domain.samples) / domain.batch_size))):
-            self.method.begin_epoch(domain, epoch, optimizer)
+            begin_epoch = partial(self.method.begin_epoch, domain, epoch, optimizer)
+            of_epochs.run(begin_epoch, sum(map(len, epoch)), counts=not log.steps)
             if not log.steps:  # the hook may have made an optimiser
                 optimizer.release(held_elsewhere(self.method, optimizer))
             for rows in epoch:
-                step(rows)
+                counts, was_steady = not was_steady, was_steady or self.method.steady
+                of_steps.run(partial(step, rows), len(rows), counts)
                 advance(1)
                 log.count_step()
             self.method.end_epoch(optimizer)
@@ -52,7 +57,8 @@ class Loop:
                 break
         if plateau:
             plateau.restore_best()
-        return DomainResult(log.steps, perf_counter() - start, log.means)
+        flops, trained = round(of_steps.total + of_epochs.total), sum(map(Tensor.numel, optimizer.updated))
+        return DomainResult(log.steps, perf_counter() - start, log.means, flops, trained)
 
     def step_function(self, domain: Domain, loss_sum: Tensor, optimizer: Optimizer | None = None) -> Step:
         """One function for a CPU, a GPU and a graph."""
@@ -60,6 +66,8 @@ class Loop:
         steps_left = torch.tensor(domain.steps, device=self.device)
 
         def step(rows: Tensor) -> None:
+            if self.settings.schedule == "cosine":
+                optimizer.lr.copy_(lr * _cosine(steps_left.sub_(1), domain.steps, self.settings.warm_up))
             self.method.zero_grad()  # a capture that failed half-way leaves gradients behind
             loss_sum.add_(self.method.step(domain.samples.take(rows), optimizer))
             if self.average:
@@ -71,7 +79,7 @@ class Loop:
 
         if not self.recorder or self.recorder.has_failed:
             return step
-        return GraphedStep(step, self.recorder, lambda: self.method.steady)
+        return GraphedStep(step, self.recorder, lambda: self.method.steady, domain.batch_size)
 
     def _optimizer(self) -> Optimizer:
         settings, parameters = self.settings, [*self.method.model.parameters(), *own_parameters(self.method)]
@@ -82,3 +90,10 @@ class Loop:
         )
         optimizer.release(held_elsewhere(self.method, optimizer))
         return optimizer
+
+
+def _cosine(steps_after: Tensor, steps: int, warm_up: float) -> Tensor:
+    """A step's share of the rate. It rises evenly to 1 during the warm-up, and then falls as a cosine."""
+    step, rising = steps - 1 - steps_after, int(warm_up * steps)
+    falling = (1 + (pi * (step - rising) / (steps - rising)).cos()) / 2
+    return torch.where(step < rising, (step + 1) / (rising + 1), falling)

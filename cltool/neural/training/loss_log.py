@@ -19,6 +19,9 @@ class DomainResult:
     steps: int
     seconds: float
     losses: list[float]
+    flops: int = 0
+    """Of the steps, and of the method's work before and after them."""
+    trainable_parameters: int = 0
 
 
 class LossLog:

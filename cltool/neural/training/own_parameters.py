@@ -14,7 +14,11 @@ from cltool.neural.networks.network import Network
 
 def own_parameters(method: Method[Any]) -> list[nn.Parameter]:
     of_model = set(method.model.parameters())
-    return [each for each in method.parameters() if each.requires_grad and each not in of_model]
+    return [
+        parameter
+        for parameter in method.parameters()
+        if parameter.requires_grad and parameter not in of_model
+    ]
 
 
 def held_elsewhere(method: Method[Any], loop_optimizer: Optimizer) -> set[Tensor]:

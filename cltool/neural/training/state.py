@@ -39,15 +39,17 @@ class FixedState:
         load_state(self.featurizer.module if self.featurizer else nn.Module(), rest)
 
     def _base(self) -> dict[str, Tensor]:
-        return {BASE + key: each.detach() for key, each in self.encoder.fixed.items()} if self.encoder else {}
+        return (
+            {BASE + key: weight.detach() for key, weight in self.encoder.fixed.items()}
+            if self.encoder
+            else {}
+        )
 
 
 def load_state(module: nn.Module, saved: Tensors) -> None:
     """Tensors that grow, as a memory or a head does, are resized. So are lists and dicts of parameters."""
+    restore_optional_buffers(module, saved)
     for path, child in module.named_modules():
-        for name in getattr(child, "optional_buffers", ()):  # None, and so not saved, until they are needed
-            buffer = saved.get(f"{path}.{name}")
-            setattr(child, name, None if buffer is None else buffer.clone())
         if isinstance(child, nn.ParameterList | nn.ParameterDict):
             keys = [key.rpartition(".") for key in saved]
             _add_entries(child, {name: saved[f"{owner}.{name}"] for owner, _, name in keys if owner == path})
@@ -61,6 +63,14 @@ def load_state(module: nn.Module, saved: Tensors) -> None:
         if tensor.shape != saved[key].shape:
             tensor.data = tensor.new_empty(saved[key].shape)
     module.load_state_dict(saved)
+
+
+def restore_optional_buffers(module: nn.Module, saved: Tensors) -> None:
+    """Such a buffer is None, and so is not saved, until it is needed."""
+    for path, child in module.named_modules():
+        for name in getattr(child, "optional_buffers", ()):
+            buffer = saved.get(f"{path}.{name}" if path else name)
+            setattr(child, name, None if buffer is None else buffer.clone())
 
 
 def _add_entries(container: nn.ParameterList | nn.ParameterDict, saved: Tensors) -> None:

@@ -50,7 +50,7 @@ def gpu_switches() -> Iterator[None]:
     with ExitStack() as undo:
         for owner, name in [
             (backends.cudnn, "benchmark"),
-            *((each, "fp32_precision") for each in TF32_BACKENDS),
+            *((backend, "fp32_precision") for backend in TF32_BACKENDS),
         ]:
             undo.callback(setattr, owner, name, getattr(owner, name))
         undo.callback(

@@ -13,24 +13,26 @@ from torch import Tensor, nn
 from cltool.config.registry import MethodEntry, require_ability
 from cltool.config.settings import RunSettings
 from cltool.data.manifest import Inputs
-from cltool.errors import InputError
+from cltool.errors import InputError, Unsuited
 from cltool.neural.featurizers.build import featurizer_for
 from cltool.neural.methods.base import Method, Setup
 from cltool.neural.methods.parts.average import MovingAverage
 from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.networks.calibration import Calibration
 from cltool.neural.networks.decision import Decision
-from cltool.neural.networks.network import Network
+from cltool.neural.networks.deployed import Deployed
+from cltool.neural.networks.network import Network, padded
 from cltool.neural.networks.objectives import Regression
 from cltool.neural.networks.predictor import Predictor
 from cltool.neural.networks.self_supervised import SelfSupervisedNetwork
 from cltool.neural.training.augmentation import Augmentation
 from cltool.neural.training.cuda_graph import CudaRecorder
-from cltool.neural.training.data import DomainData, batch_rows
+from cltool.neural.training.data import DomainData, batch_rows, exact_batch_rows
 from cltool.neural.training.device import seeded, uses_bfloat16
+from cltool.neural.training.flops import FlopCounter
 from cltool.neural.training.loop import Loop
 from cltool.neural.training.loss_log import DomainResult, diverged
-from cltool.neural.training.state import FixedState, Tensors, load_state
+from cltool.neural.training.state import FixedState, Tensors, load_state, restore_optional_buffers
 from cltool.neural.training.switches import configure_gpu
 from cltool.progress import Advance, log_level
 from cltool.seeds import derive_seed
@@ -41,6 +43,10 @@ class Trainer(nn.Module):
 
     Without `classes`, the target is a number.
     """
+
+    optional_buffers = ("unseen",)
+    unseen: Tensor | None
+    """Marks the classes of which no sample has been learned, if there are any. They are never predicted."""
 
     def __init__(
         self,
@@ -61,6 +67,9 @@ class Trainer(nn.Module):
             self.settings = self.settings.model_copy(update={"calibration": 0})  # a number has no confidence
         kind = "representations" if settings.model.objective else "classes" if classes else "numbers"
         require_ability(method, kind, self.is_adopted)
+        if self.settings.exact_epochs and self.settings.is_balanced:
+            raise InputError("train.class_weights repeats rare samples, which train.exact_epochs forbids.")
+        settings = replace(settings, model=method.load().model_settings(settings.model))
         self.augment = Augmentation.of(settings, inputs)
         if device.type == "cuda":
             configure_gpu(self.settings)
@@ -71,6 +80,9 @@ class Trainer(nn.Module):
         )  # lengths vary
         self.recorder = CudaRecorder() if has_graphs else None
         self._blueprint = settings, inputs, classes, tasks
+        self.register_buffer("unseen", None)
+        self.trainable_parameters = 0
+        """The numbers that the last domain's steps trained, or those of the head where it took none."""
         self._build()
 
     def _build(self) -> None:
@@ -81,11 +93,18 @@ class Trainer(nn.Module):
             model = network(settings.model, inputs, classes, uses_bfloat16(self.device, settings), tasks)
             if isinstance(model.objective, Regression):
                 model.objective.aims_at_mean = self.settings.statistic == "mean"
-            self.method: Method[Any] = self.entry.load()(
+            self.method: Method[Any] = self.entry.load().of(
                 Setup(model, settings.method, settings.memory, self.augment)
             )
         decay = self.settings.average if self.method.takes_steps else 0
-        self.average = MovingAverage(self.method.deployed, decay) if decay else None
+        deployed = self.method.deployed
+        if not isinstance(deployed, Network) and (decay or self.settings.schedule == "plateau"):
+            raise Unsuited(
+                f"{self.entry.name} deploys a module of its own, which train.average and "
+                "train.schedule = plateau cannot follow. Set train.average=0 and another schedule."
+            )
+        self.average = MovingAverage(deployed, decay) if decay and isinstance(deployed, Network) else None
+        self.domains_grown = 0
         self.calibration = (
             Calibration(classes) if self.settings.calibration or self.settings.is_balanced else None
         )
@@ -93,7 +112,13 @@ class Trainer(nn.Module):
 
     @property
     def deployed(self) -> Network:
-        return self.average.model if self.average else self.method.deployed
+        return self._deployed(self.unseen)
+
+    def _deployed(self, unseen: Tensor | None) -> Network:
+        module = self.average.model if self.average else self.method.deployed
+        if isinstance(module, Network):
+            return module if unseen is None else Deployed(module, module, unseen)
+        return Deployed(self.method.model, module, unseen) if self.domains_grown else self.method.model
 
     @property
     def predictor(self) -> Predictor:
@@ -109,7 +134,7 @@ class Trainer(nn.Module):
     def split_state(self) -> tuple[Tensors, Tensors]:
         """What predictions need, and what only further training does."""
         modules = filter(None, [self.deployed, self.calibration])
-        shipped = {id(tensor) for each in modules for tensor in each.state_dict(keep_vars=True).values()}
+        shipped = {id(tensor) for module in modules for tensor in module.state_dict(keep_vars=True).values()}
         keys = {key for key, tensor in self.state_dict(keep_vars=True).items() if id(tensor) in shipped}
         state = self.state_dict()
         return {key: state[key] for key in keys}, {key: state[key] for key in state.keys() - keys}
@@ -136,6 +161,7 @@ class Trainer(nn.Module):
     def adopt_domain(self, domain: DomainData, advance: Advance = lambda steps: None) -> DomainResult:
         """Take a domain as learned: the method keeps what it needs of it, and no prediction changes."""
         start = perf_counter()
+        self._grow(domain.number)
         with seeded(self.device, self.seed, "adopt", domain.number):
             self.method.adopt(domain)
         self.to(self.device)
@@ -153,69 +179,111 @@ class Trainer(nn.Module):
             network.preprocess.extend(domain.samples.x)
         targets = self.deployed.objective.without_outliers(domain.samples.y)
         domain = replace(domain, samples=replace(domain.samples, y=targets))
+        self._mark_unseen(domain)
         if domain.classes > len(self.deployed.head):
             for network in self.networks:
                 network.head.add_classes(domain.classes)
             self.method.add_classes(domain.classes)
             if self.calibration:
                 self.calibration.add_classes(domain.classes)
-        with seeded(self.device, self.seed, "begin", domain.number):
+        self._grow(domain.number)
+        hooks = FlopCounter()
+        with seeded(self.device, self.seed, "begin", domain.number), hooks:
             self.method.begin(domain)
         self.to(self.device)  # for any state that `begin` has added
         with seeded(self.device, self.seed, "steps", domain.number):
-            result = self._take_steps(domain, advance) if self.method.takes_steps else None
+            result = self._take_steps(domain, advance) if self.method.takes_steps_in(domain) else None
         start = perf_counter()
-        with seeded(self.device, self.seed, "end", domain.number):
+        with seeded(self.device, self.seed, "end", domain.number), hooks:
             self.method.end(domain)
         if not result:
-            result = DomainResult(0, perf_counter() - start, [])
+            solved = sum(map(Tensor.numel, self.deployed.head.parameters()))
+            result = DomainResult(0, perf_counter() - start, [], trainable_parameters=solved)
             advance(domain.steps)
+        self.trainable_parameters = result.trainable_parameters
         if not all(tensor.isfinite().all() for tensor in self.parameters()):
             raise diverged("A weight", domain, domain.steps)
         self._calibrate(domain)
-        return result
+        return replace(result, flops=result.flops + hooks.total)
+
+    def _grow(self, number: int) -> None:
+        with seeded(self.device, self.seed, "grow", number):
+            self.method.grow(number)
+        self.domains_grown += 1
+        self.to(self.device)
+
+    def _mark_unseen(self, domain: DomainData) -> None:
+        """An adopted model has seen its classes, and on a stream of tasks each task has its own."""
+        model = self.method.model
+        if model.objective.kind != "classes" or model.tasks:
+            return
+        is_untrained = not domain.number and not self.is_adopted
+        before = torch.full([len(model.head)], is_untrained) if self.unseen is None else self.unseen
+        unseen = padded(before.int().to(self.device), 0, max(domain.classes, len(before)), 1).bool()
+        unseen[domain.samples.y] = False
+        self.unseen = unseen if unseen.any() else None
 
     def _calibrate(self, domain: DomainData) -> None:
         if self.calibration and domain.class_weights is not None:
             self.calibration.undo(domain.class_weights)
         if self.calibration and (held_out := domain.calibration):
-            self.calibration.fit(self.deployed.logits(held_out.x, held_out.task), held_out.y)
+            self.calibration.fit(self._deployed(None).logits(held_out.x, held_out.task), held_out.y)
 
     def restore(self, state: Tensors, learned: int, whole: bool = True) -> None:
         """Load the `state` that was saved after `learned` domains. Unless `whole`, it can only predict."""
-        if self.entry.is_plugin and state.keys() != self.state_dict().keys():
-            fixed = self.fixed.tensors()
-            self._regrow(min(learned, 1) if self.method.pools_domains else learned)
-            if (
-                whole and self.state_dict().keys() - state.keys()
-            ):  # it grows by the data, and has grown too far
-                self._build()
-            self.fixed.load(fixed)
+        domains = min(learned, 1) if self.method.pools_domains else learned
+        if type(self.method).grow is not Method.grow:
+            self._rebuild_if(self.domains_grown > domains)
+            for number in range(self.domains_grown, domains):
+                self._grow(number)
+        if self.entry.is_plugin and self._differs_from(state, whole):
+            self._rebuild_if(True)
+            self._run_hooks_on_placeholders(domains)
+            # A method that grows by the data may have grown too far.
+            self._rebuild_if(whole and bool(self.state_dict().keys() - state.keys()))
+        self.is_fitted, self.domains_grown = True, domains
+        restore_optional_buffers(self, state)
         load_state(self, state if whole else {**self.split_state()[1], **state})
         self.to(self.device)
-        self.is_fitted = True
 
-    def _regrow(self, domains: int) -> None:
-        """Only a plugin's own code can make the modules that it adds for a domain.
+    def _differs_from(self, state: Tensors, whole: bool) -> bool:
+        restore_optional_buffers(self, state)
+        own = self.state_dict().keys()
+        return (
+            own != state.keys()
+            if whole
+            else bool(state.keys() - own or self.split_state()[0].keys() - state.keys())
+        )
 
-        So it learns that many placeholder domains, of one step each, before the saved values are loaded.
-        """
-        self._build()
+    def _rebuild_if(self, is_needed: bool) -> None:
+        if is_needed:
+            fixed = self.fixed.tensors()
+            self._build()
+            self.fixed.load(fixed)
+
+    def _run_hooks_on_placeholders(self, domains: int) -> None:
+        """A plugin may add modules in `begin` or `end`, and only its own code can make those again."""
         _, inputs, classes, tasks = self._blueprint
         for number in range(domains):
-            labels = torch.tensor(tasks[number] if tasks else range(classes or 2), device=self.device).repeat(
-                2
+            labels = torch.tensor(
+                2 * list(tasks[number] if tasks else range(classes or 2)), device=self.device
             )
             x = torch.stack([torch.full(inputs.shape, label) for label in labels.tolist()])
-            x = x.to(self.device, getattr(torch, inputs.dtype))
             samples = Samples.of(
-                x,
-                labels.to(self.deployed.objective.dtype),
+                x.to(self.device, getattr(torch, inputs.dtype)),
+                labels.to(self.method.objective.dtype),
                 torch.full_like(labels, number) if tasks else None,
             )
-            # If a hook fails on such data, `load_state` names what is missing.
-            with suppress(Exception), log_level(logging.getLogger("cltool"), logging.ERROR):
-                self.learn_domain(DomainData(number, samples, steps=1, batch_size=2))
+            self._grow(number)
+            for hook in (self.method.begin, self.method.end):
+                # If a hook fails on such data, `load_state` names what is missing.
+                with (
+                    suppress(Exception),
+                    log_level(logging.getLogger("cltool"), logging.ERROR),
+                    seeded(self.device, self.seed, "placeholder"),
+                ):
+                    hook(Domain(number, samples, steps=1, batch_size=2))
+                self.to(self.device)
         self.zero_grad()
 
     @property
@@ -223,11 +291,13 @@ class Trainer(nn.Module):
         return Loop(self.method, self.settings, self.device, self.recorder, self.average)
 
     def _take_steps(self, domain: DomainData, advance: Advance) -> DomainResult:
-        start = perf_counter()
+        start, earlier_flops = perf_counter(), 0
         if forerunner := self.method.forerunner:
             loop = replace(self.loop, method=forerunner, average=None)
-            loop.run(domain, self.batches(domain), lambda steps: None)
-        return replace(self.loop.run(domain, self.batches(domain), advance), seconds=perf_counter() - start)
+            earlier_flops = loop.run(domain, self.batches(domain), lambda steps: None).flops
+        result = self.loop.run(domain, self.batches(domain), advance)
+        return replace(result, seconds=perf_counter() - start, flops=earlier_flops + result.flops)
 
     def batches(self, domain: Domain) -> Iterator[Tensor]:
-        return batch_rows(domain, derive_seed(self.seed, "order", domain.number))
+        rows = exact_batch_rows if self.settings.exact_epochs else batch_rows
+        return rows(domain, derive_seed(self.seed, "order", domain.number))

@@ -59,7 +59,7 @@ def test_hat_holds_just_the_weights_between_two_taken_units():
     first, second = method.attention.layers
     for layer in (first, second):
         layer.set_rows(torch.full_like(layer.rows(), 7))
-    method.held.restore()
+    method.locked.restore()
     assert (first.rows() != 7).all(1).tolist() == [True, False]
     assert (second.rows() != 7).tolist() == [[False, False, False], [True, False, True]]
 

@@ -199,3 +199,72 @@ def test_the_steps_do_not_grow_with_the_memory():
     make_stream()
     small, large = ({"memory.size": size, "train.epochs": 2, "train.steps": None} for size in (10, 1000))
     assert train_small(settings=small, out="a").steps == train_small(settings=large, out="b").steps == 30
+
+
+def test_a_cosine_schedule_warms_up_and_then_falls():
+    settings = {"train.schedule": "cosine", "train.warm_up": 0.5, "train.lr": 1}
+    trainer, rates = make_trainer("finetune", settings), []
+    trainer.method.step = lambda batch, optimizer: rates.append(optimizer.lr.item()) or torch.zeros(())
+    trainer.learn_domain(make_domain(0, steps=6))
+    assert rates == pytest.approx([0.25, 0.5, 0.75, 1, 0.75, 0.25])
+
+
+@pytest.mark.parametrize(("count", "sizes"), [(20, [8, 8, 4]), (17, [8, 7, 2]), (16, [8, 8])])
+def test_an_exact_epoch_shows_each_row_once(count, sizes):
+    trainer = make_trainer("udil", {"train.exact_epochs": True, "method.contrastive": 0.1})
+    batches = trainer.batches(make_domain(0, count))
+    for epoch in (list(islice(batches, len(sizes))) for _ in range(2)):
+        assert list(map(len, epoch)) == sizes
+        assert sorted(torch.cat(epoch)) == list(range(count))
+    assert [trainer.learn_domain(make_domain(number, count)).steps for number in range(2)] == [6, 6]
+
+
+def test_flops_and_trainable_parameters_by_hand():
+    result = make_trainer("finetune", {"model.depth": 1}).learn_domain(make_domain(0))
+    # The first layer needs no gradient for its inputs.
+    assert result.flops == 6 * 8 * 2 * (2 * 4 * 16 + 3 * 16 * 3)
+    assert result.trainable_parameters == 5 * 16 + 17 * 3
+
+
+def test_flops_count_replay_and_work_in_closed_form():
+    def second_domain(method, **settings):
+        trainer = make_trainer(method, settings)
+        return [trainer.learn_domain(make_domain(number)).flops for number in range(2)][1]
+
+    assert second_domain("er") == second_domain("finetune") * (8 + 6) // 8
+    assert second_domain("ranpac", **{"method.width": 32, "method.ridge": 1}) > 2 * 40 * 32**2 + 32**3 // 3
+
+
+def test_a_class_is_not_predicted_before_it_appears():
+    trainer, x = make_trainer("finetune", {"train.lr": 0}), torch.randn(500, 4) * 10
+    trainer.learn_domain(make_domain(0, classes=2))
+    assert 2 in trainer.method.model.logits(x).argmax(1)
+    (restored := make_trainer("finetune")).restore(trainer.split_state()[0], 1, whole=False)
+    assert not restored.deployed.logits(x).softmax(1)[:, 2].any()
+    trainer.learn_domain(make_domain(1))
+    assert 2 in trainer.deployed.logits(x).argmax(1)
+    assert "unseen" not in trainer.state_dict()
+
+
+def test_a_recurrent_layer_is_differentiated_in_training_mode_without_dropout():
+    model = make_trainer("ewc").deployed
+    model.encoder.lstm = lstm = torch.nn.LSTM(2, 2, 2, dropout=0.5).eval()
+    with model.evaluating():
+        assert (lstm.training, lstm.dropout) == (True, 0)
+    assert (lstm.training, lstm.dropout) == (False, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "stored", "discloses"),
+    [
+        ("er", {}, 20, True),
+        ("er", {"memory.policy": "reservoir", "memory.size": 100}, 48, True),
+        ("udil-plus", {"memory.size": 0}, 0, False),
+        ("ranpac", {}, 0, True),
+        ("ewc", {}, 0, False),
+    ],
+)
+def test_a_method_tells_what_it_keeps(method, settings, stored, discloses):
+    trainer = make_trainer(method, settings)
+    trainer.learn_domain(make_domain(0))
+    assert (trainer.method.stored_samples(), bool(trainer.method.disclosure())) == (stored, discloses)

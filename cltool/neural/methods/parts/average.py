@@ -23,7 +23,7 @@ class MovingAverage(nn.Module):
         self.register_buffer("terms", torch.tensor(int(counts_start)))
 
     @torch.no_grad()
-    def update(self, model: Network) -> None:
+    def update(self, model: nn.Module) -> None:
         self.terms += 1
         rate = self.terms.reciprocal().clamp(min=1 - self.decay)
         if self.chance < 1:
@@ -33,5 +33,5 @@ class MovingAverage(nn.Module):
                 mine.lerp_(theirs, rate)
 
 
-def _floats(model: Network) -> list[Tensor]:
+def _floats(model: nn.Module) -> list[Tensor]:
     return [tensor for tensor in (*model.parameters(), *model.buffers()) if tensor.is_floating_point()]

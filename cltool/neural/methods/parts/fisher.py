@@ -37,7 +37,7 @@ def _by_layers(model: Network, samples: Samples, weights: Tensor) -> list[tuple[
     None if another kind of layer learns, or a weight meets a sample more than once.
     """
     layers = [
-        each for each in model.modules() if any(p.requires_grad for p in each.parameters(recurse=False))
+        module for module in model.modules() if any(p.requires_grad for p in module.parameters(recurse=False))
     ]
     if not all(type(layer) in get_args(Linear) for layer in layers):
         return None

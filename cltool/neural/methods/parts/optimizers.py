@@ -17,6 +17,8 @@ class Optimizer:
         self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
         self.lr = torch.tensor(lr, dtype=torch.float32, device=self.parameters[0].device)
         self.weight_decay = weight_decay
+        self.updated: list[Tensor] = []
+        """The parameters that had a gradient in the last step."""
 
     def gradients(self) -> dict[Tensor, Tensor]:
         return {parameter: parameter.grad for parameter in self.parameters if parameter.grad is not None}
@@ -24,8 +26,9 @@ class Optimizer:
     def step(self) -> None:
         """Apply the gradients and clear them. A parameter without one is left alone."""
         gradients = self.gradients()
+        self.updated = list(gradients)
         with torch.no_grad():
-            self._update(list(gradients), list(gradients.values()))
+            self._update(self.updated, list(gradients.values()))
         for parameter in self.parameters:
             parameter.grad = None
 

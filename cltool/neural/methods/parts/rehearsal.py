@@ -62,6 +62,15 @@ class Rehearsal(Method[S]):
             memory.forget(domain) if isinstance(memory, Memory) else memory.forget(is_of_domain(memory.x))
         )
 
+    def stored_samples(self) -> int:
+        memory = self.memory
+        return len(memory) if isinstance(memory, Memory) else min(int(memory.seen), memory.settings.size)
+
+    def disclosure(self) -> str | None:
+        if not (size := self.memory.settings.size):
+            return None
+        return f"The method stores up to {size:,} real training samples, which it replays."
+
     def move_slots(self, sources: Tensor) -> None:
         """Slot i of the memory now holds what slot `sources[i]` did. Override to move any state along."""
 

@@ -37,7 +37,7 @@ class Samples:
         return torch.zeros_like(self.index) if self.y.is_floating_point() else self.y
 
     def take(self, rows: Tensor) -> Self:
-        x, y, index = (each.index_select(0, rows) for each in (self.x, self.y, self.index))
+        x, y, index = (tensor.index_select(0, rows) for tensor in (self.x, self.y, self.index))
         return type(self)(x, y, index, None if self.task is None else self.task.index_select(0, rows))
 
     def batches(self, size: int) -> Iterator[Self]:

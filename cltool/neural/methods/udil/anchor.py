@@ -82,13 +82,13 @@ class Anchor(nn.Module):
                 ):
                     sums = factors[layer]
                     # A layer may serve many tokens of each sample.
-                    a, g = (each.flatten(sums.a.dim() - 2, -2) for each in (inputs, gradients))
+                    a, g = (side.flatten(sums.a.dim() - 2, -2) for side in (inputs, gradients))
                     a = padded(a, -1, sums.a.shape[-1], 1)
                     sums.a.add_(a.mT @ a, alpha=len(batch) / (a.shape[-2] * len(samples)))
                     sums.g.add_(g.mT @ g, alpha=1 / len(samples))
 
     def _pairs(self) -> Iterator[tuple[Linear, Factors]]:
-        return zip(self.layers, (each for each in self.factors if isinstance(each, Factors)), strict=True)
+        return zip(self.layers, (pair for pair in self.factors if isinstance(pair, Factors)), strict=True)
 
 
 def _weights(layer: Linear) -> Tensor:

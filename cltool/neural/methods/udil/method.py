@@ -81,7 +81,7 @@ class Udil(PerDomainRehearsal[U]):
     def step(self, batch: Samples, optimizer: Optimizer) -> Tensor:
         if not (past := self.past):
             return super().step(batch, optimizer)
-        step = self.run_model(batch, self.replay(batch))
+        step = self.run_with_replay(batch)
         model_loss = self.loss(step) + step.aux
         losses, self.computed = self.computed or self.losses(step, past), None
         of_discriminator = past.discriminator_optimizer.parameters
@@ -125,7 +125,7 @@ class Udil(PerDomainRehearsal[U]):
         if settings.normalise_beta:
             weights = weights / beta_sum.clamp(min=1e-12)
         log_d = domain_logits.log_softmax(1)
-        domains = torch.cat([self.batch_domain, self.memory.domain[slots]])
+        domains = torch.cat([self.batch_domain[: len(step.batch)], self.memory.domain[slots]])
         discriminator = weights @ F.nll_loss(log_d, domains, reduction="none")
 
         if settings.adversarial:
@@ -142,7 +142,8 @@ class Udil(PerDomainRehearsal[U]):
 
     def _contrast(self, step: Pass) -> Tensor | float:
         weight = self.settings.contrastive
-        return weight and weight * contrastive_loss(step.out.features, step.y, self.row_weights)
+        lacking = len(self.batch_domain) - len(step.batch)  # an exact epoch's last batch is short
+        return weight and weight * contrastive_loss(step.out.features, step.y, self.row_weights[lacking:])
 
     def details(self) -> dict[str, Any]:
         if not self.past:

@@ -20,7 +20,7 @@ from cltool.neural.methods.udil.anchor import Anchor
 from cltool.neural.methods.udil.draws import Draws
 from cltool.neural.methods.udil.method import Udil
 from cltool.neural.methods.udil.sketches import sketches_for
-from cltool.neural.methods.udil.subspace import Numbers
+from cltool.neural.methods.udil.subspace import FlatRows
 from cltool.neural.methods.udil.views import Views
 
 log = logging.getLogger(__name__)
@@ -54,10 +54,10 @@ class UdilPlus(Udil[UdilPlusSettings]):
         self.views = Views(self.memory, self.model, self.settings) if len(self.memory) else None
         self.subspace = self.draws = None
         if self.sketches is not None:
-            numbers = Numbers(self.model, self.settings, self.memory.y.device)
-            self.subspace = self.sketches.subspace_for(domain, numbers)
+            flat_rows = FlatRows(self.model, self.settings, self.memory.y.device)
+            self.subspace = self.sketches.subspace_for(domain, flat_rows)
             if self.sketches:
-                self.draws = Draws(self.sketches, numbers, self.memory.has_tasks, domain.class_weights)
+                self.draws = Draws(self.sketches, flat_rows, self.memory.has_tasks, domain.class_weights)
         self.teacher = Teacher(self.model)
         super().begin(domain)
         if self.anchor:

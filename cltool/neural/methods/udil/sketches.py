@@ -12,7 +12,7 @@ from cltool.errors import InputError
 from cltool.neural.methods.base import Setup
 from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.methods.udil.sketch_tables import LEVELS, Parts, Subspaces
-from cltool.neural.methods.udil.subspace import UNPROJECTED, Numbers, Subspace
+from cltool.neural.methods.udil.subspace import UNPROJECTED, FlatRows, Subspace
 
 log = logging.getLogger(__name__)
 AUTO_MB, KMEANS_ROUNDS, JITTER = 3, 15, 1e-6
@@ -42,7 +42,7 @@ class Sketches(nn.Module):
     def __len__(self) -> int:
         return len(self.subspaces.domain)
 
-    def subspace_for(self, domain: Domain, numbers: Numbers) -> Subspace | None:
+    def subspace_for(self, domain: Domain, flat_rows: FlatRows) -> Subspace | None:
         """That of the sketch which `domain` will get, unless it has too few samples or no room for one."""
         wanted = self._wanted(domain.samples)
         if few := wanted.count(0):
@@ -56,7 +56,7 @@ class Sketches(nn.Module):
         if not any(wanted):
             return None
         if (least := self._megabytes_of([sum(wanted)], self.ranks[-1])) <= self.megabytes:
-            return Subspace(numbers, domain.samples, self._room_for(domain.samples)[0])
+            return Subspace(flat_rows, domain.samples, self._room_for(domain.samples)[0])
         fault = (
             f"method.sketch_mb = {self.megabytes:g} is too small: one domain's sketch takes {least:.2g} MB. "
             "Raise it, or lower method.sketch_directions or method.sketch_parts."
@@ -89,7 +89,7 @@ class Sketches(nn.Module):
         shared = {"domain": samples.index.new_tensor(domain.number)}
         own = {"centre": subspace.centre, "residual": subspace.residual, "axes": axes, "scale": scale}
         _append(self.subspaces, [shared | own])
-        fitted = (self._part(samples.take(rows), z[rows] / deviations, subspace.numbers) for rows in groups)
+        fitted = (self._part(samples.take(rows), z[rows] / deviations, subspace.flat_rows) for rows in groups)
         _append(self.parts, [shared | part for part in fitted])
 
     def forget(self, domain: int) -> None:
@@ -117,13 +117,13 @@ class Sketches(nn.Module):
         """Of sketches with so many parts each."""
         return (len(parts) * self.subspaces.row_bytes(rank) + sum(parts) * self.parts.row_bytes(rank)) / 1e6
 
-    def _part(self, samples: Samples, z: Tensor, numbers: Numbers) -> dict[str, Tensor]:
+    def _part(self, samples: Samples, z: Tensor, flat_rows: FlatRows) -> dict[str, Tensor]:
         rank, y = z.shape[1], samples.y
         covariance = z.T.double().cov(correction=0).view(rank, rank)
         factor = torch.linalg.cholesky(covariance + JITTER * torch.eye(rank, device=z.device))
         factor, scale = _in_8_bits(factor[*torch.tril_indices(rank, rank)].float())
         levels = samples.x.flatten(1)[:, self.discrete].float()
-        levels = torch.where(numbers.is_category[self.discrete], levels, levels * 0).sort(0).values
+        levels = torch.where(flat_rows.is_category[self.discrete], levels, levels * 0).sort(0).values
         quantiles = ((torch.arange(LEVELS) + 0.5) * (len(z) / LEVELS)).long()
         return {
             "y": y.mean() if y.is_floating_point() else y[0],
@@ -153,7 +153,7 @@ def sketches_for(setup: Setup[UdilPlusSettings]) -> Sketches | None:
 
 
 def _strata(samples: Samples) -> list[Tensor]:
-    return [(samples.strata == each).nonzero()[:, 0] for each in samples.strata.unique()]
+    return [(samples.strata == stratum).nonzero()[:, 0] for stratum in samples.strata.unique()]
 
 
 def _clusters(z: Tensor, most: int, least_rows: int) -> list[Tensor]:

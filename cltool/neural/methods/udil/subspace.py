@@ -15,7 +15,7 @@ UNPROJECTED = ("table", "features")
 """Inputs that the model learns whole: any column or feature may be the one that decides."""
 
 
-class Numbers:
+class FlatRows:
     """Samples as flat rows of numbers on one scale, and back. A category is no number, and so is missing."""
 
     def __init__(self, model: Network, settings: UdilPlusSettings, device: torch.device) -> None:
@@ -41,10 +41,10 @@ class Numbers:
 class Subspace:
     """A domain's mean, its leading principal directions, and each value's deviation outside them."""
 
-    def __init__(self, numbers: Numbers, samples: Samples, rank: int) -> None:
-        self.numbers = numbers
+    def __init__(self, flat_rows: FlatRows, samples: Samples, rank: int) -> None:
+        self.flat_rows = flat_rows
         self.rows = min(FITTED_ROWS, max(FITTED_VALUES // samples.x[0].numel(), 2 * rank))
-        x = numbers.of(samples.shuffled(self.rows).x)
+        x = flat_rows.of(samples.shuffled(self.rows).x)
         self.centre = x.nanmean(0).nan_to_num()
         x = (x - self.centre).nan_to_num()
         directions = torch.svd_lowrank(x, min(rank + 8, *x.shape), niter=3)[2].T
@@ -53,12 +53,12 @@ class Subspace:
         self.residual = (x - x @ self.directions.T @ self.directions).square().mean(0).sqrt()
 
     def coordinates(self, x: Tensor) -> Tensor:
-        parts = (self.numbers.of(part) - self.centre for part in x.split(self.rows))
+        parts = (self.flat_rows.of(part) - self.centre for part in x.split(self.rows))
         return torch.cat([part.nan_to_num_() @ self.directions.T for part in parts])
 
     def passed(self, batch: Samples) -> Samples:
         """The batch with no more detail than draws have, so that the model cannot tell the two apart."""
-        if self.numbers.inputs.kind in UNPROJECTED:
+        if self.flat_rows.inputs.kind in UNPROJECTED:
             return batch
         projected = torch.addmm(self.centre, self.coordinates(batch.x), self.directions)
-        return replace(batch, x=self.numbers.as_samples(projected, self.residual))
+        return replace(batch, x=self.flat_rows.as_samples(projected, self.residual))

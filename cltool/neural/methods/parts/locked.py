@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 
-class Held:
+class LockedWeights:
     """They are put back after each step. Unlike a masked gradient, that also undoes weight decay."""
 
     def __init__(self, flagged: Iterable[tuple[Tensor, Tensor]]) -> None:
