@@ -54,6 +54,13 @@ class Encoding:
         return np.hstack([x[:, self.numbers], self.table[self.starts + _slots(x[:, self.coded])]])
 
 
+def by_column(effects: Floats, sources: Integers, columns: int) -> Floats:
+    """The sums of the `effects` of values that come from the same column."""
+    sums = np.zeros((columns, len(effects)))
+    np.add.at(sums, sources, effects.T)
+    return sums.T
+
+
 def _slots(codes: Floats) -> Integers:
     return np.where(np.isnan(codes), 0, codes + 1).astype(np.intp)
 

@@ -6,11 +6,12 @@ from typing import Self
 import numpy as np
 
 from cltool.data.alignment import FEWEST_ROWS
-from cltool.learners.encoding import Encoding
+from cltool.learners.encoding import Encoding, by_column
 from cltool.learners.rows import Floats, Integers, Rows, softmax
 
 MOST_FLAGS, MOST_DIRECT = 192, 1280
-SLAB_ROWS = 2048
+SLAB_ROWS = 1024
+APPEAL = 0.4
 PENALTIES = np.logspace(-2, 6, 33)
 
 
@@ -57,6 +58,8 @@ class Ridge:
     direct: Floats
     hidden: Floats
     bias: Floats
+    mean_terms: Floats
+    """Those of the rows that it learned, from which effects are measured."""
 
     @property
     def sources(self) -> Integers:
@@ -71,6 +74,25 @@ class Ridge:
             features = np.maximum(terms @ self.projection + self.shift, 0)
             outputs[start : start + SLAB_ROWS] = terms @ self.direct + features @ self.hidden + self.bias
         return outputs
+
+    @property
+    def average(self) -> Floats:
+        features = np.maximum(self.mean_terms @ self.projection + self.shift, 0)
+        return np.asarray(self.mean_terms @ self.direct + features @ self.hidden + self.bias)
+
+    def effects(self, x: Floats, mixture: Floats) -> Floats:
+        """What each column adds to (outputs - average) · `mixture`, by DeepLIFT's rescale rule."""
+        effects, start = np.empty(x.shape), self.mean_terms @ self.projection + self.shift
+        for first in range(0, len(x), SLAB_ROWS):
+            rows = slice(first, first + SLAB_ROWS)
+            moves = self.terms(x[rows], self.encoding(x[rows])) - self.mean_terms
+            inner = moves @ self.projection
+            gains = (np.maximum(start + inner, 0) - np.maximum(start, 0)) / np.where(inner == 0, 1, inner)
+            slopes = (
+                mixture[rows] @ self.direct.T + (mixture[rows] @ self.hidden.T * gains) @ self.projection.T
+            )
+            effects[rows] = by_column(moves * slopes, self.sources, x.shape[1])
+        return effects
 
 
 def fit_ridge(
@@ -87,8 +109,10 @@ def fit_ridge(
     shares, total = rows.weights / rows.weights.sum(), rows.weights.sum()
     deviations = rows.y - rows.mean
     sources = np.concatenate([encoding.sources, scaling.flagged])
-    projection, shift = _random_features(terms, sources, width, rng)
-    direct = np.sort(np.argsort(-np.abs(terms.T @ (deviations * shares[:, None])).sum(axis=1))[:MOST_DIRECT])
+    pulls = (deviations / (np.abs(deviations).max() or 1) * shares[:, None]).astype(np.float32)
+    relevance = ((terms.T @ pulls) ** 2).sum(axis=1) / (terms.var(axis=0) + 1e-3)
+    projection, shift = _random_features(terms, sources, relevance, width, rng)
+    direct = np.sort(np.argsort(-relevance, kind="stable")[:MOST_DIRECT])
 
     design = np.empty((len(rows), len(direct) + width), np.float32)
     design[:, : len(direct)] = terms[:, direct]
@@ -111,8 +135,10 @@ def fit_ridge(
     solution = solution * unit * slope
     direct_weights = np.zeros((terms.shape[1], rows.y.shape[1]))
     direct_weights[direct] = solution[: len(direct)]
-    bias = intercept - means @ solution
-    ridge = Ridge(encoding, scaling, projection, shift, direct_weights, solution[len(direct) :], bias)
+    bias, mean_terms = intercept - means @ solution, np.round(np.einsum("r,rt->t", shares, terms), 2)
+    ridge = Ridge(
+        encoding, scaling, projection, shift, direct_weights, solution[len(direct) :], bias, mean_terms
+    )
     return ridge, left_out * slope + intercept
 
 
@@ -165,12 +191,13 @@ def _solve(design: Floats, y: Floats, total: float, noise: float, caution: float
 
 
 def _random_features(
-    terms: Floats, sources: Integers, width: int, rng: np.random.Generator
+    terms: Floats, sources: Integers, relevance: Floats, width: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Each feature sees all terms of a few columns, and bends somewhere within the rows' range."""
-    columns = sources.max(initial=0) + 1
+    appeal = np.bincount(sources, relevance, 1) ** APPEAL
+    columns, appeal = len(appeal), appeal + 0.1 * appeal.mean() + 1e-30
     fan_in = rng.choice([1, 2, 2, 3, 3, 4, 6, columns], width)
-    seen = rng.random((columns, width)).argsort(axis=0) < fan_in
+    seen = (rng.exponential(size=(columns, width)) / appeal[:, None]).argsort(axis=0).argsort(axis=0) < fan_in
     projection = (rng.standard_normal((len(sources), width)) * seen[sources]).astype(np.float32)
     inner = terms[:: max(1, len(terms) // 1000)] @ projection
     spread = inner.std(axis=0)

@@ -1,8 +1,14 @@
 """Small tables whose truth is known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
+from cltool.config.blend import BlendSettings
 from cltool.data.manifest import Column, Inputs
+from cltool.learners.base import Domain, Setup
+from cltool.learners.blend.learner import Blend
+from cltool.learners.stand_ins import StandIns
 
 SHOPS = ["web", "shop", "phone", "someone@example.org"]
 
@@ -31,3 +37,35 @@ def reordered(x):
     x = x[:, ::-1].copy()
     x[:, 1] = 3 - x[:, 1]
     return x, table_inputs(Column(name="a"), Column(name="shop", categories=SHOPS[::-1]), Column(name="b"))
+
+
+class Driver:
+    """Takes a Blend through domains as a run does."""
+
+    def __init__(self, by_time=True, balanced=False, seed=0):
+        settings = SimpleNamespace(train=SimpleNamespace(is_balanced=balanced), method=BlendSettings())
+        manifest = SimpleNamespace(origin=SimpleNamespace(by_time=by_time))
+        self.learner, self.stand_ins = Blend(Setup("blend", settings, manifest, seed)), []
+
+    def learn(self, x, y, classes=(), inputs=INPUTS, name=None, may_learn_held_out=True):
+        cut = max(1, len(x) * 4 // 5)
+        parts = {"train": slice(cut), "test": slice(min(cut, len(x) - 1), None)}
+        stream = SimpleNamespace(read=lambda _, part, rows=None: (x[parts[part]], y[parts[part]]))
+        number = len(self.stand_ins)
+        domain = Domain(
+            number, name or str(number), list(classes), inputs, stream, {0: cut}, may_learn_held_out
+        )
+        steps = []
+        self.learner.recall(self.stand_ins)
+        self.learner.learn(domain, steps.append)
+        self.scored = self.learner.predictor()
+        if may_learn_held_out:
+            self.learner.learn_held_out(domain, steps.append)
+        assert sum(steps) == self.learner.work(domain)
+        made = self.learner.stand_ins(domain)
+        self.stand_ins.append(made and StandIns.from_arrays(made.to_arrays()))
+        self.learner.load(self.learner.state(), number + 1)
+        return self
+
+    def __call__(self, x, inputs=INPUTS):
+        return self.learner.predictor()(x, inputs)

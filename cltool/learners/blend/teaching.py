@@ -1,0 +1,68 @@
+"""A domain's stand-ins, labelled by the parts that were fitted to its rows alone."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cltool.learners.blend.model import Part
+from cltool.learners.ridge import calibration
+from cltool.learners.rows import Floats, Rows, softmax
+from cltool.learners.stand_ins import StandIns, with_noise, within_range
+from cltool.learners.synthesis import Drawn, draw
+
+MOST_VALUES = 1_000_000
+PER_ROW, MOST = 2, 6000
+
+
+def summarise(
+    rows: Rows, teachers: Mapping[str, Part], tried: NDArray[np.floating], truth: Floats, seed: int
+) -> StandIns:
+    """`tried` is (teachers, rows, outputs): what such teachers said of rows that they had not learned."""
+    rng = np.random.default_rng(seed)
+    functions = [
+        teachers.get("recent_trees", teachers["recent_ridge"]).function,
+        teachers["recent_ridge"].function,
+    ]
+
+    def answers(x: Floats) -> Floats:
+        return np.stack([softmax(function(x)) if rows.classes else function(x) for function in functions])
+
+    count = min(PER_ROW * len(rows), max(MOST, len(rows) // 10), MOST_VALUES // rows.x.shape[1])
+    drawn = draw(rows, answers(rows.x).mean(axis=0), max(count, 1000), rng)
+    taught = answers(drawn.x)
+    lessons = np.stack([_with_true_means(lesson, drawn, rows) for lesson in taught])
+
+    shares = np.linspace(0, 1, 5)[:, None] * [1, -1] + [0, 1]
+    mixture = min(shares[::-1], key=lambda share: ((np.tensordot(share, tried, 1) - truth) ** 2).sum())
+    tried, outcomes = np.tensordot(mixture, tried, 1), np.tensordot(mixture, taught, 1)
+    if rows.classes:
+        slope = calibration(np.log(tried + 1e-6), truth, np.ones(len(truth)))[0] if len(truth) >= 50 else 1
+        outcomes = _scaled_to(
+            softmax(slope * np.log(outcomes + 1e-6)), np.zeros(len(outcomes), int), rows.mean[None]
+        )
+    else:
+        outcomes = with_noise(outcomes, tried, truth, rows.y, rng)
+    x = drawn.x.reshape(-1, *rows.inputs.shape)
+    return StandIns(rows.inputs, rows.classes, x, len(rows), np.float32(outcomes), np.float32(lessons))
+
+
+def _with_true_means(lesson: Floats, drawn: Drawn, rows: Rows) -> Floats:
+    """A teacher blurs what few rows show. Each cell's own mean puts some of it back."""
+    means = _means(rows.y, drawn.real_cells, drawn.real_cells.max() + 1)
+    if rows.classes:
+        return _scaled_to(lesson, drawn.cells, means)
+    return within_range(lesson + (means - _means(lesson, drawn.cells, len(means)))[drawn.cells], rows.y)
+
+
+def _scaled_to(p: Floats, cells: NDArray[np.integer], means: Floats) -> Floats:
+    p = p + 1e-6
+    for _ in range(8):
+        p = p * (means / (_means(p, cells, len(means)) + 1e-30))[cells]
+        p /= p.sum(axis=1, keepdims=True)
+    return p
+
+
+def _means(values: Floats, cells: NDArray[np.integer], count: int) -> Floats:
+    sums = np.stack([np.bincount(cells, column, count) for column in values.T], axis=1)
+    return sums / np.maximum(np.bincount(cells, minlength=count), 1)[:, None]
