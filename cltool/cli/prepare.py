@@ -35,7 +35,7 @@ def command(
     text: Annotated[list[str] | None, Option(metavar="COLUMN", help="It is free text; repeatable.")] = None,
     domain: Annotated[str | None, Option(metavar="COLUMN", help="Each of its values is a domain.")] = None,
     time: Annotated[
-        str | None, Option(metavar="COLUMN", help="Each period of its dates is a domain.")
+        str | None, Option(metavar="COLUMN", help="Its dates order the rows, and cut them into periods.")
     ] = None,
     every: Annotated[str | None, Option(metavar="day|week|month|quarter|year", help="That period.")] = None,
     chunks: Annotated[int | None, Option(metavar="N", help="Cut the rows in order into N domains.")] = None,
@@ -48,6 +48,9 @@ def command(
     ] = None,
     split: Annotated[
         str | None, Option(metavar="COLUMN", help="Your own split: train, test, perhaps val.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Rows with the same value stay on one side of the split.")
     ] = None,
     no_header: Annotated[bool, Option("--no-header", help="Name the columns 1, 2, 3, ...")] = False,
     skip_unlabelled: options.SkipUnlabelled = False,
@@ -69,7 +72,7 @@ def command(
         flags = options.given(label=label, drop=drop, categorical=categorical, sheet=sheet)
         flags |= options.given(numeric=numeric, split=split, absent=absent, target=target, text=text)
         flags |= options.given(no_header=no_header or None, skip_unlabelled=skip_unlabelled or None)
-        flags |= options.given(domain=domain, time=time, every=every, chunks=chunks)
+        flags |= options.given(domain=domain, time=time, every=every, chunks=chunks, group=group)
         flags |= options.given(encoding=encoding, decimal=decimal, missing=missing, date_format=date_format)
         stream = cltool.prepare(
             kind,
@@ -120,9 +123,11 @@ def _print_schema(columns: Sequence["ColumnSchema"]) -> None:
 def _reading(column: "ColumnSchema") -> str:
     facts = [
         column.note and f"left out: it {column.note}",
-        "decimal comma" * (column.decimal == ","),
+        "hour, weekday and month" if column.is_date else "",
+        "empty so far" if column.is_empty else "",
+        "decimal comma" if column.decimal == "," else "",
         column.unit and f"in {column.unit}",
         column.date_format,
-        f"{some(column.missing)} as missing" * bool(column.missing),
+        f"{some(column.missing)} as missing" if column.missing else "",
     ]
     return ", ".join(filter(None, facts))

@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from cltool import __version__
 from cltool.data.own.frame import DataSource, Frame, Sources, as_sources
 from cltool.data.own.paths import STDIN, files_below
 from cltool.data.reader import Stream, open_stream
-from cltool.data.settings import STREAMS, StreamSettings
+from cltool.data.settings import STREAMS, OwnDataSettings, StreamSettings
 from cltool.data.source import STAND_IN, Source
 from cltool.data.writer import save_stream, stream_in_memory
 from cltool.errors import InputError
@@ -44,7 +45,12 @@ def prepared_stream(
             recipe["plugin"] = sha256(Path(code).read_bytes()).hexdigest()
         revision = {"revision": source.revision} if source.revision else {}
         path = out or _cached(settings.kind, recipe | revision)
-        if revision and earlier and earlier.name == _cached(settings.kind, recipe).name and earlier.is_file():
+        older = _older_recipes(recipe, source.revision)
+        if (
+            earlier
+            and earlier.is_file()
+            and earlier.name in (_cached(settings.kind, old).name for old in older)
+        ):
             path = earlier
         if path.is_dir():
             raise InputError(
@@ -52,19 +58,24 @@ def prepared_stream(
             )
         if origin == STAND_IN:
             log.warning("Using generated stand-in data, not the real data set. Pass --source for real data.")
-        if force or not path.exists():
+        is_private = out is None and isinstance(settings, OwnDataSettings)
+        if is_new := force or not path.exists():
             log.info("Preparing %s", path)
-            save_stream(
-                path, source.build(files or source.fetch()), recipe | revision | {"cltool": __version__}
-            )
+            if out is None:
+                path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            data = source.build(files or source.fetch())
+            save_stream(path, data, recipe | revision | {"cltool": __version__}, is_private)
     with open_stream(path) as stream:
-        if any(stream.recipe.get(name) != value for name, value in recipe.items()):
+        is_older = stream.recipe.get("revision", 0) < source.revision
+        if not any(
+            stream.recipe.items() >= known.items() for known in (recipe, *(older if is_older else ()))
+        ):
             raise InputError(
                 f"{path} holds another stream. Choose another --out, or replace it with --force."
             )
-        if stream.recipe.get("revision", 0) < source.revision:
+        if is_older:
             log.warning("%s is kept as an older cltool read its source. --force reads that again.", path)
-        yield stream
+        yield replace(stream, is_temporary=is_new and is_private)
 
 
 @contextmanager
@@ -73,6 +84,18 @@ def held_stream(settings: StreamSettings, frame: Frame) -> Iterator[Stream]:
     source: Source[Any] = STREAMS.find(settings.kind).load()(settings)
     with source.resources, stream_in_memory(source.build(_located(source, [frame], None))) as stream:
         yield stream
+
+
+def _older_recipes(recipe: dict[str, Any], revision: int) -> list[dict[str, Any]]:
+    """What the same command meant to earlier releases, in which tables kept spellings apart by default."""
+    apart = {
+        name: False if name == "merge_spellings" else value for name, value in recipe["settings"].items()
+    }
+    return [
+        recipe | {"settings": settings} | ({"revision": number} if number else {})
+        for number in range(revision)
+        for settings in (recipe["settings"], apart)
+    ]
 
 
 def _cached(kind: str, recipe: dict[str, Any]) -> Path:

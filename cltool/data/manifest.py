@@ -10,7 +10,9 @@ from cltool.data import limits
 from cltool.data.settings import Dialect
 
 FORMAT = "cltool-stream"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+STAND_IN = "stand-in"
+"""The source of generated look-alike data, in a stream's recipe."""
 
 Part = Literal["train", "test"]
 PARTS: tuple[Part, ...] = ("train", "test")
@@ -25,6 +27,17 @@ class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+CalendarPart = Literal["hour", "weekday", "month"]
+CALENDAR_PARTS: tuple[CalendarPart, ...] = ("hour", "weekday", "month")
+
+
+class Calendar(Stored):
+    """A part of the dates in the column `of`: the whole hour, the weekday from Monday = 0, or the month from 1."""
+
+    of: str
+    part: CalendarPart
+
+
 class Column(Stored):
     name: str
     categories: list[str] | None = None
@@ -33,9 +46,14 @@ class Column(Stored):
     """Whether this numeric column has missing values in the first domain, from which a model can learn."""
     offset: float = Field(default=0, exclude_if=not_)
     """Subtracted from each number before it is stored, where float32 would flatten them otherwise."""
+    calendar: Calendar | None = Field(default=None, exclude_if=not_)
+    as_number: bool = Field(default=False, exclude_if=not_)
+    """Whether a network takes the codes as numbers, since the column was empty when that was built."""
 
 
-ColumnKind = Literal["number", "category", "text", "date", "label", "target", "domain", "split", "unused"]
+ColumnKind = Literal[
+    "number", "category", "text", "date", "label", "target", "domain", "split", "group", "unused"
+]
 
 
 class ColumnSchema(Stored):
@@ -52,6 +70,10 @@ class ColumnSchema(Stored):
     missing: tuple[str, ...] = ()
     """The user's marks for a missing value."""
     missing_share: float | None = None
+    is_empty: bool = Field(default=False, exclude_if=not_)
+    """Whether it has had no value yet. It counts as a column of numbers until an update fills it."""
+    is_retired: bool = Field(default=False, exclude_if=not_)
+    """Whether an update lacked it, so that other data may too."""
 
     @property
     def is_feature(self) -> bool:
@@ -68,7 +90,11 @@ class ColumnSchema(Stored):
     @property
     def is_key(self) -> bool:
         """Whether it is predicted, or cuts or splits the rows."""
-        return not self.is_input and not self.note and self.kind != "unused"
+        return self.kind in ("label", "target", "domain", "split", "group")
+
+    @property
+    def is_date(self) -> bool:
+        return self.kind == "date" and not self.note
 
 
 class TableSchema(Stored):
@@ -110,12 +136,13 @@ class Inputs(Stored):
         """For each value of a table's row or a text's tokens, whether it is a code. Empty for other kinds."""
         if self.kind == "tokens":
             return [True] * self.shape[0]
-        return [column.categories is not None for column in self.columns or ()] + [False] * self.features
+        codes = [column.categories is not None and not column.as_number for column in self.columns or ()]
+        return codes + [False] * self.features
 
 
 class DomainInfo(Stored):
     name: str
-    train: PositiveInt
+    train: NonNegativeInt
     test: PositiveInt
     validation: NonNegativeInt = Field(default=0, exclude_if=not_)
     """How many of the last `train` rows are the user's own validation part."""
@@ -123,11 +150,18 @@ class DomainInfo(Stored):
     """The labels that occur in this domain."""
     content: str = Field(default="", exclude_if=not_)
     """For a user's own data, a hash of the samples that ignores their order and their split."""
+    is_split_given: bool = Field(default=False, exclude_if=not_)
+    """Whether the user named the test rows, which nothing may then learn."""
+    is_test_only: bool = Field(default=False, exclude_if=not_)
+    """Such a domain has no training rows, and comes after all that have."""
+    first_day: str = Field(default="", exclude_if=not_)
+    last_day: str = Field(default="", exclude_if=not_)
+    """In ISO 8601, where the rows' dates or the domain's name show them."""
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
-        if self.validation >= self.train:
-            raise ValueError("a domain has only validation rows")
+        if self.train + self.validation if self.is_test_only else self.validation >= self.train:
+            raise ValueError("a domain has no rows to train on, or has some and is only to be tested on")
         return self
 
 
@@ -137,8 +171,13 @@ class Origin(Stored):
     seed: int
     test_share: float = Field(gt=0, lt=1)
     by_time: bool = False
+    """Whether each domain is tested on its end."""
     label: str | None = None
     time: str | None = None
+    """The column of dates that orders the rows."""
+    cut: str = Field(default="", exclude_if=not_)
+    """What makes a domain: column, file, chunks, or a period such as month."""
+    group: str | None = Field(default=None, exclude_if=not_)
     dialect: Dialect | None = None
     images: dict[str, str | int] = Field(default_factory=dict, exclude_if=not_)
     """The settings that new images are read with too: bit_depth, and the columns of a table of images."""
@@ -148,6 +187,8 @@ class Manifest(Stored):
     classes: list[str] = Field(max_length=limits.CLASSES)
     target: str | None = Field(default=None, exclude_if=not_)
     """The name of the number to predict. There are no classes then."""
+    target_offset: float = Field(default=0, exclude_if=not_)
+    """As a column's offset. A prediction is the model's number plus this."""
     inputs: Inputs
     domains: list[DomainInfo] = Field(min_length=1, max_length=limits.DOMAINS)
     origin: Origin | None = Field(default=None, exclude_if=not_)
@@ -180,6 +221,15 @@ class Manifest(Stored):
     @property
     def format_version(self) -> int:
         """The oldest that can hold this stream."""
+        if (
+            self.target_offset
+            or (self.origin and self.origin.group)
+            or self.domains[-1].is_test_only
+            or any(
+                column.offset or column.calendar or column.as_number for column in self.inputs.columns or ()
+            )
+        ):
+            return 3
         return 2 if self.target or self.inputs.texts else 1
 
     def column_schemas(self) -> list[ColumnSchema]:

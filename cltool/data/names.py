@@ -2,12 +2,21 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from decimal import Context
 from unicodedata import normalize
 
-from cltool.errors import unknown
+from cltool.errors import InputError, unknown
 
 log = logging.getLogger(__name__)
+
+NUMERAL = re.compile(r"[-+]?(\d{1,28}|\d{0,20}\.\d{1,30}|\d+,\d\d?|\d(\.\d+)?e[-+]\d\d)", re.ASCII)
+MIDNIGHT = re.compile(r"(?<=\d{4}-\d\d-\d\d)[ t]00:00(:00(\.0+)?)?$")
+TRUTH_VALUES = {
+    **dict.fromkeys(["true", "wahr", "vrai", "verdadero", "verdadeiro"], "1"),
+    **dict.fromkeys(["false", "falsch", "faux", "falso"], "0"),
+}
+"""As spreadsheets write them in several languages."""
 
 
 def tidy(name: str) -> str:
@@ -16,8 +25,15 @@ def tidy(name: str) -> str:
 
 
 def loose(name: str) -> str:
-    """Equal for two spellings that are probably one name. Programs write the label 1 as 1.0."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", normalize("NFKC", name)).casefold().removesuffix(".")
+    """Equal for the spellings of one value, such as a round trip through pandas or a spreadsheet gives.
+
+    Those are Yes and YES; True, 1, 1.0 and 01; 2,5 and 2.50; a day with or without its midnight.
+    """
+    name = " ".join(normalize("NFKC", name).casefold().split()).removesuffix(".")
+    if NUMERAL.fullmatch(name):
+        digits = 15 if re.search("[.,]", name) else len(name)  # a spreadsheet keeps 15
+        return format(Context(digits).create_decimal(name.replace(",", ".")).normalize(Context(99)) + 0, "f")
+    return TRUTH_VALUES.get(name) or MIDNIGHT.sub("", name)
 
 
 def natural(name: str) -> tuple[object, ...]:
@@ -44,37 +60,52 @@ def position_of(what: str, name: str, names: Sequence[str]) -> int:
 
 
 def domain_number(given: str | int, names: Sequence[str]) -> int:
-    """From 0, of a domain that the user gave by its name or, if none has that name, its number from 1."""
+    """From 0, of a domain that the user gave by its name or, unless a name is a number, its place from 1."""
     text = str(given).strip()
-    if text.isdecimal() and text not in names and 1 <= int(text) <= len(names):
-        return int(text) - 1
-    return position_of("domain", text, names)
+    if not text.isdecimal() or loose(text) in map(loose, names):
+        return position_of("domain", text, names)
+    if any(map(NUMERAL.fullmatch, names)):
+        raise InputError(
+            f"No domain is named '{text}'. Since some names are numbers, give one by its name: {some(names, 20)}."
+        )
+    return int(text) - 1 if 1 <= int(text) <= len(names) else position_of("domain", text, names)
 
 
 class Vocabulary:
-    """Gives each name a code. Another spelling of a `known` name takes that name's code."""
+    """Gives each name a code. Another spelling of a name takes its code: always, if that is a `known` one."""
 
-    def __init__(self, known: Sequence[str] = (), merge_spellings: bool = False) -> None:
+    def __init__(self, known: Sequence[str] = (), merge_spellings: bool = True) -> None:
         self.names, self.known, self.merge_spellings = list(known), len(known), merge_spellings
         self._codes = {name: code for code, name in enumerate(known)}
         self._loose_codes = {loose(name): code for name, code in reversed(self._codes.items())}
 
-    def code(self, name: str) -> int:
+    def code(self, name: str, apart_from: Container[str] = ()) -> int:
         if name not in self._codes:
             code = self._loose_codes.setdefault(loose(name), len(self.names))
-            if code >= self.known and not self.merge_spellings:
+            is_twin = code < len(self.names)
+            if is_twin and (
+                self.names[code] in apart_from or not (code < self.known or self.merge_spellings)
+            ):
                 code = len(self.names)
             if code == len(self.names):
                 self.names.append(name)
             self._codes[name] = code
         return self._codes[name]
 
-    def warn_of_variants(self, where: str, remedy: str) -> None:
-        for name in self.names[self.known :]:
-            if (twin := self.names[self._loose_codes[loose(name)]]) != name:
-                log.warning(
-                    "In %s, '%s' and '%s' are kept apart. If they are one, %s.", where, twin, name, remedy
-                )
+    def codes(self, names: Sequence[str]) -> list[int]:
+        """Of names that stand side by side in a file. No round trip gives both 01 and 1, or 1.1 and 1.10."""
+        numerals = {name for name in names if NUMERAL.fullmatch(name)}
+        codes = []
+        for name in names:
+            whole = name.removesuffix(".0")
+            is_padded = name in numerals and not {whole, f"{whole}.0"} <= numerals
+            codes.append(self.code(name, numerals if is_padded else ()))
+        return codes
+
+    def tell_of_spellings(self, where: str) -> None:
+        for name, code in self._codes.items():
+            if code >= self.known and name != self.names[code]:
+                log.info("In %s, '%s' is taken as '%s'.", where, name, self.names[code])
                 return
 
     def sort(self) -> list[int]:

@@ -14,12 +14,21 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from cltool.data.manifest import FORMAT, FORMAT_VERSION, PARTS, Manifest, Part, TableSchema, array_path
+from cltool.data.manifest import (
+    FORMAT,
+    FORMAT_VERSION,
+    PARTS,
+    STAND_IN,
+    Manifest,
+    Part,
+    TableSchema,
+    array_path,
+)
+from cltool.data.stream_data import SLAB_BYTES as SLAB_BYTES
 from cltool.data.texts import unpacked, with_texts
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
 
-SLAB_BYTES = 2**25
 IN_MEMORY = Path("(in memory)")
 """The path of a stream that is in no file."""
 
@@ -35,6 +44,13 @@ class Stream:
     manifest: Manifest
     recipe: dict[str, Any]
     _file: h5py.File
+    is_temporary: bool = False
+    """Whether it is a copy of the user's own data, which was written to the cache just now."""
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Whether its data was generated to look like a public data set."""
+        return self.recipe.get("source") == STAND_IN
 
     def read(
         self, domain: int, part: Part, rows: Selection = slice(None)

@@ -131,8 +131,8 @@ class Dialect(Section):
     """Of dates that are ambiguous, in strptime's codes: %d/%m/%Y."""
     sheet: Text = None
     """The sheet of a workbook, where several hold the columns."""
-    merge_spellings: bool = False
-    """Take names that differ only in letter case, width, or a final . or .0 as one."""
+    merge_spellings: bool = True
+    """Take the spellings of one value as one, such as Yes and yes, or True, 1 and 1.0."""
     no_header: bool = _added(False)
     """The first row is data. The columns are named 1, 2, 3, ..."""
     skip_unlabelled: bool = _added(False)
@@ -159,9 +159,11 @@ class TableSettings(Dialect, OwnDataSettings):
     domain: Text = None
     """The column that names each row's domain."""
     time: Text = None
-    """The column of dates by which rows are cut into domains."""
+    """The column of dates that orders the rows and, without `domain` or `chunks`, cuts them into periods."""
     every: Literal["day", "week", "month", "quarter", "year"] | None = None
-    """The period that makes one domain."""
+    """The period that makes one domain. By default it follows from the span of the dates."""
+    group: Text = _added(None)
+    """The column that names a patient, a machine or the like, whose rows stay on one side of the split."""
     chunks: int | None = Field(None, ge=1, le=limits.DOMAINS)
     """Cut the rows, in their order, into this many domains."""
 
@@ -169,17 +171,17 @@ class TableSettings(Dialect, OwnDataSettings):
     def roles(self) -> list[tuple[str, Any]]:
         """The columns that are named for a purpose, with their kinds. The one to predict comes first."""
         named = {"label": self.label, "target": self.target, "domain": self.domain}
-        named |= {"date": self.time, "split": self.split}
+        named |= {"date": self.time, "split": self.split, "group": self.group}
         return [(name, kind) for kind, name in named.items() if name is not None]
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
         if self.label is not None and self.target is not None:
             raise ValueError("give --label for classes or --target for a number, not both")
-        if sum(cut is not None for cut in (self.domain, self.time, self.chunks)) > 1:
-            raise ValueError("give only one of --domain, --time and --chunks")
-        if (self.time is None) != (self.every is None):
-            raise ValueError("--time COLUMN and --every day|week|month|quarter|year go together")
+        if sum(cut is not None for cut in (self.domain, self.every, self.chunks)) > 1:
+            raise ValueError("give only one of --domain, --every and --chunks")
+        if self.every and self.time is None:
+            raise ValueError("--every needs --time COLUMN")
         return self
 
 

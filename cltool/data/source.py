@@ -5,13 +5,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from cltool.data.manifest import STAND_IN as STAND_IN
 from cltool.data.settings import DatasetSettings, StreamSettings
-from cltool.data.writer import StreamData
+from cltool.data.stream_data import StreamData
 
 S = TypeVar("S", bound=StreamSettings)
 D = TypeVar("D", bound=DatasetSettings)
-
-STAND_IN = "stand-in"
 
 
 class Source(ABC, Generic[S]):

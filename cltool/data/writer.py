@@ -1,9 +1,8 @@
 """Writing a stream, a slab of samples at a time."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from hashlib import blake2b, sha256
 from io import BytesIO
 from pathlib import Path
@@ -14,59 +13,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cltool.data import limits
-from cltool.data.manifest import (
-    FORMAT,
-    PARTS,
-    DomainInfo,
-    Inputs,
-    Manifest,
-    Origin,
-    TableSchema,
-    array_path,
-)
+from cltool.data.manifest import FORMAT, PARTS, DomainInfo, Manifest, array_path
 from cltool.data.reader import IN_MEMORY, Stream, content_digest, verified
+from cltool.data.stream_data import DomainRows, Rows, StreamData
 from cltool.data.texts import hashable, packed, values_of
 from cltool.files import atomic_write
 from cltool.progress import Advance, progress_bar
 
-
-@dataclass(frozen=True)
-class Rows:
-    """Labels or targets, and the inputs that go with them in slabs of any size."""
-
-    y: NDArray[Any]
-    slabs: Iterable[NDArray[Any]]
+__all__ = ["DomainRows", "Rows", "StreamData", "save_stream", "stream_in_memory"]
 
 
-@dataclass(frozen=True)
-class DomainRows:
-    """`train` comes in an order that makes its end a fair validation set: shuffled, or by time."""
-
-    name: str
-    train: Rows
-    test: Rows
-    validation: int = 0
-    """How many of the last training rows are the user's own validation part."""
-    left_out: tuple[NDArray[Any], NDArray[Any]] | None = None
-    """Inputs and labels that count only for the hash of the domain's content."""
-
-
-@dataclass(frozen=True)
-class StreamData:
-    """A stream that a source is ready to produce."""
-
-    classes: list[str]
-    inputs: Inputs
-    domains: list[DomainRows]
-    origin: Origin | None = None
-    tasks: bool = False
-    table: TableSchema | None = None
-    target: str | None = None
-
-
-def save_stream(path: Path, data: StreamData, recipe: Mapping[str, Any]) -> None:
+def save_stream(path: Path, data: StreamData, recipe: Mapping[str, Any], is_private: bool = False) -> None:
     """Write `data` to `path`, which keeps what it held unless the whole write succeeds."""
     with atomic_write(path) as place, _created(place) as file:
+        if is_private:
+            place.chmod(0o600)
         _write(file, path.name, data, recipe)
 
 
@@ -87,6 +48,7 @@ def _write(file: h5py.File, name: str, data: StreamData, recipe: Mapping[str, An
     manifest = Manifest(
         classes=data.classes,
         target=data.target,
+        target_offset=data.target_offset,
         inputs=data.inputs,
         domains=domains,
         origin=data.origin,
@@ -129,7 +91,7 @@ def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advan
         x = file.create_dataset(
             array_path(number, part, "x"), (len(rows.y), *data.inputs.shape), data.inputs.dtype
         )
-        filled, texts = 0, []
+        filled, texts = 0, [np.empty((0, len(data.inputs.texts)), object)]
         for slab in rows.slabs:
             place = slice(filled, filled + len(slab))
             x[place], filled = values_of(slab), place.stop
@@ -139,7 +101,7 @@ def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advan
             advance(len(slab))
         if filled != len(rows.y):
             raise ValueError(f"domain {domain.name} has {filled} inputs for {len(rows.y)} labels")
-        if texts:
+        if data.inputs.texts:
             text, ends = packed(np.concatenate(texts))
             file[array_path(number, part, "text")], file[array_path(number, part, "text_ends")] = text, ends
     return DomainInfo(
@@ -149,6 +111,10 @@ def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advan
         validation=domain.validation,
         classes=[] if data.target else np.union1d(domain.train.y, domain.test.y).tolist(),
         content=f"{content:x}" if data.origin else "",
+        is_split_given=domain.is_split_given,
+        is_test_only=domain.is_test_only,
+        first_day=domain.days[0],
+        last_day=domain.days[1],
     )
 
 

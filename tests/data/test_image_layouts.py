@@ -113,7 +113,6 @@ def test_a_table_of_paths_serves_every_command(cli):
     assert cltool.predict("run", "set/labels.csv").predictions[0]["file"] == "images/shopbike0.png"
     Image.new("L", (4, 4), 99).save("set/images/shopbike0.png")
     assert prepared("set/labels.csv", label="label", domain="site", split="split").digest != stream.digest
-    assert "19 of the 20 rows are known" in cli("update run set/labels.csv").stderr
 
 
 def test_a_loose_image_is_left_out_but_a_domain_of_another_depth_is_refused(caplog):
@@ -143,14 +142,13 @@ def test_files_that_repeat_stay_on_one_side_of_a_drawn_split(seed):
         for part in ("train", "test")
     )
     assert not train & test
-    assert sum(map(sum, sizes(stream).values())) == 30
+    assert len(train | test) == 20
 
 
-def test_files_that_repeat_across_a_given_split_are_counted(caplog):
+def test_training_loses_a_file_that_repeats_one_of_a_given_test_part():
     lay_out("set/{site}/{split}/{label}/{n}.png")
     shutil.copy("set/shop/test/mug/4.png", "set/webcam/train/mug/0.png")
-    assert_given_split(prepared())
-    assert "1 test image(s) repeat" in caplog.text
+    assert sizes(prepared()) == {"shop": (6, 4), "webcam": (5, 4)}
 
 
 def test_ten_bits_in_sixteen(caplog):

@@ -178,11 +178,10 @@ def test_names_with_digits_stay_names(cells):
 @pytest.mark.parametrize(
     "form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d %b %Y", "%Y-%m", "%G-W%V", "%Y-%m-%d %H:%M"]
 )
-def test_a_date_that_repeats_is_left_out_and_an_hour_is_no_row_id(form, caplog):
+def test_a_date_that_repeats_is_no_category_and_an_hour_is_no_row_id(form, caplog):
     days = pd.date_range("2024-01-01", periods=3).repeat(24).strftime(form)
     frame = readings(1, rows=72).assign(day=days, hour=np.arange(72) % 24)
     assert (kinds(stream := prepared(frame))["day"], kinds(stream)["hour"]) == ("date", "number")
-    assert "'day' holds dates" in caplog.text
     assert "row ID" not in caplog.text
     assert kinds(prepared(frame, categorical="day"))["day"] == "category"
 
@@ -258,7 +257,8 @@ def test_a_file_without_a_header(cli):
     for label in ("4", "high"):
         assert "--no-header" in cli(f"prepare table --source bare.csv --label {label}", exits=2).stderr
     cli("prepare table --source bare.csv --label 4 --no-header --out bare.h5")
-    np.testing.assert_equal(read_part("bare.h5"), read_part(prepared().path))
+    cli("prepare table --source bare.csv --label 4 --no-header --chunks 1 --out rows.h5")
+    np.testing.assert_equal(read_part("rows.h5"), read_part(prepared(chunks=1).path))
     cltool.train("ranpac", "table", stream="bare.h5", out="run", settings={"method.width": 128})
     FRAME.drop(columns="state").to_csv("new.csv", index=False, header=False)
     assert [cltool.predict("run", name).counts for name in ("bare.csv", "new.csv")] == [
@@ -297,9 +297,10 @@ def test_a_given_split_is_kept_and_its_val_part_is_never_trained_on():
         "er", "table", stream=stream.path, settings={"train.epochs": 1, "train.batch_size": 10}
     )
     assert (results.steps, results.validation_acc is None) == (3, False)
+    assert stream.domains[0].is_split_given
     for parts, message in (
         (["train", "other"], "'other' in the column 'part'"),
-        (["train"] * 2, "0 tested on"),
+        (["test"] * 2, "never trained"),
     ):
         with pytest.raises(InputError, match=message):
             prepared(FRAME.assign(part=parts * 30), split="part")

@@ -34,7 +34,10 @@ def manifest(stream):
 
 def content(stream):
     """All that a model would learn from."""
-    return stream.classes, stream.domains, [each.categories for each in manifest(stream).inputs.columns]
+    parts = [read_part(stream.path, domain, part) for domain in (0, 1) for part in ("train", "test")]
+    values = [(np.nan_to_num(x[:, :2], nan=-1).tolist(), y.tolist()) for x, y in parts]
+    names = [domain.name for domain in stream.domains]
+    return stream.classes, names, values, [column.categories for column in manifest(stream).inputs.columns]
 
 
 def dates_as(form):
@@ -81,10 +84,10 @@ def test_the_clean_file():
         ["b", "NA"],
         ["2025-01", "2025-02"],
     )
-    size, town = manifest(stream).inputs.columns
+    size, town, *_ = manifest(stream).inputs.columns
     assert (size.gaps, size.categories, town.categories) == (True, None, ["Zürich", "Oslo", "Bern"])
-    np.testing.assert_array_equal(read_part(stream.path, 1)[0], [[1200.5, 2], [4, np.nan]])
-    np.testing.assert_array_equal(read_part(stream.path, 1, "test")[0], [[0.125, 1]])
+    np.testing.assert_array_equal(read_part(stream.path, 1)[0], [[1200.5, 2, 0, 3, 2], [4, np.nan, 0, 4, 2]])
+    np.testing.assert_array_equal(read_part(stream.path, 1, "test")[0], [[0.125, 1, 0, 5, 2]])
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
@@ -145,7 +148,7 @@ def test_a_comma_that_may_group_thousands():
         (CLEAN, {"label": "kind", "drop": ["weight"]}, "no column 'weight'"),
         (CLEAN, {"label": "kind", "domain": "kind"}, "cannot be the label"),
         (CLEAN, {"label": "kind", "domain": "town", "chunks": 2}, "only one of"),
-        (CLEAN, {"label": "kind", "time": "date"}, "--every"),
+        (CLEAN, {"label": "kind", "every": "day"}, "--time"),
         (CLEAN, {"label": "kind", "chunks": 4}, "too many for 6"),
         (CLEAN.replace("Bern,", ""), {}, "Line 5 .* 3 field"),
         (CLEAN.replace("Bern", "Bern,CH"), {}, "Line 5 .* 5 field"),
@@ -200,20 +203,20 @@ def test_a_stream_cut_by_time_tests_on_the_end_of_each_period(cut):
     assert read_part(stream.path, 1, "test")[0][:, 0].tolist() == [43.5, 44.5, 45.5, 46.5, 47.5]
 
 
-def test_row_ids_are_noticed(caplog):
+def test_row_ids_are_left_out(caplog):
     frame = readings(1).assign(n=range(150), code=[f"r{n}" for n in range(150)])
     stream = cltool.prepare("table", source=save(frame), label="state")
     assert all(f"'{name}' looks like a row ID" in caplog.text for name in ("n", "code"))
     assert caplog.text.count("row ID") == 2
-    assert [column.name for column in manifest(stream).inputs.columns] == ["level", "drift", "shift", "n"]
+    assert [column.name for column in manifest(stream).inputs.columns] == ["level", "drift", "shift"]
+    assert cltool.prepare("table", source="table.csv", label="state", numeric="n").columns[4].kind == "number"
 
 
 @pytest.mark.parametrize("twin", ["B", "b.", "ｂ"])
-def test_two_spellings_of_a_name_are_pointed_out_and_can_be_merged(twin, caplog):
+def test_two_spellings_of_a_name_are_one_unless_they_are_to_be_kept_apart(twin):
     text = CLEAN.replace("Bern,b", f"Bern,{twin}")
-    assert len(prepared(text).classes) == 3
-    assert "merge_spellings" in caplog.text
-    assert content(prepared(text, **MONTHLY, merge_spellings=True)) == content(prepared(CLEAN))
+    assert content(prepared(text)) == content(prepared(CLEAN))
+    assert len(prepared(text, **MONTHLY, merge_spellings=False).classes) == 3
 
 
 def test_a_changed_source_is_another_stream():
@@ -230,7 +233,7 @@ def test_a_changed_source_is_another_stream():
 )
 def test_real_tables_are_read_as_they_are(source, flags, domains, rows, real_data):
     stream = cltool.prepare("table", source=real_data / source, **flags)
-    assert (len(stream.domains), sum(each.train + each.test for each in stream.domains)) == (domains, rows)
+    assert (len(stream.domains), sum(stream.rows.values())) == (domains, rows)
 
 
 def test_classes_of_dropped_domains_are_dropped_too():

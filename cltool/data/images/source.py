@@ -16,12 +16,13 @@ from cltool.data.images.picture import Picture, is_index
 from cltool.data.images.pixels import decode_all
 from cltool.data.manifest import Inputs, Manifest, Origin
 from cltool.data.names import Vocabulary, some
-from cltool.data.own.known_rows import KnownRows, row_hashes
-from cltool.data.own.new_data import Batches, LabelledBatches, UserData
+from cltool.data.own.known_rows import KnownRows
+from cltool.data.own.new_data import Batch, LabelledBatch, UserData
 from cltool.data.own.paths import lineage
-from cltool.data.own.splits import FREE, TEST, VALIDATION, split_domain
+from cltool.data.own.splits import Cut, Labelled, split_domains
+from cltool.data.own.updates import Arrival
 from cltool.data.settings import Dialect, ImagesSettings
-from cltool.data.writer import StreamData
+from cltool.data.stream_data import StreamData
 from cltool.errors import InputError
 from cltool.files import cache_home
 from cltool.progress import progress_bar
@@ -58,52 +59,62 @@ class Images(UserData[ImagesSettings]):
             )
         inputs = Inputs(kind="image", shape=(settings.size, settings.size, 3), dtype="uint8")
         origin = Origin(
-            seed=settings.seed, test_share=settings.test_share, images=settings.model_dump(include=REMEMBERED)
+            seed=settings.seed,
+            test_share=settings.test_share,
+            cut="column" if settings.domain else "file",
+            images=settings.model_dump(include=REMEMBERED),
         )
-        return self.resources.enter_context(_built(domains, inputs, Vocabulary(), origin))
+        data, cut = self.resources.enter_context(_labelled(domains, inputs, Vocabulary(), origin))
+        return StreamData(data.classes, inputs, split_domains(data, cut, origin), origin)
 
     @staticmethod
     @contextmanager
-    def read_domain(
-        path: Path, manifest: Manifest, name: str, dialect: Dialect, known: KnownRows | None
+    def read_domains(
+        path: Path,
+        manifest: Manifest,
+        name: str | None,
+        dialect: Dialect,
+        known: KnownRows,
+        changes_columns: bool,
+        replacing: bool = False,
     ) -> Iterator[StreamData]:
-        assert manifest.origin
-        if len(domains := find_pictures([path], _settings(manifest, dialect))) > 1:
-            raise InputError(f"{path} holds the domains {some(domains)}. Give one at a time, as class/file.")
-        (pictures,), classes = domains.values(), Vocabulary(manifest.classes)
-        with _built(
-            {name: pictures}, manifest.inputs, classes, manifest.origin, len(manifest.domains), known
-        ) as data:
-            yield data
+        origin, arrival = manifest.origin, Arrival(path, manifest, name, known, replacing)
+        assert origin
+        domains = find_pictures([path], _settings(manifest, dialect))
+        with _labelled(domains, manifest.inputs, Vocabulary(manifest.classes), origin) as (data, cut):
+            yield StreamData(data.classes, data.inputs, arrival.domains(data, cut, origin), origin)
 
     @staticmethod
-    def read_inputs(path: Path, manifest: Manifest, dialect: Dialect) -> Batches:
+    def read_inputs(path: Path, manifest: Manifest, dialect: Dialect) -> Iterator[Batch]:
         """All images at any depth, or those that a list or a table names."""
         settings = _settings(manifest, dialect)
         if is_index(path):
             named = find_pictures([path], settings, labelled=False).values()
-            files = (
+            files: Iterator[tuple[str, bytes]] = (
                 (each.name, data)
                 for pictures in named
                 for each in pictures
                 for _, data in read_files(each.source, [each.source.name])
             )
-            return decode_all(files, manifest.inputs.shape, settings.bit_depth)
-        names, others = list_files(path)
-        if others:
-            log.warning("Left out of %s, as no image files: %s.", path, some(others, 4))
-        return decode_all(read_files(path, names), manifest.inputs.shape, settings.bit_depth)
+        else:
+            names, others = list_files(path)
+            if others:
+                log.warning("Left out of %s, as no image files: %s.", path, some(others, 4))
+            files = read_files(path, names)
+        for keys, x in decode_all(files, manifest.inputs.shape, settings.bit_depth):
+            yield Batch(keys, x, manifest.inputs)
 
     @staticmethod
     def read_labelled(
         path: Path, manifest: Manifest, dialect: Dialect, classes: Vocabulary
-    ) -> LabelledBatches:
+    ) -> Iterator[LabelledBatch]:
         settings = _settings(manifest, dialect)
         pictures = [picture for each in find_pictures([path], settings).values() for picture in each]
         y = np.array([classes.code(picture.label) for picture in pictures], np.int64)
         with _decoded(pictures, manifest.inputs, settings.bit_depth) as x:
             for start in range(0, len(y), SLAB_IMAGES):
-                yield np.array(x[start : start + SLAB_IMAGES]), y[start : start + SLAB_IMAGES]
+                rows = slice(start, start + SLAB_IMAGES)
+                yield LabelledBatch(np.array(x[rows]), y[rows], manifest.inputs)
 
 
 def _settings(manifest: Manifest, dialect: Dialect) -> ImagesSettings:
@@ -112,49 +123,20 @@ def _settings(manifest: Manifest, dialect: Dialect) -> ImagesSettings:
 
 
 @contextmanager
-def _built(
-    domains: Mapping[str, Sequence[Picture]],
-    inputs: Inputs,
-    classes: Vocabulary,
-    origin: Origin,
-    first_number: int = 0,
-    known: KnownRows | None = None,
-) -> Iterator[StreamData]:
-    pictures = [picture for each in domains.values() for picture in each]
-    y = np.array([classes.code(picture.label) for picture in pictures])
-    classes.warn_of_variants("the classes' names", "rename one")
-    y = np.take(classes.sort(), y)
-    cut = dict(
-        zip(
-            domains,
-            np.split(np.arange(len(y)), np.cumsum(list(map(len, domains.values())))[:-1]),
-            strict=True,
-        )
-    )
+def _labelled(
+    domains: Mapping[str, Sequence[Picture]], inputs: Inputs, classes: Vocabulary, origin: Origin
+) -> Iterator[tuple[Labelled, Cut]]:
+    pictures, codes = [picture for members in domains.values() for picture in members], []
+    for members in domains.values():  # the folders a and A, side by side, are two classes
+        labels = [picture.label for picture in members]
+        folders = {picture.label for picture in members if picture.label in picture.name.split("/")}
+        codes += [classes.code(label, folders) for label in labels]
+    classes.tell_of_spellings("the classes' names")
+    y = np.take(classes.sort(), codes)
+    rows = np.split(np.arange(len(y)), np.cumsum(list(map(len, domains.values())))[:-1])
     sides = np.array([picture.side for picture in pictures], np.int8)
-    for name, rows in cut.items():
-        if len(set(sides[rows])) == 1 and sides[rows[0]] != FREE:
-            log.info("The domain '%s' has only one part of a split, so it is split at random.", name)
-            sides[rows] = FREE
     with _decoded(pictures, inputs, int(origin.images.get("bit_depth", 0)) or None) as x:
-        hashes, built = row_hashes(x), []
-        sides = known.constrain(x, sides) if known else sides
-        for number, (name, rows) in enumerate(cut.items(), first_number):
-            # A file that repeats one of a given split, or of an earlier domain, goes to that one's side.
-            placed, free = (
-                KnownRows(hashes[sides <= VALIDATION], hashes[sides == TEST]),
-                rows[sides[rows] == FREE],
-            )
-            sides[free] = placed.sides(hashes[free])
-            built.append(split_domain(name, number, rows, x, y, origin, sides, hashes))
-        if leaks := np.count_nonzero(np.isin(hashes[sides == TEST], hashes[sides <= VALIDATION])):
-            log.warning(
-                "In the given split, %d test image(s) repeat a training image, which flatters the scores.",
-                leaks,
-            )
-        if repeats := len(hashes) - len(np.unique(hashes)):
-            log.info("%d image(s) repeat others.", repeats)
-        yield StreamData(classes.names, inputs, built, origin)
+        yield Labelled(x, y, inputs, classes.names, sides), list(zip(domains, rows, strict=True))
 
 
 @contextmanager

@@ -1,64 +1,187 @@
-"""The rows that a run has met. New data that repeats one must not move it across the split."""
+"""The rows that a run has met, by which it knows them when they come again."""
 
-import logging
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from hashlib import blake2b
-from typing import Any
+from math import log
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cltool.data.own.splits import FREE, LEFT_OUT, TEST, TRAIN, Split
-from cltool.data.texts import hashable
+from cltool.data.manifest import PARTS, Inputs
+from cltool.data.own.hashing import (
+    NATURAL_REPEATS,
+    Hashes,
+    RowHasher,
+    byte_hashes,
+    is_identifying,
+    label_hashes,
+    mixed,
+)
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from cltool.data.reader import Stream
 
-Hashes = NDArray[np.int64]
-NATURAL_REPEATS = 0.1
-
-
-def row_hashes(x: NDArray[Any]) -> Hashes:
-    """Of the inputs alone: a row whose label was corrected is the same row."""
-    digests = (blake2b(row.tobytes(), digest_size=8).digest() for row in hashable(x))
-    return np.frombuffer(bytearray().join(digests), "<i8")
+FALSE_MATCHES = 1e-3
+SIGNIFICANCE = 1e-4
+SLAB_IMAGES = 256
 
 
-def repeat_by_nature(first_domain: Hashes) -> bool:
-    """Where so many of a table's rows repeat others, as with few categories, each is a case of its own."""
-    return len(np.unique(first_domain)) < (1 - NATURAL_REPEATS) * len(first_domain)
+@dataclass(frozen=True, eq=False)
+class RowFilter:
+    """One domain's rows, as hashes so short that one stranger in a thousand matches too.
 
+    A single match therefore proves nothing about a person, and many matches show a copy of the data.
+    """
 
-@dataclass(frozen=True)
-class KnownRows:
-    train: Hashes
-    test: Hashes
+    slots: Hashes
+    """The rows' hashes modulo `size`, in order. Empty where rows repeat by nature."""
+    size: int
+    columns: Hashes
+    """The hashes of the names of the columns that count. Without any, a sample's bytes count."""
+    chance_of_repeat: float = 0
+    sums: tuple[int, int] = (0, 0)
+    """Of all rows' full hashes, without and with their labels. Zeros if they are not known."""
 
-    def sides(self, hashes: Hashes) -> Split:
-        trained, tested = np.isin(hashes, self.train), np.isin(hashes, self.test)
-        return np.select([trained & tested, trained, tested], [LEFT_OUT, TRAIN, TEST], FREE).astype(np.int8)
-
-    def count_among(self, hashes: Hashes) -> int:
-        """How many rows that are about to be scored are known, with a warning if any are."""
-        if count := int(np.count_nonzero(self.sides(hashes) != FREE)):
-            log.warning(
-                "%s of the %s rows are known to the run, which trained on %s. Those flatter the scores.",
-                *(f"{each:,}" for each in (count, len(hashes), np.isin(hashes, self.train).sum())),
+    @classmethod
+    def of(cls, stream: "Stream", position: int) -> Self:
+        manifest, hasher = stream.manifest, RowHasher(stream.manifest.inputs)
+        if hasher.is_table:
+            x = np.concatenate([stream.read(position, part)[0] for part in PARTS])
+            hashes, columns = hasher(x), hasher.filled(x)
+            chance = hasher.chance_of_repeat(x, hashes)
+        else:
+            slabs = (
+                stream.read(position, part, slice(start, start + SLAB_IMAGES))[0]
+                for part in PARTS
+                for start in range(0, getattr(manifest.domains[position], part), SLAB_IMAGES)
             )
-        return count
-
-    def constrain(self, x: NDArray[Any], given: Split) -> Split:
-        """Known rows keep their side. One that is on both, or that the `given` split moves, is left out."""
-        known = self.sides(row_hashes(x))
-        moved = (known != FREE) & (given != FREE) & ((known == TEST) != (given == TEST))
-        sides = np.select([moved | (known == LEFT_OUT), given == FREE], [LEFT_OUT, known], given).astype(
-            np.int8
+            hashes, columns, chance = np.concatenate(list(map(hasher, slabs))), hasher.names, 0
+        labels = label_hashes(
+            np.concatenate([stream.labels(position, part) for part in PARTS]), manifest.classes
         )
-        if count := np.count_nonzero(known != FREE):
-            left_out = np.count_nonzero(sides == LEFT_OUT)
-            log.warning(
-                "%s of the %s rows are known to the run. Each stays a training or a test row, as it was%s.",
-                f"{count:,}",
-                f"{len(x):,}",
-                f", but for {left_out:,} that would be both, and are left out" if left_out else "",
-            )
-        return sides
+        kept = hashes[is_identifying(hashes, chance)]
+        return cls(*_shortened(kept), columns, chance, _sums(hashes, labels))
+
+    @classmethod
+    def from_hashes(cls, hashes: NDArray[np.int64]) -> Self:
+        """From the BLAKE2b hashes of the samples' stored bytes, which runs kept up to 0.3.0."""
+        distinct = np.unique(hashes).view(np.uint64)
+        repeats_by_nature = len(distinct) < 0.9 * len(hashes)
+        return cls(*_shortened(distinct[:0] if repeats_by_nature else distinct), distinct[:0])
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        return {
+            "slots": self.slots.view(np.int64),
+            "columns": self.columns.view(np.int64),
+            "size_and_sums": np.array([self.size, *self.sums], np.uint64).view(np.int64),
+            "chance_of_repeat": np.array([self.chance_of_repeat], np.float64),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        slots, columns, facts = (
+            arrays[name].view(np.uint64) for name in ("slots", "columns", "size_and_sums")
+        )
+        size, of_inputs, with_labels = facts.tolist()
+        return cls(
+            slots, max(size, 1), columns, float(arrays["chance_of_repeat"][0]), (of_inputs, with_labels)
+        )
+
+    @property
+    def checksum(self) -> str:
+        """Of all rows with their labels, in any order and spelling. Empty after `from_hashes`."""
+        return f"{self.sums[1]:016x}" if any(self.sums) else ""
+
+    def matches(self, hashes: Hashes) -> NDArray[np.bool_]:
+        """No row matches unless more do than chance explains."""
+        found = np.isin(hashes % np.uint64(self.size), self.slots)
+        if not found.any():
+            return found
+        chance = FALSE_MATCHES + 2 * min(self.chance_of_repeat, NATURAL_REPEATS)
+        return found & _is_significant(len(np.unique(hashes[found])), len(np.unique(hashes)), chance)
+
+
+def _shortened(hashes: Hashes) -> tuple[Hashes, int]:
+    size = max(1, round(len(np.unique(hashes)) / FALSE_MATCHES))
+    return np.unique(hashes % np.uint64(size)), size
+
+
+def _sums(hashes: Hashes, labels: Hashes) -> tuple[int, int]:
+    return int(hashes.sum()), int(mixed(hashes + labels).sum())
+
+
+def _is_significant(hits: int, trials: int, chance: float) -> bool:
+    """By Chernoff's bound on the tail of the binomial distribution."""
+    share = hits / trials
+    misses = (trials - hits) * log((1 - share) / (1 - chance)) if hits < trials else 0
+    return share > chance and hits * log(share / chance) + misses > -log(SIGNIFICANCE)
+
+
+class KnownRows:
+    """The filters of a run's domains. For data in batches, concatenate their `hashes` and call `among`."""
+
+    def __init__(self, filters: Iterable[RowFilter] = (), test: Any = None) -> None:
+        if test is not None:  # TEMPORARY
+            filters = [RowFilter.from_hashes(np.concatenate([filters, test]))]
+        self.train, self.test = np.empty(0), np.empty(0)  # TEMPORARY
+        self.filters = list(filters)
+        self._columns = {known.columns.tobytes(): known.columns for known in self.filters}
+        self._places = [list(self._columns).index(known.columns.tobytes()) for known in self.filters]
+
+    def count_among(self, hashes: Any) -> int:  # TEMPORARY
+        return int(self.among(hashes.view(np.uint64)[:, None]).sum())
+
+    def matches(self, x: NDArray[Any], inputs: Inputs) -> NDArray[np.bool_]:
+        """Which rows of `x` are known. `inputs` names their columns and codes."""
+        return self.among(self.hashes(x, inputs))
+
+    def hashes(self, x: NDArray[Any], inputs: Inputs) -> Hashes:
+        """A row for each sample, and a column for each set of columns that a domain had."""
+        hashes = np.empty((len(x), len(self._columns)), np.uint64)
+        for place, columns in enumerate(self._columns.values()):
+            hashes[:, place] = RowHasher(inputs, columns)(x) if len(columns) else byte_hashes(x)
+        return hashes
+
+    def among(self, hashes: Hashes) -> NDArray[np.bool_]:
+        """Which rows are known, of all the rows of a data set."""
+        is_known = np.zeros(len(hashes), bool)
+        for start, stop, _ in self.copies(hashes):
+            is_known[start:stop] = True
+        rest = np.flatnonzero(~is_known)
+        for known, place in zip(self.filters, self._places, strict=True):
+            is_known[rest] |= known.matches(hashes[rest, place])
+        return is_known
+
+    def copies(self, hashes: Hashes) -> Sequence[tuple[int, int, int]]:
+        """The whole domains with which the rows begin, as in an export that grows: start, stop and filter.
+
+        Sums show them even where rows repeat by nature.
+        """
+        copies, start, totals = [], 0, hashes.cumsum(0)
+        waiting = [number for number, known in enumerate(self.filters) if any(known.sums)]
+        while start < len(hashes):
+            sums = totals[start:] - (totals[start - 1] if start else np.uint64(0))
+            for number in waiting:
+                if len(ends := np.flatnonzero(sums[:, self._places[number]] == self.filters[number].sums[0])):
+                    break
+            else:
+                break
+            waiting.remove(number)
+            copies.append((start, start := start + int(ends[0]) + 1, number))
+        return copies
+
+    def has_other_labels(self, hashes: Hashes, labels: Hashes) -> bool:
+        """Whether the rows repeat a whole domain's inputs, and not its labels."""
+        return any(
+            _sums(hashes[start:stop, self._places[number]], labels[start:stop]) != self.filters[number].sums
+            for start, stop, number in self.copies(hashes)
+        )
+
+
+def row_hashes(x: NDArray[Any]) -> Any:  # TEMPORARY
+    return byte_hashes(x).view(np.int64)
+
+
+def repeat_by_nature(first_domain: Any) -> bool:  # TEMPORARY
+    return len(np.unique(first_domain)) < 0.9 * len(first_domain)

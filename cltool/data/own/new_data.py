@@ -3,25 +3,45 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cltool.data.manifest import Manifest
+from cltool.data.manifest import Inputs, Manifest
 from cltool.data.names import Vocabulary
 from cltool.data.own.frame import DataSource, Frame
 from cltool.data.own.known_rows import KnownRows
 from cltool.data.settings import STREAMS, Dialect
 from cltool.data.source import S, Source
+from cltool.data.stream_data import StreamData
 from cltool.data.texts import values_of
-from cltool.data.writer import StreamData
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
 
-Batches = Iterator[tuple[Sequence[int | str], NDArray[Any]]]
-"""Inputs in their order, each batch with its row numbers or file names."""
-LabelledBatches = Iterator[tuple[NDArray[Any], NDArray[Any]]]
+
+@dataclass(frozen=True)
+class Batch:
+    keys: Sequence[int | str]
+    """Row numbers or file names."""
+    x: NDArray[Any]
+    inputs: Inputs
+    """The manifest's, with the categories that are new so far after the known ones."""
+
+    def __iter__(self) -> Any:  # TEMPORARY
+        return iter((self.keys, self.x))
+
+
+@dataclass(frozen=True)
+class LabelledBatch:
+    x: NDArray[Any]
+    y: NDArray[Any]
+    inputs: Inputs
+
+    def __iter__(self) -> Any:  # TEMPORARY
+        return iter((self.x, self.y))
+
 
 READERS = {"image": "images", "table": "table"}
 """The kind of stream that reads files for each kind of input."""
@@ -30,7 +50,7 @@ READERS = {"image": "images", "table": "table"}
 class UserData(Source[S]):
     """A source that can also read the files that come after its stream."""
 
-    revision = 1
+    revision = 2
 
     @property
     def default_origin(self) -> str:
@@ -40,22 +60,36 @@ class UserData(Source[S]):
 
     @staticmethod
     @abstractmethod
-    def read_inputs(path: Any, manifest: Manifest, dialect: Dialect) -> Batches:
-        """A category that `manifest` lacks has a code past its list: see `as_learned`."""
+    def read_inputs(path: Any, manifest: Manifest, dialect: Dialect) -> Iterator[Batch]:
+        """All samples, in their order."""
 
     @staticmethod
     @abstractmethod
     def read_labelled(
         path: Any, manifest: Manifest, dialect: Dialect, classes: Vocabulary
-    ) -> LabelledBatches:
+    ) -> Iterator[LabelledBatch]:
         """As `read_inputs`, with each label's code among `classes`, which gains any new ones, or targets."""
 
     @staticmethod
     @abstractmethod
-    def read_domain(
-        path: Any, manifest: Manifest, name: str, dialect: Dialect, known: KnownRows | None
+    def read_domains(
+        path: Any,
+        manifest: Manifest,
+        name: str | None,
+        dialect: Dialect,
+        known: KnownRows,
+        changes_columns: bool,
+        replacing: bool = False,
     ) -> AbstractContextManager[StreamData]:
-        """The domain after those of `manifest`, with any new classes and categories after the old."""
+        """The domains after those of `manifest`, cut as they were, without the `known` rows.
+
+        New classes, categories and, with `changes_columns`, columns follow the old ones. Data that is
+        `replacing` a domain is not cut, and `known` must not hold that domain's rows.
+        """
+
+    @classmethod
+    def read_domain(cls, path: Any, manifest: Manifest, name: str, dialect: Dialect, known: Any) -> Any:
+        return cls.read_domains(path, manifest, name, dialect, KnownRows(), False, True)  # TEMPORARY
 
 
 def reader_for(manifest: Manifest, data: DataSource) -> type[UserData[Any]]:
@@ -83,8 +117,9 @@ def sample_inputs(
 ) -> NDArray[Any]:
     """Up to `most` inputs, drawn evenly from a file of any length."""
     random, keys, x = np.random.default_rng(derive_seed(seed, "later")), np.empty(0), np.empty(0)
-    for _, batch in reader_for(manifest, path).read_inputs(path, manifest, dialect):
-        keys, x = np.append(keys, random.random(len(batch))), np.concatenate([x, batch]) if len(x) else batch
+    for batch in reader_for(manifest, path).read_inputs(path, manifest, dialect):
+        keys = np.append(keys, random.random(len(batch.x)))
+        x = np.concatenate([x, batch.x]) if len(x) else batch.x
         if len(keys) > most:
             lowest = keys.argsort()[:most]
             keys, x = keys[lowest], x[lowest]

@@ -1,21 +1,28 @@
-"""Dividing one domain of a user's data into training and test rows, as far as the user has not."""
+"""Dividing the domains of a user's data into training and test rows, as far as the user has not."""
 
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cltool.data.manifest import Origin
-from cltool.data.reader import SLAB_BYTES
-from cltool.data.writer import DomainRows, Rows
+from cltool.data.manifest import Inputs, Origin
+from cltool.data.own.hashing import Hashes, RowHasher, is_identifying, label_hashes, mixed
+from cltool.data.own.periods import day_named
+from cltool.data.stream_data import SLAB_BYTES, DomainRows, Rows
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
 Indices = NDArray[np.intp]
+Cut = list[tuple[str, Indices]]
+"""The names and rows of the domains, in order."""
+Dates = NDArray[np.datetime64]
 Split = NDArray[np.int8]
 """For each row, one of the values below."""
 TRAIN, VALIDATION, TEST, LEFT_OUT, FREE = range(5)
@@ -24,6 +31,7 @@ SIDE_WORDS = {
     **dict.fromkeys(["val", "valid", "validation", "dev"], VALIDATION),
     **dict.fromkeys(["test", "testing"], TEST),
 }
+SHARD = re.compile(r"[-_.]?\d+-of-\d+(-[0-9a-f]{16})?$|^part-\d{5}\b.*")
 
 
 def side_named(word: str, where: str) -> int:
@@ -34,44 +42,179 @@ def side_named(word: str, where: str) -> int:
     return SIDE_WORDS[word.lower()]
 
 
-def split_domain(
-    name: str,
-    number: int,
-    rows: Indices,
-    x: NDArray[Any],
-    y: NDArray[Any],
-    origin: Origin,
-    sides: Split,
-    hashes: NDArray[np.int64] | None = None,
-) -> DomainRows:
-    """Domain `number`, made of some `rows` of x and y. Its FREE rows get a side, which is written to `sides`.
+def without_side(name: str) -> tuple[str, int]:
+    """The rest of a name such as sketch_train or test-00000-of-00002, and the side that it names."""
+    words = re.split(r"([-_. ]+)", name := SHARD.sub("", name))
+    places = [place for place, word in enumerate(words) if word.lower() in SIDE_WORDS]
+    if len(places) != 1:
+        return name, FREE
+    rest = "".join(words[: places[0]] + words[places[0] + 2 :]).strip("-_. ")
+    return "" if rest.lower() in ("set", "data", "split") else rest, SIDE_WORDS[words[places[0]].lower()]
 
-    Rows in order of time are tested on their end. Rows with equal `hashes` stay together.
+
+def named_parts(files: Sequence[tuple[str, ...]]) -> list[tuple[tuple[str, ...], int]]:
+    """For the lineages of some files, the place of each one's domain, and the side that its name gives.
+
+    A word that all the names share, as in blood_test_1 and blood_test_2, names no side.
     """
-    if not origin.by_time:
-        strata = np.zeros_like(rows) if y.dtype.kind == "f" else y[rows]  # targets have no classes
-        rows = rows[_interleaved(strata, np.random.default_rng(derive_seed(origin.seed, "split", number)))]
-    if not np.isin(sides[rows], (TEST, FREE)).any() and (validation := sides[rows] == VALIDATION).any():
-        log.warning("The domain '%s' has no test part, so it is tested on its val part.", name)
-        sides[rows[validation]] = TEST
-    free = rows[sides[rows] == FREE]
-    _, first, group = np.unique(
-        free if hashes is None else hashes[free], return_index=True, return_inverse=True
-    )
-    has_train, has_test = (bool((sides[rows] == side).any()) for side in (TRAIN, TEST))
-    tested = min(max(int(not has_test), round(origin.test_share * len(first))), len(first) - (not has_train))
-    sides[free] = np.where(first.argsort().argsort() < len(first) - tested, TRAIN, TEST)[group]
+    levels = zip(*(file[:-1] for file in files), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+    parts, is_bare = [], False
+    for file in files:
+        own = [without_side(name.removeprefix("split=")) for name in file[shared:]]
+        side = next((side for _, side in reversed(own) if side != FREE), FREE)
+        is_numbered_shard = side != FREE and re.fullmatch(r"0\d{3,}", own[-1][0])
+        kept = own[:-1] if is_numbered_shard else own
+        parts.append(((*file[:shared], *(rest for rest, _ in kept if rest)) or file, side))
+        is_bare |= side != FREE and not own[-1][0]
+    sides = {side for _, side in parts}
+    ignored = sides - {FREE} if len(sides) == 1 and not is_bare else set()
+    ignored |= set() if TRAIN in sides else {VALIDATION}  # dev may stand beside prod
+    if len(files) == 1 and sides != {TEST}:
+        return [(files[0], FREE)]
+    return [
+        ((*file[:-1], SHARD.sub("", file[-1])), FREE) if side in ignored else (place, side)
+        for file, (place, side) in zip(files, parts, strict=True)
+    ]
 
+
+@dataclass(frozen=True)
+class Labelled:
+    """A user's samples, with all that decides their split."""
+
+    x: NDArray[Any]
+    y: NDArray[Any]
+    """Targets, or codes of `classes`."""
+    inputs: Inputs
+    classes: list[str]
+    sides: Split
+    """As the user gave them."""
+    dates: Dates | None = None
+    groups: Hashes | None = None
+
+    def days(self, name: str, rows: Indices) -> tuple[str, str]:
+        """A domain's first and last day, as its dates or else its name show them."""
+        if self.dates is not None and len(dates := self.dates[rows][~np.isnat(self.dates[rows])]):
+            return str(dates.min().astype("datetime64[D]")), str(dates.max().astype("datetime64[D]"))
+        day = str(day_named(name) or "")
+        return day, day
+
+
+def split_domains(data: Labelled, cut: Cut, origin: Origin) -> list[DomainRows]:
+    """A domain's test rows depend on its own rows and the seed alone. No copy of one is trained on."""
+    hasher, sides, seed = (
+        RowHasher(data.inputs),
+        data.sides.copy(),
+        np.uint64(derive_seed(origin.seed, "split")),
+    )
+    hashes, labels = hasher(data.x), label_hashes(data.y, data.classes)
+    is_unique, orders = np.zeros(len(sides), bool), []
+    for name, rows in cut:
+        chance = hasher.chance_of_repeat(data.x[rows], hashes[rows]) if hasher.is_table else 0
+        is_unique[rows] = is_identifying(hashes[rows], chance)
+        # Copies of a row share a key, and rows that are equal by nature each have their own.
+        cases = hashes[rows] + labels[rows]
+        keys = mixed(np.where(is_unique[rows], hashes[rows], cases + mixed(_occurrences(cases))) + seed)
+        if data.groups is not None:
+            order = np.lexsort((keys, ~(groups := mixed(data.groups[rows] + seed))))
+            keys = groups
+        else:
+            order = _order(data, rows, keys, origin)
+        orders.append(rows := rows[order])
+        _draw_sides(name, data, rows, keys[order], sides, origin)
+    is_copy = is_unique & np.isin(hashes, hashes[is_unique & (sides == TEST)])
+    if data.groups is not None:
+        is_copy |= np.isin(data.groups, data.groups[sides == TEST])
+    if count := np.count_nonzero(is_leak := is_copy & (sides <= VALIDATION)):
+        log.info("Left out of training: %s sample(s) that repeat a test sample or its group.", f"{count:,}")
+        sides[is_leak] = LEFT_OUT
+    domains = [_domain(name, data, rows, sides) for (name, _), rows in zip(cut, orders, strict=True)]
+    if all(domain.is_test_only for domain in domains):
+        raise InputError(
+            "All this data is named as a test part, which is never trained on.\n"
+            "Give the training part with it, or rename it."
+        )
+    return sorted(domains, key=lambda domain: domain.is_test_only)
+
+
+def _occurrences(values: Hashes) -> Hashes:
+    """How many equal values stand before each."""
+    order, counts = values.argsort(kind="stable"), np.empty(len(values), np.uint64)
+    counts[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return counts
+
+
+def _order(data: Labelled, rows: Indices, keys: Hashes, origin: Origin) -> Indices:
+    """One whose end is a fair test."""
+    has_classes, y = data.y.dtype.kind != "f", data.y[rows]
+    if origin.by_time and data.dates is not None and np.ptp(moments := data.dates[rows].view(np.int64)):
+        return moments.argsort(kind="stable")  # a row without a date comes first
+    is_by_class = has_classes and 0 < np.count_nonzero(np.diff(y)) < len(np.unique(y))
+    if origin.by_time and (origin.cut == "chunks" or not is_by_class):
+        return np.arange(len(rows))
+    # Every stretch of this random order has the classes' shares, and a lone sample is trained on.
+    places = np.empty(len(rows))
+    for members in filter(len, rows_by_code(y if has_classes else np.zeros_like(rows), 0)):
+        distinct, ranks = np.unique(keys[members], return_inverse=True)
+        places[members] = (ranks + 0.25 + int(distinct[0]) % 2**20 / 2**21) / len(distinct)
+    return np.lexsort((keys, places))
+
+
+def _draw_sides(name: str, data: Labelled, rows: Indices, keys: Hashes, sides: Split, origin: Origin) -> None:
+    """Give the FREE `rows` a side. Those with equal `keys` stay together, and the last are for testing."""
+    given = set(np.unique(sides[rows]).tolist())
+    if given == {TRAIN}:
+        sides[rows] = FREE
+    elif VALIDATION in given and TEST not in given:
+        log.info("The domain '%s' has no test part, so it is tested on its val part.", name)
+        sides[rows[sides[rows] == VALIDATION]] = TEST
+    is_free = sides[rows] == FREE
+    if (sides[rows] == TEST).any():
+        sides[rows[is_free]] = TRAIN
+        return
+    rows = rows[is_free]
+    distinct, first, unit = np.unique(keys[is_free], return_index=True, return_inverse=True)
+    if data.groups is not None:  # by its key alone, so that a group has one side in all domains
+        tested = np.count_nonzero(distinct / 2.0**64 < origin.test_share)
+    else:
+        tested = round(origin.test_share * len(first))
+    trained = max(1, len(first) - max(1, tested))
+    if origin.by_time and data.dates is not None and data.groups is None:
+        trained = _between_moments(data.dates[rows[np.sort(first)]], trained)
+    sides[rows] = np.where(first.argsort().argsort() < trained, TRAIN, TEST)[unit]
+
+
+def _between_moments(dates: Dates, place: int) -> int:
+    """Near `place`, one that does not part rows of the same date, if there is any."""
+    changes = np.flatnonzero(dates[1:] > dates[:-1]) + 1
+    near = changes[np.abs(changes - place) <= (len(dates) - place) / 2]
+    return int(near[np.abs(near - place).argmin()]) if len(near) else place
+
+
+def _domain(name: str, data: Labelled, rows: Indices, sides: Split) -> DomainRows:
     train, validation, test, left_out = (
         rows[sides[rows] == side] for side in (TRAIN, VALIDATION, TEST, LEFT_OUT)
     )
-    if not len(train) or not len(test):
+    is_test_only = bool(np.isin(data.sides[rows], (VALIDATION, TEST)).all())
+    if is_test_only:
+        validation = validation[:0]
+    elif not len(train) or not len(test):
+        unit = "sample" if data.groups is None else "group"
         raise InputError(
-            f"The domain '{name}' needs a sample to train on and a different one to test on. "
-            f"Of its {len(rows):,}, {len(train):,} can be trained on and {len(test):,} tested on."
+            f"The domain '{name}' needs a {unit} to train on and a different one to test on. "
+            f"Of its {len(rows):,} new sample(s), {len(train):,} can be trained on and {len(test):,} tested on."
         )
-    learned, scored = (Rows(y[part], _slabs(x, part)) for part in (np.concatenate([train, validation]), test))
-    return DomainRows(name, learned, scored, len(validation), (x[left_out], y[left_out]))
+    parts = (np.concatenate([train, validation]), test)
+    learned, scored = (Rows(data.y[part], _slabs(data.x, part)) for part in parts)
+    return DomainRows(
+        name,
+        learned,
+        scored,
+        len(validation),
+        (data.x[left_out], data.y[left_out]),
+        is_split_given=bool((data.sides[test] != FREE).all() and (data.sides[test] != TRAIN).all()),
+        days=data.days(name, rows),
+    )
 
 
 def rows_by_code(codes: NDArray[np.integer], count: int) -> list[Indices]:
@@ -79,14 +222,8 @@ def rows_by_code(codes: NDArray[np.integer], count: int) -> list[Indices]:
     return np.split(codes.argsort(kind="stable"), np.bincount(codes, minlength=count).cumsum()[:-1])
 
 
-def _interleaved(y: NDArray[np.integer], random: np.random.Generator) -> Indices:
-    """A random order in which every stretch has the classes' shares, and a lone sample is trained on."""
-    places = np.empty(len(y))
-    for rows in rows_by_code(y, 0):
-        places[random.permutation(rows)] = (np.arange(len(rows)) + random.uniform(0.25, 0.75)) / max(
-            len(rows), 1
-        )
-    return places.argsort(kind="stable")
+def all_rows(cut: Sequence[tuple[str, Indices]]) -> Indices:
+    return np.concatenate([rows for _, rows in cut])
 
 
 def _slabs(x: NDArray[Any], rows: Indices) -> Iterator[NDArray[Any]]:

@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from cltool.data.names import TRUTH_VALUES
+
 Cells = Any
 """An Arrow array. A column that may mix types, as a sheet's does, is a struct of `text` and `typed`."""
 
@@ -113,6 +115,8 @@ def parse_numbers(
     text = pc.utf8_trim_whitespace(text)
     words = pa.array([*MISSING_WORDS, *map(str.lower, missing)])
     text = pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
+    truths = pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTH_VALUES)))
+    text = pc.coalesce(pa.array(list(TRUTH_VALUES.values())).take(truths), text)
     if unit:
         text = pc.replace_substring_regex(text, rf"^([-+(]?)\Q{unit}\E\pZ*|\pZ*\Q{unit}\E(\)?)$", r"\1\2")
         text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")  # an accountant's minus

@@ -1,6 +1,5 @@
 """The ways to cut a table's rows into domains. Each gives the domains' names and rows, in order."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,16 +11,15 @@ from cltool.data.manifest import ColumnSchema
 from cltool.data.names import Vocabulary
 from cltool.data.own.frame import DataSource
 from cltool.data.own.paths import lineage, short_names, stem
-from cltool.data.own.splits import Indices, rows_by_code
+from cltool.data.own.periods import day_named, is_period, month_named
+from cltool.data.own.splits import Cut, Dates, Indices, named_parts, rows_by_code
+from cltool.data.own.updates import joined
 from cltool.data.settings import Dialect
 from cltool.data.tables.cells import Cells, marks_that_fit
-from cltool.data.tables.dates import Dates, ambiguous, readings
+from cltool.data.tables.date_formats import ambiguous, readings
 from cltool.data.tables.rows import codes
 from cltool.errors import InputError
 
-log = logging.getLogger(__name__)
-
-Cut = list[tuple[str, Indices]]
 PERIODS = {
     "day": ("D", "%Y-%m-%d"),
     "week": ("W", "%G-W%V"),
@@ -29,7 +27,7 @@ PERIODS = {
     "quarter": ("Q", "%Y-Q%q"),
     "year": ("Y", "%Y"),
 }
-MERGE = "pass --set stream.merge_spellings=true"
+FEWEST_PERIODS, MOST_PERIODS, ENOUGH_ROWS = 3, 40, 30
 
 
 def by_column(parts: Sequence[Cells], column: ColumnSchema, dialect: Dialect) -> Cut:
@@ -39,7 +37,7 @@ def by_column(parts: Sequence[Cells], column: ColumnSchema, dialect: Dialect) ->
     limits.require_at_most(
         limits.DOMAINS, len(names.names), f"values of '{column.name}'", "Try --time or --chunks."
     )
-    names.warn_of_variants(where, MERGE)
+    names.tell_of_spellings(where)
     as_met = list(names.names)
     numbers = np.take(names.sort(), numbers)
     cut = dict(zip(names.names, rows_by_code(numbers, len(names.names)), strict=True))
@@ -55,35 +53,72 @@ def by_column(parts: Sequence[Cells], column: ColumnSchema, dialect: Dialect) ->
     }
     if len(orders) > 1:
         raise ambiguous(as_met[0], where, list(orders.values()))
-    return [(as_met[n], cut[as_met[n]]) for n in next(iter(orders))] if orders else list(cut.items())
+    if orders:
+        return [(as_met[place], cut[as_met[place]]) for place in next(iter(orders))]
+    return [(name, cut[name]) for name in (as_met if all(map(month_named, as_met)) else cut)]
+
+
+def in_order_of_time(cut: Cut, dates: Dates | None) -> Cut:
+    """Domains that are named for periods, by their rows' dates or else by their names."""
+    names = [name for name, _ in cut]
+    if not all(map(is_period, names)):
+        return cut
+    if dates is not None and not any(np.isnat(dates[rows]).all() for _, rows in cut):
+        return sorted(cut, key=lambda domain: np.nanmax(dates[domain[1]]))
+    if all(map(day_named, names)):
+        return sorted(cut, key=lambda domain: str(day_named(domain[0])))
+    if all(months := [month_named(name) or 0 for name in names]):
+        # The year begins after the longest gap, so November to February stay in a row.
+        first = max(sorted(months), key=lambda month: min((month - other - 1) % 12 for other in months))
+        if np.count_nonzero(np.diff([*months, months[0]]) < 0) > 1 or names == sorted(names, key=str.lower):
+            return sorted(cut, key=lambda domain: ((month_named(domain[0]) or 0) - first) % 12)
+    return cut
 
 
 def by_time(dates: Dates, every: str) -> Cut:
     frequency, form = PERIODS[every]
     order = dates.argsort(kind="stable")
     numbers, periods = pd.DatetimeIndex(dates[order]).to_period(frequency).factorize()
-    cut: Cut = []
-    for name, rows in zip(pd.PeriodIndex(periods).strftime(form), rows_by_code(numbers, 0), strict=True):
-        if cut and 1 in (len(rows), len(cut[-1][1])):
-            log.warning("%s and %s make one domain, since one of them has a single row.", cut[-1][0], name)
-            cut[-1] = cut[-1][0] if len(rows) == 1 else name, np.concatenate([cut[-1][1], order[rows]])
-        else:
-            cut.append((name, order[rows]))
-    return cut
+    names = [
+        start.strftime(form.replace("%q", str(start.quarter))) for start in pd.PeriodIndex(periods).start_time
+    ]
+    return [(name, order[rows]) for name, rows in zip(names, rows_by_code(numbers, 0), strict=True)]
 
 
-def by_order(rows: int, chunks: int) -> Cut:
-    if rows < 2 * chunks:
-        raise InputError(f"--chunks {chunks} is too many for {rows} row(s): a domain needs two.")
-    return [(f"rows {part[0] + 1}-{part[-1] + 1}", part) for part in np.array_split(np.arange(rows), chunks)]
+def without_lone_rows(cut: Cut) -> Cut:
+    return joined(cut, [len(rows) == 1 for _, rows in cut])
+
+
+def fitting_period(dates: Dates) -> str:
+    """Months, unless they are too few, too many or too small."""
+    days = pd.DatetimeIndex(np.unique(dates.astype("datetime64[D]")))
+    counts = {every: days.to_period(frequency).nunique() for every, (frequency, _) in PERIODS.items()}
+    most = max(FEWEST_PERIODS, min(MOST_PERIODS, len(dates) // ENOUGH_ROWS))
+    fitting = [every for every in ("month", "quarter", "year", "week", "day") if counts[every] <= most]
+    enough = [every for every in fitting if counts[every] >= FEWEST_PERIODS]
+    return enough[0] if enough else max(fitting, key=counts.__getitem__, default="year")
+
+
+def by_order(order: Indices, chunks: int) -> Cut:
+    if len(order) < 2 * chunks:
+        raise InputError(f"--chunks {chunks} is too many for {len(order)} row(s): a domain needs two.")
+    parts = np.array_split(np.arange(len(order)), chunks)
+    return [(f"rows {part[0] + 1}-{part[-1] + 1}", order[part]) for part in parts]
 
 
 def by_file(paths: Sequence[DataSource], lengths: Sequence[int]) -> Cut:
-    names = [stem(path) for path in paths]
+    """The shards of one table, and the parts of its split, make one domain."""
+    domains: dict[tuple[str, ...], list[Indices]] = {}
+    names, files = [], np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
+    parts = named_parts(list(map(lineage, paths)))
+    for path, rows, (place, side) in zip(paths, files, parts, strict=True):
+        is_whole = place == lineage(path) and sum(other == (place, side) for other in parts) > 1
+        key = (*place[:-1], path.name) if is_whole and isinstance(path, Path) else place  # a.csv and a.tsv
+        names += [] if key in domains else [stem(path) if place == lineage(path) else place[-1]]
+        domains.setdefault(key, []).append(rows)
     if len(set(names)) < len(names):  # as in 2024/data.csv and 2025/data.csv
-        whole = [
-            (*lineage(path.parent), path.name) if isinstance(path, Path) else (path.name,) for path in paths
-        ]
-        names = ["/".join(parts[-2:]) for parts in whole]
+        own = {lineage(path): path.name for path in paths}
+        whole = [(*key[:-1], own.get(key, key[-1])) for key in domains]
+        names = ["/".join(key[-2:]) for key in whole]
         names = names if len(set(names)) == len(names) else short_names(whole)
-    return list(zip(names, np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1]), strict=True))
+    return [(name, np.concatenate(rows)) for name, rows in zip(names, domains.values(), strict=True)]

@@ -1,154 +1,100 @@
-"""Dates as people write them. They are taken by the clock time as written, whatever their zone."""
+"""A column's dates. They are taken by the clock time as written, whatever their zone."""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cltool.data.tables.cells import Cells, is_date_type, typed_and_text
+from cltool.data.own.splits import Dates
+from cltool.data.tables.cells import MISSING_WORDS, Cells, is_date_type, typed_and_text
 from cltool.errors import InputError
 
-Dates = NDArray[np.datetime64]
-
-ZONE = r"(?i)(:\d\d(?:\.\d+)?) ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)$"
-THREE_PARTS = r"^(\d{1,2})([-./ ]) ?(\d{1,2}|[A-Za-z]{3})[-./ ] ?(\d{4}|\d{2})\b,?(.*)$"
-SPELT_OUT = r"[A-Za-z]{3}.*\b\d{4}\b|\b\d{4}\b.*(?:[A-Za-z]{3}|[AaPp][Mm]$)|^\d\d?[-./]\d{4}$"
-MONTHS = {name: str(n) for n, name in enumerate(re.findall("...", "janfebmaraprmayjunjulaugsepoctnovdec"), 1)}
-ORDERS = ("dmy", "mdy", "ymd")
+NO_DATE = np.datetime64("NaT", "us")
+COUNTS = {
+    "a spreadsheet's days": (10_000, 80_000, 86_400e6, "1899-12-30"),
+    "Unix seconds": (1e8, 5e9, 1e6, "1970-01-01"),
+    "Unix milliseconds": (1e11, 5e12, 1e3, "1970-01-01"),
+    "Unix microseconds": (1e14, 5e15, 1, "1970-01-01"),
+    "Unix nanoseconds": (1e17, 5e18, 1e-3, "1970-01-01"),
+}
+"""The ways to count time: the least and the largest number, the microseconds in a unit, and the start."""
+PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
+DIGITS_ONLY = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)?([0-2]\d)?([0-5]\d)?([0-5]\d)?")
 
 
 def read_dates(
-    parts: Sequence[Cells], where: str, given: str | None, usual: str | None = None
+    parts: Sequence[Cells], where: str, given: str | None, usual: str | None = None, required: bool = True
 ) -> tuple[Dates, str | None]:
     """The dates in the blocks of one column, and their format unless that is ISO 8601 or they are typed.
 
-    The `usual` format settles what the cells leave open.
+    The `usual` format settles what the cells leave open. Unless dates are `required`, some may be NaT.
     """
     typed, text = zip(*(typed_and_text(cells, is_date_type) for cells in parts), strict=True)
     texts = [
-        pa.nulls(len(cells), pa.string()) if each is None else each
-        for cells, each in zip(parts, text, strict=True)
+        pa.nulls(len(cells), pa.string()) if strings is None else pc.utf8_trim_whitespace(strings)
+        for cells, strings in zip(parts, text, strict=True)
     ]
-    codes, written = pa.chunked_array(texts).to_pandas().str.strip().factorize()
-    (form, parsed), *others = readings(pd.Series(written, dtype="str"), given, usual).items()
-    if others:
-        raise ambiguous(written[int((parsed != others[0][1]).argmax())], where, [form, others[0][0]])
-    dates = np.append(parsed, np.datetime64("NaT"))[codes]
+    encoded = pa.concat_arrays(texts).dictionary_encode()
+    written, codes = encoded.dictionary.to_pylist(), np.asarray(encoded.indices.fill_null(-1))
+    is_filled = np.array([cell.lower() not in (*MISSING_WORDS, "nat") for cell in written], bool)
+    parsed = np.full(len(written) + 1, NO_DATE)
+    filled = [cell for cell, has_value in zip(written, is_filled, strict=True) if has_value]
+    parsed[:-1][is_filled], form = _parsed(filled, where, given, usual)
+    dates = parsed[codes]
     for start, cells in zip(np.cumsum([0, *map(len, parts)]), typed, strict=False):
         if cells is not None:
-            local = pc.local_timestamp(cells) if getattr(cells.type, "tz", None) else cells
-            np.copyto(
-                dates[start : start + len(cells)],
-                np.asarray(local).astype(dates.dtype),
-                where=np.asarray(cells.is_valid()),
-            )
-    if (faulty := np.isnat(dates)).any():
-        row, fault = (
-            int(faulty.argmax()),
-            f"does not match {given}" if given else "is not a date in a known form",
-        )
+            local = cells.to_pandas().dt.tz_localize(None) if getattr(cells.type, "tz", None) else cells
+            place = dates[start : start + len(cells)]
+            np.copyto(place, np.asarray(local).astype(dates.dtype), where=np.asarray(cells.is_valid()))
+    faulty = np.isnat(dates) & (required | np.append(is_filled, False)[codes])
+    if faulty.sum() > (0 if required else np.count_nonzero(~np.isnat(dates))):
+        row = int(faulty.argmax())
+        fault = f"does not match {given}" if given else "is not a date in a known form"
         cell = written[codes[row]] if codes[row] >= 0 else ""
         raise InputError(f"'{cell}' in row {row + 1:,} of {where} {fault}. Mend it, or set --date-format.")
     return dates, form
 
 
-def ambiguous(cell: str, where: str, forms: Sequence[str | None]) -> InputError:
-    clock = ["", " %H:%M", " %H:%M:%S"][min(cell.count(":"), 2)]
-    choices = " or ".join(f"'{form}{clock}'" for form in forms)
-    return InputError(
-        f"Dates such as '{cell}' in {where} are ambiguous.\n"
-        f"Say how to read them with --date-format: {choices}."
-    )
-
-
-def readings(
-    cells: "pd.Series[str]", given: str | None = None, usual: str | None = None
-) -> dict[str | None, Dates]:
-    """Each different way to read distinct `cells`, by its format. What is no date becomes NaT."""
-    if usual and not given and not np.isnat((as_usual := readings(cells, usual))[usual]).any():
-        return as_usual
-    if not given or "%z" in given:
-        cells = cells.str.replace(ZONE, r"\1", regex=True)
-    if given:
-        try:
-            return {given: _to_dates(cells, given.replace("%z", "").strip())}
-        except ValueError as error:
-            raise InputError(f"--date-format {given} is not a format: {error}") from error
-    if not (open_order := cells.str.match(THREE_PARTS)).any():
-        return {None: _year_first_or_spelt_out(cells)}
-    parts = cells[open_order].str.extract(THREE_PARTS)
-    found = {_format(order, parts): _in_order(order, parts, cells) for order in ORDERS}
-    fewest = min(np.isnat(dates).sum() for dates in found.values())
-    found = {form: dates for form, dates in found.items() if np.isnat(dates).sum() == fewest}
-    for form in [form for form in found if _order(form) == _order(usual or "")]:
-        return {form: found[form]}
-    if (parts[1] == ".").all() and any(_order(form) == "dmy" for form in found):  # nobody writes 12.31.2025
-        found = {form: dates for form, dates in found.items() if _order(form) != "mdy"}
-    found = _with_likely_year(found)
-    distinct = {dates.tobytes(): form for form, dates in reversed(found.items())}
-    return {form: dates for form, dates in found.items() if form in distinct.values()}
-
-
-def _with_likely_year(found: dict[str, Dates]) -> dict[str, Dates]:
-    """A year of two digits may stand first or last. The rows' order or the span of years may tell."""
-    groups = [
-        {form: found[form] for form in found if form.startswith("%y") == first} for first in (True, False)
-    ]
-    if not all(groups):
+def _parsed(cells: list[str], where: str, given: str | None, usual: str | None) -> tuple[Dates, str | None]:
+    with suppress(ValueError):
+        if not cells or (not given and all(map(PLAIN_ISO.fullmatch, cells))):
+            return np.array(cells, NO_DATE.dtype), None
+    if not given and usual in (None, *COUNTS) and (found := dates_in_numbers(cells)):
         return found
-    in_order = [n for n, group in enumerate(groups) if any(map(_is_sorted, group.values()))]
-    years = [pd.DatetimeIndex(next(iter(group.values()))).year.unique() for group in groups]
-    # A "year" that is always 01 may be the first of each month.
-    shorter = [n for n in (0, 1) if len(years[1 - n]) >= 4 * len(years[n]) and years[n].min() > 2001]
-    votes = {*shorter, *(in_order if len(in_order) == 1 else ())}
-    return groups[votes.pop()] if len(votes) == 1 else found
+    from cltool.data.tables.date_formats import only_reading  # pandas is slow to import
+
+    return only_reading(cells, where, given, None if usual in COUNTS else usual)
 
 
-def _is_sorted(dates: Dates) -> bool:
-    index = pd.DatetimeIndex(dates).normalize()
-    return index.is_monotonic_increasing or index.is_monotonic_decreasing
+def dates_in_numbers(cells: Sequence[str]) -> tuple[Dates, str | None] | None:
+    """Of cells such as 20250301, 45717.5 or 1740787200, with the way in which they count time."""
+    try:
+        numbers = np.array([cell.replace(",", ".") for cell in cells], np.float64)
+    except ValueError:
+        return None
+    matches = [DIGITS_ONLY.fullmatch(cell.removesuffix(".0")) for cell in cells]
+    if len(found := [match.groups("") for match in matches if match]) == len(cells):
+        form = "{}-{}-{}T{:0>2}:{:0>2}:{:0>2}"
+        with suppress(ValueError):
+            written = [form.format(year, month, day or "01", *clock) for year, month, day, *clock in found]
+            return np.array(written, NO_DATE.dtype), None
+    for name, (least, largest, unit, start) in COUNTS.items():
+        if (fits := (least <= numbers) & (numbers <= largest)).mean() > 0.5:
+            milliseconds = (np.where(fits, numbers, 0) * unit / 1000).round().astype("timedelta64[ms]")
+            return np.where(fits, np.datetime64(start, "us") + milliseconds, NO_DATE), name
+    return None
 
 
-def _in_order(order: str, parts: pd.DataFrame, cells: "pd.Series[str]") -> Dates:
-    year, month, day = (parts[(0, 2, 3)[order.index(part)]] for part in "ymd")
-    year = year.mask(year.str.len() == 2, (year >= "69").map({True: "19", False: "20"}) + year)
-    iso = year + "-" + month.str.lower().replace(MONTHS).str.zfill(2) + "-" + day.str.zfill(2)
-    valid = iso.where(iso.str.fullmatch(r"\d{4}-(0\d|1[0-2])-\d\d"), "?")
-    return _year_first_or_spelt_out((valid + parts[4]).reindex(cells.index).fillna(cells))
-
-
-def _year_first_or_spelt_out(cells: "pd.Series[str]") -> Dates:
-    dates = _to_dates(cells, "ISO8601")
-    if (rest := np.isnat(dates)).any():
-        dates[rest] = _to_dates(cells[rest].where(cells[rest].str.contains(SPELT_OUT)), "mixed")
-    return dates
-
-
-def _to_dates(cells: "pd.Series[str]", form: str) -> Dates:
-    dates = pd.to_datetime(cells, format=form, errors="coerce", utc=True)
-    return dates.dt.tz_localize(None).to_numpy("datetime64[us]", copy=True)
-
-
-def _format(order: str, parts: pd.DataFrame) -> str:
-    _, mark, middle, last, _ = parts.iloc[0]
-    codes = {"d": "%d", "m": "%m" if middle.isdigit() else "%b", "y": "%Y" if len(last) == 4 else "%y"}
-    return mark.join(codes[part] for part in order)
-
-
-def _order(form: str) -> str:
-    return "".join(re.findall(r"%([dmby])", form.replace("%M", "").lower())).replace("b", "m")
-
-
-def are_dates(cells: Sequence[str]) -> bool:
-    """Whether most of them are. A year alone, or a number such as 1.2.10, does not count."""
-    if all(re.fullmatch(r"\d{4}[- ]?[QW]\d\d?", cell) for cell in cells):  # quarters or weeks
-        return True
-    shaped = [cell for cell in cells if re.search(r"\d{4}.*\W|\W.*\d{4}|\d\d\W\w+\W\d\d|\d/\d+/\d\d", cell)]
-    return len(shaped) > len(cells) / 2 and any(
-        (~np.isnat(dates)).sum() > len(cells) / 2
-        for dates in readings(pd.Series(shaped, dtype="str")).values()
-    )
+def calendar_part(dates: Dates, part: str) -> NDArray[np.float64]:
+    """NaN where there is no date. 1 January 1970, from which NumPy counts, was a Thursday."""
+    unit, period, shift, first = {
+        "hour": ("h", 24, 0, 0),
+        "weekday": ("D", 7, 3, 0),
+        "month": ("M", 12, 0, 1),
+    }[part]
+    counts = dates.astype(f"datetime64[{unit}]").view(np.int64)
+    return np.where(np.isnat(dates), np.nan, (counts + shift) % period + first)

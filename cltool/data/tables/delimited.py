@@ -123,7 +123,9 @@ class Delimited(TableFile):
                     "Remove that quote, or put the whole value in quotes and double the one within."
                 )
             if not any(map(str.strip, row)):
-                self.empty_rows += 1
+                is_kept = self.keeps_empty_rows and "".join(taken).strip(" \r\n")
+                rows += [[""] * width] if is_kept else []
+                self.empty_rows += not is_kept
             elif len(row) < width or any(map(str.strip, row[width:])):
                 raise InputError(
                     f"Line {done + start + 1:,} of {self.path} has {len(row)} field(s), "

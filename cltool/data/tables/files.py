@@ -85,8 +85,6 @@ def partitions(path: Path) -> dict[str, str | None]:
 class Table:
     """A file whose header is the row with the most of the `wanted` names."""
 
-    skips_empty_rows = True
-
     def __init__(self, path: DataSource, wanted: Sequence[str], dialect: Dialect) -> None:
         if isinstance(path, Path) and not path.is_file():
             raise InputError(f"There is no table file at {path}.")
@@ -115,7 +113,7 @@ class Table:
         is_empty = True
         with self._reporting_damage():
             for columns in self.file.columns([fields[name] for name in stored], plain):
-                if self.skips_empty_rows and self.file.declares_types and len(stored) == len(fields):
+                if not self.file.keeps_empty_rows and self.file.declares_types and len(stored) == len(fields):
                     columns = self._without_null_rows(columns)
                 if rows := len(columns[0]):
                     is_empty = False

@@ -35,6 +35,8 @@ class TableFile(ABC):
     separator = ""
     declares_types = False
     """Whether a column of text is meant as text."""
+    keeps_empty_rows = False
+    """Whether a row of empty cells counts, as it does in pandas. A blank line never does."""
     empty_rows = 0
     """Skipped by `columns` so far."""
 

@@ -1,37 +1,75 @@
-"""From labelled rows in memory to a stream's domains."""
+"""All labelled rows of some tables, in memory."""
 
-from collections.abc import Sequence
+import logging
+import re
+from collections.abc import Container, Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cltool.data.manifest import Column, ColumnKind, ColumnSchema, Inputs, Origin
+from cltool.data.manifest import Column, ColumnKind, ColumnSchema
 from cltool.data.names import Vocabulary
-from cltool.data.own.known_rows import KnownRows
-from cltool.data.own.splits import FREE, Split, side_named, split_domain
-from cltool.data.tables import cuts
+from cltool.data.own.hashing import name_hashes
+from cltool.data.own.paths import lineage
+from cltool.data.own.splits import Dates, Indices, Labelled, Split, named_parts, side_named
 from cltool.data.tables.cells import Cells
+from cltool.data.tables.dates import read_dates
 from cltool.data.tables.files import Table
 from cltool.data.tables.rows import RowReader, codes
-from cltool.data.tables.twins import Duplicates
-from cltool.data.texts import hashable, values_of
-from cltool.data.writer import StreamData
+from cltool.data.texts import values_of, with_texts
 from cltool.errors import InputError
+
+log = logging.getLogger(__name__)
+
+UNREADABLE_DATES = "holds dates whose form is unclear"
+BIRTH = re.compile(r"(?i)birth|born|\bdob\b|geburt|naissance")
 
 
 class LabelledRows:
-    """All rows of some tables, in memory."""
-
-    def __init__(self, tables: Sequence[Table], reader: RowReader) -> None:
+    def __init__(
+        self,
+        tables: Sequence[Table],
+        reader: RowReader,
+        required_dates: str | None,
+        new_dates: Container[str],
+    ) -> None:
+        """The parts of `new_dates` become inputs. Every row needs a date in the column `required_dates`."""
         self.tables, self.reader = tables, reader
         parts = [list(reader.read(table)) for table in tables]
         if not reader.rows:
             raise InputError(f"No row of {tables[0].path} has a label.")
         self.lengths = [sum(len(chunk.x) for chunk in part) for part in parts]
-        self.keys = [chunk.keys for part in parts for chunk in part]
-        self.x = np.concatenate([chunk.x for part in parts for chunk in part])
-        self.values = values_of(self.x)
+        chunks = [chunk for part in parts for chunk in part]
+        self.keys = [chunk.keys for chunk in chunks]
+        self.dates: dict[str, Dates] = {}
+        self.date_formats: dict[str, str | None] = {}
+        for column in reader.dates:
+            cells = [chunk.dates[column.name] for chunk in chunks]
+            self._read_dates(column, cells, column.name == required_dates, column.name in new_dates)
+        width = values_of(chunks[0].x).shape[1]
+        self.values = np.full((reader.rows, len(reader.columns)), np.nan, np.float32)
+        np.concatenate([values_of(chunk.x) for chunk in chunks], out=self.values[:, :width])
+        reader.fill_calendars(self.values, self.dates)
+        self.x = self.values
+        if reader.texts:
+            self.x = with_texts(self.values, np.concatenate([chunk.x["texts"] for chunk in chunks]))
+            self.values = values_of(self.x)
+
+    def _read_dates(self, column: ColumnSchema, cells: list[Cells], is_required: bool, is_new: bool) -> None:
+        """Of all files together, since one's dates can show how to read another's."""
+        where = str(self.tables[0].path) if len(self.tables) == 1 else "the sources together"
+        try:
+            self.dates[column.name], self.date_formats[column.name] = read_dates(
+                cells, where, self.reader.dialect.date_format, column.date_format, is_required
+            )
+        except InputError as error:
+            if is_required or not is_new:
+                raise
+            log.warning("The column '%s' is left out. %s", column.name, error)
+        else:
+            if is_new:
+                self.reader.add_calendar(column.name)
 
     def key(self, kind: ColumnKind) -> ColumnSchema | None:
         return next((column for column in self.reader.keys if column.kind == kind), None)
@@ -39,58 +77,91 @@ class LabelledRows:
     def cells(self, kind: ColumnKind) -> list[Cells]:
         return [keys[kind] for keys in self.keys]
 
-    def coded(self, column: ColumnSchema) -> tuple[NDArray[np.intp], list[str]]:
-        names = Vocabulary()
+    def coded(self, column: ColumnSchema, merge_spellings: bool = True) -> tuple[Indices, list[str]]:
+        names = Vocabulary(merge_spellings=merge_spellings)
         parts = [codes(cells, names, column) for cells in self.cells(column.kind)]
         return np.concatenate(parts).astype(np.intp), names.names
 
-    def as_stream(
-        self,
-        cut: cuts.Cut,
-        classes: Vocabulary,
-        origin: Origin,
-        has_missing: Sequence[bool],
-        first_number: int = 0,
-        known: KnownRows | None = None,
-    ) -> StreamData:
-        """Classes and categories come only from the rows of `cut`, after those that are known."""
-        used, split = np.concatenate([rows for _, rows in cut]), self.key("split")
-        target = self.key("target")
-        y = np.concatenate(self.cells("target")).astype(np.float32) if target else self._labels(classes, used)
-        columns = [
-            Column(name=each.name, gaps=gaps)
-            if each.kind == "number"
-            else self._categorical(each.name, values, used)
-            for each, values, gaps in zip(self.reader.features, self.values.T, has_missing, strict=True)
-        ]
-        sides: Split = np.full(len(y), FREE, np.int8)
-        if split:
-            given, words = self.coded(split)
-            sides[:] = np.take([side_named(word, f"the column '{split.name}'") for word in words], given)
-        sides = known.constrain(self.x, sides) if known else sides
-        twins, domains = Duplicates.among(hashable(self.x), None if known else cut[0][1]), []
-        for number, (name, rows) in enumerate(cut, first_number):
-            hashes = twins.place(rows, sides) if twins else None
-            domains.append(split_domain(name, number, rows, self.x, y, origin, sides, hashes))
-        inputs = Inputs(
-            kind="table", shape=(len(columns),), dtype="float32", columns=columns, texts=self.reader.texts
-        )
-        return StreamData(classes.names, inputs, domains, origin, target=target.name if target else None)
+    def column_of_time(self) -> str | None:
+        """The dates that most likely say when a row came about: the best sorted, and then the latest."""
 
-    def _labels(self, classes: Vocabulary, used: NDArray[np.intp]) -> NDArray[np.intp]:
+        def merit(name: str) -> tuple[float, int]:
+            moments = self.dates[name].view(np.int64)
+            rising = np.mean(moments[1:] >= moments[:-1])
+            return round(abs(2 * float(rising) - 1), 1), int(np.median(moments))
+
+        filled = [name for name, dates in self.dates.items() if np.isnat(dates).mean() < 0.1]
+        varied = [
+            name for name in filled if not BIRTH.search(name) and np.ptp(self.dates[name].view(np.int64))
+        ]
+        finest = max((len(np.unique(self.dates[name])) for name in varied), default=0)
+        fine = [name for name in varied if len(np.unique(self.dates[name])) >= finest / 10]
+        return max(fine, key=merit, default=None)
+
+    def settled(self, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+        """With what reading has shown, for the columns that were read for the first time."""
+        reader, shares = self.reader, self.reader.missing_shares
+        unreadable = {column.name for column in reader.dates} - self.dates.keys()
+        return [
+            column.model_copy(
+                update={
+                    "decimal": reader.decimals.get(column.name),
+                    "date_format": self.date_formats.get(column.name),
+                    "missing_share": shares.get(column.name),
+                    "is_empty": column.is_empty and shares.get(column.name, 1) == 1,
+                    "note": UNREADABLE_DATES if column.name in unreadable else column.note,
+                }
+            )
+            for column in columns
+        ]
+
+    def labelled(self, classes: Vocabulary, used: Indices, first: Indices, time: str | None) -> Labelled:
+        """Classes and categories come from the `used` rows, and new columns' gaps from the `first` ones."""
+        reader = self.reader
+        if self.key("target"):
+            y: NDArray[np.generic] = np.concatenate(self.cells("target")).astype(np.float32)
+        else:
+            y = self._labels(classes, used)
+        inputs, has_gaps = reader.inputs(), np.isnan(self.values[first]).any(0).tolist()
+        columns = []
+        for column, values, gaps in zip(inputs.columns or (), self.values.T, has_gaps, strict=True):
+            if column.categories is not None:
+                columns.append(self._renumbered(column, values, used))
+            else:
+                is_new = len(columns) >= reader.known_columns
+                columns.append(column.model_copy(update={"gaps": gaps}) if is_new else column)
+        groups = None
+        if group := self.key("group"):
+            members, names = self.coded(group)
+            groups = name_hashes(names)[members]
+        inputs = inputs.model_copy(update={"columns": columns})
+        return Labelled(self.x, y, inputs, classes.names, self._sides(), self.dates.get(time or ""), groups)
+
+    def _sides(self) -> Split:
+        if split := self.key("split"):
+            given, words = self.coded(split)
+            return np.array([side_named(word, f"the column '{split.name}'") for word in words], np.int8)[
+                given
+            ]
+        parts = named_parts([lineage(table.path) for table in self.tables])
+        return np.array([side for _, side in parts], np.int8).repeat(self.lengths)
+
+    def _labels(self, classes: Vocabulary, used: Indices) -> Indices:
         label = self.reader.keys[0]
-        y, names = self.coded(label)
-        class_of = np.zeros(len(names), np.intp)
-        for code in np.unique(y[used]):
-            class_of[code] = classes.code(names[code])
-        classes.warn_of_variants(f"the column '{label.name}'", cuts.MERGE)
+        y, names = self.coded(label, merge_spellings=False)
+        class_of, present = np.zeros(len(names), np.intp), np.unique(y[used])
+        for start, stop in zip(np.cumsum([0, *self.lengths]), np.cumsum(self.lengths), strict=False):
+            in_file = np.intersect1d(y[start:stop], present)
+            class_of[in_file] = classes.codes([names[code] for code in in_file])
+        classes.tell_of_spellings(f"the column '{label.name}'")
         return np.take(classes.sort(), class_of)[y]
 
-    def _categorical(self, name: str, cells: NDArray[np.float32], used: NDArray[np.intp]) -> Column:
+    def _renumbered(self, column: Column, cells: NDArray[np.float32], used: Indices) -> Column:
         """Renumber `cells` in the order of the domains, so that no code depends on a later domain."""
-        categories = self.reader.categories[name]
-        categories.warn_of_variants(f"the column '{name}'", cuts.MERGE)
+        if not (categories := self.reader.categories.get(column.name)):
+            return column
+        categories.tell_of_spellings(f"the column '{column.name}'")
         order = pd.Index(pd.unique(np.concatenate([np.arange(categories.known), cells[used]]))).dropna()
         places = order.get_indexer(pd.Index(cells))
         cells[:] = np.where(places < 0, np.nan, places)
-        return Column(name=name, categories=[categories.names[int(code)] for code in order])
+        return column.model_copy(update={"categories": [categories.names[int(code)] for code in order]})

@@ -1,63 +1,122 @@
 """Reading new tables under a stream's schema, and telling how they differ from it."""
 
 import logging
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
-from cltool.data.manifest import ColumnSchema, Manifest
+from cltool.data.manifest import Column, ColumnSchema, Manifest
 from cltool.data.names import some
 from cltool.data.own.frame import DataSource
 from cltool.data.settings import Dialect
-from cltool.data.tables import schema
 from cltool.data.tables.files import Table, table_files
 from cltool.data.tables.header import find_columns
 from cltool.data.tables.rows import RowReader
+from cltool.data.tables.schema import marks_by_column
 from cltool.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
-@contextmanager
-def new_tables(
-    path: DataSource, manifest: Manifest, given: Dialect, keys: Container[str]
-) -> Iterator[tuple[list[Table], RowReader]]:
-    """Tables to read under the stream's schema, with the columns of the kinds in `keys` beside the features.
+class NewTables:
+    def __init__(
+        self, path: DataSource, files: Sequence[DataSource], manifest: Manifest, given: Dialect
+    ) -> None:
+        self.path, self.manifest, self.columns = path, manifest, manifest.column_schemas()
+        self.usual = (manifest.origin and manifest.origin.dialect) or Dialect()
+        remembered = {
+            name: getattr(given, name) or getattr(self.usual, name)
+            for name in ("no_header", "skip_unlabelled")
+        }
+        merges = given.merge_spellings and self.usual.merge_spellings
+        self.dialect = given.model_copy(update=remembered | {"merge_spellings": merges})
+        self.label = next((column.name for column in self.columns if column.is_predicted), None)
+        wanted = [column.name for column in self.columns if column.is_input or column.is_predicted]
+        self.tables = [Table(file, wanted, self.dialect) for file in files]
+        self.retired: list[str] = []
+        """The input columns that `reader` found to be gone."""
+        for table in self.tables if self.dialect.no_header else ():
+            _name_by_position(table, [column.name for column in self.columns], self.label)
 
-    How they differ from that schema is told once they have been read.
-    """
-    usual, columns = (manifest.origin and manifest.origin.dialect) or Dialect(), manifest.column_schemas()
-    remembered = ("merge_spellings", "no_header", "skip_unlabelled")
-    dialect = given.model_copy(
-        update={name: getattr(given, name) or getattr(usual, name) for name in remembered}
-    )
-    names = [column.name for column in columns]
-    label = next((column.name for column in columns if column.is_predicted), None)
-    marks = schema.marks_by_column(names, given.missing, None if manifest.target else label)
-    with ExitStack() as resources:
-        wanted = [each.name for each in columns if each.is_input or each.name == label]
-        tables = [Table(file, wanted, dialect) for file in table_files([path], resources)]
-        for table in tables:
-            if dialect.no_header:
-                _name_by_position(table, names, label)
-            warn_of_new_columns(table, columns)
-        optional = find_columns(
-            tables[0].names, [each.name for each in columns if each.kind in ("date", "split")]
-        )
+    def unknown_names(self) -> list[str]:
+        names = [column.name for column in self.columns]
+        unknown = [name for table in self.tables for name in _unknown_names(table, names)]
+        return list({name.casefold(): name for name in unknown}.values())
+
+    def reader(
+        self, keys: Container[str], learned: Sequence[ColumnSchema] = (), changes_columns: bool = False
+    ) -> RowReader:
+        """Of the inputs, the columns of the kinds in `keys`, and those that are `learned` for the first time."""
+        fresh, manifest = {column.name: column for column in learned}, self.manifest
+        names = [column.name for column in self.columns]
+        for table in self.tables:
+            warn_of_new_columns(table, [*names, *fresh])
+        present = set.intersection(*(set(find_columns(table.names, names)) for table in self.tables))
+        inputs = [c.name for c in self.columns if c.is_input and not c.is_empty and not c.is_retired]
+        gone = [name for name in inputs if not any(find_columns(t.names, [name]) for t in self.tables)]
+        if changes_columns and 0 < len(gone) <= len(inputs) / 2:
+            log.warning(
+                "%s lacks the column(s) %s, whose values are missing from now on.", self.path, some(gone)
+            )
+            self.retired = gone
+        known = manifest.inputs.columns or []
+        calendars = {column.calendar.of for column in known if column.calendar}
+        if undated := sorted(calendars - present):
+            log.warning("%s lacks %s, so hour, weekday and month are missing.", self.path, some(undated))
+
+        def is_read(column: ColumnSchema) -> bool:
+            if column.is_input:
+                return not column.is_empty and column.name not in fresh
+            if column.is_date:
+                return column.name in present and (column.name in calendars or "domain" in keys)
+            return column.kind in keys and (column.name in present or column.kind not in ("domain", "split"))
+
+        marks = marks_by_column(names, self.dialect.missing, None if manifest.target else self.label)
         columns = [
-            each.model_copy(
+            column.model_copy(
                 update={
-                    "missing": each.missing + marks[each.name] * (each.name in wanted),
-                    "decimal": each.decimal or usual.decimal,
+                    "missing": column.missing
+                    + (marks[column.name] if column.is_input or column.is_predicted else ()),
+                    "decimal": column.decimal or self.usual.decimal,
+                    "is_retired": column.is_retired or column.name in self.retired,
                 }
             )
-            for each in columns
-            if each.is_input or (each.kind in keys and each.name in (label, *optional))
+            for column in filter(is_read, self.columns)
         ]
-        known = {each.name: each.categories or [] for each in manifest.inputs.columns or ()}
-        yield tables, (reader := RowReader(columns, known, dialect))
-    _warn_of_emptier_columns([each for each in columns if each.is_input], reader.missing_shares)
-    for reason, count in reader.skipped.items():
-        log.info("Used %s row(s) of %s, and left out %s %s.", f"{reader.rows:,}", path, f"{count:,}", reason)
+        known = [_filled(column, fresh.get(column.name), changes_columns) for column in known]
+        offsets = {column.name: column.offset for column in known if column.name not in fresh}
+        offsets |= {manifest.target: manifest.target_offset} if manifest.target else {}
+        columns += [
+            column.model_copy(update={"is_retired": True}) for column in learned
+        ]  # a file may lack one
+        return RowReader(columns, self.dialect, known, offsets)
+
+    def tell_differences(self, reader: RowReader, of_new_categories: str) -> None:
+        shares = reader.missing_shares
+        _warn_of_emptier_columns([c for c in self.columns if c.name in shares and not c.is_retired], shares)
+        for reason, count in reader.skipped.items():
+            log.info(
+                "Used %s row(s) of %s, and left out %s %s.",
+                f"{reader.rows:,}",
+                self.path,
+                f"{count:,}",
+                reason,
+            )
+        for name, categories in reader.categories.items():
+            if new := categories.names[categories.known :]:
+                log.warning(of_new_categories, some(new), name)
+
+
+@contextmanager
+def new_tables(path: DataSource, manifest: Manifest, given: Dialect) -> Iterator[NewTables]:
+    with ExitStack() as resources:
+        yield NewTables(path, table_files([path], resources), manifest, given)
+
+
+def _filled(column: Column, schema: ColumnSchema | None, changes_columns: bool) -> Column:
+    """An empty column's place is that of a number, and its first values may be names."""
+    if schema is None or schema.kind != "category":
+        return column
+    return column.model_copy(update={"categories": [], "as_number": not changes_columns})
 
 
 def _name_by_position(table: Table, names: list[str], label: str | None) -> None:
@@ -71,15 +130,13 @@ def _name_by_position(table: Table, names: list[str], label: str | None) -> None
     )
 
 
-def tell_of_new_categories(reader: RowReader, message: str) -> None:
-    for name, categories in reader.categories.items():
-        if new := categories.names[categories.known :]:
-            log.warning(message, some(new), name)
+def _unknown_names(table: Table, names: Collection[str]) -> list[str]:
+    known = set(find_columns(table.names, names).values())
+    return [name for name in table.names if name not in known]
 
 
-def warn_of_new_columns(table: Table, columns: Sequence[ColumnSchema]) -> None:
-    known = set(find_columns(table.names, [column.name for column in columns]).values())
-    if new := [name for name in table.names if name not in known]:
+def warn_of_new_columns(table: Table, names: Collection[str]) -> None:
+    if new := _unknown_names(table, names):
         log.warning("%s has the new column(s) %s, which the model does not use.", table.path, some(new))
 
 

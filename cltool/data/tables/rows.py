@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cltool.data import limits
-from cltool.data.manifest import ColumnKind, ColumnSchema
+from cltool.data.manifest import CALENDAR_PARTS, Calendar, Column, ColumnKind, ColumnSchema, Inputs
 from cltool.data.names import Vocabulary, tidy
+from cltool.data.own.splits import Dates
 from cltool.data.settings import Dialect
 from cltool.data.tables.cells import (
     Cells,
@@ -25,12 +26,15 @@ from cltool.data.tables.cells import (
     parse_numbers,
     typed_and_text,
 )
+from cltool.data.tables.dates import calendar_part, read_dates
 from cltool.data.tables.files import Block, Table
 from cltool.data.tables.header import find_columns
-from cltool.data.texts import with_texts
+from cltool.data.texts import values_of, with_texts
 from cltool.errors import InputError
 
 ABSENT = "\nIf a column is gone for good, --absent COLUMN takes all its values as missing."
+READ_AS_MISSING = {"NA", "N/A", "n/a", "None", "NULL", "null", "NaN", "nan", "<NA>", "#N/A"}
+"""The names that pandas reads as a missing value, or that some program writes for one."""
 
 
 @dataclass(frozen=True)
@@ -38,31 +42,43 @@ class Chunk:
     x: NDArray[Any]
     keys: Mapping[ColumnKind, Cells]
     """The cells of the label or target, and of the columns that cut or split the rows, by their kind."""
+    dates: Mapping[str, Cells]
 
 
 class RowReader:
-    """Reads tables under one schema, and counts what it finds. Categories follow the `known` ones."""
+    """Reads tables under one schema, and counts what it finds. Columns and categories follow the `known` ones."""
 
     def __init__(
         self,
-        columns: Sequence[ColumnSchema],
-        known: Mapping[str, list[str]],
+        schemas: Sequence[ColumnSchema],
         dialect: Dialect,
+        known: Sequence[Column] = (),
+        offsets: Mapping[str, float] | None = None,
     ) -> None:
-        self.dialect, self.features = dialect, [column for column in columns if column.is_feature]
-        self.texts = [column.name for column in columns if column.kind == "text"]
-        if not self.features and not self.texts:
+        """A column of numbers that `offsets` lacks gets its offset from its first values."""
+        self.dialect, self.features = dialect, [column for column in schemas if column.is_feature]
+        self.texts = [column.name for column in schemas if column.kind == "text"]
+        if all(column.is_empty for column in self.features) and not self.texts:
             raise InputError(
                 "There is no column left to learn from. Name free text with --text.\n"
                 "For a table of image files, use `prepare images`."
             )
-        self.keys = sorted((each for each in columns if each.is_key), key=lambda each: not each.is_predicted)
-        self.numbers = [column for column in columns if column.kind in ("number", "target")]
-        self.categories = {
-            each.name: Vocabulary(known.get(each.name, ()), dialect.merge_spellings)
-            for each in self.features
-            if each.kind == "category"
+        self.keys = sorted((key for key in schemas if key.is_key), key=lambda key: not key.is_predicted)
+        self.dates = [column for column in schemas if column.is_date]
+        self.numbers = [column for column in schemas if column.kind in ("number", "target")]
+        self.optional = {
+            column.name for column in schemas if column.is_retired or column.is_empty or column.is_date
         }
+        self.columns, self.known_columns = {column.name: column for column in known}, len(known)
+        for column in self.features:
+            categories: list[str] | None = [] if column.kind == "category" else None
+            self.columns.setdefault(column.name, Column(name=column.name, categories=categories))
+        self.categories = {
+            column.name: Vocabulary(self.columns[column.name].categories or (), dialect.merge_spellings)
+            for column in self.features
+            if column.kind == "category"
+        }
+        self.offsets = dict(offsets or {})
         self.rows, self.skipped = 0, Counter[str]()
         self.missing = np.zeros(len(self.features) + len(self.texts), np.int64)
         self.decimals: dict[str, str] = {}
@@ -76,12 +92,48 @@ class RowReader:
     def missing_shares(self) -> dict[str, float]:
         return dict(zip(self.input_names, (self.missing / self.rows).tolist(), strict=True))
 
+    def inputs(self) -> Inputs:
+        """With the categories that were met so far."""
+        columns = []
+        for name, column in self.columns.items():
+            if name in self.categories:
+                column = column.model_copy(update={"categories": list(self.categories[name].names)})
+            columns.append(
+                column.model_copy(update={"offset": self.offsets[name]}) if self.offsets.get(name) else column
+            )
+        return Inputs(kind="table", shape=(len(columns),), dtype="float32", columns=columns, texts=self.texts)
+
+    def add_calendar(self, of: str) -> None:
+        for part in CALENDAR_PARTS:
+            self.columns.setdefault(
+                name := f"{of} ({part})", Column(name=name, calendar=Calendar(of=of, part=part))
+            )
+
+    def fill_calendars(self, values: NDArray[np.float32], dates: Mapping[str, Dates]) -> None:
+        for place, column in enumerate(self.columns.values()):
+            if column.calendar and column.calendar.of in dates:
+                values[:, place] = calendar_part(dates[column.calendar.of], column.calendar.part)
+
+    def read_with_calendars(self, table: Table) -> Iterator[Chunk]:
+        formats = {column.name: column.date_format for column in self.dates}
+        for chunk in self.read(table):
+            dates = {}
+            for name, cells in chunk.dates.items():
+                dates[name], formats[name] = read_dates(
+                    [cells], str(table.path), self.dialect.date_format, formats[name], required=False
+                )
+            self.fill_calendars(values_of(chunk.x), dates)
+            yield chunk
+
     def read(self, table: Table) -> Iterator[Chunk]:
-        names = self.input_names
+        """The parts of dates are left missing."""
+        names = [*self.input_names, *(column.name for column in self.dates)]
         gone = set(names) - find_columns(table.names, names).keys()
-        absent = gone & set(find_columns(names, self.dialect.absent).values())
+        absent = gone & {*find_columns(names, self.dialect.absent).values(), *self.optional}
         own = dict(table.require([column.name for column in self.keys]))
         own |= table.require([name for name in names if name not in absent], ABSENT)
+        places = {name: place for place, name in enumerate(self.columns)}
+        read = [places[column.name] for column in self.features]
         done, marks, plain = 0, dict[str, str](), set[str]()
         for stored in _one_ahead(table.blocks(own.values(), plain)):
             size = len(next(iter(stored.values())))
@@ -92,28 +144,38 @@ class RowReader:
                 if column.kind == "target":
                     self._settle_decimals(table, block, marks)
                     cells, mark = block[column.name], marks.get(column.name, ".")
-                    block[column.name] = pa.array(_numbers(cells, column, mark, rows, table))
+                    block[column.name] = pa.array(
+                        self._centred(column, _numbers(cells, column, mark, rows, table))
+                    )
             block, rows = self._labelled(table, block, rows)
             self._settle_decimals(table, block, marks)
             plain.update(
-                own[each.name] for each in self.features if marks.get(each.name) == "." and not each.unit
+                own[column.name]
+                for column in self.features
+                if marks.get(column.name) == "." and not column.unit
             )
-            x = np.empty((len(self.features), len(rows)), np.float32)
-            for values, column in zip(x, self.features, strict=True):
-                cells = block[column.name]
+            x = np.full((len(places), len(rows)), np.nan, np.float32)
+            for place, column in zip(read, self.features, strict=True):
+                cells, mark = block[column.name], marks.get(column.name, ".")
                 if column.kind == "number":
-                    values[:] = _numbers(cells, column, marks.get(column.name, "."), rows, table)
-                else:
-                    values[:] = codes(cells, self.categories[column.name], column)
+                    x[place] = self._centred(column, _numbers(cells, column, mark, rows, table))
+                elif column.name not in absent:
+                    x[place] = _category_codes(cells, self.categories[column.name], column)
             texts = np.empty((len(self.texts), len(rows)), object)
             for place, name in enumerate(self.texts):
                 texts[place] = [tidy(text or "") for text in as_text(block[name]).to_pylist()]
             self.rows += len(rows)
-            self.missing += np.concatenate([np.isnan(x).sum(1), (texts == "").sum(1)])
+            self.missing += np.concatenate([np.isnan(x).sum(1)[read], (texts == "").sum(1)])
             keys = {column.kind: block[column.name] for column in self.keys}
-            yield Chunk(with_texts(np.ascontiguousarray(x.T), texts.T), keys)
+            dates = {column.name: block[column.name] for column in self.dates}
+            yield Chunk(with_texts(np.ascontiguousarray(x.T), texts.T), keys, dates)
         self.skipped += Counter(empty=table.file.empty_rows)
         self.decimals = marks | self.decimals
+
+    def _centred(self, column: ColumnSchema, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        if column.name not in self.offsets and not np.isnan(values).all():
+            self.offsets[column.name] = _round_offset(values[~np.isnan(values)])
+        return values - self.offsets.get(column.name, 0)
 
     def _labelled(self, table: Table, block: Block, rows: NDArray[np.intp]) -> tuple[Block, NDArray[np.intp]]:
         for column in self.keys:
@@ -155,6 +217,16 @@ class RowReader:
                     f"'{cell}' in {table.path} may have a decimal mark or a thousands separator.\n"
                     "Name the decimal mark: --decimal . or --decimal ,"
                 )
+
+
+def _round_offset(values: NDArray[np.float64]) -> float:
+    """0, unless float32 has fewer than a thousand steps for the range in which most `values` lie."""
+    ordered = np.sort(values[:10_000])
+    low, middle, high = (float(ordered[len(ordered) * quarter // 4]) for quarter in (1, 2, 3))
+    spread = high - low or float(np.ptp(ordered)) or 1000
+    if np.spacing(np.float32(abs(middle))) < spread / 1000 or spread < 1e-13 * abs(middle):
+        return 0
+    return round(middle, -int(np.ceil(np.log10(spread))) - 1)
 
 
 def _one_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
@@ -207,17 +279,29 @@ def _numbers(
     return values
 
 
+def _category_codes(cells: Cells, vocabulary: Vocabulary, column: ColumnSchema) -> NDArray[np.float64]:
+    """A round trip through pandas turns the category NA into a gap, and one through R does the reverse."""
+    alike = READ_AS_MISSING.intersection(vocabulary.names[: vocabulary.known])
+    if column.missing_share and not alike:
+        column = column.model_copy(update={"missing": (*column.missing, *READ_AS_MISSING)})
+    values = codes(cells, vocabulary, column)
+    if column.missing_share == 0 and len(alike) == 1 and (code := vocabulary.code(*alike)) not in values:
+        values[is_blank(cells)] = code
+    return values
+
+
 def codes(cells: Cells, vocabulary: Vocabulary, column: ColumnSchema) -> NDArray[np.float64]:
     """NaN for a missing value."""
     encoded, marks = as_text(cells).dictionary_encode(), set(numeric_marks(column.missing))
-
-    def code(name: str) -> float:
-        is_missing = (
-            not name or name in column.missing or (marks and marks.intersection(numeric_marks([name])))
-        )
-        return np.nan if is_missing else vocabulary.code(name)
-
-    known = [code(tidy(name)) for name in encoded.dictionary.to_pylist()]
-    what = f"or more values of '{column.name}'"
-    limits.require_at_most(limits.CATEGORIES, len(vocabulary.names), what, "Is that the right column?")
-    return np.array([*known, np.nan])[np.asarray(encoded.indices.fill_null(-1))]
+    names = list(map(tidy, encoded.dictionary.to_pylist()))
+    filled = [
+        place
+        for place, name in enumerate(names)
+        if name and name not in column.missing and not (marks and marks.intersection(numeric_marks([name])))
+    ]
+    known = np.full(len(names) + 1, np.nan)
+    known[filled] = vocabulary.codes([names[place] for place in filled])
+    if column.kind != "group":
+        what = f"or more values of '{column.name}'"
+        limits.require_at_most(limits.CATEGORIES, len(vocabulary.names), what, "Is that the right column?")
+    return known[np.asarray(encoded.indices.fill_null(-1))]

@@ -3,11 +3,10 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from cltool.data.manifest import ColumnKind, ColumnSchema
 from cltool.data.names import some, tidy
@@ -24,7 +23,7 @@ from cltool.data.tables.cells import (
     split_unit,
     typed_and_text,
 )
-from cltool.data.tables.dates import are_dates
+from cltool.data.tables.dates import dates_in_numbers
 from cltool.data.tables.files import Table
 from cltool.data.tables.header import find_columns
 from cltool.errors import InputError
@@ -34,10 +33,14 @@ log = logging.getLogger(__name__)
 ENOUGH_ROWS = 30
 """With fewer rows, values that never repeat say nothing."""
 JUDGED_CELLS, JUDGED_VALUES = 200_000, 500
-ID_NAME = re.compile(r"(?i:^|.*[\W_])(?i:id|idx|index|key|no|nr|number|row|serial)|.*[a-z]I[dD]")
+ID_NAME = re.compile(r"(?i:(^|.*[\W_])(id|idx|key|row)|index|unnamed: 0)|.*[a-z]I[dD]")
+NUMBER_NAME = re.compile(r"(?i)(^|.*[\W_])(no|nr|num|number|serial|index)\.?")
+TIME_NAME = re.compile(r"(?i).*(time|stamp|date|datum|epoch|created|updated).*|(.*[\W_])?(ts|at|dt)")
+PERIOD = re.compile(r"\d{4}[- ]?[QW]\d\d?")
 LEADING_ZERO = re.compile(r"0\d+")
 FEW_VALUES = 10
 NEVER_REPEATS = "looks like a row ID or free text, since its values do not repeat"
+ROW_ID = "looks like a row ID"
 
 
 def settle(tables: Sequence[Table], settings: TableSettings) -> list[ColumnSchema]:
@@ -64,28 +67,41 @@ def settle(tables: Sequence[Table], settings: TableSettings) -> list[ColumnSchem
     }
     columns |= {name: ColumnSchema(name=name, kind="text") for name in texts}
     forced |= dict.fromkeys(targets := [name for name in kinds if kinds[name] == "target"], "number")
-    rows = max(100, JUDGED_CELLS // len(first.names))
-    for table in tables:
-        unsettled = find_columns(table.names, [name for name in first.names if name not in columns])
-        for block in table.blocks(unsettled.values()) if unsettled else ():
-            for name in unsettled.keys() - columns.keys():
-                cells, is_text = (
-                    block[unsettled[name]],
-                    table.file.declares_types and name not in table.partitions,
-                )
-                samples = (cells[start : start + rows] for start in range(0, len(cells), rows))
-                verdicts = (_judged(name, each, marks[name], forced.get(name), is_text) for each in samples)
-                if column := next(filter(None, verdicts), None):
-                    columns[name] = column
-            if columns.keys() >= unsettled.keys():
-                break
+    columns |= judge(tables, [name for name in first.names if name not in columns], marks, forced)
     for name in targets:
         if name not in columns or columns[name].kind != "number":
             raise InputError(f"The target '{name}' holds no numbers.")
         columns[name] = columns[name].model_copy(update={"kind": "target"})
-    return [
-        columns.get(name) or ColumnSchema(name=name, kind="unused", note="is empty") for name in first.names
-    ]
+    for name in set(first.names) - columns.keys():
+        kind: ColumnKind = "category" if forced.get(name) == "category" else "number"
+        columns[name] = ColumnSchema(name=name, kind=kind, missing=marks[name], is_empty=name not in forced)
+    return [columns[name] for name in first.names]
+
+
+def judge(
+    tables: Sequence[Table],
+    names: Sequence[str],
+    marks: Mapping[str, tuple[str, ...]],
+    forced: Mapping[str, str],
+) -> dict[str, ColumnSchema]:
+    """Each of the columns that has any value, by the first rows in which it does."""
+    columns: dict[str, ColumnSchema] = {}
+    for table in tables:
+        unsettled = find_columns(table.names, [name for name in names if name not in columns])
+        rows = max(100, JUDGED_CELLS // len(table.names))
+        for block in table.blocks(unsettled.values()) if unsettled else ():
+            for name in unsettled.keys() - columns.keys():
+                cells = block[unsettled[name]]
+                is_text = table.file.declares_types and name not in table.partitions
+                samples = (cells[start : start + rows] for start in range(0, len(cells), rows))
+                verdicts = (
+                    _judged(name, sample, marks[name], forced.get(name), is_text) for sample in samples
+                )
+                if column := next(filter(None, verdicts), None):
+                    columns[name] = column
+            if columns.keys() >= unsettled.keys():
+                break
+    return columns
 
 
 def marks_by_column(
@@ -132,8 +148,8 @@ def _judged(
     absent = {*MISSING_WORDS, *map(str.lower, missing)}
     filled = [
         cell
-        for each in as_text(cells).drop_null().to_pylist()
-        if (cell := each.strip()).lower() not in absent
+        for text in as_text(cells).drop_null().to_pylist()
+        if (cell := text.strip()).lower() not in absent
     ]
     if not filled:
         return None
@@ -142,16 +158,50 @@ def _judged(
     ):
         return column("category")
     typed, _ = typed_and_text(cells, lambda kind: is_number_type(kind) or is_date_type(kind))
-    if typed is not None and len(typed) - typed.null_count > len(filled) / 2:
-        return column("number") if is_number_type(typed.type) else column("date", note="holds dates")
+    is_typed = typed is not None and len(typed) - typed.null_count > len(filled) / 2
     values = list(dict.fromkeys(filled))[:JUDGED_VALUES]
+    if (typed is not None and is_typed and is_date_type(typed.type)) or (
+        not forced and _are_times(name, values)
+    ):
+        return column("date")
+    if not forced and _are_row_ids(name, filled):
+        return column("unused", note=ROW_ID)
+    if is_typed:
+        return column("number")
     if (unit := _unit(values, bool(forced), is_text)) is not None:
         return column("number", unit)
+    from cltool.data.tables.date_formats import are_dates  # pandas is slow to import
+
+    if all(map(PERIOD.fullmatch, values)):
+        return column("date", note="names quarters or weeks")
     if are_dates(values):
-        return column("date", note="holds dates")
+        return column("date")
     if len(filled) >= ENOUGH_ROWS and len(set(filled)) > 0.95 * len(filled):
         return column("unused", note=NEVER_REPEATS)
     return column("category")
+
+
+def _are_times(name: str, values: Sequence[str]) -> bool:
+    """Whether they are numbers that mean dates. Five digits may well be seconds, unless the name says date."""
+    if not TIME_NAME.fullmatch(name) or not (found := dates_in_numbers(values)):
+        return False
+    years = found[0].astype("datetime64[Y]").view(np.int64) + 1970
+    is_recent = bool(((years >= 1990) & (years <= 2060)).all())
+    return is_recent and (len(values[0].partition(".")[0]) > 6 or "dat" in name.lower())
+
+
+def _are_row_ids(name: str, cells: Sequence[str]) -> bool:
+    """Whole numbers that hardly repeat, and that fill their range or have a name such as user_id."""
+    if len(cells) < FEW_VALUES or not all(cell.removesuffix(".0").isdecimal() for cell in cells):
+        return False
+    numbers = np.array(cells, np.float64)
+    distinct = len(np.unique(numbers))
+    counts_up = (np.abs(np.diff(numbers)) == 1).mean() > 0.9 and distinct >= ENOUGH_ROWS
+    if ID_NAME.fullmatch(name):
+        return distinct > len(cells) / 3  # which allows for rows that were pasted twice
+    if distinct < max(len(cells), ENOUGH_ROWS):
+        return False
+    return bool(counts_up or np.ptp(numbers) < 1.1 * distinct or NUMBER_NAME.fullmatch(name))
 
 
 def _unit(values: Sequence[str], is_forced: bool, is_text: bool) -> str | None:
@@ -179,18 +229,8 @@ def _unit(values: Sequence[str], is_forced: bool, is_text: bool) -> str | None:
 def tell_left_out(columns: Sequence[ColumnSchema]) -> None:
     for note in dict.fromkeys(column.note for column in columns if column.note not in ("", "is dropped")):
         remedy = {
-            "holds dates": ", unless you name it with --time or --categorical",
+            ROW_ID: ", unless you name it with --numeric",
             NEVER_REPEATS: ", unless you name it with --text, --categorical or --numeric",
         }
         names = [column.name for column in columns if column.note == note]
         log.warning("The column %s %s. It is left out%s.", some(names), note, remedy.get(note, ""))
-
-
-def warn_of_row_ids(x: NDArray[np.float32], features: Sequence[ColumnSchema]) -> None:
-    """Whole numbers that never repeat, and that count up or have a name such as user_id."""
-    for values, column in zip(x[:10_000].T, features, strict=True):
-        if column.kind == "number" and len(values) >= 10 and (values == values.round()).all():
-            steps = np.diff(values)
-            counts = (steps == 1).mean() > 0.9 or (steps > 0).all() or np.ptp(values) == len(values) - 1
-            if len(np.unique(values)) == len(values) and (counts or ID_NAME.fullmatch(column.name)):
-                log.warning("The column '%s' looks like a row ID. If it is one, --drop it.", column.name)

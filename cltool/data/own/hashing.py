@@ -1,0 +1,130 @@
+"""Hashes of samples, and how often a table's rows repeat by nature."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cltool.data.manifest import Inputs
+from cltool.data.names import loose
+from cltool.data.texts import hashable, values_of
+
+Hashes = NDArray[np.uint64]
+SLAB_CELLS = 2**20
+JUDGED_CELLS = 2**21
+NATURAL_REPEATS = 0.05
+"""Where a fresh row is this likely to equal one of a domain's, equal rows are different cases."""
+
+
+def mixed(words: NDArray[Any]) -> Hashes:
+    """SplitMix64's finaliser (Steele, Lea and Flood 2014), which spreads each bit over all the others."""
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))
+
+
+def _digests(values: Iterable[bytes]) -> Hashes:
+    return np.frombuffer(bytearray().join(blake2b(value, digest_size=8).digest() for value in values), "<u8")
+
+
+def name_hashes(names: Iterable[str]) -> Hashes:
+    """Equal for two spellings of a name."""
+    return _digests(loose(name).encode(errors="replace") for name in names)
+
+
+def byte_hashes(x: NDArray[Any]) -> Hashes:
+    return _digests(row.tobytes() for row in hashable(x))
+
+
+def label_hashes(y: NDArray[Any], classes: Iterable[str]) -> Hashes:
+    """Of targets, or of labels by their classes' names."""
+    return _number_hashes(y.astype(np.float32)) if y.dtype.kind == "f" else name_hashes(classes)[y]
+
+
+def _number_hashes(values: NDArray[Any]) -> Hashes:
+    return mixed((values.astype(np.float64) + 0.0).view(np.uint64) + np.uint64(1))  # -0.0 + 0.0 is 0.0
+
+
+class RowHasher:
+    """Hashes a table's rows by their columns' names and their values, and any other sample by its bytes.
+
+    Codes, the order of the columns, missing values and the parts of a date make no difference.
+    """
+
+    def __init__(self, inputs: Inputs, only: Hashes | None = None) -> None:
+        """`only` limits it to the columns whose names have those hashes."""
+        self.is_table, columns = inputs.kind == "table", inputs.columns or []
+        names = _digests(name.casefold().encode() for name in [*(c.name for c in columns), *inputs.texts])
+        is_used = np.array([not column.calendar for column in columns] + [True] * len(inputs.texts), bool)
+        is_used &= True if only is None else np.isin(names, only)
+        self.names = names[is_used]
+        self.places, self.texts = map(np.flatnonzero, np.split(is_used, [len(columns)]))
+        used = [columns[place] for place in self.places]
+        self.offsets = np.array([column.offset for column in used], np.float64)
+        self.categories = {n: name_hashes(c.categories) for n, c in enumerate(used) if c.categories}
+
+    def __call__(self, x: NDArray[Any]) -> Hashes:
+        if not self.is_table:
+            return byte_hashes(x)
+        rows = max(1, SLAB_CELLS // max(1, len(self.names)))
+        sums = [self._cells(x[start : start + rows]).sum(1) for start in range(0, len(x) or 1, rows)]
+        return mixed(np.concatenate(sums) + np.uint64(1))
+
+    def filled(self, x: NDArray[Any]) -> Hashes:
+        """The hashes of the names of the columns in which `x` has any value."""
+        has_value = [~np.isnan(values_of(x)).all(0)[self.places]]
+        has_value += [(x["texts"] != "").any(0)[self.texts]] if len(self.texts) else []
+        return self.names[np.concatenate(has_value)]
+
+    def _cells(self, x: NDArray[Any]) -> Hashes:
+        """0 for a missing value."""
+        values = values_of(x)[:, self.places]
+        is_missing, cells = np.isnan(values), _number_hashes(values + self.offsets)
+        for place, hashes in self.categories.items():
+            cells[:, place] = hashes[np.nan_to_num(values[:, place]).astype(np.intp)]
+        if len(self.texts):
+            texts = x["texts"][:, self.texts]
+            digests = _digests(" ".join(text.split()).encode() for text in texts.flat).reshape(texts.shape)
+            is_missing, cells = np.hstack([is_missing, texts == ""]), np.hstack([cells, digests])
+        return np.where(is_missing, np.uint64(0), mixed(cells + self.names))
+
+    def chance_of_repeat(self, x: NDArray[Any], hashes: Hashes) -> float:
+        """That a fresh row equals one of `x`. It is judged by the distinct rows, which pasting does not change.
+
+        If two rows agree in column j with probability c, then (1 - c) / c pairs differ in j alone for each
+        pair that agrees in all columns. Those near misses can be counted.
+        """
+        distinct = np.unique(hashes, return_index=True)[1]
+        if not self.is_table or len(distinct) < 2:
+            return float(self.is_table)
+        sample = x[distinct[: max(100, JUDGED_CELLS // len(self.names))][:20_000]]
+        cells, pairs = self._cells(sample), len(sample) * (len(sample) - 1) / 2
+        agreement = np.maximum(_equal_pairs(cells) / pairs, self._least_agreement(sample)).clip(1e-30)
+        near_misses = _equal_pairs(cells.sum(1, keepdims=True) - cells).sum()
+        by_near_misses = near_misses / pairs / max((1 / agreement - 1).sum(), 1e-30)
+        return float(min(1, len(distinct) * max(by_near_misses, agreement.prod())))
+
+    def _least_agreement(self, x: NDArray[Any]) -> NDArray[np.float64]:
+        """One over the number of values that each column can take. A text can take any."""
+        steps = np.diff(np.sort(values_of(x)[:, self.places].astype(np.float64), 0), axis=0)
+        levels = np.nansum(steps, 0) / np.where(steps > 0, steps, np.inf).min(0)
+        levels[list(self.categories)] = (steps[:, list(self.categories)] > 0).sum(0)
+        return np.append(1 / (levels + 1), np.zeros(len(self.texts)))
+
+
+def _equal_pairs(cells: Hashes) -> NDArray[np.int64]:
+    """For each column, how many pairs of rows agree in it."""
+    ordered, places = np.sort(cells.T), np.arange(1, len(cells))
+    starts = np.maximum.accumulate(np.where(ordered[:, 1:] == ordered[:, :-1], 0, places), 1)
+    return (places - starts).sum(1)
+
+
+def is_identifying(hashes: Hashes, chance_of_repeat: float) -> NDArray[np.bool_]:
+    """Whether a repeat of each row is a copy of it. A row that is far more common than the others, such as
+    one of zeros, repeats by nature even in a table whose rows otherwise do not."""
+    if chance_of_repeat >= NATURAL_REPEATS:
+        return np.zeros(len(hashes), bool)
+    _, row, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    return counts[row] <= max(10 * np.median(counts), len(hashes) / 100)

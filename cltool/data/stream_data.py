@@ -1,0 +1,52 @@
+"""A stream that is not written yet."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from cltool.data.manifest import Inputs, Origin, TableSchema
+
+SLAB_BYTES = 2**25
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Labels or targets, and the inputs that go with them in slabs of any size."""
+
+    y: NDArray[Any]
+    slabs: Iterable[NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class DomainRows:
+    """`train` comes in an order that makes its end a fair validation set: shuffled, or by time."""
+
+    name: str
+    train: Rows
+    test: Rows
+    validation: int = 0
+    """How many of the last training rows are the user's own validation part."""
+    left_out: tuple[NDArray[Any], NDArray[Any]] | None = None
+    """Inputs and labels that count only for the hash of the domain's content."""
+    is_split_given: bool = False
+    days: tuple[str, str] = ("", "")
+
+    @property
+    def is_test_only(self) -> bool:
+        return not len(self.train.y)
+
+
+@dataclass(frozen=True)
+class StreamData:
+    """A stream that a source is ready to produce."""
+
+    classes: list[str]
+    inputs: Inputs
+    domains: list[DomainRows]
+    origin: Origin | None = None
+    tasks: bool = False
+    table: TableSchema | None = None
+    target: str | None = None
+    target_offset: float = 0

@@ -1,0 +1,184 @@
+"""From tables to the domains of a new stream, or to those that an update adds."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from cltool.data.manifest import ColumnSchema, Manifest, Origin, TableSchema
+from cltool.data.names import Vocabulary, some
+from cltool.data.own.frame import DataSource
+from cltool.data.own.periods import is_period, period_of
+from cltool.data.own.splits import Cut, all_rows, split_domains
+from cltool.data.own.updates import Arrival
+from cltool.data.settings import Dialect, TableSettings
+from cltool.data.stream_data import StreamData
+from cltool.data.tables import cuts, schema
+from cltool.data.tables.cells import marks_that_fit
+from cltool.data.tables.files import Table
+from cltool.data.tables.header import find_columns, header_hint
+from cltool.data.tables.labelled import LabelledRows
+from cltool.data.tables.new_tables import NewTables, new_tables, warn_of_new_columns
+from cltool.data.tables.rows import RowReader
+from cltool.errors import InputError
+
+log = logging.getLogger(__name__)
+
+MANY_CLASSES = 100
+REMEMBERED = {"missing", "date_format", "merge_spellings", "no_header", "skip_unlabelled"}
+
+
+def first_domains(files: Sequence[DataSource], settings: TableSettings) -> StreamData:
+    if settings.label is None and settings.target is None:
+        raise InputError(
+            "Name the column to predict: --label COLUMN, or --target COLUMN for a number.\n"
+            "Without prepare, that is --set stream.label=COLUMN or stream.target."
+        )
+    tables = [Table(path, [name for name, _ in settings.roles], settings) for path in files]
+    columns = schema.settle(tables, settings)
+    schema.tell_left_out(columns)
+    names = [column.name for column in columns]
+    for table in tables[1:]:
+        warn_of_new_columns(table, [*names, *settings.drop])
+    time = find_columns(names, [settings.time])[settings.time] if settings.time else None
+    rows = LabelledRows(tables, reader := RowReader(columns, settings), time, names)
+    time = time or rows.column_of_time()
+    rule, cut = _first_cut(settings, rows, time)
+    kept = cut[: settings.domains]
+    data = rows.labelled(Vocabulary((), settings.merge_spellings), all_rows(kept), cut[0][1], time)
+    marks = reader.decimals.values() or [settings.decimal or tables[0].file.usual_decimal]
+    prefix = f"{settings.domain} " if settings.domain else ""  # as in month 1, month 2
+    are_periods = all(is_period(name) or is_period(prefix + name) for name, _ in cut)
+    has_unread_dates = len(rows.dates) < len(reader.dates)
+    origin = Origin(
+        seed=settings.seed,
+        test_share=settings.test_share,
+        by_time=bool(time or settings.chunks or are_periods or has_unread_dates),
+        label=settings.label,
+        time=time,
+        cut=rule,
+        group=settings.group,
+        dialect=Dialect(decimal="," if "," in marks else ".", **settings.model_dump(include=REMEMBERED)),
+    )
+    if settings.label is not None:
+        _check_classes(data.classes, reader.rows, settings.label, tables[0])
+    domains = split_domains(data, kept, origin)
+    used = sum(len(domain.train.y) + len(domain.test.y) for domain in domains)
+    reader.skipped["that repeat a test row or its group"] = len(all_rows(kept)) - used
+    reader.skipped["past stream.domains"] = reader.rows - len(all_rows(kept))
+    table_schema = TableSchema(columns=rows.settled(columns), used=used, skipped=+reader.skipped)
+    target = rows.key("target")
+    return StreamData(
+        data.classes,
+        data.inputs,
+        domains,
+        origin,
+        table=table_schema,
+        target=target.name if target else None,
+        target_offset=reader.offsets.get(target.name, 0) if target else 0,
+    )
+
+
+def _first_cut(settings: TableSettings, rows: LabelledRows, time: str | None) -> tuple[str, Cut]:
+    """What makes a domain, as `Origin.cut` says it, and the domains."""
+    dates = rows.dates.get(time or "")
+    if settings.chunks:
+        order = (
+            dates.argsort(kind="stable") if settings.time and dates is not None else np.arange(len(rows.x))
+        )
+        return "chunks", cuts.by_order(order, settings.chunks)
+    if settings.time and not settings.domain and dates is not None:
+        every = settings.every or cuts.fitting_period(dates)
+        if not settings.every:
+            log.info("Each %s makes a domain. --every chooses another period.", every)
+        return every, cuts.without_lone_rows(cuts.by_time(dates, every))
+    if len(cut := _by_names(rows, settings, time)) == 1 and not settings.domain:
+        log.info("One table makes one domain. To cut it into more, use --domain, --time or --chunks.")
+    return "column" if settings.domain else "file", cut
+
+
+def _by_names(rows: LabelledRows, dialect: Dialect, time: str | None) -> Cut:
+    if column := rows.key("domain"):
+        cut = cuts.by_column(rows.cells("domain"), column, dialect)
+    else:
+        cut = cuts.by_file([table.path for table in rows.tables], rows.lengths)
+    return cuts.in_order_of_time(cut, rows.dates.get(time or ""))
+
+
+def later_domains(arrival: Arrival, dialect: Dialect, changes_columns: bool) -> StreamData:
+    manifest, origin = arrival.manifest, arrival.manifest.origin
+    assert origin
+    rule = _rule_of(manifest)
+    with new_tables(arrival.source, manifest, dialect) as new:
+        learned = _learned_columns(new, changes_columns)
+        reader = new.reader(("label", "target", "domain", "split", "group"), learned, changes_columns)
+        time = next(
+            (c.name for c in reader.dates if c.name.casefold() == (origin.time or "").casefold()), None
+        )
+        fresh = [column.name for column in learned]
+        rows = LabelledRows(new.tables, reader, time if rule in cuts.PERIODS else None, fresh)
+    new.tell_differences(reader, "The update learns the new %s in '%s'.")
+    time = time or rows.column_of_time()
+    if rule in cuts.PERIODS and time:
+        cut = cuts.by_time(rows.dates[time], rule)
+    else:
+        cut = _by_names(rows, reader.dialect, time)
+    if rule != "file" and not (rows.key("domain") or (rule in cuts.PERIODS and time)):
+        cut = [(cut[0][0], all_rows(cut))]
+    classes, used = Vocabulary(manifest.classes, reader.dialect.merge_spellings), all_rows(cut)
+    data = rows.labelled(classes, used, used, time)
+    domains = arrival.domains(data, cut, origin.model_copy(update={"by_time": origin.by_time or bool(time)}))
+    columns = {column.name: column for column in [*manifest.column_schemas(), *rows.settled(learned)]}
+    columns |= {name: columns[name].model_copy(update={"is_retired": True}) for name in new.retired}
+    table = manifest.table or TableSchema(columns=[], used=0, skipped={})
+    return StreamData(
+        data.classes,
+        data.inputs,
+        domains,
+        origin,
+        table=table.model_copy(update={"columns": list(columns.values())}),
+        target=manifest.target,
+        target_offset=manifest.target_offset,
+    )
+
+
+def _rule_of(manifest: Manifest) -> str:
+    """Up to 0.3.0 a stream did not store its period, which the names of its domains show."""
+    origin = manifest.origin
+    assert origin
+    if origin.cut:
+        return origin.cut
+    return (origin.time and period_of(manifest.names[0])) or "column"
+
+
+def _learned_columns(new: NewTables, changes_columns: bool) -> list[ColumnSchema]:
+    """The columns that have values for the first time, and that the run can learn."""
+    names = [column.name for column in new.columns if column.is_empty]
+    if changes_columns:
+        names += [column.name for column in new.columns if column.note == "is empty"] + new.unknown_names()
+    missing = [*(new.usual.missing if names else ()), *new.dialect.missing]
+    judged = schema.judge(new.tables, names, schema.marks_by_column(names, missing, None), {})
+    columns = [judged[name] for name in names if name in judged]
+    if not changes_columns:
+        columns = [column for column in columns if column.is_feature]
+    schema.tell_left_out(columns)
+    if learned := [column.name for column in columns if column.is_feature or column.is_date]:
+        log.warning("The update learns the column(s) %s, which had no values before.", some(learned))
+    return columns
+
+
+def _check_classes(classes: Sequence[str], rows: int, label: str, table: Table) -> None:
+    if label in classes and (hint := header_hint(table.names)):
+        raise InputError(
+            f"'{label}' is both the name of the label in {table.path} and one of its values.{hint}"
+        )
+    if len(classes) < 2:
+        log.warning(
+            "The label '%s' has the one class %s, which leaves nothing to learn yet.", label, some(classes)
+        )
+    counted = f"The label '{label}' has {len(classes):,} different values in {rows:,} rows."
+    remedy = "If it is a quantity, name it with --target in place of --label."
+    if len(classes) > max(50, rows / 2):
+        raise InputError(f"{counted} Those are no classes.\n{remedy} If it is an ID, choose another.")
+    if len(classes) > MANY_CLASSES and all(map(marks_that_fit, classes)):
+        log.warning("%s Each is a number, and is taken as a class. %s", counted, remedy)
