@@ -21,6 +21,12 @@ FITTED_VALUES = 2**22
 NORMAL_IQR = 1.349
 FURTHEST = 1e6
 CODES, CODE_WIDTH = 1024, 16
+"""Codes are made so many at a time."""
+NEAR_SPREADS = 3
+LEARNABLE_GAPS = 20
+"""With fewer missing values than this in a domain, the median serves better than a value of their own."""
+GAP_MARGIN, GAP_DISTANCE = 1, 3
+"""On the asinh scale: how far such a value lies beyond the column's others, and at least from its centre."""
 TEXT_COLUMNS = 32
 """A row's features together vary as much as this many columns, so that they do not drown the others."""
 
@@ -125,13 +131,21 @@ class Centred(Preprocess):
 class Columns(Preprocess):
     """A table. A number becomes asinh((x - median) / spread): linear in the bulk, logarithmic in the tails.
 
-    A category becomes a fixed code, so that one first seen later needs no new weights. A missing value
-    becomes 0, and sets a flag in the columns that had missing values in the first domain.
+    A column gives 0 until a domain comes in which it varies, and that domain decides its scale. A category
+    becomes a fixed code, so that one first seen later needs no new weights. A missing value becomes 0, and
+    sets a flag in the columns that had missing values in the first domain. Where they only come later,
+    the network has no input for a flag, and they get a value apart from the column's others.
     """
 
     needs_fitting = True
+    optional_buffers = ("constant", "gap_value")
     centre: Tensor
     spread: Tensor
+    """0 for a column that has not varied yet."""
+    constant: Tensor | None
+    """The one value that a column had before it varied, or NaN. It goes on giving 0."""
+    gap_value: Tensor | None
+    """What a missing value is scaled to, or NaN."""
     codes: Tensor
     is_category: Tensor
     numeric: Tensor
@@ -148,6 +162,9 @@ class Columns(Preprocess):
             self.register_buffer(name, mask.nonzero()[:, 0], persistent=False)
         self.register_buffer("centre", torch.zeros(len(columns)))
         self.register_buffer("spread", torch.ones(len(columns)))
+        for name in self.optional_buffers:
+            self.register_buffer(name, None)
+        self.most_categories = max((len(column.categories or ()) for column in columns), default=0)
         # Row 0 is for a missing value. The first categories are one-hot, and the others random.
         codes = [
             torch.zeros(1, CODE_WIDTH),
@@ -162,37 +179,78 @@ class Columns(Preprocess):
         return torch.cat([self.numeric, self.flagged, self.categorical.repeat_interleave(CODE_WIDTH)])
 
     def fit(self, x: Tensor) -> None:
-        x = x[:: min(ceil(x.numel() / FITTED_VALUES), ceil(len(x) / 100))].double()
-        low, median, high = torch.cat(
-            [part.nanquantile(x.new_tensor([0.25, 0.5, 0.75]), 0) for part in x.split(1024, 1)], 1
-        )
-        deviation = (x - median).square().nanmean(0).sqrt()
+        median, spread = _median_and_spread(x)
         self.centre.copy_(median.nan_to_num())
-        sizes = ((high - low) / NORMAL_IQR, deviation, median.abs())
-        self.spread.copy_(first_positive(*(size.float() for size in sizes)))
+        self.spread.copy_(torch.where(self.is_category, first_positive(spread, median.abs()), spread))
+        is_constant = (self.spread == 0) & ~median.isnan()
+        self.constant = torch.where(is_constant, median, torch.nan) if is_constant.any() else None
+
+    def extend(self, x: Tensor) -> None:
+        self._scale_waiting_columns(x)
+        self._place_gaps(x)
+        self._add_codes(x)
+
+    def _scale_waiting_columns(self, x: Tensor) -> None:
+        if not (is_waiting := self.spread == 0).any():
+            return
+        median, spread = _median_and_spread(x)
+        constant = torch.full_like(median, torch.nan) if self.constant is None else self.constant
+        distance = (median - constant).abs()
+        spread = torch.where(spread > 0, spread, distance.nan_to_num())
+        # A constant far from the later values was a placeholder. As their centre, it would flatten them.
+        centre = torch.where((distance <= NEAR_SPREADS * spread) | median.isnan(), constant, median)
+        self.centre.copy_(torch.where(is_waiting, centre.nan_to_num(), self.centre))
+        self.spread.copy_(torch.where(is_waiting, spread, self.spread))
+        if (is_first_value := (self.spread == 0) & constant.isnan() & ~median.isnan()).any():
+            self.constant = torch.where(is_first_value, median, constant)
+
+    def _place_gaps(self, x: Tensor) -> None:
+        values = torch.full_like(self.centre, torch.nan) if self.gap_value is None else self.gap_value
+        is_new = (x.isnan().sum(0) >= LEARNABLE_GAPS) & values.isnan() & ~self.is_category
+        if is_new.index_fill_(0, self.flagged, False).any():
+            low, high = self.to_scaled(x).nan_to_num().aminmax(dim=0)
+            distance = (torch.minimum(-low, high) + GAP_MARGIN).clamp(min=GAP_DISTANCE)
+            self.gap_value = torch.where(is_new, torch.where(high < -low, distance, -distance), values)
+
+    def _add_codes(self, x: Tensor) -> None:
+        if not len(self.categorical):
+            return
+        needed = max(self.most_categories, int(x[:, self.categorical].nan_to_num().max()) + 1)
+        while len(self.codes) <= needed:
+            generator = torch.Generator().manual_seed(len(self.codes))  # the same in every copy of the model
+            more = 2 * F.normalize(torch.randn(CODES, CODE_WIDTH, generator=generator))
+            self.codes = torch.cat([self.codes, more.to(self.codes)])
 
     def to_scaled(self, x: Tensor) -> Tensor:
-        return torch.where(
-            self.is_category, x, ((x - self.centre) / self.spread).clamp(-FURTHEST, FURTHEST).asinh()
-        )
+        scaled = ((x - self.centre) / first_positive(self.spread)).clamp(-FURTHEST, FURTHEST).asinh()
+        scaled = scaled * (self.spread > 0)
+        if self.constant is not None:
+            scaled = torch.where(x == self.constant, 0, scaled)
+        if self.gap_value is not None:
+            scaled = torch.where(x.isnan(), self.gap_value, scaled)
+        return torch.where(self.is_category, x, scaled)
 
     def from_scaled(self, x: Tensor) -> Tensor:
         return torch.where(self.is_category, x, x.sinh() * self.spread + self.centre)
 
     def forward(self, x: Tensor) -> Tensor:
+        x = self.to_scaled(x)
         missing = x.isnan()
-        x = torch.where(missing, 0, self.to_scaled(x))
+        x = torch.where(missing, 0, x)
         parts = [x.index_select(1, self.numeric)] if len(self.numeric) else []
         if len(self.flagged):
             parts.append(missing.index_select(1, self.flagged).float())
         if len(self.categorical):
-            rows = torch.where(missing, 0, x.long() % CODES + 1).index_select(1, self.categorical)
-            parts.append(self.codes[rows].flatten(1))
+            rows = torch.where(missing, 0, x.long() % (len(self.codes) - 1) + 1)
+            parts.append(self.codes[rows.index_select(1, self.categorical)].flatten(1))
         return torch.cat(parts, 1)
 
 
 class RawColumns(Columns):
     """For a model that does its own preprocessing. The scaling serves only a method's views."""
+
+    def extend(self, x: Tensor) -> None:
+        self._scale_waiting_columns(x)
 
     def forward(self, x: Tensor) -> Tensor:
         return x
@@ -213,6 +271,9 @@ class ColumnsAndFeatures(Preprocess):
         for part, values in zip((self.columns, self.features), x.split(self.widths, 1), strict=True):
             part.fit(values)
 
+    def extend(self, x: Tensor) -> None:
+        self.columns.extend(x[:, : self.widths[0]])
+
     def to_scaled(self, x: Tensor) -> Tensor:
         columns, features = x.split(self.widths, 1)
         return torch.cat([self.columns.to_scaled(columns), self.features(features)], 1)
@@ -226,6 +287,18 @@ class ColumnsAndFeatures(Preprocess):
         columns, features = x.split(self.widths, 1)
         weight = min(1, TEXT_COLUMNS / self.widths[1]) ** 0.5
         return torch.cat([self.columns(columns), weight * self.features(features)], 1)
+
+
+def _median_and_spread(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Of each column. An empty one has the median NaN, and one that does not vary has the spread 0."""
+    sample = x[:: min(ceil(x.numel() / FITTED_VALUES), ceil(len(x) / 100))].double()
+    low, median, high = torch.cat(
+        [part.nanquantile(sample.new_tensor([0.25, 0.5, 0.75]), 0) for part in sample.split(1024, 1)], 1
+    )
+    deviation = (sample - median).square().nanmean(0).sqrt()
+    sizes = ((high - low) / NORMAL_IQR, deviation, median.abs())
+    varies = ((x < median.float()) | (x > median.float())).any(0)
+    return median.float(), first_positive(*(size.float() for size in sizes)) * varies
 
 
 def first_positive(*sizes: Tensor) -> Tensor:
