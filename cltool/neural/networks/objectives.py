@@ -108,6 +108,7 @@ class Regression(Objective, nn.Module):
             self.register_buffer(name, torch.tensor(value))
 
     def fit(self, y: Tensor) -> None:
+        y = self.without_outliers(y)
         median = y.median()
         self.spread.copy_(first_positive((y.double() - median).abs().mean().float(), median.abs()))
         self.origin.copy_(torch.where((y.min() >= 0) & (median < NEAR_ZERO * self.spread), 0, median))
