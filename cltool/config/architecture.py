@@ -1,6 +1,7 @@
 """What a run notes of a model from elsewhere, so that it can build it again with no hub and no folder."""
 
-from typing import Any
+from operator import not_
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -9,15 +10,47 @@ from cltool.data import limits
 from cltool.data.manifest import Stored
 from cltool.errors import InputError
 
+Pooling = Literal["mean", "first", "last", "max"]
+
 
 class Pixels(Stored):
     """A hub model's own preprocessing of images."""
 
     size: tuple[int, int]
-    margin: float = Field(ge=0, lt=0.5)
-    """The share of a side that is cropped at either end."""
     scale: tuple[float, float, float]
     offset: tuple[float, float, float]
+    resized: tuple[PositiveInt, PositiveInt] | None = Field(default=None, exclude_if=not_)
+    """A square image gets this size, and then its middle is cropped to `size`."""
+    resampling: int = Field(default=0, ge=0, le=5, exclude_if=not_)
+    """The number of Pillow's filter for that."""
+    margin: float = Field(default=0, ge=0, lt=0.5)
+    """Without `resized`: the share of a side that is cropped at either end, before a bilinear resize."""
+    is_bgr: bool = Field(default=False, exclude_if=not_)
+    squeezes: bool = Field(default=False, exclude_if=not_)
+    """Whether it keeps the whole of a photo that is not square."""
+
+
+class Dense(Stored):
+    """A layer that sentence-transformers applies to a text's pooled features."""
+
+    folder: str
+    width: int = Field(ge=1, le=limits.SAMPLE_VALUES)
+    has_bias: bool
+    has_tanh: bool
+
+
+class Reading(Stored):
+    """How a model takes a text, as its own files say."""
+
+    pooling: Pooling = "mean"
+    prompt: str | None = None
+    lowers_case: bool = False
+    dense: list[Dense] = Field(default_factory=list)
+    windowed_tokens: PositiveInt | None = None
+    """A frozen encoder reads so many tokens, a window at a time."""
+    pads_left: bool = False
+    token_types: dict[int, int] = Field(default_factory=dict)
+    """The segments of the special tokens that lie outside the text's own."""
 
 
 class Outputs(Stored):
@@ -37,7 +70,8 @@ class Architecture(Stored):
     config: dict[str, Any] | None = None
     """That of transformers. A plugin's model has none."""
     tokens: PositiveInt | None = None
-    """The most that a model of text takes."""
+    """The most that a model of text takes at once."""
+    reading: Reading = Field(default=Reading(), exclude_if=lambda reading: reading == Reading())
     pixels: Pixels | None = None
     columns: list[NonNegativeInt] | None = None
     """The places of the stream's columns, in the order in which the model takes them."""
@@ -46,6 +80,8 @@ class Architecture(Stored):
     outputs: Outputs | None = None
     weights_sha256: str = ""
     """Of an adopted model, as it came."""
+    versions: dict[str, str] = Field(default_factory=dict, exclude_if=not_)
+    """Those of the libraries that read it, and its commit on the hub."""
 
 
 class Described(ModelSettings):

@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 from zlib import crc32
 
@@ -19,7 +18,7 @@ from cltool.errors import InputError
 from cltool.extras import optional
 from cltool.neural.featurizers.base import Featurizer, Raw
 from cltool.neural.pretrained import hub
-from cltool.neural.pretrained.text import TextEncoder
+from cltool.neural.pretrained.text import TextEncoder, over_windows
 
 log = logging.getLogger(__name__)
 
@@ -32,34 +31,56 @@ class Tokenizer(nn.Module):
     """Its state is the JSON of the tokenizers library, with the prompt and the cut as parts of it."""
 
     description: Tensor
+    loaded: Any
+    frame: tuple[int, int]
+    """How many tokens it adds before any text, and how many after."""
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        self.library, architecture = optional("tokenizers", "text", "Text"), architecture_of(settings)
-        self.name, self.length, self.prompt = architecture.name, architecture.tokens or 0, settings.prompt
+        optional("tokenizers", "text", "Text")
+        architecture = architecture_of(settings)
+        self.name, self.reading, self.window = architecture.name, architecture.reading, architecture.tokens or 0
+        self.length = (settings.on_features and self.reading.windowed_tokens) or self.window
+        self.prompt = prompt_of(settings)
         self.register_buffer("description", torch.empty(0, dtype=torch.uint8))
         self.texts = self.cut = 0
 
     def fetch(self) -> None:
-        tokenizer, normalizers = hub.tokenizer(self.name), self.library.normalizers
+        from tokenizers import normalizers
+
+        tokenizer, side = hub.tokenizer(self.name)
         tokenizer.no_padding()
-        tokenizer.enable_truncation(self.length)
-        if self.prompt and self.prompt.lower() != "none":
-            steps = [normalizers.Prepend(f"{self.prompt.strip()} "), tokenizer.normalizer]
-            tokenizer.normalizer = normalizers.Sequence([step for step in steps if step is not None])
+        tokenizer.enable_truncation(self.length, direction=side)
+        steps = [normalizers.Prepend(self.prompt)] if self.prompt else []
+        steps += [normalizers.Lowercase()] if self.reading.lowers_case else []
+        if steps:
+            own = [] if tokenizer.normalizer is None else [tokenizer.normalizer]
+            tokenizer.normalizer = normalizers.Sequence([*steps, *own])
         self.description = torch.frombuffer(bytearray(tokenizer.to_str().encode()), dtype=torch.uint8)
+        self._parse()
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        if len(self.description):
+            self._parse()
+
+    def _parse(self) -> None:
+        import tokenizers
+
+        self.loaded = tokenizers.Tokenizer.from_str(self.json)
+        once, twice = self.loaded.encode("a"), self.loaded.encode("a a")
+        tail = [*reversed(once.special_tokens_mask), 0].index(0)
+        self.frame = max(0, 2 * len(once) - len(twice) - tail), tail
 
     @property
     def json(self) -> str:
         return self.description.cpu().numpy().tobytes().decode()
 
-    @cached_property
-    def _tokenizer(self) -> Any:
-        return self.library.Tokenizer.from_str(self.json)
-
     def forward(self, texts: Sequence[str]) -> Tensor:
         """Rows of `length` tokens, padded with -1. None is empty."""
-        encodings = self._tokenizer.encode_batch_fast([text[: LONGEST_TOKEN * self.length] for text in texts])
+        most = LONGEST_TOKEN * self.length
+        read = slice(-most, None) if self.loaded.truncation["direction"] == "left" else slice(most)
+        encodings = self.loaded.encode_batch_fast([text[read] for text in texts])
         tokens = np.full((len(texts), self.length), -1, np.int32)
         for row, encoding in zip(tokens, encodings, strict=True):
             row[: max(1, len(encoding))] = encoding.ids or 0
@@ -70,12 +91,19 @@ class Tokenizer(nn.Module):
     def warn_if_truncated(self) -> None:
         if self.cut:
             log.warning(
-                "%s of %s texts are longer than %d tokens, and were cut there.",
+                "%s of %s texts are longer than %d tokens, and were cut there. See model.max_tokens.",
                 f"{self.cut:,}",
                 f"{self.texts:,}",
                 self.length,
             )
         self.texts = self.cut = 0
+
+
+def prompt_of(settings: ModelSettings) -> str:
+    """With the space that parts it from the text."""
+    if settings.prompt is None:
+        return architecture_of(settings).reading.prompt or ""
+    return "" if settings.prompt.strip().lower() in ("", "none") else f"{settings.prompt.strip()} "
 
 
 class Tokens(Featurizer):
@@ -111,21 +139,29 @@ class Tokens(Featurizer):
 
 
 class TextFeatures(Tokens):
-    """Each text's features, at unit length."""
+    """Each text's features, at unit length. Those of a long text are the mean over its windows."""
 
     def __init__(self, settings: ModelSettings, inputs: Inputs, device: torch.device) -> None:
         super().__init__(settings, inputs, device)
         self.encoder = TextEncoder(self.outputs.shape, settings).to(device).eval().requires_grad_(False)
         self.module["encoder"] = self.encoder
-        self.recipe = f"{settings.pooling} {sorted((architecture_of(settings).config or {}).items())}"
+        config = sorted((self.encoder.architecture.config or {}).items())
+        self.recipe = f"{self.encoder.pooling} {config}"
+        if self.tokenizer.length > self.tokenizer.window:
+            self.recipe += f" in windows of {self.tokenizer.window}"
         self.outputs = self.outputs_for(inputs)
 
     def outputs_for(self, inputs: Inputs) -> Inputs:
         return _with_features(inputs, self.encoder.width)
 
     def trace(self, values: Tensor | None, tokens: Sequence[Tensor]) -> Tensor:
-        features = [F.normalize(self.encoder(each)) for each in tokens]
+        features = [F.normalize(self._features(column)) for column in tokens]
         return torch.cat(features if values is None else [values, *features], 1)
+
+    def _features(self, tokens: Tensor) -> Tensor:
+        if self.tokenizer.length == self.tokenizer.window:
+            return self.encoder(tokens)
+        return over_windows(self.encoder, tokens, self.tokenizer.window, *self.tokenizer.frame)
 
 
 class Words(Featurizer):

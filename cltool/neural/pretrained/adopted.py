@@ -2,36 +2,35 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from cltool.config.architecture import Pixels, architecture_of
 from cltool.config.networks import ModelSettings
 from cltool.errors import InputError
 from cltool.neural.pretrained import hub
-from cltool.neural.pretrained.base import Pretrained, read_weights
+from cltool.neural.pretrained.base import read_weights
 from cltool.neural.pretrained.own_models import own_model
+from cltool.neural.pretrained.processors import HubPixels
 from cltool.neural.pretrained.text import by_length, model_inputs
 
 
-class Adopted(Pretrained):
+class Adopted(hub.HubModel):
     """Without `outputs` in its architecture it is good only for `original`, by which those are found."""
 
     keeps_statistics = True
 
     def __init__(self, shape: tuple[int, ...], settings: ModelSettings) -> None:
-        self.plan = plan = architecture_of(settings)
-        super().__init__(plan.name, settings)
-        self.kind = f"AutoModelFor{'Sequence' if plan.tokens else 'Image'}Classification"
-        self.body = hub.untrained(plan, self.kind) if plan.config else own_model(plan.name).build()
+        super().__init__(settings)
+        self.plan = plan = self.architecture
+        if plan.config:
+            self.build_body(f"AutoModelFor{'Sequence' if plan.tokens else 'Image'}Classification")
+        else:
+            self.body = own_model(plan.name).build()
         if not isinstance(self.body, nn.Module):
             raise InputError(f"The model '{plan.name}' is a {type(self.body).__name__}, not a torch module.")
-        self.adapt = (
-            HubPixels(plan.pixels)
-            if plan.pixels
-            else OwnColumns(plan.columns, plan.codes)
-            if plan.columns is not None
-            else nn.Identity()
-        )
+        self.adapt: nn.Module = nn.Identity()
+        if plan.pixels:
+            self.adapt = HubPixels(plan.pixels, shape[:2])
+        elif plan.columns is not None:
+            self.adapt = OwnColumns(plan.columns, plan.codes)
         self.float().train()
         self.width = plan.outputs.width if plan.outputs else 0
         if self.last:
@@ -42,14 +41,18 @@ class Adopted(Pretrained):
     @property
     def last(self) -> nn.Linear | None:
         name = self.plan.outputs.layer if self.plan.outputs else None
-        return None if name is None else self.body.get_submodule(name)
+        return None if name is None else self.layer(name)
+
+    def layer(self, published_name: str) -> nn.Linear:
+        own = [key for key, name in self.published.items() if name == f"{published_name}.weight"]
+        return self.body.get_submodule(own[0].removesuffix(".weight") if own else published_name)
 
     def fetch(self) -> None:
         """A plugin's model without a file has whatever weights the plugin gave it."""
-        if file := self.weights_file():
+        if self.plan.config:
+            super().fetch()
+        elif file := self.weights_file():
             self.load_weights(read_weights(file))
-        elif self.plan.config:
-            self.load_weights(hub.weights(self.name, self.kind))
 
     def own_head(self) -> tuple[Tensor, Tensor]:
         """The weight and bias that give the original's logits, in the order of the run's classes."""
@@ -62,7 +65,7 @@ class Adopted(Pretrained):
     def original(self, x: Tensor) -> Tensor:
         """The model's own output."""
         if self.plan.tokens:
-            return self.body(**model_inputs(x, self.body.config)).logits
+            return self.body(**model_inputs(x, self.body.config, self.plan.reading)).logits
         output = self.body(self.adapt(x.permute(0, 3, 1, 2).contiguous() if x.dim() == 4 else x))
         return getattr(output, "logits", output)
 
@@ -97,24 +100,6 @@ def require_finite(outputs: Tensor) -> None:
         )
 
 
-class HubPixels(nn.Module):
-    scale: Tensor
-    offset: Tensor
-
-    def __init__(self, pixels: Pixels) -> None:
-        super().__init__()
-        self.pixels = pixels
-        for name in ("scale", "offset"):
-            self.register_buffer(name, torch.tensor(getattr(pixels, name))[:, None, None], persistent=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        top, left = (round(self.pixels.margin * side) for side in x.shape[2:])
-        x = x[:, :, top : x.shape[2] - top, left : x.shape[3] - left]
-        if x.shape[2:] != self.pixels.size:
-            x = F.interpolate(x, self.pixels.size, mode="bilinear")
-        return x * self.scale + self.offset  # grey broadcasts to colour
-
-
 class OwnColumns(nn.Module):
     """The model's columns in its order, with its codes. A category that it lacks is a missing value."""
 
@@ -131,7 +116,7 @@ class OwnColumns(nn.Module):
         self.register_buffer("codes", table, persistent=False)
         self.register_buffer("columns", torch.tensor(columns), persistent=False)
         self.register_buffer(
-            "is_category", torch.tensor([each in codes for each in columns]), persistent=False
+            "is_category", torch.tensor([place in codes for place in columns]), persistent=False
         )
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
 """The base of the encoders that come with weights."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from copy import deepcopy
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from safetensors.torch import load_file
@@ -17,12 +18,18 @@ from cltool.data.names import some
 from cltool.errors import InputError, describe
 from cltool.neural.pretrained.lora import add_adapters
 
+Named = TypeVar("Named", bound=Tensor)
+ADAPTED_KEY = re.compile(r"(.*)\.parametrizations\.(\w+)(\..*)")
+COMPILED = "_orig_mod."
+"""What torch.compile adds to the names of a module's weights."""
+
 
 class Pretrained(nn.Module, ABC):
     """Its weights are random until `fetch` or a checkpoint gives it some.
 
     Weights that `fix` has fixed are shared by all copies, and are no part of `state_dict`: a run stores
-    them once.
+    them once. All are stored under the names that the model's published files have, which outlast the
+    names that one version of a library gives its modules.
     """
 
     body: Any
@@ -34,7 +41,9 @@ class Pretrained(nn.Module, ABC):
         super().__init__()
         self.name, self.settings = name, settings
         self.fixed: dict[str, nn.Parameter] = {}
-        """By their names in the model that they came from."""
+        """By their published names."""
+        self.published: dict[str, str] = {}
+        """The published name of each of the body's tensors that has another here."""
 
     @abstractmethod
     def fetch(self) -> None:
@@ -42,7 +51,8 @@ class Pretrained(nn.Module, ABC):
 
     def fix(self, spared: nn.Module | None = None) -> None:
         """Stop all weights from learning, and give any layer but `spared` the adapter of the settings."""
-        self.fixed = dict(self.body.requires_grad_(False).named_parameters(remove_duplicate=False))
+        weights = dict(self.body.requires_grad_(False).named_parameters(remove_duplicate=False))
+        self.fixed = self.as_published(weights)
         if self.settings.adapter:
             add_adapters(self.body, self.settings.rank, spared)
         self.keeps_statistics = True
@@ -56,11 +66,10 @@ class Pretrained(nn.Module, ABC):
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         """By the names that they have without adapters."""
-        state = self.body.state_dict(keep_vars=True)
-        plain = {
-            key: each for key, each in state.items() if not (self.fixed and isinstance(each, nn.Parameter))
+        state, weights = self.as_published(self.body.state_dict(keep_vars=True)), self.as_published(weights)
+        own = self.fixed | {
+            key: tensor for key, tensor in state.items() if not (self.fixed and isinstance(tensor, nn.Parameter))
         }
-        own = plain | self.fixed
         given = {id(own[key]) for key in own.keys() & weights.keys()}  # a tied weight is stored once
         faults = {
             "it lacks": [key for key in own if id(own[key]) not in given],
@@ -76,6 +85,10 @@ class Pretrained(nn.Module, ABC):
         for key, weight in weights.items():
             own[key].detach().copy_(weight)
 
+    def as_published(self, tensors: Mapping[str, Named], prefix: str = "") -> dict[str, Named]:
+        """Rename the body's tensors, which are those under `prefix`. They may have either name."""
+        return {_renamed(key, prefix, self.published): tensor for key, tensor in tensors.items()}
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for module in self.modules() if self.keeps_statistics else ():
@@ -87,16 +100,20 @@ class Pretrained(nn.Module, ABC):
         state = super().state_dict(*args, prefix=prefix, **options)
         for key in self._fixed_by_key(prefix):
             del state[key]
+        _rename(state, f"{prefix}body.", self.published)
         return state
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        _rename(state, f"{prefix}body.", {published: own for own, published in self.published.items()})
         state.update(self._fixed_by_key(prefix))
         super()._load_from_state_dict(state, prefix, *args)
 
     def _fixed_by_key(self, prefix: str) -> dict[str, nn.Parameter]:
         fixed = set(self.fixed.values())
         return {
-            prefix + key: each for key, each in self.named_parameters(remove_duplicate=False) if each in fixed
+            prefix + key: weight
+            for key, weight in self.named_parameters(remove_duplicate=False)
+            if weight in fixed
         }
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -104,6 +121,21 @@ class Pretrained(nn.Module, ABC):
         twin = memo[id(self)] = type(self).__new__(type(self))
         vars(twin).update(deepcopy(vars(self), memo))
         return twin
+
+
+def _renamed(key: str, prefix: str, names: Mapping[str, str]) -> str:
+    """An adapter follows the weight that it changes."""
+    if not names or not key.startswith(prefix):
+        return key
+    name = key.removeprefix(prefix)
+    if (adapted := ADAPTED_KEY.fullmatch(name)) and (weight := names.get(f"{adapted[1]}.{adapted[2]}")):
+        layer, _, attribute = weight.rpartition(".")
+        return f"{prefix}{layer}.parametrizations.{attribute}{adapted[3]}"
+    return prefix + names.get(name, name)
+
+
+def _rename(state: dict[str, Any], prefix: str, names: Mapping[str, str]) -> None:
+    state.update({_renamed(key, prefix, names): state.pop(key) for key in list(state) if names})
 
 
 def read_weights(file: Path) -> Mapping[str, Tensor]:
@@ -117,9 +149,9 @@ def read_weights(file: Path) -> Mapping[str, Tensor]:
         raise InputError(
             f"{file} cannot be read without running code, or is damaged. {cause}\n{remedy}"
         ) from error
-    if not isinstance(weights, Mapping) or not all(isinstance(each, Tensor) for each in weights.values()):
+    if not isinstance(weights, Mapping) or not all(isinstance(value, Tensor) for value in weights.values()):
         raise InputError(f"{file} holds something other than weights by name.\n{remedy}")
-    return weights
+    return {str(key).replace(COMPILED, ""): weight for key, weight in weights.items()}
 
 
 def digest_of(module: nn.Module, recipe: str = "") -> str:

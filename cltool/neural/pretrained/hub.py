@@ -4,50 +4,95 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from cltool.config.architecture import Architecture, Pixels
+from cltool.config.architecture import Architecture, architecture_of
+from cltool.config.networks import ModelSettings
 from cltool.errors import CltoolError, InputError, RunError, describe
 from cltool.extras import optional
+from cltool.neural.pretrained.base import Pretrained, read_weights
+from cltool.neural.pretrained.processors import pixels_of
+from cltool.neural.pretrained.sentence_files import read_sentence_files
 from cltool.progress import log_level
 
-USUAL_TOKENS = 512
+USUAL_TOKENS, WINDOWED_TOKENS = 512, 8192
 CODE_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "quantization_config")
 """Keys of a configuration that can make transformers fetch code. So can those with an underscore in front."""
 NO_CODE = {"trust_remote_code": False}
 KERNELS = "USE_HUB_KERNELS"
 
 
+class HubModel(Pretrained):
+    """An encoder whose body can come from transformers."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.architecture = architecture_of(settings)
+        super().__init__(self.architecture.name, settings)
+
+    def build_body(self, kind: str) -> None:
+        """`kind` names one of transformers' Auto classes."""
+        self.kind, self.body = kind, untrained(self.architecture, kind)
+        self.published = _published_names(self.body)
+
+    def fetch(self) -> None:
+        file = self.weights_file()
+        self.load_weights(_weights_in(file, self.body, self.kind) if file else weights(self.name, self.kind))
+
+
 def text_model(name: str, max_tokens: int | None) -> Architecture:
     with _loading(name) as (transformers, place):
-        config = _config(transformers, place)
-        own = transformers.AutoTokenizer.from_pretrained(place, **NO_CODE).model_max_length
+        config, versions = _config(transformers, place), _versions(place)
+        loaded = transformers.AutoTokenizer.from_pretrained(place, **NO_CODE)
+        reading, length = read_sentence_files(name, partial(_file, place))
+        sample = loaded("a")
     # RoBERTa's 514 positions hold 512 tokens, which a tokenizer may not say.
+    own = loaded.model_max_length
     positions = (config.get("max_position_embeddings") or config.get("n_positions") or own) // 4 * 4
-    return Architecture(name=name, config=config, tokens=min(own, positions, max_tokens or USUAL_TOKENS))
+    segments = zip(sample["input_ids"], sample.get("token_type_ids", ()), strict=False)
+    of_tokenizer = {
+        "windowed_tokens": max_tokens or WINDOWED_TOKENS,
+        "token_types": {token: segment for token, segment in segments if segment},
+    }
+    return Architecture(
+        name=name,
+        config=config,
+        tokens=min(own, positions, max_tokens or length or USUAL_TOKENS),
+        reading=reading.model_copy(update=of_tokenizer),
+        versions=versions,
+    )
 
 
 def image_model(name: str) -> Architecture:
-    """The processor's cropping and scaling are read off what it makes of three pictures."""
     with _loading(name) as (transformers, place):
-        config = _config(transformers, place)
-        processor = transformers.AutoImageProcessor.from_pretrained(place, **NO_CODE)
-        pictures = [np.full((256, 256, 3), grey, np.uint8) for grey in (0, 255, np.arange(256)[:, None])]
-        black, white, ramp = processor(list(map(Image.fromarray, pictures)), return_tensors="pt")[
-            "pixel_values"
-        ]
-    scale, offset = (white - black)[:, 0, 0], black[:, 0, 0]
-    margin = round(255 * float((ramp[0, 0, 0] - offset[0]) / scale[0]) + 0.5 - 128 / ramp.shape[2]) / 256
-    pixels = Pixels(size=ramp.shape[1:], margin=max(0, margin), scale=scale.tolist(), offset=offset.tolist())
-    return Architecture(name=name, config=config, pixels=pixels)
+        config, versions = _config(transformers, place), _versions(place)
+        pixels = pixels_of(transformers.AutoImageProcessor.from_pretrained(place, **NO_CODE))
+    return Architecture(name=name, config=config, pixels=pixels, versions=versions)
+
+
+def own_probabilities(model: HubModel, samples: Sequence[Any]) -> Tensor:
+    """What the library's pipeline gives for each text or picture, in the order of the model's outputs."""
+    labels, tokens = model.body.config.id2label, model.architecture.tokens
+    with _loading(model.name) as (transformers, place), ExitStack() as undo:
+        undo.callback(setattr, model.body.config, "id2label", labels)
+        model.body.config.id2label = {output: str(output) for output in labels}  # names may repeat
+        pipeline: Callable[..., Any] = partial(transformers.pipeline, model=model.body, device="cpu")
+        if tokens:
+            reader = transformers.AutoTokenizer.from_pretrained(place, **NO_CODE)
+            classify = pipeline("text-classification", tokenizer=reader, truncation=True, max_length=tokens)
+        else:
+            processor = transformers.AutoImageProcessor.from_pretrained(place, **NO_CODE)
+            classify = pipeline("image-classification", image_processor=processor)
+        answers = classify(list(samples), top_k=len(labels))
+    scores = [{int(entry["label"]): entry["score"] for entry in answer} for answer in answers]
+    return torch.tensor([[score[output] for output in sorted(score)] for score in scores])
 
 
 def class_names(architecture: Architecture) -> list[str] | None:
@@ -57,13 +102,13 @@ def class_names(architecture: Architecture) -> list[str] | None:
     return None if listed[0] == "LABEL_0" else listed
 
 
-def tokenizer(name: str) -> Any:
-    """As an object of the tokenizers library, which is described whole by its JSON."""
+def tokenizer(name: str) -> tuple[Any, str]:
+    """An object of the tokenizers library, which its JSON describes whole, and the side that it cuts."""
     with _loading(name) as (transformers, place):
         loaded = transformers.AutoTokenizer.from_pretrained(place, **NO_CODE)
         if not set(loaded.get_vocab()) - set(loaded.all_special_tokens):  # made up, for lack of files
             raise InputError(f"{name} has no tokenizer. Save one beside the model.")
-        return loaded.backend_tokenizer
+        return loaded.backend_tokenizer, loaded.truncation_side
 
 
 def untrained(architecture: Architecture, kind: str) -> Any:
@@ -78,15 +123,66 @@ def untrained(architecture: Architecture, kind: str) -> Any:
 
 def weights(name: str, kind: str) -> dict[str, Tensor]:
     with _loading(name) as (transformers, place):
-        model, report = getattr(transformers, kind).from_pretrained(
-            place, dtype=torch.float32, weights_only=True, output_loading_info=True, **NO_CODE
-        )
+        return _trained(getattr(transformers, kind), place, name, kind)
+
+
+def part_weights(name: str, folder: str) -> Mapping[str, Tensor]:
+    """Of a layer that lies in a folder of its own, beside the model."""
+    with _loading(name) as (_, place):
+        file = _file(place, f"{folder}/model.safetensors") or _file(place, f"{folder}/pytorch_model.bin")
+    if not file:
+        raise InputError(f"{name} lacks the weights of its layer {folder}.")
+    return read_weights(file)
+
+
+def _weights_in(file: Path, body: Any, kind: str) -> dict[str, Tensor]:
+    """The library translates the names in a model's own file, and leaves out any head that has no use."""
+    with _library():
+        try:
+            options = {"config": body.config, "state_dict": dict(read_weights(file))}
+            return _trained(type(body), None, str(file), kind, **options)
+        except RuntimeError as error:
+            raise InputError(f"{file} holds the weights of another model. {describe(error)}") from error
+
+
+def _trained(model_class: Any, place: str | None, name: str, kind: str, **options: Any) -> dict[str, Tensor]:
+    model, report = model_class.from_pretrained(
+        place, dtype=torch.float32, weights_only=True, output_loading_info=True, **NO_CODE, **options
+    )
     if lacking := sorted(key for key in report["missing_keys"] if kind != "AutoModel" or "pooler" not in key):
         raise InputError(f"{name} has no trained weights for {lacking[0]}, so it is not that kind of model.")
     return {
         key: value.zero_() if key in report["missing_keys"] else value
         for key, value in model.state_dict().items()
     }
+
+
+def _published_names(body: Any) -> dict[str, str]:
+    """The names that `save_pretrained` would give, found by following a stand-in for each tensor."""
+    from transformers.core_model_loading import revert_weight_conversion
+
+    stand_ins = {key: torch.zeros(()).expand(tensor.shape) for key, tensor in body.state_dict().items()}
+    saved = revert_weight_conversion(body, stand_ins)
+    by_identity = {(tensor.data_ptr(), tensor.shape): key for key, tensor in saved.items()}
+    names = {key: by_identity.get((tensor.data_ptr(), tensor.shape), key) for key, tensor in stand_ins.items()}
+    return {key: name for key, name in names.items() if name not in stand_ins}
+
+
+def _file(place: str, name: str) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    if Path(place).is_dir():
+        return path if (path := Path(place, name)).is_file() else None
+    try:
+        return Path(hf_hub_download(place, name))
+    except errors.EntryNotFoundError:
+        return None
+
+
+def _versions(place: str) -> dict[str, str]:
+    versions = {library: version(library) for library in ("transformers", "tokenizers")}
+    downloaded = None if Path(place).is_dir() else _file(place, "config.json")
+    return versions | ({"commit": downloaded.parent.name} if downloaded else {})  # the cache's folder for it
 
 
 def _config(transformers: Any, place: str) -> dict[str, Any]:

@@ -4,49 +4,97 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from cltool.config.architecture import architecture_of
+from cltool.config.architecture import Reading
 from cltool.config.networks import ModelSettings
 from cltool.neural.pretrained import hub
-from cltool.neural.pretrained.base import Pretrained, read_weights
 
 BATCH_TOKENS = 1536
 """On a CPU. So few stay in its cache, and leave little padding."""
 
 
-class TextEncoder(Pretrained):
+class TextEncoder(hub.HubModel):
     mixed_precision = True
 
     def __init__(self, shape: tuple[int, ...], settings: ModelSettings) -> None:
-        architecture = architecture_of(settings)
-        super().__init__(architecture.name, settings)
-        self.body = hub.untrained(architecture, "AutoModel")
-        self.width = self.body.config.hidden_size
+        super().__init__(settings)
+        self.build_body("AutoModel")
+        self.reading = self.architecture.reading
+        self.pooling = settings.pooling or self.reading.pooling
+        self.width, self.dense = self.body.config.hidden_size, nn.ModuleList()
+        for layer in self.reading.dense:
+            self.dense.append(nn.Linear(self.width, layer.width, layer.has_bias))
+            self.width = layer.width
         if settings.adapter:
             self.fix(spared=getattr(getattr(self.body, "pooler", None), "dense", None))
 
     def fetch(self) -> None:
-        file = self.weights_file()
-        self.load_weights(read_weights(file) if file else hub.weights(self.name, "AutoModel"))
+        super().fetch()
+        for linear, layer in zip(self.dense, self.reading.dense, strict=True):
+            weights = hub.part_weights(self.name, layer.folder)
+            linear.load_state_dict({key.removeprefix("linear."): value for key, value in weights.items()})
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return by_length(self._pooled, tokens)
+        features = by_length(self._pooled, tokens)
+        for linear, layer in zip(self.dense, self.reading.dense, strict=True):
+            features = linear(features).tanh() if layer.has_tanh else linear(features)
+        return features
 
     def _pooled(self, tokens: Tensor) -> Tensor:
         model = (
             self.body.get_encoder() if getattr(self.body.config, "is_encoder_decoder", False) else self.body
         )
-        states = model(**model_inputs(tokens, self.body.config))[0]
-        if self.settings.pooling == "first":
+        states = model(**model_inputs(tokens, self.body.config, self.reading))[0]
+        if self.pooling == "first":
             return states[:, 0]
-        present = (tokens >= 0)[..., None].to(states.dtype)
-        return (states * present).sum(1) / present.sum(1)
+        present = (tokens >= 0)[..., None]
+        if self.pooling == "max":
+            return states.masked_fill(~present, -torch.inf).amax(1)
+        if self.pooling == "last":
+            present = present & (present.long().cumsum(1) == present.sum(1, keepdim=True))
+        weights = present.to(states.dtype)
+        return (states * weights).sum(1) / weights.sum(1)
 
 
-def model_inputs(tokens: Tensor, config: Any) -> dict[str, Tensor]:
+def model_inputs(tokens: Tensor, config: Any, reading: Reading) -> dict[str, Tensor]:
+    if reading.pads_left:
+        places = torch.arange(tokens.shape[1], device=tokens.device) - (tokens < 0).sum(1, keepdim=True)
+        tokens = torch.where(places >= 0, tokens.gather(1, places.clamp(min=0)), -1)
     present, padding = tokens >= 0, getattr(config, "pad_token_id", None) or 0
-    return {"input_ids": torch.where(present, tokens.long(), padding), "attention_mask": present.long()}
+    inputs = {"input_ids": torch.where(present, tokens.long(), padding), "attention_mask": present.long()}
+    if reading.token_types:
+        segments = [segment * (tokens == token).long() for token, segment in reading.token_types.items()]
+        inputs["token_type_ids"] = torch.stack(segments).sum(0)
+    return inputs
+
+
+def over_windows(encode: Callable[[Tensor], Tensor], tokens: Tensor, size: int, head: int, tail: int) -> Tensor:
+    """The mean of `encode` over each text's windows of `size` tokens, each weighted by its share of the text.
+
+    Every window repeats the text's first `head` and last `tail` tokens: its special tokens and its prompt.
+    All of this is done with tensors, so that an exported model does it too.
+    """
+    rows, width = tokens.shape
+    room = max(1, size - head - tail)
+    count = torch.sym_max(1, (width - head - tail + room - 1) // room)
+    numbers = torch.arange(rows * count, device=tokens.device)[:, None]
+    row, start = numbers // count, numbers % count * room
+    length = (tokens >= 0).sum(1)[row]
+    filled = (length - head - tail - start).clamp(0, room)
+    place = torch.arange(torch.sym_min(width, size), device=tokens.device)
+    in_tail = length - tail + place - head - filled
+    source = torch.where(place < head, place, torch.where(place < head + filled, place + start, in_tail))
+    windows = torch.where(source < length, tokens[row, source.clamp(0, width - 1)], -1)
+    weights = torch.where(start == 0, filled.clamp(min=1), filled).float()
+    if torch.compiler.is_exporting():
+        features = encode(windows)
+    else:
+        is_used = weights[:, 0] > 0
+        used = encode(windows[is_used])
+        features = used.new_zeros(len(windows), used.shape[1]).index_put_((is_used,), used)
+    weights = weights.view(rows, count, 1)
+    return (features.view(rows, count, features.shape[1]) * (weights / weights.sum(1, keepdim=True))).sum(1)
 
 
 def by_length(run: Callable[[Tensor], Tensor], tokens: Tensor) -> Tensor:

@@ -1,0 +1,93 @@
+"""An image processor of transformers as a module, which a run can store and export."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cltool.config.architecture import Pixels
+
+PROBE_SIDE = 96
+LARGEST_ZOOM = 1.5
+"""Of the resized image over the crop."""
+
+
+def pixels_of(processor: Any) -> Pixels:
+    """Read the colours, the filter and the crop off what the processor makes of some test pictures."""
+
+    def process(colours: Any, height: int = PROBE_SIDE) -> NDArray[np.float32]:
+        picture = Image.fromarray(np.full((height, PROBE_SIDE, 3), colours, np.uint8))
+        return np.asarray(processor(picture, return_tensors="pt")["pixel_values"][0])
+
+    black, white, red = (process(colour) for colour in (0, 255, (255, 0, 0)))
+    scale, offset = (white - black)[:, 0, 0], black[:, 0, 0]
+
+    def greys(values: NDArray[Any], height: int = PROBE_SIDE) -> NDArray[np.float32]:
+        return np.asarray(255 * (process(values, height)[0] - offset[0]) / scale[0])
+
+    stripes = np.random.default_rng(0).integers(64, 192, PROBE_SIDE)
+    height, resampling = _resize_that_gives(greys(stripes[:, None, None])[:, 0], stripes)
+    width, _ = _resize_that_gives(greys(stripes[:, None])[0], stripes)
+    white_top = 255 * (np.arange(4 * PROBE_SIDE) < PROBE_SIDE)[:, None, None]
+    return Pixels(
+        size=black.shape[1:],
+        scale=scale.tolist(),
+        offset=offset.tolist(),
+        resized=(height, width),
+        resampling=resampling,
+        is_bgr=bool(red[2, 0, 0] != black[2, 0, 0]),
+        squeezes=bool(greys(white_top, len(white_top)).max() > 128),
+    )
+
+
+def _resize_that_gives(seen: NDArray[np.float32], stripes: NDArray[Any]) -> tuple[int, int]:
+    """The length and the filter of the resize whose middle comes closest."""
+    size = len(seen)
+    choices = product(range(size, int(LARGEST_ZOOM * size) + 1), sorted(map(int, Image.Resampling)))
+    return min(choices, key=lambda choice: np.abs(_resized(stripes[:, None], *choice, size).T - seen).mean())
+
+
+def _resized(columns: NDArray[Any], length: int, resampling: int, size: int) -> NDArray[np.float32]:
+    """Resize each column to `length`, and crop its middle to `size`."""
+    picture = Image.fromarray(columns.astype(np.float32)).resize((columns.shape[1], length), resampling)
+    start = round((length - size) / 2)
+    return np.array(picture)[start : start + size]
+
+
+class HubPixels(nn.Module):
+    """Takes (rows, channels, *sides) from 0 to 1. A resize is linear, so each axis has a matrix."""
+
+    scale: Tensor
+    offset: Tensor
+    heights: Tensor
+    widths: Tensor
+
+    def __init__(self, pixels: Pixels, sides: tuple[int, ...]) -> None:
+        super().__init__()
+        self.pixels = pixels
+        for name in ("scale", "offset"):
+            self.register_buffer(name, torch.tensor(getattr(pixels, name))[:, None, None], persistent=False)
+        axes = zip(("heights", "widths"), sides, pixels.resized or (), pixels.size, strict=False)
+        for name, side, length, size in axes:
+            matrix = _resized(np.eye(side), length, pixels.resampling, size)
+            self.register_buffer(name, torch.from_numpy(matrix), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.pixels.resized:
+            with torch.autocast(x.device.type, enabled=False):
+                x = _in_8_bits(self.heights @ _in_8_bits(x @ self.widths.T))
+        else:
+            top, left = (round(self.pixels.margin * side) for side in x.shape[2:])
+            x = x[:, :, top : x.shape[2] - top, left : x.shape[3] - left]
+            x = F.interpolate(x, self.pixels.size, mode="bilinear")
+        return (x.flip(1) if self.pixels.is_bgr else x) * self.scale + self.offset  # grey broadcasts to colour
+
+
+def _in_8_bits(x: Tensor) -> Tensor:
+    """A processor's image has bytes after each pass."""
+    return (255 * x + 0.5).floor().clamp(0, 255) / 255

@@ -1,0 +1,73 @@
+"""The files in which sentence-transformers says how an encoder turns a text into features."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from cltool.config.architecture import Dense, Pooling, Reading
+from cltool.errors import InputError
+
+POOLINGS: dict[str, Pooling] = {"mean": "mean", "cls": "first", "lasttoken": "last", "max": "max"}
+E5_NAME = re.compile(r"(?<![a-z0-9])e5-(small|base|large)(?!-instruct)", re.IGNORECASE)
+E5_PROMPT, E5_CARD = "query: ", 'Each input text should start with "query: "'
+"""E5 needs a prompt that only its model card mentions."""
+
+FindFile = Callable[[str], Path | None]
+
+
+def read_sentence_files(name: str, find: FindFile) -> tuple[Reading, int | None]:
+    """Also gives the length in tokens that the encoder was trained on, if a file has it."""
+
+    def read(file: str) -> Any:
+        return json.loads(path.read_bytes()) if (path := find(file)) else {}
+
+    pooling: Pooling = "mean"
+    dense = []
+    for module in read("modules.json"):
+        kind, folder = module["type"].rpartition(".")[2], module["path"]
+        if kind == "Pooling":
+            pooling = _pooling(name, read(f"{folder}/config.json"))
+        elif kind == "Dense":
+            dense.append(_dense(name, folder, read(f"{folder}/config.json")))
+        elif kind not in ("Transformer", "Normalize"):
+            raise _unsupported(name, f"a {kind} module")
+    own = read("sentence_bert_config.json")
+    prompt = _prompt(read("config_sentence_transformers.json")) or (E5_PROMPT if _is_e5(name, find) else None)
+    reading = Reading(pooling=pooling, prompt=prompt, lowers_case=bool(own.get("do_lower_case")), dense=dense)
+    return reading, own.get("max_seq_length")
+
+
+def _pooling(name: str, config: dict[str, Any]) -> Pooling:
+    """Older files have a flag for each mode, and newer ones name it."""
+    flagged = [key for key, is_on in config.items() if key.startswith("pooling_mode_") and is_on]
+    modes = config.get("pooling_mode") or [re.sub("^pooling_mode_|_tokens?$", "", key) for key in flagged]
+    mode = modes if isinstance(modes, str) else " and ".join(modes)
+    if mode not in POOLINGS:
+        raise _unsupported(name, f"the pooling '{mode}'")
+    return POOLINGS[mode]
+
+
+def _dense(name: str, folder: str, config: dict[str, Any]) -> Dense:
+    if (activation := config["activation_function"].rpartition(".")[2]) not in ("Tanh", "Identity"):
+        raise _unsupported(name, f"the activation {activation}")
+    width, has_tanh = config["out_features"], activation == "Tanh"
+    return Dense(folder=folder, width=width, has_bias=config["bias"], has_tanh=has_tanh)
+
+
+def _prompt(config: dict[str, Any]) -> str | None:
+    """The one for classification, or else the default one."""
+    prompts = {key.lower(): prompt for key, prompt in (config.get("prompts") or {}).items()}
+    return prompts.get("classification") or prompts.get(str(config.get("default_prompt_name")).lower())
+
+
+def _is_e5(name: str, find: FindFile) -> bool:
+    if E5_NAME.search(Path(name).name):
+        return True
+    card = find("README.md")
+    return card is not None and E5_CARD in card.read_text("utf-8", "replace")
+
+
+def _unsupported(name: str, part: str) -> InputError:
+    return InputError(f"{name} needs {part} of sentence-transformers, which cltool lacks. Choose another.")
