@@ -38,12 +38,12 @@ def review_stream(topics=(0, 1), out="reviews.h5"):
     ).path
 
 
-def save_tokenizer(folder):
+def save_tokenizer(folder, template="[CLS] $A", **options):
     tokenizer = Tokenizer(models.WordLevel({str(word): n for n, word in enumerate(WORDS)}, "[UNK]"))
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
-    tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", special_tokens=[("[CLS]", 2)])
+    tokenizer.post_processor = processors.TemplateProcessing(template, special_tokens=[("[CLS]", 2)])
     fast = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, pad_token="[PAD]", unk_token="[UNK]"
+        tokenizer_object=tokenizer, pad_token="[PAD]", unk_token="[UNK]", **options
     )
     fast.save_pretrained(folder)
     return fast
@@ -56,8 +56,8 @@ def text_encoder(folder="Tiny-Bert", kind="BertModel", **config):
     return model.eval(), save_tokenizer(folder)
 
 
-def text_classifier(folder="Tiny-Bert", kind="BertForSequenceClassification"):
-    return text_encoder(folder, kind, id2label={0: "GOOD", 1: "Mixed", 2: "BAD"})
+def text_classifier(folder="Tiny-Bert", kind="BertForSequenceClassification", **config):
+    return text_encoder(folder, kind, id2label={0: "GOOD", 1: "Mixed", 2: "BAD"}, **config)
 
 
 def exported(path, table):

@@ -20,7 +20,8 @@ class Pixels(Stored):
     scale: tuple[float, float, float]
     offset: tuple[float, float, float]
     resized: tuple[PositiveInt, PositiveInt] | None = Field(default=None, exclude_if=not_)
-    """A square image gets this size, and then its middle is cropped to `size`."""
+    """A square image gets this size, and is then cropped to `size` from `corner` on."""
+    corner: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
     resampling: int = Field(default=0, ge=0, le=5, exclude_if=not_)
     """The number of Pillow's filter for that."""
     margin: float = Field(default=0, ge=0, lt=0.5)

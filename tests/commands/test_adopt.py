@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 from helpers import ON_DOMAINS, assert_same, state
-from hub_models import exported, review_stream, reviews, text_classifier, text_encoder
+from hub_models import exported, review_stream, reviews, save_tokenizer, text_classifier, text_encoder
 from own_data import QUICK, image_stream, readings, table_stream
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -17,6 +17,7 @@ from torch import nn
 
 import cltool
 from cltool import InputError
+from cltool.neural.pretrained.class_order import require_right_order
 from cltool.plugin import register_model
 from cltool.runs.loaded_run import LoadedRun
 
@@ -146,6 +147,24 @@ def test_classes_that_the_sample_lacks_are_kept():
     )
 
 
+def test_the_weights_of_a_compiled_model_are_loaded():
+    weights = trained().state_dict()
+    torch.save({f"_orig_mod.{key}": weight for key, weight in weights.items()}, "compiled.pt")
+    assert adopt(weights="compiled.pt").acc == 100
+
+
+def test_outputs_in_another_order_are_refused_with_the_right_one():
+    names, random = [str(number) for number in range(12)], np.random.default_rng(0)
+    y, guesses = random.integers(11, size=256), random.integers(12, size=256)  # the sample lacks a class
+    for outputs in (sorted(names), names[1:] + names[:1]):
+        answers = np.where(guesses < 3, guesses, [outputs.index(names[label]) for label in y])
+        with pytest.raises(InputError, match=f"--classes {','.join(outputs)}$"):
+            require_right_order(names, list(range(12)), answers, y)
+        require_right_order(names, list(map(outputs.index, names)), answers, y)
+    require_right_order(names, list(range(12)), guesses, y)
+    require_right_order(["no", "yes"], [0, 1], np.ones(256, int), (y == 0).astype(int))
+
+
 class Trap:
     def __reduce__(self):
         return Path.touch, (Path("ran"),)
@@ -198,6 +217,37 @@ def test_a_classifier_of_text_in_a_folder(kind, cli):
     )
 
 
+def assert_is_the_pipeline(texts):
+    cltool.adopt("er", "text", model="Tiny-Bert", stream=review_stream([0]), out="run")
+    pipeline = transformers.pipeline("text-classification", "Tiny-Bert", top_k=None)
+    answers = pipeline(texts, truncation=True, max_length=16)
+    own = [next(entry["score"] for entry in answer if entry["label"] == "GOOD") for answer in answers]
+    said = cltool.predict("run", pd.DataFrame({"review": texts}), proba=True)
+    assert said.p_good.tolist() == pytest.approx(own, abs=1e-5)
+
+
+def test_a_classifier_that_cuts_texts_on_the_left():
+    text_classifier()
+    save_tokenizer("Tiny-Bert", truncation_side="left")
+    assert_is_the_pipeline(["awful " * 900 + "great " * 15, "fine"])
+
+
+def test_a_classifier_that_pads_on_the_left_and_has_segments():
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 18, "d_model": 16, "n_layer": 1, "n_head": 2, "d_inner": 16, "pad_token_id": 0}
+    config = transformers.XLNetConfig(**sizes, initializer_range=0.5, id2label={0: "GOOD", 1: "BAD"})
+    transformers.XLNetForSequenceClassification(config).save_pretrained("Tiny-Bert")
+    names = ["input_ids", "token_type_ids", "attention_mask"]
+    save_tokenizer("Tiny-Bert", "$A [CLS]:2", padding_side="left", model_input_names=names)
+    assert_is_the_pipeline(reviews(1, 12).review.tolist())
+
+
+def test_a_model_of_several_labels_at_once_is_refused():
+    text_classifier(problem_type="multi_label_classification")
+    with pytest.raises(InputError, match="made for multi_label_classification"):
+        cltool.adopt("er", "text", model="Tiny-Bert", stream=review_stream(), out="run")
+
+
 def test_an_encoder_without_a_trained_head_is_no_classifier():
     text_encoder()
     with pytest.raises(InputError, match="no trained weights for classifier"):
@@ -206,20 +256,65 @@ def test_an_encoder_without_a_trained_head_is_no_classifier():
         )
 
 
-def test_a_classifier_of_images_keeps_its_preprocessing():
+def image_classifier(processor=None):
     torch.manual_seed(0)
-    sizes = {"embedding_size": 4, "hidden_sizes": [8], "depths": [1], "id2label": {0: "red", 1: "blue"}}
-    model = transformers.ResNetForImageClassification(transformers.ResNetConfig(**sizes)).eval()
-    processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32}, image_std=[0.2, 0.3, 0.4])
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    sizes |= {"image_size": 24, "patch_size": 8, "initializer_range": 0.3, "id2label": {0: "red", 1: "blue"}}
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(**sizes)).eval()
+    processor = processor or transformers.ViTImageProcessor(size=24, image_std=[0.2, 0.3, 0.4])
     for part in (model, processor):
         part.save_pretrained("seer")
-    cltool.adopt("er", "images", model="seer", stream=image_stream(), out="run", settings={"train.steps": 2})
-    picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8))
+    return model, processor
+
+
+def adopt_images(method="er", **settings):
+    settings = {"train.steps": 2} | {f"model.{key}": value for key, value in settings.items()}
+    options = {"stream": image_stream(), "classes": ["red", "blue"], "settings": settings}
+    return cltool.adopt(method, "images", model="seer", out="run", **options)
+
+
+def noise(height=32, width=32):
+    picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8))
     picture.save("new.png")
-    own = model(**processor(picture, return_tensors="pt")).logits.softmax(1)[0, 0].item()
-    assert cltool.predict("run", "new.png", proba=True).predictions[0]["p_red"] == pytest.approx(
-        own, abs=1e-5
-    )
+    return picture
+
+
+def p_red():
+    return cltool.predict("run", "new.png", proba=True).predictions[0]["p_red"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("ViT", {"size": 24, "image_std": [0.2, 0.3, 0.4]}),
+        ("MobileViT", {"size": 29, "crop_size": 24}),  # it takes BGR
+        ("ConvNext", {"size": 24, "crop_pct": 0.875}),
+    ],
+)
+def test_a_classifier_of_images_keeps_its_preprocessing(kind, options):
+    model, processor = image_classifier(getattr(transformers, f"{kind}ImageProcessor")(**options))
+    adopt_images()
+    own = model(**processor(noise(), return_tensors="pt")).logits.softmax(1)[0, 0].item()
+    assert p_red() == pytest.approx(own, abs=2e-3)
+
+
+def test_preprocessing_that_is_not_the_librarys_is_refused(monkeypatch):
+    image_classifier()
+    monkeypatch.setattr("cltool.neural.pretrained.processors._in_8_bits", lambda x: x.flip(1).square())
+    with pytest.raises(InputError, match="differ from those of transformers' pipeline"):
+        adopt_images()
+
+
+@pytest.mark.parametrize("adapter", [None, "lora"])
+def test_weights_are_stored_under_their_published_names_whatever_the_library_calls_them(adapter):
+    model, processor = image_classifier()
+    adopt_images(adapter=adapter, weights="seer/model.safetensors")
+    stored = load_file("run/checkpoints/000/encoder.safetensors") if adapter else state("run")
+    prefix = "base." if adapter else "method.model.encoder.body."
+    assert {prefix + key for key in load_file("seer/model.safetensors")} <= stored.keys()
+    assert all("encoder.layer.0" in key for key in state("run") if "attention" in key)
+    own = model(**processor(noise(), return_tensors="pt")).logits.softmax(1)[0, 0].item()
+    assert p_red() == pytest.approx(own, abs=2e-3)
 
 
 @pytest.mark.parametrize("method", ["udil", "udil-plus"])

@@ -39,7 +39,11 @@ class Tokenizer(nn.Module):
         super().__init__()
         optional("tokenizers", "text", "Text")
         architecture = architecture_of(settings)
-        self.name, self.reading, self.window = architecture.name, architecture.reading, architecture.tokens or 0
+        self.name, self.reading, self.window = (
+            architecture.name,
+            architecture.reading,
+            architecture.tokens or 0,
+        )
         self.length = (settings.on_features and self.reading.windowed_tokens) or self.window
         self.prompt = prompt_of(settings)
         self.register_buffer("description", torch.empty(0, dtype=torch.uint8))
@@ -91,10 +95,10 @@ class Tokenizer(nn.Module):
     def warn_if_truncated(self) -> None:
         if self.cut:
             log.warning(
-                "%s of %s texts are longer than %d tokens, and were cut there. See model.max_tokens.",
+                "%s of %s texts are longer than %s tokens, and were cut there. See model.max_tokens.",
                 f"{self.cut:,}",
                 f"{self.texts:,}",
-                self.length,
+                f"{self.length:,}",
             )
         self.texts = self.cut = 0
 

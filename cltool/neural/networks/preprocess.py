@@ -155,7 +155,7 @@ class Columns(Preprocess):
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
         columns = inputs.columns or []
-        is_category = torch.tensor([column.categories is not None for column in columns])
+        is_category = torch.tensor(inputs.is_category[: len(columns)])
         has_missing = torch.tensor([column.gaps for column in columns])
         self.register_buffer("is_category", is_category, persistent=False)
         for name, mask in (("numeric", ~is_category), ("flagged", has_missing), ("categorical", is_category)):

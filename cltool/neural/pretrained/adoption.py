@@ -2,65 +2,126 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor, nn
 
-from cltool.config.architecture import Architecture, Outputs, described
+from cltool.config.architecture import Architecture, Outputs, Reading, described
 from cltool.config.networks import ModelSettings
 from cltool.data.manifest import Inputs, Manifest
-from cltool.data.names import Vocabulary, loose, position_of, some, tidy
+from cltool.data.names import Vocabulary, position_of, some, tidy
 from cltool.errors import CltoolError, InputError, describe
 from cltool.neural.featurizers.build import featurizer_for
+from cltool.neural.featurizers.texts import prompt_of
 from cltool.neural.networks.preprocess import preprocess_for
 from cltool.neural.pretrained import hub
 from cltool.neural.pretrained.adopted import Adopted, as_logits, require_finite
 from cltool.neural.pretrained.base import digest_of
+from cltool.neural.pretrained.class_order import match_classes, require_right_order
 from cltool.neural.pretrained.own_models import MODELS, OwnModel
 
 log = logging.getLogger(__name__)
 
+EXAMINED_SAMPLES, BATCH_SAMPLES = 256, 16
+ROUNDING, TOLERANCE = 1e-4, 0.02
+"""In a probability, against the library's own. Resized pixels may be rounded otherwise."""
+
 
 def examine(
-    name: str, settings: ModelSettings, manifest: Manifest, x: NDArray[Any], classes: Sequence[object] | None
+    name: str,
+    settings: ModelSettings,
+    manifest: Manifest,
+    x: NDArray[Any],
+    classes: Sequence[object] | None,
+    y: NDArray[Any] | None = None,
 ) -> tuple[Architecture, Manifest]:
-    """`x` holds a few samples. The manifest gains the model's other classes and categories."""
-    inputs = manifest.inputs
+    """`x` and `y` are up to EXAMINED_SAMPLES, in random order.
+
+    The manifest gains the model's other classes and categories, and its way to fit a photo.
+    """
+    inputs, own = manifest.inputs, MODELS.get(name.strip().lower())
     if manifest.target or manifest.tasks:
         raise InputError("adopt takes a classifier, and a stream of domains that share their classes.")
-    if own := MODELS.get(name.strip().lower()):
-        plan, inputs = _own(name.strip().lower(), own, inputs)
-        classes = classes or own.classes
-    else:
-        plan = _from_hub(name, settings, inputs)
-        classes = classes or hub.class_names(plan)
+    plan, inputs = (
+        _own(name.strip().lower(), own, inputs) if own else (_from_hub(name, settings, inputs), inputs)
+    )
     model, samples = _loaded(described(settings, plan), inputs, x)
-    layer, are_probabilities, count = _last_layer(model, samples)
-    names, order = _matched(classes, count, manifest.classes)
-    width = count if layer is None else model.body.get_submodule(layer).in_features
+    if not own:
+        _agree_with_library(model, samples[:BATCH_SAMPLES], x[:BATCH_SAMPLES])
+    layer, are_probabilities, count = _last_layer(model, samples[:BATCH_SAMPLES])
+    given = classes or (own.classes if own else hub.class_names(plan))
+    names, order = match_classes(given, count, manifest.classes)
+    if y is not None and not classes:  # which is the user's last word
+        answers = [
+            as_logits(_outputs(model, batch), are_probabilities) for batch in samples.split(BATCH_SAMPLES)
+        ]
+        require_right_order(names, order, torch.cat(answers).argmax(1).numpy(), y)
+    width = count if layer is None else model.layer(layer).in_features
     outputs = Outputs(layer=layer, width=width, are_probabilities=are_probabilities, order=order)
-    return plan.model_copy(
-        update={"outputs": outputs, "weights_sha256": digest_of(model.body)}
-    ), manifest.model_copy(update={"classes": names, "inputs": inputs})
+    plan = model.plan.model_copy(update={"outputs": outputs, "weights_sha256": digest_of(model.body)})
+    return plan, manifest.model_copy(update={"classes": names, "inputs": inputs})
 
 
 def _from_hub(name: str, settings: ModelSettings, inputs: Inputs) -> Architecture:
     if inputs.texts:
-        return hub.text_model(name, settings.max_tokens)
-    if inputs.kind != "image":
+        plan = hub.text_model(name, settings.max_tokens)
+        plan = plan.model_copy(update={"reading": Reading(token_types=plan.reading.token_types)})
+    elif inputs.kind == "image":
+        plan = hub.image_model(name)
+    else:
         raise InputError(
             f"No model '{name}' is registered, and one from the hub needs text or images.\n"
             "Pass the --plugin FILE.py that registers it, or prepare the stream with --text."
         )
-    plan = hub.image_model(name)
-    assert plan.pixels
-    if inputs.shape[0] < (side := round(plan.pixels.size[0] / (1 - 2 * plan.pixels.margin))):
+    if (problem := (plan.config or {}).get("problem_type")) not in (None, "single_label_classification"):
+        raise InputError(
+            f"{name} is made for {problem}. adopt takes a model that chooses one of its classes."
+        )
+    if plan.pixels and inputs.shape[0] < (side := max(plan.pixels.resized or plan.pixels.size)):
         log.warning(
             "%s is made for larger images. To give it those, prepare with stream.size=%d.", name, side
         )
     return plan
+
+
+def _agree_with_library(model: Adopted, samples: Tensor, x: NDArray[Any]) -> None:
+    """Give the model the side of padding on which its probabilities are those of the library's pipeline."""
+    plan = model.plan
+    if plan.tokens:
+        raw: list[Any] = [prompt_of(model.settings) + text for text in x["texts"][:, 0]]
+    else:
+        raw = [Image.fromarray(pixels) for pixels in np.broadcast_to(x, (*x.shape[:3], 3))]
+    try:
+        expected = hub.own_probabilities(model, raw)
+    except CltoolError:
+        raise
+    except Exception as error:
+        raise InputError(f"transformers fails to run {plan.name}. {describe(error)}") from error
+    differences = {}
+    for pads_left in (False, True) if plan.tokens else (False,):
+        model.plan = _padding(plan, pads_left)
+        found = as_logits(_outputs(model, samples)).softmax(1)[:, -expected.shape[1] :]
+        differences[pads_left] = float((found - expected).abs().max())
+        if differences[pads_left] < ROUNDING:
+            break
+    pads_left = min(differences, key=differences.__getitem__)
+    model.plan = _padding(plan, pads_left)
+    if differences[pads_left] > TOLERANCE:
+        raise InputError(
+            f"cltool cannot prepare inputs as {plan.name} needs them: its probabilities would differ from "
+            f"those of transformers' pipeline by {differences[pads_left]:.2f}.\n"
+            "Choose another model, or register this one in a plugin, with its preprocessing."
+        )
+
+
+def _padding(plan: Architecture, pads_left: bool) -> Architecture:
+    return plan.model_copy(update={"reading": plan.reading.model_copy(update={"pads_left": pads_left})})
 
 
 def _own(name: str, model: OwnModel, inputs: Inputs) -> tuple[Architecture, Inputs]:
@@ -72,8 +133,8 @@ def _own(name: str, model: OwnModel, inputs: Inputs) -> tuple[Architecture, Inpu
         return Architecture(name=name), inputs
     columns, codes = list(inputs.columns), {}
     names = [column.name for column in columns]
-    used = [position_of("column", each, names) for each in model.columns or names]
-    listed = {position_of("column", each, names): values for each, values in model.categories.items()}
+    used = [position_of("column", column, names) for column in model.columns or names]
+    listed = {position_of("column", column, names): values for column, values in model.categories.items()}
     for place in used:
         if (known := columns[place].categories) is None and place in listed:
             raise InputError(
@@ -115,12 +176,7 @@ def _loaded(settings: ModelSettings, inputs: Inputs, x: NDArray[Any]) -> tuple[A
 
 
 @torch.no_grad()
-def _last_layer(model: Adopted, x: Tensor) -> tuple[str | None, bool, int]:
-    """The linear layer that gives the outputs, if one does; whether those are probabilities; their number."""
-    calls: list[tuple[str, Tensor]] = []
-    for name, layer in model.body.named_modules():
-        if isinstance(layer, nn.Linear):
-            layer.register_forward_hook(lambda _, __, output, name=name: calls.append((name, output.clone())))
+def _outputs(model: Adopted, x: Tensor) -> Tensor:
     try:
         outputs = model.original(x)
     except CltoolError:
@@ -134,6 +190,22 @@ def _last_layer(model: Adopted, x: Tensor) -> tuple[str | None, bool, int]:
             "The model must return one tensor, with a row of logits or probabilities for each sample."
         )
     require_finite(outputs)
+    return outputs
+
+
+def _last_layer(model: Adopted, x: Tensor) -> tuple[str | None, bool, int]:
+    """The linear layer that gives the outputs, if one does; whether those are probabilities; their number."""
+    calls: list[tuple[str, Tensor]] = []
+
+    def note(name: str, layer: nn.Module, inputs: object, output: Tensor) -> None:
+        weight = f"{name}.weight"
+        calls.append((model.published.get(weight, weight).removesuffix(".weight"), output.clone()))
+
+    with ExitStack() as hooks:
+        for name, layer in model.body.named_modules():
+            if isinstance(layer, nn.Linear):
+                hooks.enter_context(layer.register_forward_hook(partial(note, name)))
+        outputs = _outputs(model, x)
     total = as_logits(outputs, True).exp().sum(1)
     are_probabilities = bool(
         (outputs >= 0).all() and (outputs <= 1).all() and ((total - 1).abs() < 1e-4).all()
@@ -147,25 +219,3 @@ def _last_layer(model: Adopted, x: Tensor) -> tuple[str | None, bool, int]:
             if are_probabilities and torch.allclose(as_logits(outputs, True).exp(), own.exp(), atol=1e-6):
                 return name, True, count
     return None, are_probabilities, count
-
-
-def _matched(given: Sequence[object] | None, count: int, labels: list[str]) -> tuple[list[str], list[int]]:
-    """The run's classes, which are `labels` and then the model's others, and each one's output."""
-    remedy = "Name its outputs in order, as the data spells them: --classes A,B."
-    numbers = list(map(str, range(count)))
-    names = [tidy(str(each)) for each in given] if given else numbers
-    if len(names) != count:
-        raise InputError(f"The model tells {count} classes apart, and {len(names)} are named. {remedy}")
-    are_numbers = set(map(loose, labels)) <= set(numbers)
-    if are_numbers and not set(map(loose, labels)) & set(map(loose, names)):
-        log.info("The labels are taken as the positions of the model's outputs %s.", some(names))
-        names = numbers
-    names = [name if name not in names[:n] else f"{name} ({n})" for n, name in enumerate(names)]
-    vocabulary = Vocabulary(labels)
-    outputs = {vocabulary.code(name): output for output, name in enumerate(names)}
-    if strangers := [label for code, label in enumerate(labels) if code not in outputs]:
-        known = f"Its classes are {some(names)}." if given else "It does not name its classes."
-        raise InputError(f"The model has no output for the label {some(strangers)}. {known}\n{remedy}")
-    if len(outputs) < count:
-        raise InputError(f"Two of the model's classes {some(names)} are spelt alike. {remedy}")
-    return vocabulary.names, [outputs[code] for code in range(count)]

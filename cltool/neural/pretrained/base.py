@@ -68,7 +68,9 @@ class Pretrained(nn.Module, ABC):
         """By the names that they have without adapters."""
         state, weights = self.as_published(self.body.state_dict(keep_vars=True)), self.as_published(weights)
         own = self.fixed | {
-            key: tensor for key, tensor in state.items() if not (self.fixed and isinstance(tensor, nn.Parameter))
+            key: tensor
+            for key, tensor in state.items()
+            if not (self.fixed and isinstance(tensor, nn.Parameter))
         }
         given = {id(own[key]) for key in own.keys() & weights.keys()}  # a tied weight is stored once
         faults = {

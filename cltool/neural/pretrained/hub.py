@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.metadata import version
@@ -79,18 +79,24 @@ def image_model(name: str) -> Architecture:
 
 def own_probabilities(model: HubModel, samples: Sequence[Any]) -> Tensor:
     """What the library's pipeline gives for each text or picture, in the order of the model's outputs."""
-    labels, tokens = model.body.config.id2label, model.architecture.tokens
-    with _loading(model.name) as (transformers, place), ExitStack() as undo:
-        undo.callback(setattr, model.body.config, "id2label", labels)
-        model.body.config.id2label = {output: str(output) for output in labels}  # names may repeat
-        pipeline: Callable[..., Any] = partial(transformers.pipeline, model=model.body, device="cpu")
+    config, tokens = model.body.config, model.architecture.tokens
+    with _loading(model.name) as (transformers, place):
         if tokens:
             reader = transformers.AutoTokenizer.from_pretrained(place, **NO_CODE)
-            classify = pipeline("text-classification", tokenizer=reader, truncation=True, max_length=tokens)
+            task = {
+                "task": "text-classification",
+                "tokenizer": reader,
+                "truncation": True,
+                "max_length": tokens,
+            }
         else:
             processor = transformers.AutoImageProcessor.from_pretrained(place, **NO_CODE)
-            classify = pipeline("image-classification", image_processor=processor)
-        answers = classify(list(samples), top_k=len(labels))
+            task = {"task": "image-classification", "image_processor": processor}
+    with _library() as transformers, ExitStack() as undo:
+        undo.callback(setattr, config, "id2label", config.id2label)
+        config.id2label = {output: str(output) for output in config.id2label}  # names may repeat
+        classify = transformers.pipeline(model=model.body, device="cpu", **task)
+        answers = classify(list(samples), top_k=config.num_labels)
     scores = [{int(entry["label"]): entry["score"] for entry in answer} for answer in answers]
     return torch.tensor([[score[output] for output in sorted(score)] for score in scores])
 
@@ -164,7 +170,9 @@ def _published_names(body: Any) -> dict[str, str]:
     stand_ins = {key: torch.zeros(()).expand(tensor.shape) for key, tensor in body.state_dict().items()}
     saved = revert_weight_conversion(body, stand_ins)
     by_identity = {(tensor.data_ptr(), tensor.shape): key for key, tensor in saved.items()}
-    names = {key: by_identity.get((tensor.data_ptr(), tensor.shape), key) for key, tensor in stand_ins.items()}
+    names = {
+        key: by_identity.get((tensor.data_ptr(), tensor.shape), key) for key, tensor in stand_ins.items()
+    }
     return {key: name for key, name in names.items() if name not in stand_ins}
 
 

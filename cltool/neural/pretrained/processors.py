@@ -13,8 +13,6 @@ from torch.nn import functional as F
 from cltool.config.architecture import Pixels
 
 PROBE_SIDE = 96
-LARGEST_ZOOM = 1.5
-"""Of the resized image over the crop."""
 
 
 def pixels_of(processor: Any) -> Pixels:
@@ -31,31 +29,35 @@ def pixels_of(processor: Any) -> Pixels:
         return np.asarray(255 * (process(values, height)[0] - offset[0]) / scale[0])
 
     stripes = np.random.default_rng(0).integers(64, 192, PROBE_SIDE)
-    height, resampling = _resize_that_gives(greys(stripes[:, None, None])[:, 0], stripes)
-    width, _ = _resize_that_gives(greys(stripes[:, None])[0], stripes)
+    height, resampling, top = _resize_that_gives(greys(stripes[:, None, None])[:, 0], stripes)
+    width, _, left = _resize_that_gives(greys(stripes[:, None])[0], stripes)
     white_top = 255 * (np.arange(4 * PROBE_SIDE) < PROBE_SIDE)[:, None, None]
     return Pixels(
         size=black.shape[1:],
         scale=scale.tolist(),
         offset=offset.tolist(),
         resized=(height, width),
+        corner=(top, left),
         resampling=resampling,
         is_bgr=bool(red[2, 0, 0] != black[2, 0, 0]),
         squeezes=bool(greys(white_top, len(white_top)).max() > 128),
     )
 
 
-def _resize_that_gives(seen: NDArray[np.float32], stripes: NDArray[Any]) -> tuple[int, int]:
-    """The length and the filter of the resize whose middle comes closest."""
+def _resize_that_gives(seen: NDArray[np.float32], stripes: NDArray[Any]) -> tuple[int, int, int]:
+    """The length and the filter of the resize whose middle comes closest, and where that middle starts."""
     size = len(seen)
-    choices = product(range(size, int(LARGEST_ZOOM * size) + 1), sorted(map(int, Image.Resampling)))
+    choices = [
+        (size + spare, resampling, start)
+        for spare, resampling in product(range(size // 2 + 1), sorted(map(int, Image.Resampling)))
+        for start in (spare // 2, (spare + 1) // 2)
+    ]
     return min(choices, key=lambda choice: np.abs(_resized(stripes[:, None], *choice, size).T - seen).mean())
 
 
-def _resized(columns: NDArray[Any], length: int, resampling: int, size: int) -> NDArray[np.float32]:
-    """Resize each column to `length`, and crop its middle to `size`."""
+def _resized(columns: NDArray[Any], length: int, resampling: int, start: int, size: int) -> NDArray[Any]:
+    """Resize each column to `length`, and crop it to `size`."""
     picture = Image.fromarray(columns.astype(np.float32)).resize((columns.shape[1], length), resampling)
-    start = round((length - size) / 2)
     return np.array(picture)[start : start + size]
 
 
@@ -72,9 +74,9 @@ class HubPixels(nn.Module):
         self.pixels = pixels
         for name in ("scale", "offset"):
             self.register_buffer(name, torch.tensor(getattr(pixels, name))[:, None, None], persistent=False)
-        axes = zip(("heights", "widths"), sides, pixels.resized or (), pixels.size, strict=False)
-        for name, side, length, size in axes:
-            matrix = _resized(np.eye(side), length, pixels.resampling, size)
+        axes = zip(("heights", "widths"), sides, pixels.resized or (), pixels.corner, pixels.size, strict=False)
+        for name, side, length, start, size in axes:
+            matrix = _resized(np.eye(side), length, pixels.resampling, start, size)
             self.register_buffer(name, torch.from_numpy(matrix), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -85,7 +87,9 @@ class HubPixels(nn.Module):
             top, left = (round(self.pixels.margin * side) for side in x.shape[2:])
             x = x[:, :, top : x.shape[2] - top, left : x.shape[3] - left]
             x = F.interpolate(x, self.pixels.size, mode="bilinear")
-        return (x.flip(1) if self.pixels.is_bgr else x) * self.scale + self.offset  # grey broadcasts to colour
+        return (
+            x.flip(1) if self.pixels.is_bgr else x
+        ) * self.scale + self.offset  # grey broadcasts to colour
 
 
 def _in_8_bits(x: Tensor) -> Tensor:

@@ -69,7 +69,9 @@ def model_inputs(tokens: Tensor, config: Any, reading: Reading) -> dict[str, Ten
     return inputs
 
 
-def over_windows(encode: Callable[[Tensor], Tensor], tokens: Tensor, size: int, head: int, tail: int) -> Tensor:
+def over_windows(
+    encode: Callable[[Tensor], Tensor], tokens: Tensor, size: int, head: int, tail: int
+) -> Tensor:
     """The mean of `encode` over each text's windows of `size` tokens, each weighted by its share of the text.
 
     Every window repeats the text's first `head` and last `tail` tokens: its special tokens and its prompt.
@@ -79,7 +81,8 @@ def over_windows(encode: Callable[[Tensor], Tensor], tokens: Tensor, size: int, 
     room = max(1, size - head - tail)
     count = torch.sym_max(1, (width - head - tail + room - 1) // room)
     numbers = torch.arange(rows * count, device=tokens.device)[:, None]
-    row, start = numbers // count, numbers % count * room
+    row = numbers // count
+    start = (numbers - row * count) * room
     length = (tokens >= 0).sum(1)[row]
     filled = (length - head - tail - start).clamp(0, room)
     place = torch.arange(torch.sym_min(width, size), device=tokens.device)

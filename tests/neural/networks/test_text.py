@@ -12,9 +12,9 @@ import pytest
 import torch
 import transformers
 from helpers import assert_same, read_part, state
-from hub_models import exported, review_stream, reviews, text_encoder
+from hub_models import exported, review_stream, reviews, save_tokenizer, text_encoder
 from own_data import QUICK, image_stream, save, table_stream
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import cltool
 from cltool import InputError, RunError
@@ -63,6 +63,94 @@ def test_features_are_the_mean_of_a_texts_tokens_whatever_its_batch(kind, monkey
         torch.testing.assert_close(row, mean / mean.norm(), atol=1e-5, rtol=0)
 
 
+def features_of(texts, encoder="Tiny-Bert", **settings):
+    settings = ModelSettings(encoder=encoder, **settings)
+    inputs = Inputs(kind="table", shape=(0,), dtype="float32", columns=[], texts=["review"])
+    featurizer = featurizer_for(described(settings, text_model(encoder, settings.max_tokens)), inputs, "cpu")
+    featurizer.fetch()
+    rows = with_texts(np.zeros((len(texts), 0), np.float32), np.array(texts, object)[:, None])
+    return torch.from_numpy(featurizer.encode(rows))
+
+
+def states_of(text, model, tokenizer):
+    return model(tokenizer(text, return_tensors="pt")["input_ids"])[0][0].detach()
+
+
+def test_a_long_text_is_read_in_windows_and_so_does_the_exported_model():
+    model, _ = text_encoder()
+    tokenizer = save_tokenizer("Tiny-Bert", "[CLS] $A [CLS]")
+    words = " ".join(reviews(0, 9).review).split()[:29]
+    windows = [words[:12], words[12:24], words[24:]]  # 16 tokens, less two special ones and the prompt's two
+    total = sum(
+        len(part) * states_of(" ".join(["query:", *part]), model, tokenizer).mean(0) for part in windows
+    )
+    found = features_of(["great", " ".join(words), ""], prompt="query:")
+    torch.testing.assert_close(found[1], total / total.norm(), atol=1e-5, rtol=0)
+    assert features_of([]).shape == (0, 32)
+    train(stream=review_stream())
+    cltool.export("run", out="model.onnx")
+    for texts in (["great", " ".join(words), "poor " * 70, " ".join(words[:12])], ["fine"]):
+        table = pd.DataFrame({"review": texts})
+        said = cltool.predict("run", table, proba=True)[["p_bad", "p_good"]].to_numpy()
+        assert np.log(exported("model.onnx", table)[2]) == pytest.approx(np.log(said), abs=1e-2)
+
+
+def save_json(files):
+    for name, content in files.items():
+        (path := Path("Tiny-Bert", name)).parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize(
+    ("pooling", "pool"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda states: states[0]),
+        ({"pooling_mode_max_tokens": True}, lambda states: states.amax(0)),
+        ({"pooling_mode": "lasttoken"}, lambda states: states[-1]),
+    ],
+)
+def test_the_files_of_sentence_transformers_are_followed(pooling, pool):
+    model, tokenizer = text_encoder()
+    kinds = {"": "Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense", "3_Normalize": "Normalize"}
+    save_json(
+        {
+            "modules.json": [{"path": path, "type": f"models.{kind}"} for path, kind in kinds.items()],
+            "1_Pooling/config.json": pooling,
+            "2_Dense/config.json": {"out_features": 5, "bias": False, "activation_function": "torch.nn.Tanh"},
+            "sentence_bert_config.json": {"max_seq_length": 12},
+            "config_sentence_transformers.json": {"prompts": {"all": "the "}, "default_prompt_name": "all"},
+        }
+    )
+    save_file({"linear.weight": (weight := torch.randn(5, 32) / 9)}, "Tiny-Bert/2_Dense/model.safetensors")
+    texts = ["great", "poor book page"]
+    for text, row in zip(texts, features_of(texts), strict=True):
+        own = (weight @ pool(states_of(f"the {text}", model, tokenizer))).tanh()
+        torch.testing.assert_close(row, own / own.norm(), atol=1e-5, rtol=0)
+    assert text_model("Tiny-Bert", None).tokens == 12
+    save_json({"1_Pooling/config.json": {"pooling_mode": "weightedmean"}})
+    with pytest.raises(InputError, match="the pooling 'weightedmean'"):
+        features_of(texts)
+
+
+def test_a_copy_of_e5_gets_its_prompt_by_its_name_or_its_card():
+    text_encoder()
+    prompted, plain = features_of(["great"], prompt="query:"), features_of(["great"])
+    shutil.copytree("Tiny-Bert", "e5-small-v2")
+    Path("Tiny-Bert/README.md").write_text('# Each input text should start with "query: " or "passage: ".')
+    assert_same([features_of(["great"], name) for name in ("e5-small-v2", "Tiny-Bert")], [prompted] * 2)
+    assert_same(features_of(["great"], prompt="none"), plain)
+    assert not torch.equal(plain, prompted)
+
+
+def test_the_weights_may_be_a_models_own_file_with_a_head():
+    text_encoder()
+    text_encoder("Other", "BertForMaskedLM", initializer_range=0.1)
+    assert_same(features_of(["great"], weights="Other/model.safetensors"), features_of(["great"], "Other"))
+    text_encoder("Wide", hidden_size=64)
+    with pytest.raises(InputError, match="weights of another model"):
+        features_of(["great"], weights="Wide/model.safetensors")
+
+
 def test_features_are_computed_once_and_a_run_needs_no_encoder_later(monkeypatch, caplog):
     text_encoder()
     review_stream()
@@ -78,9 +166,9 @@ def test_features_are_computed_once_and_a_run_needs_no_encoder_later(monkeypatch
     assert cltool.divergence("run", against=new).columns is None
     assert cltool.update("run", new, at_least={"new.acc": 80}).saved
     assert cltool.evaluate("run", reviews(2, seed=1)).acc > 85
-    long = pd.DataFrame({"review": ["great " * 5000, None, "awful poor"]})
+    long = pd.DataFrame({"review": ["great " * 9000, None, "awful poor"]})
     assert cltool.predict("run", long).prediction[[0, 2]].tolist() == ["good", "bad"]
-    assert "1 of 3 texts are longer than 16 tokens" in caplog.text
+    assert "1 of 3 texts are longer than 8,192 tokens" in caplog.text
 
 
 def test_a_featurizer_comes_back_from_its_state_and_follows_a_table_that_grows():
