@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cltool.data.manifest import Inputs
-from cltool.data.names import natural, some
+from cltool.data.names import Vocabulary, natural, some
 from cltool.data.writer import DomainRows, Rows, StreamData
 from cltool.errors import InputError
 
@@ -29,14 +29,14 @@ def from_arrays(domains: Domains, *, classes: Sequence[str] | None = None, tasks
         )
     ((shape, dtype),) = forms
     labels = {label for _, y in chain(*parts.values()) for label in np.unique(y).tolist()}
-    names = sorted(set(map(str, labels)), key=natural) if classes is None else list(map(str, classes))
-    codes: dict[str | int, int] = {name: code for code, name in enumerate(names)}
-    codes |= (
-        {label: codes[str(label)] for label in labels}
-        if classes is None
-        else {n: n for n in range(len(names))}
-    )
-    if strangers := labels - codes.keys():
+    vocabulary = Vocabulary(() if classes is None else list(map(str, classes)))
+    spelled = sorted(set(map(str, labels)), key=natural)
+    found = dict(zip(spelled, vocabulary.codes(spelled), strict=True))
+    names = vocabulary.names if classes is None else vocabulary.names[: vocabulary.known]
+    codes = {
+        label: found[str(label)] if classes is None or isinstance(label, str) else label for label in labels
+    }
+    if strangers := [label for label, code in codes.items() if not 0 <= code < len(names)]:
         raise InputError(f"The labels {some(map(str, strangers))} are not among the {len(names)} classes.")
 
     def rows(x: NDArray[Any], y: NDArray[Any], is_train: bool) -> Rows:
@@ -62,6 +62,11 @@ def from_arrays(domains: Domains, *, classes: Sequence[str] | None = None, tasks
     return StreamData(names, inputs, built, tasks=tasks)
 
 
+def _is_blank(label: Any) -> bool:
+    """NumPy writes NaN as text in a list of names."""
+    return label is None or str(label).strip() in ("", "b''", "nan", "<NA>", "NaT")
+
+
 def _parts(name: str, arrays: Sequence[ArrayLike]) -> list[tuple[NDArray[Any], NDArray[Any]]]:
     where, parts = f"In the domain '{name}'", []
     if len(given := [np.asarray(each) for each in arrays]) != 4:
@@ -76,6 +81,10 @@ def _parts(name: str, arrays: Sequence[ArrayLike]) -> list[tuple[NDArray[Any], N
         x = x.reshape(*x.shape[:3], -1) if is_pixels else x.astype(np.float32)
         if x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] not in (1, 3):
             raise InputError(f"{where}, the images have their channels first. Move them last.")
+        if y.dtype.kind in "OUS" and (blank := [label for label in y.tolist() if _is_blank(label)]):
+            raise InputError(
+                f"{where}, {len(blank):,} sample(s) have no label, but {blank[0]!r}. Leave them out."
+            )
         if not np.isfinite(x).all() or (y.dtype.kind == "f" and (y % 1 != 0).any()):
             raise InputError(f"{where}, x must be finite, and y must hold names or whole numbers.")
         parts.append((x, y.astype(np.int64 if y.dtype.kind in "biuf" else str)))

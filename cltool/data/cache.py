@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cltool import __version__
+from cltool.data.arrangement import arranged
 from cltool.data.own.frame import DataSource, Frame, Sources, as_sources
 from cltool.data.own.paths import STDIN, files_below
 from cltool.data.reader import Stream, open_stream
@@ -63,7 +64,7 @@ def prepared_stream(
             log.info("Preparing %s", path)
             if out is None:
                 path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            data = source.build(files or source.fetch())
+            data = arranged(source.build(files or source.fetch()), settings)
             save_stream(path, data, recipe | revision | {"cltool": __version__}, is_private)
     with open_stream(path) as stream:
         is_older = stream.recipe.get("revision", 0) < source.revision
@@ -82,8 +83,10 @@ def prepared_stream(
 def held_stream(settings: StreamSettings, frame: Frame) -> Iterator[Stream]:
     """As `prepared_stream`, with no file."""
     source: Source[Any] = STREAMS.find(settings.kind).load()(settings)
-    with source.resources, stream_in_memory(source.build(_located(source, [frame], None))) as stream:
-        yield stream
+    with source.resources:
+        data = arranged(source.build(_located(source, [frame], None)), settings)
+        with stream_in_memory(data) as stream:
+            yield stream
 
 
 def _older_recipes(recipe: dict[str, Any], revision: int) -> list[dict[str, Any]]:

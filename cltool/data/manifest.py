@@ -32,7 +32,7 @@ CALENDAR_PARTS: tuple[CalendarPart, ...] = ("hour", "weekday", "month")
 
 
 class Calendar(Stored):
-    """A part of the dates in the column `of`: the whole hour, the weekday from Monday = 0, or the month from 1."""
+    """Of the dates in the column `of`: the whole hour, the weekday from Monday = 0, or the month from 1."""
 
     of: str
     part: CalendarPart

@@ -66,7 +66,8 @@ def domain_number(given: str | int, names: Sequence[str]) -> int:
         return position_of("domain", text, names)
     if any(map(NUMERAL.fullmatch, names)):
         raise InputError(
-            f"No domain is named '{text}'. Since some names are numbers, give one by its name: {some(names, 20)}."
+            f"No domain is named '{text}'. "
+            f"Since some names are numbers, give one by its name: {some(names, 20)}."
         )
     return int(text) - 1 if 1 <= int(text) <= len(names) else position_of("domain", text, names)
 

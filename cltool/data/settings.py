@@ -1,19 +1,27 @@
 """The settings of each kind of stream."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from cltool.data import limits
 from cltool.errors import InputError
 from cltool.registry import Code, Entry, Registry
-from cltool.schema import Numbers, Section, Text, Texts
+from cltool.schema import VERBATIM, Numbers, Section, Text, Texts
 
 
 def _added(default: Any, **limits: Any) -> Any:
     """A setting that is left out of a stream's recipe at its default, so that older recipes still match."""
     return Field(default, exclude_if=lambda value: value == default, **limits)
+
+
+def _as_names(value: Any) -> list[str]:
+    """A domain's name may be a number."""
+    return [str(name) for name in (value if isinstance(value, list | tuple) else [value])]
+
+
+DomainNames = Annotated[tuple[str, ...], VERBATIM, BeforeValidator(_as_names)]
 
 
 class StreamSettings(Section):
@@ -22,6 +30,10 @@ class StreamSettings(Section):
     tiny-imagenet; or a plugin's."""
     seed: int = Field(0, ge=0)
     """Seeds the data: centres, permutations, angles, the order of tasks and splits."""
+    order: DomainNames = _added(())
+    """The domains' order, by name: a,b,c. Any others follow."""
+    test_only: DomainNames = _added(())
+    """Domains that are only tested on, by name."""
 
 
 class BenchmarkSettings(StreamSettings):
@@ -55,8 +67,9 @@ class RotatedSettings(DatasetSettings):
 class Core50Settings(DatasetSettings):
     domains: int = Field(11, ge=1, le=11)
     """Number of sessions to use, at most."""
-    split: Literal["random", "clip-end"] = "random"
-    """random tests on a random fifth of the frames, as the paper does; clip-end on each clip's last fifth."""
+    split: Literal["random", "clip-end", "official"] = "random"
+    """random tests on a random fifth of the frames, as the paper does; clip-end on each clip's last fifth;
+    official on the sessions 3, 7 and 10."""
     size: int = Field(128, ge=8, le=128)
     """Larger frames are shrunk to this many pixels a side. Up to 32, the small archive is downloaded."""
 

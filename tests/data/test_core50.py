@@ -92,3 +92,9 @@ def test_the_real_frames(real_data):
     x, y = map(np.concatenate, zip(read_part(stream.path), read_part(stream.path, 0, "test"), strict=True))
     expected = np.asarray(Image.open("real/core50_128x128/s1/o12/C_01_12_007.png"))
     assert y[(x == expected).all((1, 2, 3))].tolist() == [11]
+
+
+def test_the_official_split_trains_on_whole_sessions_and_tests_on_three_others():
+    stream = cltool.prepare("core50", stand_in=True, size=8, split="official", domains=2)
+    sizes = [(domain.name, domain.train, domain.test) for domain in stream.domains]
+    assert sizes == [("s1", 300, 450), ("s2", 300, 450), ("s3", 0, 300), ("s7", 0, 300), ("s10", 0, 300)]

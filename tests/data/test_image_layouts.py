@@ -164,3 +164,30 @@ def test_ten_bits_in_sixteen(caplog):
     cltool.train("er", "table", stream=stream.path, out="run", settings=QUICK | {"train.steps": 1})
     assert cltool.predict("run", "set").rows == 20
     assert "bit_depth" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "pattern", ["set/seg_{split}/{label}/{n}.png", "set/{split}ing data/{label}/{n}.png"]
+)
+def test_a_folder_named_test_is_never_trained_on(pattern):
+    lay_out(pattern, ["shop"])
+    assert list(sizes(prepared()).values()) == [(6, 4)]
+
+
+def test_a_table_of_ids():
+    table = lay_out("set/{site}{label}{n}.png")
+    for number, file in enumerate(table.file):
+        Path(file).rename(f"set/{number:04}.png")
+    table.drop(columns="file").assign(id=range(20)).to_csv("set/labels.csv", index=False)
+    assert_given_split(prepared("set/labels.csv", label="label", domain="site", split="split"))
+
+
+def test_a_folder_of_tables_that_hold_the_images_bytes():
+    table = lay_out("files/{site}{label}{n}.png")
+    table["image"] = [{"bytes": Path(file).read_bytes(), "path": None} for file in table.pop("file")]
+    Path("set").mkdir()
+    for split, rows in table.groupby("split"):
+        rows.drop(columns="split").to_parquet(f"set/{split}-00000-of-00001.parquet")
+    assert_given_split(stream := prepared(label="label", domain="site"))
+    cltool.train("er", "table", stream=stream.path, out="run", settings=QUICK | {"train.steps": 1})
+    assert cltool.predict("run", "set/test-00000-of-00001.parquet").predictions[-1]["file"] == "image/8"

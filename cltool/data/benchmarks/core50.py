@@ -24,6 +24,7 @@ CLASSES = [f"{category}{number}" for category in CATEGORIES.split() for number i
 TEST_SHARE = 1 / 5
 GAP_SHARE = 1 / 15  # one second of a 15-second clip
 STAND_IN_OBJECTS, STAND_IN_CLIP = range(1, OBJECTS + 1, 5), 30  # one object of each category
+SESSIONS, TEST_SESSIONS = 11, (3, 7, 10)
 SLAB_ROWS = 512
 
 
@@ -39,7 +40,10 @@ class Core50(PublicDataset[Core50Settings]):
         frames = self.resources.enter_context(open_frames(files)) if files else _stand_in_frames(settings)
         side = min(settings.size, frames[0].load().width)
         sessions = [list(session) for _, session in groupby(frames, lambda frame: frame.session)]
-        domains = [_domain(session, settings, side) for session in sessions[: settings.domains]]
+        if settings.split == "official":
+            domains = _official(sessions, settings, side)
+        else:
+            domains = [_domain(session, settings, side) for session in sessions[: settings.domains]]
         return StreamData(CLASSES, Inputs(kind="image", shape=(side, side, 3), dtype="uint8"), domains)
 
 
@@ -52,11 +56,31 @@ def _domain(frames: list[Frame], settings: Core50Settings, side: int) -> DomainR
             f"Session {session} has too few frames ({len(frames)}) for stream.split = {settings.split}."
         )
 
-    def rows(part: list[Frame], limit: int | None) -> Rows:
-        kept = [part[i] for i in np.sort(random.permutation(len(part))[:limit])]
-        return Rows(np.array([frame.item - 1 for frame in kept]), _decoded(kept, side))
+    learned = _rows(train, settings.max_train, random, side)
+    return DomainRows(f"s{session}", learned, _rows(test, settings.max_test, random, side))
 
-    return DomainRows(f"s{session}", rows(train, settings.max_train), rows(test, settings.max_test))
+
+def _official(sessions: list[list[Frame]], settings: Core50Settings, side: int) -> list[DomainRows]:
+    """The other sessions train on all their frames, and are each scored on an equal share of the test set."""
+    tested = [frames for frames in sessions if frames[0].session in TEST_SESSIONS]
+    trained = [frames for frames in sessions if frames[0].session not in TEST_SESSIONS][: settings.domains]
+    if len(tested) < len(TEST_SESSIONS) or not trained:
+        raise InputError("stream.split = official needs the sessions 3, 7 and 10, and at least one other.")
+    test_set = [frame for frames in tested for frame in frames]
+    parts = [(frames, test_set[place :: len(trained)]) for place, frames in enumerate(trained)]
+    domains = []
+    for train, test in [*parts, *(([], frames) for frames in tested)]:
+        session = (train or test)[0].session
+        random = np.random.default_rng(derive_seed(settings.seed, "session", session))
+        in_time = sorted(train, key=lambda frame: frame.number)
+        learned = _rows(in_time, settings.max_train, random, side)
+        domains.append(DomainRows(f"s{session}", learned, _rows(test, settings.max_test, random, side)))
+    return domains
+
+
+def _rows(frames: list[Frame], limit: int | None, random: np.random.Generator, side: int) -> Rows:
+    kept = [frames[place] for place in np.sort(random.permutation(len(frames))[:limit])]
+    return Rows(np.array([frame.item - 1 for frame in kept], np.int64), _decoded(kept, side))
 
 
 def split_at_random(frames: list[Frame], random: np.random.Generator) -> tuple[list[Frame], list[Frame]]:
@@ -90,5 +114,6 @@ def _stand_in_frames(settings: Core50Settings) -> list[Frame]:
     def picture(session: int, item: int, number: int) -> Image.Image:
         return Image.fromarray(synthetic.frame(session, item, number, settings.size))
 
-    keys = product(range(1, settings.domains + 1), STAND_IN_OBJECTS, range(STAND_IN_CLIP))
+    sessions = SESSIONS if settings.split == "official" else settings.domains
+    keys = product(range(1, sessions + 1), STAND_IN_OBJECTS, range(STAND_IN_CLIP))
     return [Frame(*key, partial(picture, *key)) for key in keys]

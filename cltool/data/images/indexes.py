@@ -11,8 +11,8 @@ from cltool.data.images.files import SUFFIXES
 from cltool.data.images.picture import CONTAINERS, Picture, is_index
 from cltool.data.names import natural, some, tidy
 from cltool.data.own.paths import lineage
-from cltool.data.own.splits import FREE, SIDE_WORDS, side_named
-from cltool.data.settings import Dialect, ImagesSettings
+from cltool.data.own.splits import FREE, SHARD, SIDE_WORDS
+from cltool.data.settings import ImagesSettings
 from cltool.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -77,9 +77,9 @@ def listed(source: Path, list_name: str, text: str, labelled: bool) -> list[Pict
 
 def parse_list_name(name: str) -> tuple[str, int]:
     """The domain and the side that a name such as sketch_train.txt gives."""
-    words = re.split(r"[-_. ]", Path(name).stem)
+    words = re.split(r"[-_. ]", SHARD.sub("", Path(name).stem))
     sides = [SIDE_WORDS[word.lower()] for word in words if word.lower() in SIDE_WORDS]
-    domain = "_".join(word for word in words if word.lower() not in (*SIDE_WORDS, "list"))
+    domain = "_".join(word for word in words if word.lower() not in (*SIDE_WORDS, "list", "labels"))
     return domain, sides[0] if len(sides) == 1 else FREE
 
 
@@ -100,44 +100,3 @@ def on_disk(index: Path, picture: Picture) -> Picture:
     if not (file := next(filter(Path.is_file, (folder / picture.name for folder in folders)), None)):
         raise InputError(f"{index} names {picture.name}, which is not in {index.absolute().parent}.")
     return replace(picture, source=file)
-
-
-def in_table(source: Path, settings: ImagesSettings, labelled: bool) -> list[Picture]:
-    from cltool.data.tables.cells import as_text  # pandas is slow to import
-    from cltool.data.tables.files import Table
-    from cltool.data.tables.header import find_columns
-
-    if labelled and not settings.label:
-        raise InputError(f"{source} is taken as a table of images. Name its column of classes with --label.")
-    roles = {role: name for role in ("path", "label", "domain", "split") if (name := getattr(settings, role))}
-    table = Table(source, list(roles.values()), Dialect(encoding=settings.encoding))
-    own = table.require(roles.values()) if labelled else find_columns(table.names, roles.values())
-    cells: dict[str, list[str]] = {name: [] for name in (own.values() if settings.path else table.names)}
-    for block in table.blocks(cells):
-        for name, values in cells.items():
-            values += [tidy(cell or "") for cell in as_text(block[name]).to_pylist()]
-    paths = (
-        [own[settings.path]]
-        if settings.path and settings.path in own
-        else [n for n, values in cells.items() if values and values[0].lower().endswith(SUFFIXES)]
-    )
-    if len(paths) != 1:
-        raise InputError(
-            f"{source} has {len(paths)} columns of image files. Name one with --set stream.path=COLUMN."
-        )
-    columns = {role: own[name] for role, name in roles.items() if labelled} | {"path": paths[0]}
-    pictures, (name, usual_side) = [], parse_list_name(source.name)
-    for number, fields in enumerate(zip(*(cells[name] for name in columns.values()), strict=True), 1):
-        if "" in fields:
-            raise InputError(
-                f"Row {number:,} of {source} has no '{list(columns.values())[fields.index('')]}'."
-            )
-        row = dict(zip(columns, fields, strict=True))
-        side = side_named(row["split"], str(source)) if "split" in row else usual_side
-        domain = (row["domain"],) if "domain" in row else (*lineage(source.parent), *filter(None, [name]))
-        pictures.append(
-            on_disk(
-                source, Picture(source, row["path"].replace("\\", "/"), domain, row.get("label", ""), side)
-            )
-        )
-    return sorted(pictures, key=lambda picture: natural(picture.domain[-1]))

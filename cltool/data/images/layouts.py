@@ -3,22 +3,22 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cltool.data.images.files import list_files, read_files
 from cltool.data.images.indexes import (
     by_lists,
     decoded,
-    in_table,
     is_list,
     listed,
     on_disk,
     parse_list_name,
 )
-from cltool.data.images.picture import CONTAINERS, Picture, is_index
+from cltool.data.images.picture import CONTAINERS, Picture, indexes_of, is_index
 from cltool.data.names import some, tidy
 from cltool.data.own.paths import TABLE_SUFFIXES, format_of, in_order, lineage, short_names
-from cltool.data.own.splits import FREE, SIDE_WORDS
+from cltool.data.own.splits import FREE, SIDE_WORDS, named_parts
 from cltool.data.settings import ImagesSettings
 from cltool.errors import InputError
 
@@ -26,11 +26,11 @@ log = logging.getLogger(__name__)
 
 
 def find_pictures(
-    sources: Sequence[Path], settings: ImagesSettings, labelled: bool = True
+    sources: Sequence[Path], settings: ImagesSettings, labelled: bool = True, is_later: bool = False
 ) -> dict[str, list[Picture]]:
-    """By the names of their domains, in order."""
+    """By the names of their domains, in order. Data that `is_later` needs no column of domain or split."""
     found: dict[tuple[str, ...], list[Picture]] = {}
-    for source in in_order(sources):
+    for source in (part for given in in_order(sources) for part in indexes_of(given) or [given]):
         if not is_index(source):
             pictures = _in_folders(source)
         elif format_of(source) == "txt" and is_list(
@@ -38,10 +38,18 @@ def find_pictures(
         ):
             pictures = [on_disk(source, each) for each in listed(source, source.name, text, labelled)]
         else:
-            pictures = in_table(source, settings, labelled)
+            from cltool.data.images.tables import in_table  # pandas is slow to import
+
+            pictures = in_table(source, settings, labelled, is_later)
         for picture in pictures:
             found.setdefault(picture.domain, []).append(picture)
-    return dict(zip(short_names(list(found)), found.values(), strict=True))
+    domains: dict[tuple[str, ...], list[Picture]] = {}
+    parts = [(place, FREE) for place in found] if settings.domain else named_parts(list(found))
+    for (place, side), pictures in zip(parts, found.values(), strict=True):  # as in seg_train and seg_test
+        domains.setdefault(place, []).extend(
+            replace(picture, side=side) if picture.side == FREE != side else picture for picture in pictures
+        )
+    return dict(zip(short_names(list(domains)), domains.values(), strict=True))
 
 
 def _in_folders(source: Path) -> list[Picture]:

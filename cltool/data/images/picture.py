@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cltool.data.own.paths import TABLE_SUFFIXES, format_of
+from cltool.data.images.files import SUFFIXES
+from cltool.data.own.paths import TABLE_SUFFIXES, files_below, format_of
 from cltool.data.own.splits import FREE
 
 CONTAINERS = ("images", "image", "imgs", "img", "jpegimages")
@@ -13,7 +14,7 @@ CONTAINERS = ("images", "image", "imgs", "img", "jpegimages")
 @dataclass(frozen=True)
 class Picture:
     source: Path
-    """The folder or archive that holds it, or the file itself."""
+    """The folder or archive that holds it, the table that holds its bytes, or the file itself."""
     name: str
     domain: tuple[str, ...]
     """The domain's place, of which its name is the end."""
@@ -21,6 +22,15 @@ class Picture:
     side: int = FREE
 
 
+def indexes_of(source: Path) -> list[Path]:
+    """The list or table that it is or, for a folder without images, its Parquet files."""
+    if not source.is_dir():
+        return [source] if is_index(source) else []
+    if any(file.suffix.lower() in SUFFIXES for file in files_below(source)):
+        return []
+    return [file for file in files_below(source) if format_of(file) == "parquet"]
+
+
 def is_index(source: Path) -> bool:
-    """Whether it is a list or a table that names images elsewhere."""
+    """Whether it is a list or a table of images."""
     return source.is_file() and format_of(source) in TABLE_SUFFIXES

@@ -2,8 +2,9 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -12,13 +13,14 @@ from numpy.typing import NDArray
 
 from cltool.data.images.files import SUFFIXES, list_files, read_files
 from cltool.data.images.layouts import find_pictures
-from cltool.data.images.picture import Picture, is_index
+from cltool.data.images.picture import Picture, indexes_of, is_index
 from cltool.data.images.pixels import decode_all
 from cltool.data.manifest import Inputs, Manifest, Origin
 from cltool.data.names import Vocabulary, some
 from cltool.data.own.known_rows import KnownRows
 from cltool.data.own.new_data import Batch, LabelledBatch, UserData
 from cltool.data.own.paths import lineage
+from cltool.data.own.periods import is_period
 from cltool.data.own.splits import Cut, Labelled, split_domains
 from cltool.data.own.updates import Arrival
 from cltool.data.settings import Dialect, ImagesSettings
@@ -29,7 +31,7 @@ from cltool.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-REMEMBERED = {"bit_depth", "path", "label", "split"}
+REMEMBERED = {"bit_depth", "path", "label", "domain", "split"}
 SLAB_IMAGES = 256
 
 
@@ -38,7 +40,10 @@ class Images(UserData[ImagesSettings]):
         """With the images that a list or a table names."""
         self.paths, indexes = paths, list(filter(is_index, paths))
         named = find_pictures(indexes, self.settings).values() if indexes else ()
-        return [*paths, *(picture.source for pictures in named for picture in pictures)]
+        return [
+            *paths,
+            *(picture.source for pictures in named for picture in pictures if not is_index(picture.source)),
+        ]
 
     def context_of(self, file: Path) -> str:
         """Sources of one name take their domains' names from the folders above."""
@@ -47,7 +52,7 @@ class Images(UserData[ImagesSettings]):
 
     def build(self, files: list[Path]) -> StreamData:
         settings = self.settings
-        if (settings.label or settings.domain or settings.split) and not any(map(is_index, self.paths)):
+        if (settings.label or settings.domain or settings.split) and not any(map(indexes_of, self.paths)):
             raise InputError(
                 "--label, --domain and --split name columns, so they need a table of images as --source."
             )
@@ -61,10 +66,12 @@ class Images(UserData[ImagesSettings]):
         origin = Origin(
             seed=settings.seed,
             test_share=settings.test_share,
+            by_time=all(map(is_period, domains)),
             cut="column" if settings.domain else "file",
             images=settings.model_dump(include=REMEMBERED),
         )
         data, cut = self.resources.enter_context(_labelled(domains, inputs, Vocabulary(), origin))
+        data.hold_out(cut, settings.test_only)
         return StreamData(data.classes, inputs, split_domains(data, cut, origin), origin)
 
     @staticmethod
@@ -80,7 +87,7 @@ class Images(UserData[ImagesSettings]):
     ) -> Iterator[StreamData]:
         origin, arrival = manifest.origin, Arrival(path, manifest, name, known, replacing)
         assert origin
-        domains = find_pictures([path], _settings(manifest, dialect))
+        domains = find_pictures([path], _settings(manifest, dialect), is_later=True)
         with _labelled(domains, manifest.inputs, Vocabulary(manifest.classes), origin) as (data, cut):
             yield StreamData(data.classes, data.inputs, arrival.domains(data, cut, origin), origin)
 
@@ -88,14 +95,9 @@ class Images(UserData[ImagesSettings]):
     def read_inputs(path: Path, manifest: Manifest, dialect: Dialect) -> Iterator[Batch]:
         """All images at any depth, or those that a list or a table names."""
         settings = _settings(manifest, dialect)
-        if is_index(path):
+        if indexes_of(path):
             named = find_pictures([path], settings, labelled=False).values()
-            files: Iterator[tuple[str, bytes]] = (
-                (each.name, data)
-                for pictures in named
-                for each in pictures
-                for _, data in read_files(each.source, [each.source.name])
-            )
+            files = _named_files([picture for pictures in named for picture in pictures])
         else:
             names, others = list_files(path)
             if others:
@@ -109,7 +111,11 @@ class Images(UserData[ImagesSettings]):
         path: Path, manifest: Manifest, dialect: Dialect, classes: Vocabulary
     ) -> Iterator[LabelledBatch]:
         settings = _settings(manifest, dialect)
-        pictures = [picture for each in find_pictures([path], settings).values() for picture in each]
+        pictures = [
+            picture
+            for members in find_pictures([path], settings, is_later=True).values()
+            for picture in members
+        ]
         y = np.array([classes.code(picture.label) for picture in pictures], np.int64)
         with _decoded(pictures, manifest.inputs, settings.bit_depth) as x:
             for start in range(0, len(y), SLAB_IMAGES):
@@ -120,6 +126,25 @@ class Images(UserData[ImagesSettings]):
 def _settings(manifest: Manifest, dialect: Dialect) -> ImagesSettings:
     remembered = manifest.origin.images if manifest.origin else {}
     return ImagesSettings.read("stream", {"kind": "images", "encoding": dialect.encoding, **remembered})
+
+
+def _read(source: Path, names: Collection[str]) -> Iterator[tuple[str, bytes]]:
+    if not is_index(source):
+        return read_files(source, names)
+    from cltool.data.images.tables import embedded_files  # pandas is slow to import
+
+    return embedded_files(source, names)
+
+
+def _named_files(pictures: Sequence[Picture]) -> Iterator[tuple[str, bytes]]:
+    """Under the names that their list or table gives them."""
+    for source, members in groupby(pictures, lambda picture: picture.source):
+        if is_index(source):
+            yield from _read(source, [picture.name for picture in members])
+        else:
+            yield from (
+                (picture.name, data) for picture in members for _, data in _read(source, [source.name])
+            )
 
 
 @contextmanager
@@ -152,7 +177,7 @@ def _decoded(
 
     def files() -> Iterator[tuple[str, bytes]]:
         for source, names in rows.items():
-            for name, data in read_files(source, names):
+            for name, data in _read(source, names):
                 waiting.append(names[name])
                 yield name, data
 

@@ -1,4 +1,4 @@
-"""A pandas DataFrame, where a table's path could stand."""
+"""A frame of pandas' or another library's, where a table's path could stand."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,16 +20,28 @@ Sources: TypeAlias = "Data | Sequence[Data]"
 @dataclass(frozen=True, eq=False)
 class Frame:
     table: "DataFrame"
+    """For a frame of another library, just the index of its rows."""
     name: str = "DataFrame"
+    arrow: Any = None
+    """That other frame, as an Arrow table."""
 
     def __str__(self) -> str:
         return self.name
 
     def digest(self) -> bytes:
+        import pyarrow as pa
         from pandas.util import hash_pandas_object
 
+        if self.arrow is not None:
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), self.arrow.schema) as writer:
+                writer.write_table(self.arrow)
+            return sha256(sink.getvalue()).digest()
         form = repr([self.table.index.names, self.table.dtypes.to_dict()]).encode()
-        rows = hash_pandas_object(self.table, index=any(self.table.index.names), categorize=False)
+        has_index = any(self.table.index.names)
+        try:
+            rows = hash_pandas_object(self.table, index=has_index, categorize=False)
+        except ValueError:  # a cell holds a list
+            rows = hash_pandas_object(self.table.map(str), index=has_index, categorize=False)
         return sha256(form + rows.to_numpy().tobytes()).digest()
 
 
@@ -41,13 +53,25 @@ def as_source(data: Any, name: str = "DataFrame") -> DataSource:
         return Path(data)
     from pandas import DataFrame  # slow to import
 
-    if not isinstance(data, DataFrame):
-        raise InputError(f"Data is a path or a pandas DataFrame, not {type(data).__name__}.")
-    return Frame(data, name)
+    if isinstance(data, DataFrame):
+        return Frame(data, name)
+    if not hasattr(data, "__arrow_c_stream__"):
+        kind = type(data)
+        raise InputError(
+            "Data is a path, a pandas DataFrame or any frame with Arrow's interface, "
+            f"not a {kind.__module__.partition('.')[0]} {kind.__name__}."
+        )
+    import pyarrow as pa
+
+    try:
+        table = pa.table(data)
+    except pa.ArrowException as error:
+        raise InputError(f"This {type(data).__name__} is no table of named columns: {error}") from error
+    return Frame(DataFrame(index=range(len(table))), name, table)
 
 
 def as_sources(sources: Sources) -> list[DataSource]:
     """One source, or a list of them."""
     if not isinstance(sources, list | tuple):
         return [as_source(sources)]
-    return [as_source(each, f"DataFrame {number}") for number, each in enumerate(sources, 1)]
+    return [as_source(data, f"DataFrame {number}") for number, data in enumerate(sources, 1)]

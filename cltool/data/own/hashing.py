@@ -91,7 +91,7 @@ class RowHasher:
         return np.where(is_missing, np.uint64(0), mixed(cells + self.names))
 
     def chance_of_repeat(self, x: NDArray[Any], hashes: Hashes) -> float:
-        """That a fresh row equals one of `x`. It is judged by the distinct rows, which pasting does not change.
+        """That a fresh row equals one of `x`, judged by the distinct rows, which pasting does not change.
 
         If two rows agree in column j with probability c, then (1 - c) / c pairs differ in j alone for each
         pair that agrees in all columns. Those near misses can be counted.

@@ -36,7 +36,7 @@ def month_named(name: str) -> int | None:
 
 
 def day_named(name: str) -> date | None:
-    """The first day of the period in a name such as 2025-03, sales_20250301, 2025-W09, Q1 2025 or Mar 2025."""
+    """The first day of the period in a name such as 2025-03, sales_20250301, 2025-W09 or Mar 2025."""
     if not (year := re.search(rf"{YEAR}(?=(\d\d){{0,2}}(?!\d))", name)):
         return None
     number, rest = int(year[1]), f"{name[: year.start()]} {name[year.end() :]}"

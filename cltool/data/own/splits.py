@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cltool.data.arrangement import places_of
 from cltool.data.manifest import Inputs, Origin
 from cltool.data.own.hashing import Hashes, RowHasher, is_identifying, label_hashes, mixed
 from cltool.data.own.periods import day_named
@@ -92,6 +93,11 @@ class Labelled:
     dates: Dates | None = None
     groups: Hashes | None = None
 
+    def hold_out(self, cut: Cut, names: Sequence[str]) -> None:
+        """Make all rows of those domains test rows."""
+        for place in places_of(names, [name for name, _ in cut]):
+            self.sides[cut[place][1]] = TEST
+
     def days(self, name: str, rows: Indices) -> tuple[str, str]:
         """A domain's first and last day, as its dates or else its name show them."""
         if self.dates is not None and len(dates := self.dates[rows][~np.isnat(self.dates[rows])]):
@@ -131,7 +137,7 @@ def split_domains(data: Labelled, cut: Cut, origin: Origin) -> list[DomainRows]:
     domains = [_domain(name, data, rows, sides) for (name, _), rows in zip(cut, orders, strict=True)]
     if all(domain.is_test_only for domain in domains):
         raise InputError(
-            "All this data is named as a test part, which is never trained on.\n"
+            "All this data is named as test data, which is never trained on.\n"
             "Give the training part with it, or rename it."
         )
     return sorted(domains, key=lambda domain: domain.is_test_only)
@@ -152,7 +158,8 @@ def _order(data: Labelled, rows: Indices, keys: Hashes, origin: Origin) -> Indic
     is_by_class = has_classes and 0 < np.count_nonzero(np.diff(y)) < len(np.unique(y))
     if origin.by_time and (origin.cut == "chunks" or not is_by_class):
         return np.arange(len(rows))
-    # Every stretch of this random order has the classes' shares, and a lone sample is trained on.
+    keys = np.arange(len(rows), dtype=np.uint64) if origin.by_time else keys  # the end of each class
+    # Every stretch of this order has the classes' shares, and a lone sample is trained on.
     places = np.empty(len(rows))
     for members in filter(len, rows_by_code(y if has_classes else np.zeros_like(rows), 0)):
         distinct, ranks = np.unique(keys[members], return_inverse=True)
@@ -202,7 +209,8 @@ def _domain(name: str, data: Labelled, rows: Indices, sides: Split) -> DomainRow
         unit = "sample" if data.groups is None else "group"
         raise InputError(
             f"The domain '{name}' needs a {unit} to train on and a different one to test on. "
-            f"Of its {len(rows):,} new sample(s), {len(train):,} can be trained on and {len(test):,} tested on."
+            f"Of its {len(rows):,} new sample(s), {len(train):,} can be trained on "
+            f"and {len(test):,} tested on."
         )
     parts = (np.concatenate([train, validation]), test)
     learned, scored = (Rows(data.y[part], _slabs(data.x, part)) for part in parts)

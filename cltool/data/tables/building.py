@@ -62,6 +62,7 @@ def first_domains(files: Sequence[DataSource], settings: TableSettings) -> Strea
     )
     if settings.label is not None:
         _check_classes(data.classes, reader.rows, settings.label, tables[0])
+    data.hold_out(kept, settings.test_only)
     domains = split_domains(data, kept, origin)
     used = sum(len(domain.train.y) + len(domain.test.y) for domain in domains)
     reader.skipped["that repeat a test row or its group"] = len(all_rows(kept)) - used

@@ -32,12 +32,14 @@ WITH_UNIT = re.compile(
 
 def from_values(values: Sequence[Any]) -> Cells:
     """From Python's values, of which None and NaN are missing."""
-    values = [None if value != value else int(value) if _is_whole(value) else value for value in values]
+    values = list(map(_plain, values))
     text = pa.array([None if value is None else str(value) for value in values], pa.string())
     numbers = [float(value) if type(value) in (int, float) else None for value in values]
     dates = [value.replace(tzinfo=None) if isinstance(value, datetime) else None for value in values]
     typed = min(
-        pa.array(numbers, pa.float64()), pa.array(dates, pa.timestamp("us")), key=lambda each: each.null_count
+        pa.array(numbers, pa.float64()),
+        pa.array(dates, pa.timestamp("us")),
+        key=lambda cells: cells.null_count,
     )
     return (
         text
@@ -46,8 +48,12 @@ def from_values(values: Sequence[Any]) -> Cells:
     )
 
 
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if not isinstance(value, float):
+        return value
+    return None if np.isnan(value) else int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
 def is_number_type(kind: Any) -> bool:
@@ -61,6 +67,8 @@ def is_date_type(kind: Any) -> bool:
 def as_text(cells: Cells) -> Cells:
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, cells)
+    if pa.types.is_timestamp(cells.type):
+        return pc.replace_substring_regex(cells.cast(pa.string()), r"\.0+($|[-+Z])", r"\1")
     return cells.field("text") if pa.types.is_struct(cells.type) else cells.cast(pa.string())
 
 

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from io import StringIO, TextIOWrapper
+from io import StringIO
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO, Any
@@ -11,13 +11,13 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow
-from pandas.io.common import get_handle
 
 from cltool.data import limits
 from cltool.data.names import some
 from cltool.data.settings import Dialect
 from cltool.data.tables.cells import Cells, is_blank
 from cltool.data.tables.header import HEAD_ROWS, TableFile, header_row
+from cltool.data.tables.packing import open_text
 from cltool.errors import InputError
 
 SEPARATORS = ",;\t|"
@@ -28,7 +28,7 @@ class Delimited(TableFile):
     path: Path
 
     def __init__(self, path: Path, wanted: Sequence[str], dialect: Dialect) -> None:
-        self.path, self.encoding = path, dialect.encoding or "utf-8-sig"
+        self.path, self.encoding = path, dialect.encoding
         with self._opened() as file:
             head, size = [], 0
             for line in islice(self._lines(file), HEAD_ROWS):
@@ -152,8 +152,8 @@ class Delimited(TableFile):
     def _opened(self) -> Iterator[IO[str]]:
         field_limit = csv.field_size_limit(limits.LINE_CHARACTERS)
         try:
-            with get_handle(self.path.absolute(), "rb", compression="infer", is_text=False) as handles:
-                yield TextIOWrapper(handles.handle, self.encoding)
+            with open_text(self.path, self.encoding) as file:
+                yield file
         finally:
             csv.field_size_limit(field_limit)
 

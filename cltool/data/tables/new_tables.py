@@ -45,7 +45,7 @@ class NewTables:
     def reader(
         self, keys: Container[str], learned: Sequence[ColumnSchema] = (), changes_columns: bool = False
     ) -> RowReader:
-        """Of the inputs, the columns of the kinds in `keys`, and those that are `learned` for the first time."""
+        """Of the inputs, the columns of the kinds in `keys`, and those that are newly `learned`."""
         fresh, manifest = {column.name: column for column in learned}, self.manifest
         names = [column.name for column in self.columns]
         for table in self.tables:

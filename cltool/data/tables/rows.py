@@ -46,7 +46,7 @@ class Chunk:
 
 
 class RowReader:
-    """Reads tables under one schema, and counts what it finds. Columns and categories follow the `known` ones."""
+    """Reads tables under one schema, and counts what it finds. New columns follow the `known` ones."""
 
     def __init__(
         self,

@@ -182,7 +182,7 @@ def _judged(
 
 
 def _are_times(name: str, values: Sequence[str]) -> bool:
-    """Whether they are numbers that mean dates. Five digits may well be seconds, unless the name says date."""
+    """Whether they are numbers that mean dates. Five digits may be a duration, unless named date."""
     if not TIME_NAME.fullmatch(name) or not (found := dates_in_numbers(values)):
         return False
     years = found[0].astype("datetime64[Y]").view(np.int64) + 1970

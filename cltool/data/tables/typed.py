@@ -1,21 +1,22 @@
 """The formats that declare their cells' types: Parquet, Feather, JSON, ARFF and a DataFrame."""
 
 import json
-from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from pandas.io.common import get_handle
 from pyarrow.parquet import ParquetFile
 
 from cltool.data.own.frame import Frame
+from cltool.data.tables.arrow_types import class_names, from_arrow, from_pandas, named
 from cltool.data.tables.cells import Cells, from_values
 from cltool.data.tables.header import TableFile
+from cltool.data.tables.packing import open_text
 
-BLOCK_CELLS, JSON_ROWS = 2_000_000, 20_000
+BLOCK_CELLS, JSON_ROWS, FILE_ROWS = 2_000_000, 20_000, 256
 
 
 class Arrow(TableFile):
@@ -33,11 +34,10 @@ class Arrow(TableFile):
 
     def columns(self, places: Sequence[int], plain: Container[str]) -> Iterator[list[Cells]]:
         names = [self.stored[place] for place in places]
-        for batch in self._batches(names, max(100, BLOCK_CELLS // len(places))):
-            columns = map(batch.column, names)
-            yield [
-                from_values(each.to_pylist()) if pa.types.is_nested(each.type) else each for each in columns
-            ]
+        schema = self.dataset.schema
+        has_files = any("binary" in str(schema.field(name).type) for name in names)
+        for batch in self._batches(names, FILE_ROWS if has_files else max(100, BLOCK_CELLS // len(places))):
+            yield _columns(batch.select(names), schema, class_names(schema))
 
     def _batches(self, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
         if not self.is_parquet:
@@ -51,6 +51,13 @@ class Arrow(TableFile):
             yield from file.iter_batches(rows, columns=names)
 
 
+def _columns(batch: Any, schema: Any, classes: Mapping[str, Cells]) -> list[Cells]:
+    return [
+        named(cells, classes[name]) if name in classes else from_arrow(cells, schema.field(name))
+        for name, cells in zip(batch.schema.names, batch.columns, strict=True)
+    ]
+
+
 class Json(TableFile):
     """One record a line, or a whole table as pandas writes it."""
 
@@ -58,7 +65,7 @@ class Json(TableFile):
     declares_types = True
 
     def __init__(self, path: Path, has_lines: bool, encoding: str | None) -> None:
-        self.path, self.has_lines, self.encoding = path, has_lines, encoding or "utf-8-sig"
+        self.path, self.has_lines, self.encoding = path, has_lines, encoding
         self.stored = list(dict.fromkeys(name for frame in self._frames() for name in frame))
         self.name_fields(list(map(str, self.stored)))
 
@@ -69,10 +76,10 @@ class Json(TableFile):
 
     def _frames(self) -> Iterator[pd.DataFrame]:
         """Of Python's own values: `pandas.read_json` would guess at dates, and round large IDs."""
-        with get_handle(self.path.absolute(), "r", encoding=self.encoding, compression="infer") as handles:
+        with open_text(self.path, self.encoding) as file:
             if not self.has_lines:
-                yield pd.DataFrame(json.load(handles.handle), dtype=object)
-            records = map(json.loads, filter(str.strip, handles.handle))
+                yield pd.DataFrame(json.load(file), dtype=object)
+            records = map(json.loads, filter(str.strip, file))
             while block := list(islice(records, JSON_ROWS)):
                 yield pd.DataFrame(block, dtype=object)
 
@@ -84,10 +91,8 @@ class Arff(TableFile):
         from scipy.io.arff import loadarff  # slow to import
 
         self.path = path
-        with get_handle(
-            path.absolute(), "r", encoding=encoding or "utf-8-sig", compression="infer"
-        ) as handles:
-            self.records, meta = loadarff(handles.handle)
+        with open_text(path, encoding) as file:
+            self.records, meta = loadarff(file)
         self.stored = meta.names()
         self.name_fields(self.stored)
 
@@ -103,25 +108,24 @@ class Arff(TableFile):
 
 
 class InMemory(TableFile):
-    """A DataFrame. An index that has a name is a column, as it is in a Parquet file."""
+    """A frame. An index that has a name is a column, as it is in a Parquet file."""
 
     declares_types = True
 
     def __init__(self, frame: Frame) -> None:
-        self.path, table = frame, frame.table
+        self.path, self.arrow, table = frame, frame.arrow, frame.table
         levels = [name for name in table.index.names if name is not None and name not in table.columns]
         self.table = table.reset_index(levels) if levels else table
-        self.name_fields(list(map(str, self.table.columns)))
+        self.name_fields(
+            list(map(str, self.table.columns if self.arrow is None else self.arrow.column_names))
+        )
 
     def columns(self, places: Sequence[int], plain: Container[str]) -> Iterator[list[Cells]]:
-        size = max(100, BLOCK_CELLS // len(places))
+        size = max(100, BLOCK_CELLS // max(1, len(places)))
+        if self.arrow is not None:
+            table, names = self.arrow.select(places), class_names(self.arrow.schema)
+            for batch in table.combine_chunks().to_batches(size):
+                yield _columns(batch, table.schema, names)
+            return
         for start in range(0, len(self.table), size):
-            yield [_cells(self.table.iloc[start : start + size, place]) for place in places]
-
-
-def _cells(column: pd.Series) -> Cells:
-    with suppress(pa.ArrowException, OverflowError, TypeError):
-        cells = pa.table({"": column})[0].combine_chunks()
-        if not pa.types.is_nested(cells.type) and not isinstance(cells.type, pa.BaseExtensionType):
-            return cells
-    return from_values(column.astype(object).where(column.notna(), None).tolist())
+            yield [from_pandas(self.table.iloc[start : start + size, place]) for place in places]

@@ -40,9 +40,9 @@ class Workbook(TableFile):
                 raise InputError(
                     f"Row {number:,} of {self.path} has a value to the right of the header's last name."
                 )
-        yield [
-            from_values([row[place] if place < len(row) else None for row in self.rows]) for place in places
-        ]
+        rows = self.rows if self.keeps_empty_rows else list(filter(None, self.rows))
+        self.empty_rows += len(self.rows) - len(rows)
+        yield [from_values([row[place] if place < len(row) else None for row in rows]) for place in places]
 
 
 def _sheets(path: Path, name: str | None) -> dict[str, list[tuple[Any, ...]]]:
@@ -60,12 +60,15 @@ def _sheets(path: Path, name: str | None) -> dict[str, list[tuple[Any, ...]]]:
 
 
 def _filled_rows(path: Path, sheet: Any) -> list[tuple[Any, ...]]:
+    """From the first to the last. An empty row between them has no cells."""
     sheet.reset_dimensions()
-    rows, width = [], 0
+    rows: list[tuple[Any, ...]] = []
+    width, last = 0, 0
     for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
         limits.require_at_most(EXCELS_ROWS, number, f"or more rows in {path}", SAVE_AS)
         if any(cell is not None and str(cell).strip() for cell in row):
-            rows.append(row)
+            rows += [()] * (number - last - 1 if rows else 0) + [row]
+            last = number
             width = max(width, len(row))
             limits.require_at_most(
                 limits.WORKBOOK_CELLS, width * len(rows), f"or more cells in {path}", SAVE_AS
