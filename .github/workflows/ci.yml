@@ -6,7 +6,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
@@ -14,11 +14,12 @@ jobs:
           - { versions: newest, constraints: "" }
           - { versions: oldest, constraints: .ci/oldest.txt }
     name: ${{ matrix.versions }} versions
+    env:
+      PIP_CONSTRAINT: ${{ matrix.constraints && format('{0}/{1}', github.workspace, matrix.constraints) }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
       - run: .ci/run
-        env:
-          PIP_CONSTRAINT: ${{ matrix.constraints && format('{0}/{1}', github.workspace, matrix.constraints) }}
+      - run: ./with-venv pytest -m slow

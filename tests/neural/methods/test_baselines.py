@@ -19,7 +19,7 @@ from helpers import (
 import cltool
 from cltool.neural.methods.parts.herding import herd
 from cltool.neural.methods.parts.optimizers import Sgd
-from cltool.plugin import distillation
+from cltool.neural.networks.objectives import Classification
 
 
 def costing(loss):
@@ -105,7 +105,7 @@ def with_teacher(name, logits, t=2, **settings):
 
 def test_distillation_has_no_squared_temperature():
     logits, old = torch.randn(2, 5, 3)
-    (gradient,) = torch.autograd.grad(distillation(logits.requires_grad_(), old, 2), logits)
+    (gradient,) = torch.autograd.grad(Classification().distillation(logits.requires_grad_(), old, 2), logits)
     torch.testing.assert_close(gradient, ((logits / 2).softmax(1) - (old / 2).softmax(1)) / (2 * 5))
 
 
@@ -193,11 +193,13 @@ def test_esmer_fills_a_balanced_memory_with_familiar_samples():
 
 @pytest.mark.parametrize("method", ["oewc", "si", "lwf", "ewc", "mas", "rwalk", "afec", "cpr"])
 def test_a_penalty_is_finetune_at_weight_zero_and_not_at_its_presets(method):
-    def weights(name, out, **settings):
-        cltool.train(name, "rmnist-tiny", out=out, settings={"train.steps": 10} | settings, device="cpu")
-        return state(out)["method.model.head.weight"]
+    def weights(name, **settings):
+        trainer = make_trainer(name, settings)
+        for number in range(3):
+            trainer.learn_domain(make_domain(number, steps=10))
+        return trainer.deployed.head.weight
 
-    plain = weights("finetune", "plain")
+    plain = weights("finetune")
     second = {"afec": {"method.expansion": 0}, "cpr": {"method.entropy": 0}}.get(method, {})
-    assert_same(weights(method, "zero", **{"method.strength": 0} | second), plain)
-    assert not torch.allclose(weights(method, "preset"), plain)
+    assert_same(weights(method, **{"method.strength": 0} | second), plain)
+    assert not torch.allclose(weights(method), plain)

@@ -1,5 +1,7 @@
 """What must hold for each method in the registry. test_units.py has the like for hat, which needs tasks."""
 
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -30,13 +32,40 @@ import cltool
 from cltool.data.writer import DomainRows, StreamData, save_stream
 from cltool.reports.table import read_run
 
-every_method = pytest.mark.parametrize("method", ON_DOMAINS)
 stepping_methods = pytest.mark.parametrize("method", STEPPING)
 EXTRAS = {"train.average": 0.9, "train.schedule": "linear", "train.validation": 0.2}
+TYPICAL = ("udil-plus", "derpp", "si")
+SIZES = {"one domain": [40], "around the batch size": [1, 7, 8, 9]}
+ODD_FORMS = [(sizes, memory) for sizes in reversed(SIZES) for memory in (3, 0, 1000)]
+LEAST_ACC = {"hdballs-tiny": 60, "pmnist-tiny": 50, "rmnist-tiny": 50, "cifar100-sc-tiny": 50}
+SMOKE_RUNS = set(zip(("udil", "udil-plus", "derpp", "ewc"), LEAST_ACC, strict=True))
+BRIEFLY = {
+    "model.width": 32,
+    "train.steps": 50,
+    "train.batch_size": 32,
+    "train.lr": 0.01,
+    "memory.batch_size": 32,
+}
+SGD = {"train.optimizer": "sgd", "train.lr": 0.2}
 
 
-@every_method
-@pytest.mark.parametrize("form", FORMS)
+def cases(methods, forms, is_quick):
+    """Each method in each form. Those that are not quick run with -m slow."""
+    return [
+        pytest.param(method, form, marks=() if is_quick(method, form) else pytest.mark.slow)
+        for method, form in product(methods, forms)
+    ]
+
+
+def quick_for(methods, quick):
+    return [pytest.param(method, marks=() if method in quick else pytest.mark.slow) for method in methods]
+
+
+def in_first_form_or_typical(methods, forms):
+    return cases(methods, forms, lambda method, form: form == next(iter(forms)) or method in TYPICAL)
+
+
+@pytest.mark.parametrize(("method", "form"), in_first_form_or_typical(ON_DOMAINS, FORMS))
 def test_a_resumed_run_equals_an_unbroken_one(method, form):
     inputs, settings = form_for(method, form)
     make_stream(inputs=inputs, sizes=[12] * 3)
@@ -48,7 +77,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, form):
     assert resumed.matrix == unbroken.matrix == cltool.evaluate("run", device="cpu").matrix
 
 
-@pytest.mark.parametrize("method", METHOD_NAMES)
+@pytest.mark.parametrize("method", quick_for(METHOD_NAMES, (*TYPICAL, "hat", "pnc", "esmer")))
 def test_it_learns_and_resumes_tasks_with_gated_learners_under_the_plateau_schedule(method):
     make_tasks()
     settings = fitting(
@@ -65,17 +94,16 @@ def test_it_learns_and_resumes_tasks_with_gated_learners_under_the_plateau_sched
     assert all(abs(loss) < 1000 for record in read_run(Path("run")).records for loss in record.losses)
 
 
-@every_method
-@pytest.mark.parametrize("sizes", [[40], [1, 7, 8, 9]], ids=["one domain", "around the batch size"])
-@pytest.mark.parametrize("memory", [0, 3, 1000])
-def test_odd_sizes(method, sizes, memory):
+@pytest.mark.parametrize(("method", "form"), in_first_form_or_typical(ON_DOMAINS, ODD_FORMS), ids=str)
+def test_odd_sizes(method, form):
+    sizes, memory = SIZES[form[0]], form[1]
     make_stream(sizes=sizes)
     results = train_small(method, {"memory.size": memory})
     assert (results.complete, results.steps) == (True, 6 * len(sizes) * (method in STEPPING))
     assert all(tensor.isfinite().all() for tensor in state("run").values())
 
 
-@every_method
+@pytest.mark.parametrize("method", quick_for(ON_DOMAINS, (*TYPICAL, "joint", "ranpac")))
 def test_test_samples_change_no_weight(method):
     for name, shift in (("a", 0), ("b", 1)):
         x, y = arrays(30)
@@ -105,16 +133,45 @@ def test_a_step_runs_the_encoder_once_and_lowers_the_models_own_loss(method):
     assert not gradients[0][8:].any()
 
 
-@every_method
+@pytest.fixture(scope="module")
+def on_turning_digits(tmp_path_factory):
+    """Trains a method on three angles of stand-in digits. Equal streams and runs are shared."""
+    folder = tmp_path_factory.mktemp("digits")
+
+    @cache
+    def stream(turn):
+        digits = {"domains": 3, "stand_in": True, "max_train": 600, "max_test": 300}
+        return cltool.prepare("rmnist", out=folder / f"{turn}.h5", angles=[0, turn, 2 * turn], **digits).path
+
+    def train(method, turn, settings):
+        out = folder / f"{method}-{turn}"
+        return cltool.train(
+            method, "rmnist-tiny", stream=stream(turn), out=out, settings=settings, device="cpu"
+        )
+
+    return train
+
+
+@pytest.mark.parametrize("method", [name for name in ON_DOMAINS if name != "finetune"])
+def test_it_forgets_less_than_finetune(method, on_turning_digits):
+    # A-GEM acts only where gradients conflict, and Adam would rescale the step that it has projected.
+    turn, shared = (90, BRIEFLY | SGD) if method == "agem" else (35, BRIEFLY)
+    own = {"method.strength": 30_000} if method in ("ewc", "afec", "pnc") else {}
+    finetuned = on_turning_digits("finetune", turn, shared)
+    results = on_turning_digits(method, turn, shared | own)
+    assert results.matrix[-1][0] > finetuned.matrix[-1][0] + 3
+    assert method == "joint" or results.forgetting < finetuned.forgetting - 3
+    assert results.acc > 40  # so it has not kept the first domain by learning no other
+
+
 @pytest.mark.parametrize(
-    ("preset", "least"),
-    [("hdballs-tiny", 60), ("pmnist-tiny", 50), ("rmnist-tiny", 50), ("cifar100-sc-tiny", 50)],
+    ("method", "preset"), cases(ON_DOMAINS, LEAST_ACC, lambda method, preset: (method, preset) in SMOKE_RUNS)
 )
-def test_it_ends_well_above_chance(method, preset, least):
-    assert cltool.train(method, preset, device="cpu").acc > least
+def test_it_ends_well_above_chance(method, preset):
+    assert cltool.train(method, preset, device="cpu").acc > LEAST_ACC[preset]
 
 
-@pytest.mark.parametrize("method", [name for name in STEPPING if name != "agscl"])
+@pytest.mark.parametrize("method", quick_for([name for name in STEPPING if name != "agscl"], TYPICAL))
 def test_it_trains_resnet(method):
     trainer = make_trainer(method, RESNET, PICTURES)
     before = trainer.deployed.encoder.body.conv1.weight.clone()

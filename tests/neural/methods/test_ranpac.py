@@ -12,11 +12,12 @@ from cltool.neural.training.data import DomainData
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
 def test_at_a_fixed_ridge_it_is_ridge_regression_on_all_domains(order):
-    trainer, domains = make_trainer("ranpac", {"method.ridge": 3}), [make_domain(n) for n in range(3)]
+    trainer = make_trainer("ranpac", {"method.ridge": 3, "method.statistics": "float64"})
+    domains = [make_domain(number) for number in range(3)]
     for number, which in enumerate(order):
         trainer.learn_domain(replace(domains[which], number=number))
-    h = torch.cat([trainer.deployed.features(each.samples.x) for each in domains]).double()
-    y = F.one_hot(torch.cat([each.samples.y for each in domains])).double()
+    h = torch.cat([trainer.deployed.features(domain.samples.x) for domain in domains]).double()
+    y = F.one_hot(torch.cat([domain.samples.y for domain in domains])).double()
     ridge = torch.linalg.solve(h.T @ h + 3 * torch.eye(h.shape[1]), h.T @ y)
     weights = trainer.deployed.head.weight / trainer.method.details()["gain"]
     torch.testing.assert_close(weights, ridge.T.float(), rtol=1e-3, atol=1e-5)

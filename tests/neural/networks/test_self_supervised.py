@@ -52,7 +52,8 @@ def test_the_nearest_neighbours_vote_by_their_cosine(monkeypatch):
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
-        *((method, {}) for method in ("finetune", "joint", "si", "rwalk", "er")),
+        ("rwalk", {}),
+        *(pytest.param(method, {}, marks=pytest.mark.slow) for method in ("finetune", "joint", "si", "er")),
         ("er", {"memory.policy": "reservoir", "model.objective": "barlow", "train.average": 0.9}),
         ("si", RESNET_LEARNERS | {"model.objective": "barlow"}),
     ],
