@@ -165,6 +165,17 @@ class DomainInfo(Stored):
         return self
 
 
+class Decoding(Stored):
+    """How an image file becomes a stream's pixels."""
+
+    crop: float = Field(default=0, ge=0, le=1)
+    """The side of the middle square that is kept, as a share of the shorter one. 0 squeezes the image."""
+    bit_depth: int | None = Field(default=None, ge=1, le=16)
+    """The bits that 16-bit images really use. A value past them is refused."""
+    ranges: dict[Literal["integers", "floats"], tuple[float, float]] = Field(default_factory=dict)
+    """The values for black and white, in the images of more than 8 bits that the stream was made of."""
+
+
 class Origin(Stored):
     """How a user's own data was read and split. Data that comes later is treated alike."""
 
@@ -181,6 +192,11 @@ class Origin(Stored):
     dialect: Dialect | None = None
     images: dict[str, str | int] = Field(default_factory=dict, exclude_if=not_)
     """The settings that new images are read with too: bit_depth, and the columns of a table of images."""
+    decoding: Decoding | None = Field(default=None, exclude_if=not_)
+
+    @property
+    def image_decoding(self) -> Decoding:
+        return self.decoding or Decoding(bit_depth=int(self.images.get("bit_depth", 0)) or None)
 
 
 class Manifest(Stored):

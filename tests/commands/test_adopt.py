@@ -296,6 +296,11 @@ def test_a_classifier_of_images_keeps_its_preprocessing(kind, options):
     adopt_images()
     own = model(**processor(noise(), return_tensors="pt")).logits.softmax(1)[0, 0].item()
     assert p_red() == pytest.approx(own, abs=2e-3)
+    photo = Image.new("RGB", (96, 32), "red")  # ViT's processor keeps its sides, and the others crop them
+    photo.paste("blue", (28, 0, 68, 32))
+    photo.save("new.png")
+    own = model(**processor(photo, return_tensors="pt")).logits.softmax(1)[0, 0].item()
+    assert p_red() == pytest.approx(own, abs=0.02)
 
 
 def test_preprocessing_that_is_not_the_librarys_is_refused(monkeypatch):

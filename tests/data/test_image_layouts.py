@@ -154,9 +154,8 @@ def test_training_loses_a_file_that_repeats_one_of_a_given_test_part():
 def test_ten_bits_in_sixteen(caplog):
     for number, file in enumerate(lay_out("set/{site}/{label}/{n}.png").file):
         Image.fromarray(np.full((4, 4), 1023 - 50 * number, np.uint16)).save(file)
-    prepared()
-    assert "stream.bit_depth=10" in caplog.text
-    stream = prepared(bit_depth=10)
+    stream = prepared()
+    assert "1023 for white" in caplog.text
     assert max(read_part(stream.path, 0, part)[0].max() for part in ("train", "test")) == 255
     with pytest.raises(InputError, match=r"past stream\.bit_depth"):
         prepared(bit_depth=9)

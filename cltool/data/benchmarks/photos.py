@@ -15,7 +15,7 @@ from cltool.data.benchmarks import synthetic
 from cltool.data.benchmarks.download import Remote, download
 from cltool.data.images.files import list_files, read_files
 from cltool.data.images.pixels import decode_all
-from cltool.data.manifest import Inputs
+from cltool.data.manifest import Decoding, Inputs
 from cltool.data.settings import TinyImagenetSettings
 from cltool.data.source import PublicDataset
 from cltool.data.writer import DomainRows, Rows, StreamData
@@ -74,7 +74,7 @@ class Photos(PublicDataset[TinyImagenetSettings]):
                 yield synthetic.objects(np.array(list(part.values())), side)
                 return
             for _, pixels in decode_all(
-                ((name, content.pop(name)) for name in part), (side, side, 3), square=square
+                ((name, content.pop(name)) for name in part), (side, side, 3), Decoding(crop=square)
             ):
                 yield pixels
 

@@ -1,9 +1,12 @@
 """From image files of any size and mode to pixels of one shape."""
 
 import logging
-from collections.abc import Iterable, Iterator
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from joblib import cpu_count
@@ -11,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from cltool.data import limits
+from cltool.data.manifest import Decoding
 from cltool.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -18,40 +22,53 @@ log = logging.getLogger(__name__)
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 BATCH_FILES, BATCH_BYTES = 256, 2**26
 MOST_THREADS = 8
+BIT_DEPTHS, FLOAT_WHITES = (8, 10, 12, 14, 16), (1, 255, 65535)
+DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+"""Pillow's names for the layouts of which it keeps only the high bytes."""
+SQUEEZED = Decoding()
 
 Shape = tuple[int, ...]
 
 
+class Extent(NamedTuple):
+    """The values in one image of more than 8 bits."""
+
+    kind: Literal["integers", "floats"]
+    low: float
+    high: float
+
+
 def decode_all(
-    files: Iterable[tuple[str, bytes]], shape: Shape, bit_depth: int | None = None, square: float = 0
+    files: Iterable[tuple[str, bytes]], shape: Shape, decoding: Decoding, extents: list[Extent] | None = None
 ) -> Iterator[tuple[list[str], NDArray[np.uint8]]]:
     """Names and pixels, a batch at a time, decoded in parallel."""
-    peaks: list[float] = []
     with ThreadPoolExecutor(min(MOST_THREADS, cpu_count())) as pool:
         for batch in _batches(files, int(np.prod(shape))):
-            pixels = pool.map(lambda file: decode(file[0], file[1], shape, bit_depth, peaks, square), batch)
+            pixels = pool.map(lambda file: decode(*file, shape, decoding, extents), batch)
             yield [name for name, _ in batch], np.stack(list(pixels))
-    if not bit_depth and 0 < (peak := int(max(peaks, default=0))) < 2**14:
-        log.warning(
-            "No 16-bit image has a value above %d, so they come out nearly black. "
-            "If they have fewer bits, prepare them with --set stream.bit_depth=%d.",
-            peak,
-            max(8, peak.bit_length()),
-        )
+
+
+def settled(decoding: Decoding, extents: Sequence[Extent]) -> Decoding:
+    """Give all deep images one scale: the usual one that holds their values, or else their own range."""
+    ranges = {}
+    for kind in sorted({extent.kind for extent in extents}):
+        _, lows, highs = zip(*(extent for extent in extents if extent.kind == kind), strict=True)
+        black, white = min(0, *lows), max(highs)
+        if kind == "floats" and not decoding.bit_depth:
+            white = next((usual for usual in FLOAT_WHITES if usual / 2 < white <= usual), white)
+        elif depth := decoding.bit_depth or next((bits for bits in BIT_DEPTHS if white < 2**bits), None):
+            white = 2**depth - 1
+        ranges[kind] = black, white if white > black else black + 1
+        log.info("In images of %s, %g is taken for black and %g for white.", kind, *ranges[kind])
+    return Decoding(crop=decoding.crop, bit_depth=decoding.bit_depth, ranges=ranges)
 
 
 def decode(
-    name: str,
-    data: bytes,
-    shape: Shape,
-    bit_depth: int | None = None,
-    peaks: list[float] | None = None,
-    square: float = 0,
+    name: str, data: bytes, shape: Shape, decoding: Decoding = SQUEEZED, extents: list[Extent] | None = None
 ) -> NDArray[np.uint8]:
-    """As a viewer shows it: upright, and on white where it is transparent. Then squeezed to `shape`.
+    """As a viewer shows it: upright, and on white where it is transparent. Then cropped and resized.
 
-    The largest value of a 16-bit image is added to `peaks`. With `square`, only the middle square is kept,
-    whose side is that share of the shorter one.
+    An image of more than 8 bits adds its values' range to `extents`.
     """
     height, width, channels = shape
     try:
@@ -60,33 +77,71 @@ def decode(
                 limits.IMAGE_FILE_PIXELS, stored.width * stored.height, f"pixels in {name}", "Shrink it."
             )
             stored.draft(None, (2 * max(shape),) * 2)  # a JPEG can be decoded at a fraction of its size
-            ImageOps.exif_transpose(stored, in_place=True)
-            image = _eight_bits(stored, bit_depth, [] if peaks is None else peaks)
+            image = _eight_bits(stored, data, decoding, extents)
     except (OSError, EOFError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         reason = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"The image {name} cannot be read: {reason}.\nReplace or remove it.") from error
     if image.has_transparency_data:
         layer, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
         image.paste(layer, mask=layer)
-    if side := round(square * min(image.size)):
+    if side := round(decoding.crop * min(image.size)):
         left, top = (image.width - side) // 2, (image.height - side) // 2
         image = image.crop((left, top, left + side, top + side))
     image = image.convert("RGB" if channels == 3 else "L").resize((width, height), Image.Resampling.BICUBIC)
     return np.asarray(image).reshape(shape)
 
 
-def _eight_bits(image: Image.Image, bit_depth: int | None, peaks: list[float]) -> Image.Image:
+def _eight_bits(
+    image: Image.Image, data: bytes, decoding: Decoding, extents: list[Extent] | None
+) -> Image.Image:
     """Pillow's own conversion clips deeper values at 255."""
-    if image.mode[0] not in "IF":
+    needs_all_bits = extents is not None or "integers" in decoding.ranges
+    low_bytes = _low_bytes(data) if needs_all_bits and image.mode.startswith("RGB") else None
+    ImageOps.exif_transpose(image, in_place=True)
+    if low_bytes is None and image.mode[0] not in "IF":
         return image
-    values = np.nan_to_num(np.asarray(image, np.float32))
-    if image.mode != "F":
-        peaks.append(float(values.max()))
-    if bit_depth and values.max() >= 2**bit_depth:
-        raise ValueError(f"it has the value {values.max():g}, past stream.bit_depth = {bit_depth}")
-    tops = (2**bit_depth - 1,) if bit_depth else (1, 255, 65535) if image.mode == "F" else (65535,)
-    top = next((top for top in tops if values.max() <= top), values.max())
-    return Image.fromarray((values * (255 / top)).round().clip(0, 255).astype(np.uint8))
+    values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
+    if low_bytes is not None:
+        values = 256 * values[..., :3] + low_bytes[..., :3]
+    extent = Extent("floats" if image.mode == "F" else "integers", float(values.min()), float(values.max()))
+    if extents is not None:
+        extents.append(extent)
+    black, white = _range_for(extent, decoding)
+    pixels = Image.fromarray(
+        ((values - black) * (255 / (white - black))).round().clip(0, 255).astype(np.uint8)
+    )
+    if image.mode == "RGBA":
+        pixels.putalpha(image.getchannel("A"))
+    return pixels
+
+
+def _range_for(extent: Extent, decoding: Decoding) -> tuple[float, float]:
+    if (depth := decoding.bit_depth) and extent.high >= 2**depth:
+        raise ValueError(f"it has the value {extent.high:g}, past stream.bit_depth = {depth}")
+    if known := decoding.ranges.get(extent.kind):
+        if extent.high > 2 * known[1] - known[0]:
+            raise ValueError(f"it has the value {extent.high:g}, where the stream has {known[1]:g} for white")
+        return known
+    whites = (2**depth - 1,) if depth else FLOAT_WHITES if extent.kind == "floats" else (65535,)
+    return 0, next((white for white in whites if extent.high <= white), extent.high)
+
+
+def _low_bytes(data: bytes) -> NDArray[Any] | None:
+    """Those of 16-bit colour, which Pillow gives when it is told that the byte order is the other one."""
+
+    def swapped(argument: Any) -> Any:
+        if isinstance(argument, tuple):
+            return tuple(map(swapped, argument))
+        if not (isinstance(argument, str) and (layout := DEEP_COLOUR.fullmatch(argument))):
+            return argument
+        is_big_endian = layout[2] == "B" or (layout[2] == "N" and sys.byteorder == "big")
+        return layout[1] + ("L" if is_big_endian else "B")
+
+    with Image.open(BytesIO(data), formats=FORMATS) as image:
+        if (tiles := [tile._replace(args=swapped(tile.args)) for tile in image.tile]) == image.tile:
+            return None
+        image.tile = tiles
+        return np.asarray(ImageOps.exif_transpose(image))
 
 
 def _batches(files: Iterable[tuple[str, bytes]], decoded_bytes: int) -> Iterator[list[tuple[str, bytes]]]:

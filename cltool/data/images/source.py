@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +15,8 @@ from numpy.typing import NDArray
 from cltool.data.images.files import SUFFIXES, list_files, read_files
 from cltool.data.images.layouts import find_pictures
 from cltool.data.images.picture import Picture, indexes_of, is_index
-from cltool.data.images.pixels import decode_all
-from cltool.data.manifest import Inputs, Manifest, Origin
+from cltool.data.images.pixels import Extent, decode_all, settled
+from cltool.data.manifest import Decoding, Inputs, Manifest, Origin
 from cltool.data.names import Vocabulary, some
 from cltool.data.own.known_rows import KnownRows
 from cltool.data.own.new_data import Batch, LabelledBatch, UserData
@@ -70,7 +71,10 @@ class Images(UserData[ImagesSettings]):
             cut="column" if settings.domain else "file",
             images=settings.model_dump(include=REMEMBERED),
         )
-        data, cut = self.resources.enter_context(_labelled(domains, inputs, Vocabulary(), origin))
+        decoding = Decoding(crop=1, bit_depth=settings.bit_depth)
+        labelled = _labelled(domains, inputs, Vocabulary(), decoding, settles=True)
+        data, cut, decoding = self.resources.enter_context(labelled)
+        origin = origin.model_copy(update={"decoding": decoding})
         data.hold_out(cut, settings.test_only)
         return StreamData(data.classes, inputs, split_domains(data, cut, origin), origin)
 
@@ -88,7 +92,8 @@ class Images(UserData[ImagesSettings]):
         origin, arrival = manifest.origin, Arrival(path, manifest, name, known, replacing)
         assert origin
         domains = find_pictures([path], _settings(manifest, dialect), is_later=True)
-        with _labelled(domains, manifest.inputs, Vocabulary(manifest.classes), origin) as (data, cut):
+        classes = Vocabulary(manifest.classes)
+        with _labelled(domains, manifest.inputs, classes, origin.image_decoding) as (data, cut, _):
             yield StreamData(data.classes, data.inputs, arrival.domains(data, cut, origin), origin)
 
     @staticmethod
@@ -103,7 +108,7 @@ class Images(UserData[ImagesSettings]):
             if others:
                 log.warning("Left out of %s, as no image files: %s.", path, some(others, 4))
             files = read_files(path, names)
-        for keys, x in decode_all(files, manifest.inputs.shape, settings.bit_depth):
+        for keys, x in decode_all(files, manifest.inputs.shape, _decoding(manifest)):
             yield Batch(keys, x, manifest.inputs)
 
     @staticmethod
@@ -117,10 +122,14 @@ class Images(UserData[ImagesSettings]):
             for picture in members
         ]
         y = np.array([classes.code(picture.label) for picture in pictures], np.int64)
-        with _decoded(pictures, manifest.inputs, settings.bit_depth) as x:
+        with _decoded(pictures, manifest.inputs, _decoding(manifest)) as (x, _):
             for start in range(0, len(y), SLAB_IMAGES):
                 rows = slice(start, start + SLAB_IMAGES)
                 yield LabelledBatch(np.array(x[rows]), y[rows], manifest.inputs)
+
+
+def _decoding(manifest: Manifest) -> Decoding:
+    return manifest.origin.image_decoding if manifest.origin else Decoding()
 
 
 def _settings(manifest: Manifest, dialect: Dialect) -> ImagesSettings:
@@ -149,8 +158,12 @@ def _named_files(pictures: Sequence[Picture]) -> Iterator[tuple[str, bytes]]:
 
 @contextmanager
 def _labelled(
-    domains: Mapping[str, Sequence[Picture]], inputs: Inputs, classes: Vocabulary, origin: Origin
-) -> Iterator[tuple[Labelled, Cut]]:
+    domains: Mapping[str, Sequence[Picture]],
+    inputs: Inputs,
+    classes: Vocabulary,
+    decoding: Decoding,
+    settles: bool = False,
+) -> Iterator[tuple[Labelled, Cut, Decoding]]:
     pictures, codes = [picture for members in domains.values() for picture in members], []
     for members in domains.values():  # the folders a and A, side by side, are two classes
         labels = [picture.label for picture in members]
@@ -160,15 +173,18 @@ def _labelled(
     y = np.take(classes.sort(), codes)
     rows = np.split(np.arange(len(y)), np.cumsum(list(map(len, domains.values())))[:-1])
     sides = np.array([picture.side for picture in pictures], np.int8)
-    with _decoded(pictures, inputs, int(origin.images.get("bit_depth", 0)) or None) as x:
-        yield Labelled(x, y, inputs, classes.names, sides), list(zip(domains, rows, strict=True))
+    with _decoded(pictures, inputs, decoding, settles) as (x, used):
+        yield Labelled(x, y, inputs, classes.names, sides), list(zip(domains, rows, strict=True)), used
 
 
 @contextmanager
 def _decoded(
-    pictures: Sequence[Picture], inputs: Inputs, bit_depth: int | None
-) -> Iterator[NDArray[np.uint8]]:
-    """The pixels wait on disk, since files come in their archive's order and may not fit in memory."""
+    pictures: Sequence[Picture], inputs: Inputs, decoding: Decoding, settles: bool = False
+) -> Iterator[tuple[NDArray[np.uint8], Decoding]]:
+    """The pixels wait on disk, since files come in their archive's order and may not fit in memory.
+
+    With `settles`, images of more than 8 bits decide their scale, and all are then decoded once more.
+    """
     rows: dict[Path, dict[str, list[int]]] = {}
     for row, picture in enumerate(pictures):
         name = picture.source.name if picture.source.suffix.lower() in SUFFIXES else picture.name
@@ -181,14 +197,21 @@ def _decoded(
                 waiting.append(names[name])
                 yield name, data
 
-    cache_home().mkdir(parents=True, exist_ok=True)
-    with TemporaryFile(dir=cache_home()) as file:
+    def write(file: IO[bytes], extents: list[Extent] | None) -> None:
         with progress_bar("Decoding", len(pictures)) as advance:
-            for _, pixels in decode_all(files(), inputs.shape, bit_depth):
+            for _, pixels in decode_all(files(), inputs.shape, decoding, extents):
                 for sample in pixels:
                     for row in waiting.popleft():
                         file.seek(row * sample.nbytes)
                         file.write(sample.data)
                 advance(len(pixels))
         file.flush()
-        yield np.memmap(file, np.uint8, "r", shape=(len(pictures), *inputs.shape))
+
+    cache_home().mkdir(parents=True, exist_ok=True)
+    with TemporaryFile(dir=cache_home()) as file:
+        extents: list[Extent] = []
+        write(file, extents if settles else None)
+        if extents:
+            decoding = settled(decoding, extents)
+            write(file, None)
+        yield np.memmap(file, np.uint8, "r", shape=(len(pictures), *inputs.shape)), decoding

@@ -65,7 +65,10 @@ def examine(
     width = count if layer is None else model.layer(layer).in_features
     outputs = Outputs(layer=layer, width=width, are_probabilities=are_probabilities, order=order)
     plan = model.plan.model_copy(update={"outputs": outputs, "weights_sha256": digest_of(model.body)})
-    return plan, manifest.model_copy(update={"classes": names, "inputs": inputs})
+    if (origin := manifest.origin) and plan.pixels:
+        decoding = origin.image_decoding.model_copy(update={"crop": 0 if plan.pixels.squeezes else 1})
+        origin = origin.model_copy(update={"decoding": decoding})
+    return plan, manifest.model_copy(update={"classes": names, "inputs": inputs, "origin": origin})
 
 
 def _from_hub(name: str, settings: ModelSettings, inputs: Inputs) -> Architecture:
