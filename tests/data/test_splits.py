@@ -72,6 +72,11 @@ def test_the_day_in_a_name(name, day):
     assert str(day_named(name)) == day
 
 
+def test_files_whose_dates_follow_each_other_are_learned_in_their_place():
+    files = [save(HOURS[700:], "new.csv"), save(HOURS[:700], "old.csv")]
+    assert list(sizes(prepared(files))) == ["old", "new"]
+
+
 def test_rows_of_one_date_stay_together():
     days = HOURS.assign(when=HOURS.when.dt.floor("7D"))
     assert sizes(prepared(days))["table"][0] in days.groupby("when").size().cumsum().tolist()

@@ -98,8 +98,11 @@ class RowFilter:
         found = np.isin(hashes % np.uint64(self.size), self.slots)
         if not found.any():
             return found
-        chance = FALSE_MATCHES + 2 * min(self.chance_of_repeat, NATURAL_REPEATS)
-        return found & _is_significant(len(np.unique(hashes[found])), len(np.unique(hashes)), chance)
+        # Near misses understate natural repeats, so a margin holds unless nearly the whole domain is there.
+        distinct = np.unique(hashes[found])
+        is_whole = len(np.unique(distinct % np.uint64(self.size))) > 0.9 * len(self.slots)
+        chance = FALSE_MATCHES + min(self.chance_of_repeat, NATURAL_REPEATS) * (1 if is_whole else 5)
+        return found & _is_significant(len(distinct), len(np.unique(hashes)), chance)
 
 
 def _shortened(hashes: Hashes) -> tuple[Hashes, int]:

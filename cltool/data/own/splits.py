@@ -182,7 +182,7 @@ def _draw_sides(name: str, data: Labelled, rows: Indices, keys: Hashes, sides: S
     rows = rows[is_free]
     distinct, first, unit = np.unique(keys[is_free], return_index=True, return_inverse=True)
     if data.groups is not None:  # by its key alone, so that a group has one side in all domains
-        tested = np.count_nonzero(distinct / 2.0**64 < origin.test_share)
+        tested = int(np.count_nonzero(distinct / 2.0**64 < origin.test_share))
     else:
         tested = round(origin.test_share * len(first))
     trained = max(1, len(first) - max(1, tested))

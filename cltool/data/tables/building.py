@@ -103,7 +103,7 @@ def _by_names(rows: LabelledRows, dialect: Dialect, time: str | None) -> Cut:
         cut = cuts.by_column(rows.cells("domain"), column, dialect)
     else:
         cut = cuts.by_file([table.path for table in rows.tables], rows.lengths)
-    return cuts.in_order_of_time(cut, rows.dates.get(time or ""))
+    return cuts.in_order_of_time(cut, rows.dates.get(time or ""), are_files=not column)
 
 
 def later_domains(arrival: Arrival, dialect: Dialect, changes_columns: bool) -> StreamData:

@@ -1,6 +1,7 @@
 """The ways to cut a table's rows into domains. Each gives the domains' names and rows, in order."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -58,13 +59,18 @@ def by_column(parts: Sequence[Cells], column: ColumnSchema, dialect: Dialect) ->
     return [(name, cut[name]) for name in (as_met if all(map(month_named, as_met)) else cut)]
 
 
-def in_order_of_time(cut: Cut, dates: Dates | None) -> Cut:
-    """Domains that are named for periods, by their rows' dates or else by their names."""
+def in_order_of_time(cut: Cut, dates: Dates | None, are_files: bool) -> Cut:
+    """Domains that are named for periods, and files whose dates do not overlap. Others keep their order."""
     names = [name for name, _ in cut]
-    if not all(map(is_period, names)):
-        return cut
+    are_periods = all(map(is_period, names))
     if dates is not None and not any(np.isnat(dates[rows]).all() for _, rows in cut):
-        return sorted(cut, key=lambda domain: np.nanmax(dates[domain[1]]))
+        spans = sorted(
+            (np.nanmax(dates[rows]), place, np.nanmin(dates[rows])) for place, (_, rows) in enumerate(cut)
+        )
+        if are_periods or (are_files and all(early[0] < late[2] for early, late in pairwise(spans))):
+            return [cut[place] for _, place, _ in spans]
+    if not are_periods:
+        return cut
     if all(map(day_named, names)):
         return sorted(cut, key=lambda domain: str(day_named(domain[0])))
     if all(months := [month_named(name) or 0 for name in names]):

@@ -122,14 +122,14 @@ class LabelledRows:
             y: NDArray[np.generic] = np.concatenate(self.cells("target")).astype(np.float32)
         else:
             y = self._labels(classes, used)
-        inputs, has_gaps = reader.inputs(), np.isnan(self.values[first]).any(0).tolist()
+        inputs, has_gaps = reader.inputs(), np.count_nonzero(np.isnan(self.values[first]), axis=0)
         columns = []
         for column, values, gaps in zip(inputs.columns or (), self.values.T, has_gaps, strict=True):
             if column.categories is not None:
                 columns.append(self._renumbered(column, values, used))
             else:
                 is_new = len(columns) >= reader.known_columns
-                columns.append(column.model_copy(update={"gaps": gaps}) if is_new else column)
+                columns.append(column.model_copy(update={"gaps": bool(gaps)}) if is_new else column)
         groups = None
         if group := self.key("group"):
             members, names = self.coded(group)

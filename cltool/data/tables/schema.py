@@ -192,14 +192,17 @@ def _are_times(name: str, values: Sequence[str]) -> bool:
 
 def _are_row_ids(name: str, cells: Sequence[str]) -> bool:
     """Whole numbers that hardly repeat, and that fill their range or have a name such as user_id."""
-    if len(cells) < FEW_VALUES or not all(cell.removesuffix(".0").isdecimal() for cell in cells):
+    if not cells[len(cells) // 2].removesuffix(".0").isdecimal():  # which a wide table needs to be quick
         return False
-    numbers = np.array(cells, np.float64)
+    whole = [cell for cell in cells if cell.removesuffix(".0").isdecimal()]
+    if len(whole) < max(FEW_VALUES, 0.99 * len(cells)):
+        return False
+    numbers = np.array(list(map(float, whole)))
     distinct = len(np.unique(numbers))
     counts_up = (np.abs(np.diff(numbers)) == 1).mean() > 0.9 and distinct >= ENOUGH_ROWS
     if ID_NAME.fullmatch(name):
-        return distinct > len(cells) / 3  # which allows for rows that were pasted twice
-    if distinct < max(len(cells), ENOUGH_ROWS):
+        return distinct > len(whole) / 3  # which allows for rows that were pasted twice
+    if distinct < max(len(whole), ENOUGH_ROWS):
         return False
     return bool(counts_up or np.ptp(numbers) < 1.1 * distinct or NUMBER_NAME.fullmatch(name))
 
