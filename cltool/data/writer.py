@@ -3,20 +3,20 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from hashlib import blake2b, sha256
+from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
 from cltool.data import limits
 from cltool.data.manifest import FORMAT, PARTS, DomainInfo, Manifest, array_path
+from cltool.data.own.hashing import sum_of_hashes
 from cltool.data.reader import IN_MEMORY, Stream, content_digest, verified
 from cltool.data.stream_data import DomainRows, Rows, StreamData
-from cltool.data.texts import hashable, packed, values_of
+from cltool.data.texts import packed, values_of
 from cltool.files import atomic_write
 from cltool.progress import Advance, progress_bar
 
@@ -85,7 +85,7 @@ def _created(path: Path) -> Iterator[h5py.File]:
 
 def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advance) -> DomainInfo:
     domain = data.domains[number]
-    content = _sum_of_hashes(*domain.left_out) if domain.left_out else 0
+    content = sum_of_hashes(*domain.left_out) if domain.left_out else 0
     for part, rows in zip(PARTS, (domain.train, domain.test), strict=True):
         file[array_path(number, part, "y")] = rows.y.astype(np.float32 if data.target else np.int64)
         x = file.create_dataset(
@@ -97,7 +97,7 @@ def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advan
             x[place], filled = values_of(slab), place.stop
             texts += [slab["texts"]] if data.inputs.texts else []
             if data.origin:
-                content += _sum_of_hashes(slab, rows.y[place])
+                content += sum_of_hashes(slab, rows.y[place])
             advance(len(slab))
         if filled != len(rows.y):
             raise ValueError(f"domain {domain.name} has {filled} inputs for {len(rows.y)} labels")
@@ -116,16 +116,3 @@ def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advan
         first_day=domain.days[0],
         last_day=domain.days[1],
     )
-
-
-def _sum_of_hashes(x: NDArray[Any], y: NDArray[Any]) -> int:
-    """Of each sample's BLAKE2b, salted with its label or its target's bits, as a 128-bit number."""
-    x, y = hashable(x), y.astype(np.float32).view(np.uint32) if y.dtype.kind == "f" else y
-    salted = {label: blake2b(digest_size=16, salt=label.to_bytes(8)) for label in np.unique(y).tolist()}
-    digests = bytearray()
-    data, size = x.tobytes(), x[:1].nbytes
-    for row, label in enumerate(y.tolist()):
-        (state := salted[label].copy()).update(data[row * size : (row + 1) * size])
-        digests += state.digest()
-    words = np.frombuffer(digests, ">u4").reshape(-1, 4).sum(0, dtype=np.uint64).tolist()
-    return sum(word << shift for word, shift in zip(words, (96, 64, 32, 0), strict=True))

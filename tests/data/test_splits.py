@@ -10,7 +10,7 @@ from own_data import readings, save
 
 import cltool
 from cltool import InputError
-from cltool.data.own.periods import day_named
+from cltool.data.own.periods import days_named
 from cltool.data.reader import open_stream
 
 HOURS = pd.DataFrame(
@@ -60,16 +60,19 @@ def test_domains_named_by_dates_are_in_order_and_tested_on_their_ends(form):
 
 
 @pytest.mark.parametrize(
-    ("name", "day"),
+    ("name", "days"),
     [
-        ("2025-W02", "2025-01-06"),
-        ("Q3 2024", "2024-07-01"),
-        ("x_20250309", "2025-03-09"),
-        ("site 12", "None"),
+        ("2025-W02", ("2025-01-06", "2025-01-12")),
+        ("Q3 2024", ("2024-07-01", "2024-09-30")),
+        ("Sept 2024", ("2024-09-01", "2024-09-30")),
+        ("x_20250309", ("2025-03-09", "2025-03-09")),
+        ("2024", ("2024-01-01", "2024-12-31")),
+        ("site 12", ("", "")),
+        ("2025-13", ("", "")),
     ],
 )
-def test_the_day_in_a_name(name, day):
-    assert str(day_named(name)) == day
+def test_the_days_in_a_name(name, days):
+    assert days_named(name) == days
 
 
 def test_files_whose_dates_follow_each_other_are_learned_in_their_place():

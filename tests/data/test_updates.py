@@ -170,6 +170,21 @@ def test_files_named_by_months_must_come_in_order_and_sites_need_not():
     assert Learned(sites, domain="site").update(dated("2024-01-01", 9, 2).assign(site="c")) == {"new": 90}
 
 
+def test_a_month_that_only_its_column_names_must_come_in_order():
+    run = Learned(readings(1).assign(month="2025-01"), domain="month")
+    assert run.update(readings(2).assign(month="2025-03")) == {"new": 150}
+    with pytest.raises(InputError, match="ends on 2025-02-28"):
+        run.update(readings(3).assign(month="2025-02"))
+
+
+def test_a_run_without_checksums_knows_the_same_data_again():
+    run = Learned(readings(1))
+    run.filters, origin = [], run.manifest.origin.model_copy(update={"cut": ""})
+    run.manifest = run.manifest.model_copy(update={"origin": origin})
+    with pytest.raises(AlreadyLearned, match="as 'DataFrame'"):
+        run.update(readings(1))
+
+
 def test_too_few_new_rows_are_refused():
     with pytest.raises(InputError, match="Of its 1 new sample"):
         Learned(readings(1)).update(pd.concat([readings(1), readings(2)[:1]]))

@@ -38,6 +38,19 @@ def byte_hashes(x: NDArray[Any]) -> Hashes:
     return _digests(row.tobytes() for row in hashable(x))
 
 
+def sum_of_hashes(x: NDArray[Any], y: NDArray[Any]) -> int:
+    """Of each sample's BLAKE2b, salted with its label or its target's bits, as a 128-bit number."""
+    x, y = hashable(x), y.astype(np.float32).view(np.uint32) if y.dtype.kind == "f" else y
+    salted = {label: blake2b(digest_size=16, salt=label.to_bytes(8)) for label in np.unique(y).tolist()}
+    digests = bytearray()
+    data, size = x.tobytes(), x[:1].nbytes
+    for row, label in enumerate(y.tolist()):
+        (state := salted[label].copy()).update(data[row * size : (row + 1) * size])
+        digests += state.digest()
+    words = np.frombuffer(digests, ">u4").reshape(-1, 4).sum(0, dtype=np.uint64).tolist()
+    return sum(word << shift for word, shift in zip(words, (96, 64, 32, 0), strict=True))
+
+
 def label_hashes(y: NDArray[Any], classes: Iterable[str]) -> Hashes:
     """Of targets, or of labels by their classes' names."""
     return _number_hashes(y.astype(np.float32)) if y.dtype.kind == "f" else name_hashes(classes)[y]

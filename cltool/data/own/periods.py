@@ -4,6 +4,8 @@ import re
 from contextlib import suppress
 from datetime import date
 
+import numpy as np
+
 MONTHS = [
     "january",
     "february",
@@ -26,40 +28,50 @@ PERIOD_NAMES = {
     "year": r"\d{4}",
 }
 """As a cut by time writes them."""
+DAY = np.timedelta64(1, "D")
 YEAR = r"(?<!\d)((?:19|20)\d\d)"
 
 
 def month_named(name: str) -> int | None:
     """From 1, for a name such as sales-jan."""
-    words = set(re.findall("[a-z]+", name.lower().replace("sept", "sep").replace("sepember", "sep")))
+    words = set(re.findall("[a-z]+", re.sub(r"sept(?![a-z])", "sep", name.lower())))
     return next((number for number, month in enumerate(MONTHS, 1) if words & {month, month[:3]}), None)
 
 
-def day_named(name: str) -> date | None:
-    """The first day of the period in a name such as 2025-03, sales_20250301, 2025-W09 or Mar 2025."""
-    if not (year := re.search(rf"{YEAR}(?=(\d\d){{0,2}}(?!\d))", name)):
-        return None
-    number, rest = int(year[1]), f"{name[: year.start()]} {name[year.end() :]}"
+def days_named(name: str) -> tuple[str, str]:
+    """The first and last day in a name such as 2025-03, x_20250301, 2025-W09 or Mar 2025, or two blanks."""
     with suppress(ValueError):
-        if week := re.search(r"(?i)(?<![a-z])w(?:eek)?\W?(\d\d?)(?!\d)", rest):
-            return date.fromisocalendar(number, int(week[1]), 1)
-        if quarter := re.search(r"(?i)(?<![a-z])q([1-4])(?!\d)", rest):
-            return date(number, 3 * int(quarter[1]) - 2, 1)
-        if month := month_named(rest):
-            day = re.search(r"\d+", rest)
-            return date(number, month, int(day[0]) if day else 1)
-        if parts := re.match(r"[-_./]?(\d\d?)(?:[-_./]?(\d\d?))?(?!\d)", name[year.end() :]):
-            return date(number, int(parts[1]), int(parts[2] or 1))
-        if before := re.fullmatch(r"\D*(\d\d?)[-_./]", name[: year.start()]):
-            return date(number, int(before[1]), 1)
-        return None if re.search(r"\d", rest) else date(number, 1, 1)
-    return None
+        if period := _period(name):
+            first, (count, unit) = period
+            return str(first), str(np.datetime64(first).astype(f"datetime64[{unit}]") + count - DAY)
+    return "", ""
+
+
+def _period(name: str) -> tuple[date, tuple[int, str]] | None:
+    """Its first day, and its length in one of NumPy's units."""
+    if not (found := re.search(rf"{YEAR}(?=(\d\d){{0,2}}(?!\d))", name)):
+        return None
+    year, before, after = int(found[1]), name[: found.start()], name[found.end() :]
+    rest = f"{before} {after}"
+    if week := re.search(r"(?i)(?<![a-z])w(?:eek)?\W?(\d\d?)(?!\d)", rest):
+        return date.fromisocalendar(year, int(week[1]), 1), (7, "D")
+    if quarter := re.search(r"(?i)(?<![a-z])q([1-4])(?!\d)", rest):
+        return date(year, 3 * int(quarter[1]) - 2, 1), (3, "M")
+    if month := month_named(rest):
+        day = next(iter(re.findall(r"\d+", rest)), "")
+    elif parts := re.match(r"[-_./]?(\d\d?)(?:[-_./]?(\d\d?))?(?!\d)", after):
+        month, day = int(parts[1]), parts[2]
+    elif parts := re.fullmatch(r"\D*(\d\d?)[-_./]", before):
+        month, day = int(parts[1]), ""
+    else:
+        return None if re.search(r"\d", rest) else (date(year, 1, 1), (1, "Y"))
+    return date(year, month, int(day or 1)), (1, "D" if day else "M")
 
 
 def is_period(name: str) -> bool:
     """Whether it names a stretch of time, perhaps without saying which: 2025-03, jan, week 7, 01-02-2025."""
     counted = rf"(?i)(?<![a-z])(day|week|month|quarter|year)[\W_]?\d|\d\d?[-_./]\d\d?[-_./]{YEAR}"
-    return bool(day_named(name) or month_named(name) or re.search(counted, name))
+    return bool(days_named(name)[0] or month_named(name) or re.search(counted, name))
 
 
 def period_of(name: str) -> str | None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cltool.data.arrangement import places_of
 from cltool.data.manifest import Inputs, Origin
 from cltool.data.own.hashing import Hashes, RowHasher, is_identifying, label_hashes, mixed
-from cltool.data.own.periods import day_named
+from cltool.data.own.periods import days_named
 from cltool.data.stream_data import SLAB_BYTES, DomainRows, Rows
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
@@ -102,8 +102,7 @@ class Labelled:
         """A domain's first and last day, as its dates or else its name show them."""
         if self.dates is not None and len(dates := self.dates[rows][~np.isnat(self.dates[rows])]):
             return str(dates.min().astype("datetime64[D]")), str(dates.max().astype("datetime64[D]"))
-        day = str(day_named(name) or "")
-        return day, day
+        return days_named(name)
 
 
 def split_domains(data: Labelled, cut: Cut, origin: Origin) -> list[DomainRows]:

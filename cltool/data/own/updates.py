@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count, pairwise
 from statistics import median
 
@@ -11,10 +11,10 @@ import numpy as np
 from cltool.data.manifest import DomainInfo, Manifest, Origin
 from cltool.data.names import loose, some, tidy
 from cltool.data.own.frame import DataSource
-from cltool.data.own.hashing import label_hashes
+from cltool.data.own.hashing import label_hashes, sum_of_hashes
 from cltool.data.own.known_rows import KnownRows
 from cltool.data.own.paths import stem
-from cltool.data.own.periods import day_named, is_period
+from cltool.data.own.periods import days_named, is_period
 from cltool.data.own.splits import Cut, Labelled, all_rows, split_domains
 from cltool.data.stream_data import DomainRows
 from cltool.errors import InputError
@@ -41,28 +41,35 @@ class Arrival:
 
     def domains(self, data: Labelled, cut: Cut, origin: Origin) -> list[DomainRows]:
         """The new rows of `cut`, in domains that are large enough and have names of their own."""
-        domains = split_domains(data, self._new_cut(data, cut), origin)
+        self._require_known_label(data)
+        if not origin.cut and not self.replacing:  # a run of 0.3.0 has no checksums, but has these
+            content = f"{sum_of_hashes(data.x, data.y):x}"
+            if same := [domain.name for domain in self.manifest.domains if domain.content == content]:
+                raise AlreadyLearned(f"The run has learned {self.source} already, as '{same[0]}'.")
+        cut = self._unknown_rows(data, cut)
+        cut = [(cut[0][0], all_rows(cut))] if self.replacing else self._joined(data, cut)
+        domains = split_domains(data, cut, origin)
+        if len(cut) == 1 and self.name and data.dates is None and days_named(self.name)[0]:
+            domains = [replace(domains[0], days=days_named(self.name))]
         if test_only := [domain.name for domain in domains if domain.is_test_only]:
             log.warning("Left out, as they have only a test part: %s.", some(test_only))
-        return [domain for domain in domains if not domain.is_test_only]
+        domains = [domain for domain in domains if not domain.is_test_only]
+        names = self._names([domain.name for domain in domains])
+        return [replace(domain, name=name) for domain, name in zip(domains, names, strict=True)]
 
-    def _new_cut(self, data: Labelled, cut: Cut) -> Cut:
-        self._require_known_label(data)
-        cut = self._unknown_rows(data, cut)
-        name = tidy(self.name or "")
+    def _names(self, parts: Sequence[str]) -> list[str]:
+        name, taken = tidy(self.name or ""), self.manifest.names
         if self.replacing:
-            return [(name or stem(self.source), all_rows(cut))]
-        if len(cut := self._joined(data, cut)) > 1:
-            taken = set(self.manifest.names)
-            for place, (part, rows) in enumerate(cut):
-                cut[place] = _unique(f"{name} {part}".strip(), taken), rows
-                taken.add(cut[place][0])
-            return cut
-        if name in self.manifest.names:
+            return [name or stem(self.source)]
+        if len(parts) == 1 and name in taken:
             raise InputError(
                 f"The run has a domain '{name}' of other data. Choose another --name.\n{REPLACE}"
             )
-        return [(name or _unique(stem(self.source), self.manifest.names), cut[0][1])]
+        for wanted in (
+            [f"{name} {part}".strip() for part in parts] if parts[1:] else [name or stem(self.source)]
+        ):
+            taken.append(_unique(wanted, taken))
+        return taken[-len(parts) :]
 
     def _require_known_label(self, data: Labelled) -> None:
         classes = self.manifest.classes
@@ -107,7 +114,8 @@ class Arrival:
         ):
             newest = max(dated, key=_days)
             first, last = _days(newest)
-            names = [self.name or cut[0][0]] if len(cut) == 1 else [name for name, _ in cut]
+            is_named = len(cut) == 1 and days_named(self.name or "")[0]
+            names = [self.name or ""] if is_named else [name for name, _ in cut]
             ends = [data.days(name, rows)[1] for name, (_, rows) in zip(names, cut, strict=True)]
             if all(ends) and max(ends) < first:
                 raise InputError(
@@ -117,7 +125,7 @@ class Arrival:
             late = [place for place, end in enumerate(ends) if end and end <= last]
             usual = median(domain.train + domain.test for domain in learned)
             fewest = int(np.clip(usual / 10, FEWEST_ROWS, ENOUGH_ROWS))
-        fewest = min(fewest, *(domain.train + domain.test for domain in learned[:1]), len(all_rows(cut)))
+        fewest = min(fewest, learned[0].train + learned[0].test)
         return joined(cut, [place in late or len(rows) < fewest for place, (_, rows) in enumerate(cut)])
 
 
@@ -142,8 +150,7 @@ def _is_in_time(manifest: Manifest, dated: Sequence[DomainInfo]) -> bool:
 
 
 def _days(domain: DomainInfo) -> tuple[str, str]:
-    named = str(day_named(domain.name) or "")
-    return domain.first_day or named, domain.last_day or named
+    return (domain.first_day, domain.last_day) if domain.first_day else days_named(domain.name)
 
 
 def _unique(name: str, taken: Container[str]) -> str:

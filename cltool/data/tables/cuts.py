@@ -1,5 +1,6 @@
 """The ways to cut a table's rows into domains. Each gives the domains' names and rows, in order."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +13,7 @@ from cltool.data.manifest import ColumnSchema
 from cltool.data.names import Vocabulary
 from cltool.data.own.frame import DataSource
 from cltool.data.own.paths import lineage, short_names, stem
-from cltool.data.own.periods import day_named, is_period, month_named
+from cltool.data.own.periods import days_named, is_period, month_named
 from cltool.data.own.splits import Cut, Dates, Indices, named_parts, rows_by_code
 from cltool.data.own.updates import joined
 from cltool.data.settings import Dialect
@@ -71,8 +72,8 @@ def in_order_of_time(cut: Cut, dates: Dates | None, are_files: bool) -> Cut:
             return [cut[place] for _, place, _ in spans]
     if not are_periods:
         return cut
-    if all(map(day_named, names)):
-        return sorted(cut, key=lambda domain: str(day_named(domain[0])))
+    if all(days_named(name)[0] for name in names):
+        return sorted(cut, key=lambda domain: days_named(domain[0]))
     if all(months := [month_named(name) or 0 for name in names]):
         # The year begins after the longest gap, so November to February stay in a row.
         first = max(sorted(months), key=lambda month: min((month - other - 1) % 12 for other in months))
@@ -117,8 +118,9 @@ def by_file(paths: Sequence[DataSource], lengths: Sequence[int]) -> Cut:
     domains: dict[tuple[str, ...], list[Indices]] = {}
     names, files = [], np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
     parts = named_parts(list(map(lineage, paths)))
+    counts = Counter(parts)
     for path, rows, (place, side) in zip(paths, files, parts, strict=True):
-        is_whole = place == lineage(path) and sum(other == (place, side) for other in parts) > 1
+        is_whole = place == lineage(path) and counts[place, side] > 1
         key = (*place[:-1], path.name) if is_whole and isinstance(path, Path) else place  # a.csv and a.tsv
         names += [] if key in domains else [stem(path) if place == lineage(path) else place[-1]]
         domains.setdefault(key, []).append(rows)
