@@ -7,15 +7,20 @@ from cltool.data.arrays import from_arrays
 from cltool.data.settings import StreamSettings, register_stream
 from cltool.data.source import Source
 from cltool.neural.methods.base import Method, Pass, Setup
+from cltool.neural.methods.parts.on_backbone import BackboneMethod
 from cltool.neural.methods.parts.optimizers import Optimizer
+from cltool.neural.methods.parts.probe import fit_head
 from cltool.neural.methods.parts.rehearsal import Rehearsal
 from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.methods.parts.teacher import Teacher
 from cltool.neural.methods.udil.method import Udil
 from cltool.neural.methods.udil.plus import UdilPlus
+from cltool.neural.networks.backbone import Backbone
 from cltool.neural.pretrained.own_models import register_model
 
 __all__ = [
+    "Backbone",
+    "BackboneMethod",
     "Domain",
     "Method",
     "MethodSettings",
@@ -32,6 +37,7 @@ __all__ = [
     "UdilPlus",
     "UdilPlusSettings",
     "UdilSettings",
+    "fit_head",
     "from_arrays",
     "register_encoder",
     "register_method",

@@ -24,7 +24,7 @@ from cltool.plugin import register_encoder
 from cltool.runs.checked_json import checksum
 
 ROOT = Path(__file__).parents[1]
-METHOD_NAMES = [entry.name for entry in METHODS]
+METHOD_NAMES = [entry.name for entry in METHODS if not entry.load().needs_backbone]
 ON_DOMAINS = [name for name in METHOD_NAMES if name != "hat"]
 STEPPING = [name for name in ON_DOMAINS if find_method(name).load().takes_steps]
 NUMBERS = Inputs(kind="numbers", shape=(4,), dtype="float32")
@@ -84,7 +84,7 @@ def fitting(method, settings):
         return settings | {"model.encoder": "cnn", "model.channels": 2}
     if method in ("udil", "udil-plus", "gem"):
         return settings | {"memory.policy": "balanced"}
-    return settings | {"model.learners": 1} if method == "ranpac" else settings
+    return settings | {"model.learners": 1} if method in ("ranpac", "ncm") else settings
 
 
 def arrays(count, seed=0, inputs=NUMBERS, classes=3):

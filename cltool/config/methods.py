@@ -1,8 +1,8 @@
 """The settings of the memory and of each method, kept apart from torch so that listing them is instant."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from cltool.schema import Section
 
@@ -100,6 +100,8 @@ class UdilPlusSettings(UdilTermsSettings):
     """A layer with more inputs or outputs goes without the anchor, whose size grows with their square."""
     sketch_mb: NonNegativeFloat | Literal["auto"] = "auto"
     """Megabytes for all old domains' Gaussian sketches. auto is 3 for a table or frozen features, else 0."""
+    sketch_features: bool = True
+    """With model.adapter on images and memory.size=0, sketch the features and anchor the adapter."""
     sketch_directions: int = Field(48, ge=1, le=1024)
     """A sketch has this many principal directions, or down to half as many when the budget is full."""
     sketch_parts: int = Field(8, ge=1)
@@ -124,6 +126,37 @@ class RanpacSettings(MethodSettings):
     """λ. By default it is chosen on held-out training samples."""
     tolerance: float = Field(0.015, ge=0)
     """The largest λ is chosen whose held-out error is within this share of the least."""
+
+
+class L2pSettings(MethodSettings):
+    pool: int = Field(10, ge=1, le=10_000)
+    """M, the prompts that all domains share."""
+    length: int = Field(5, ge=1, le=1024)
+    """Tokens in a prompt."""
+    chosen: int = Field(5, ge=1)
+    """N, the prompts that a sample gets."""
+    pull: float = Field(0.5, ge=0)
+    """λ, the weight of the distance between a sample's features and its prompts' keys."""
+
+    @model_validator(mode="after")
+    def _pool_suffices(self) -> Self:
+        if self.chosen > self.pool:
+            raise ValueError("method.chosen cannot exceed method.pool")
+        return self
+
+
+class SpromptsSettings(MethodSettings):
+    length: int = Field(10, ge=1, le=1024)
+    """Tokens in each domain's prompt."""
+    centres: int = Field(5, ge=1)
+    """K, the k-means centres by which a domain is recognised."""
+
+
+class DuctSettings(MethodSettings):
+    merge: float = Field(0.5, ge=0)
+    """α_φ, the share of each domain's change of weights that joins the backbone."""
+    transport: float = Field(0.5, ge=0, le=1)
+    """α_W, how far an old domain's head moves towards the new one."""
 
 
 class OewcSettings(MethodSettings):

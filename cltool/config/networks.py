@@ -34,6 +34,8 @@ class ModelSettings(Section):
     matrix and convolution."""
     rank: int = Field(8, ge=1, le=1024)
     """Of each adapter."""
+    adapted_layers: Text = None
+    """The layers that get adapters, by the ends of their names, such as qkv,fc1. By default all do."""
     prompt: Text = None
     """Words to put before each text. By default those that the encoder's files name. A preset's hold only for
     the preset's encoder."""

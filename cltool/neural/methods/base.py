@@ -104,6 +104,12 @@ class Method(nn.Module, Generic[S]):
         return self.model
 
     @property
+    def probes_first(self) -> bool:
+        """Whether the head is fitted to a pretrained encoder's features before that takes its first step."""
+        is_shared = self.takes_steps and not self.needs_backbone and not self.model.tasks
+        return is_shared and self.model.trained is not None
+
+    @property
     def steady(self) -> bool:
         """Whether the shapes of a step are final for this domain. It is recorded only once they are."""
         return True

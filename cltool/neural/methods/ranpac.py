@@ -1,12 +1,12 @@
 """RanPAC (McDonnell et al., NeurIPS 2023): ridge regression on randomly lifted features.
 
-The paper's first phase, which adapts a transformer to the first task, is left out.
+A pretrained encoder that is not frozen, or its adapter, learns the first domain under a head of its own.
 """
 
 from math import prod
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cltool.config.methods import RanpacSettings
@@ -14,6 +14,7 @@ from cltool.errors import InputError, RunError
 from cltool.neural.encoders.mlp import MLP
 from cltool.neural.methods.base import CLASSES_AND_NUMBERS, Method, Setup
 from cltool.neural.methods.parts.lifts import ColumnFeatures, RandomFeatures
+from cltool.neural.methods.parts.probe import fit_model_head
 from cltool.neural.methods.parts.samples import Domain
 from cltool.neural.networks.network import Head, padded
 
@@ -53,6 +54,9 @@ class Ranpac(Method[RanpacSettings]):
         else:
             model.encoder = RandomFeatures(model.encoder, model.encoder.width, width)
         model.head = Head(width, classes)
+        learning = model.trained.parameters() if model.trained else ()
+        self.adapted = [weight for weight in learning if weight.requires_grad]
+        self.set_aside: tuple[nn.Module, Head] | None = None
         model.requires_grad_(False)
         self.objective.use_least_squares()
         self.has_classes = self.objective.kind == "classes"
@@ -69,7 +73,24 @@ class Ranpac(Method[RanpacSettings]):
     def add_classes(self, classes: int) -> None:
         self.targets = padded(self.targets, 1, classes)
 
+    def takes_steps_in(self, domain: Domain) -> bool:
+        return bool(self.adapted) and not domain.number
+
+    def begin(self, domain: Domain) -> None:
+        if not self.takes_steps_in(domain):
+            return
+        model = self.model
+        self.set_aside = model.encoder, model.head
+        model.encoder = model.encoder.body
+        model.head = Head(model.encoder.width, len(model.head)).to(model.head.weight.device)
+        fit_model_head(model, domain)
+        for weight in self.adapted:
+            weight.requires_grad_()
+
     def end(self, domain: Domain) -> None:
+        if self.set_aside:
+            (self.model.encoder, self.model.head), self.set_aside = self.set_aside, None
+            self.model.requires_grad_(False)
         x, y = domain.samples.x, domain.samples.y
         w = (torch.ones_like(y) if domain.class_weights is None else domain.class_weights[y]).double()
         cut = len(y) - min(int(HELD_OUT * len(y)), MOST_HELD_OUT)

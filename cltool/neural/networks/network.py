@@ -156,24 +156,25 @@ class Network(nn.Module):
 
     def logits(self, x: Tensor, task: Tensor | None = None) -> Tensor:
         """Of any number of samples, leaving the model as it is."""
-        logits = self._in_batches(lambda *batch: self(*batch).logits, x, task)
+        logits = self.in_batches(lambda *batch: self(*batch).logits, x, task)
         if isinstance(self.encoder, Adopted):
             require_finite(logits)
         return logits
 
     def features(self, x: Tensor) -> Tensor:
         """Of any number of samples, leaving the model as it is."""
-        return self._in_batches(lambda *batch: self(*batch).features, x, None)
+        return self.in_batches(lambda *batch: self(*batch).features, x, None)
 
     def learners_logits(self, x: Tensor, task: Tensor | None = None) -> Tensor:
         """(rows, learners, classes): the logits of each learner alone, through the shared head."""
-        return self._in_batches(
+        return self.in_batches(
             lambda x, task: self._classify(self._parts(x, task), task).transpose(0, 1), x, task
         )
 
-    def _in_batches(
+    def in_batches(
         self, run: Callable[[Tensor, Tensor | None], Tensor], x: Tensor, task: Tensor | None
     ) -> Tensor:
+        """Apply `run` to batches of samples and their tasks, in eval mode and without gradients."""
         device = self.head.weight.device
         parts = batches(x.to(device), self.head.weight.shape[1])
         tasks = repeat(None) if task is None else task.to(device).split([len(part) for part in parts])

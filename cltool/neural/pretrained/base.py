@@ -54,7 +54,7 @@ class Pretrained(nn.Module, ABC):
         weights = dict(self.body.requires_grad_(False).named_parameters(remove_duplicate=False))
         self.fixed = self.as_published(weights)
         if self.settings.adapter:
-            add_adapters(self.body, self.settings.rank, spared)
+            add_adapters(self.body, self.settings, spared)
         self.keeps_statistics = True
         self.train()
 

@@ -17,6 +17,7 @@ from cltool.errors import InputError, Unsuited
 from cltool.neural.featurizers.build import featurizer_for
 from cltool.neural.methods.base import Method, Setup
 from cltool.neural.methods.parts.average import MovingAverage
+from cltool.neural.methods.parts.probe import fit_model_head
 from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.networks.calibration import Calibration
 from cltool.neural.networks.decision import Decision
@@ -188,6 +189,11 @@ class Trainer(nn.Module):
                 self.calibration.add_classes(domain.classes)
         self._grow(domain.number)
         hooks = FlopCounter()
+        if not domain.number and self.method.probes_first:
+            with seeded(self.device, self.seed, "probe"), hooks:
+                fit_model_head(self.method.model, domain)
+            for network in self.networks:
+                network.head.load_state_dict(self.method.model.head.state_dict())
         with seeded(self.device, self.seed, "begin", domain.number), hooks:
             self.method.begin(domain)
         self.to(self.device)  # for any state that `begin` has added

@@ -10,12 +10,13 @@ from torch.nn import functional as F
 from cltool.config.methods import UdilPlusSettings
 from cltool.data.names import some
 from cltool.errors import InputError
-from cltool.neural.methods.base import CLASSES_AND_NUMBERS, Pass, Setup
+from cltool.neural.methods.base import CLASSES_AND_NUMBERS, Method, Pass, Setup
 from cltool.neural.methods.parts.herding import renew_by_herding
 from cltool.neural.methods.parts.memory import Memory
 from cltool.neural.methods.parts.optimizers import Optimizer
 from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.methods.parts.teacher import Teacher
+from cltool.neural.methods.udil.adapted import AdaptedUdilPlus
 from cltool.neural.methods.udil.anchor import Anchor
 from cltool.neural.methods.udil.draws import Draws
 from cltool.neural.methods.udil.method import Udil
@@ -34,6 +35,10 @@ class UdilPlus(Udil[UdilPlusSettings]):
     """
 
     settings_of, objectives = "udil-plus", CLASSES_AND_NUMBERS
+
+    @classmethod
+    def of(cls, setup: Setup[UdilPlusSettings]) -> Method[Any]:
+        return AdaptedUdilPlus(setup) if cls is UdilPlus and AdaptedUdilPlus.suits(setup) else cls(setup)
 
     def __init__(self, setup: Setup[UdilPlusSettings]) -> None:
         super().__init__(setup)

@@ -5,17 +5,17 @@ from math import ceil, prod
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from cltool.config.methods import UdilPlusSettings
 from cltool.errors import InputError
 from cltool.neural.methods.base import Setup
+from cltool.neural.methods.parts.kmeans import clusters
 from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.methods.udil.sketch_tables import LEVELS, Parts, Subspaces
 from cltool.neural.methods.udil.subspace import UNPROJECTED, FlatRows, Subspace
 
 log = logging.getLogger(__name__)
-AUTO_MB, KMEANS_ROUNDS, JITTER = 3, 15, 1e-6
+AUTO_MB, JITTER = 3, 1e-6
 
 
 class Sketches(nn.Module):
@@ -72,7 +72,7 @@ class Sketches(nn.Module):
         groups = [
             rows[cluster]
             for rows, most in zip(_strata(samples), self._wanted(samples), strict=True)
-            for cluster in _clusters(z[rows], most, self.settings.sketch_least_rows)
+            for cluster in clusters(z[rows], most, self.settings.sketch_least_rows)
         ]
         for oldest in self.subspaces.domain[:dropped].tolist():
             self.forget(oldest)
@@ -154,20 +154,6 @@ def sketches_for(setup: Setup[UdilPlusSettings]) -> Sketches | None:
 
 def _strata(samples: Samples) -> list[Tensor]:
     return [(samples.strata == stratum).nonzero()[:, 0] for stratum in samples.strata.unique()]
-
-
-def _clusters(z: Tensor, most: int, least_rows: int) -> list[Tensor]:
-    """Masks of the rows, by k-means. The smallest cluster is shared out until none is too small."""
-    centres = z[torch.randperm(len(z), device=z.device)[:most]]
-    while len(centres):
-        for _ in range(KMEANS_ROUNDS):
-            members = F.one_hot(torch.cdist(z, centres).argmin(1), len(centres)).T.float()
-            counts = members.sum(1)
-            centres = members @ z / counts.clamp(min=1)[:, None]
-        if counts.min() >= least_rows:
-            return list(members.bool())
-        centres = centres[counts.argsort(stable=True)[1:]]
-    return []
 
 
 def _append(table: nn.Module, rows: list[dict[str, Tensor]]) -> None:

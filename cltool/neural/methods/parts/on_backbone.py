@@ -1,0 +1,74 @@
+"""The base of the methods that attach adapters or prompts of their own to a frozen backbone."""
+
+from copy import deepcopy
+from dataclasses import replace
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from cltool.config.networks import ModelSettings
+from cltool.errors import Unsuited
+from cltool.neural.methods.base import Method, Pass, S, Setup
+from cltool.neural.methods.parts.samples import Samples
+from cltool.neural.networks.backbone import Backbone
+from cltool.neural.networks.network import Head, Output
+
+
+class BackboneMethod(Method[S]):
+    """The method itself is deployed: its `forward` maps stored samples to logits.
+
+    A step trains whatever parameters `training_logits` has used.
+    """
+
+    needs_backbone, learns_tasks = True, False
+    uses_adapters: ClassVar[bool] = True
+    """If not, it refuses their settings."""
+
+    @classmethod
+    def model_settings(cls, given: ModelSettings) -> ModelSettings:
+        name = cls.__name__.lower()
+        if not given.is_trained:
+            raise Unsuited(
+                f"{name} needs a pretrained model.encoder, such as vit_small_patch14_dinov2.lvd142m. "
+                "The images preset has one."
+            )
+        if not given.frozen and not given.is_adopted:
+            raise Unsuited(f"{name} keeps the backbone's own weights frozen. Set model.frozen=true.")
+        if given.adapter and not cls.uses_adapters:
+            raise Unsuited(f"{name} trains no adapter. Set model.adapter=none.")
+        return given.model_copy(update={"frozen": False, "adapter": None})  # `Backbone` freezes it
+
+    def __init__(self, setup: Setup[S]) -> None:
+        super().__init__(setup)
+        if self.model.tasks:
+            raise Unsuited(
+                f"{type(self).__name__.lower()} learns a stream of domains, and this one has tasks."
+            )
+        self.backbone = Backbone(self.model)
+
+    @property
+    def deployed(self) -> nn.Module:
+        return self
+
+    def new_head(self) -> Head:
+        """A copy of the model's head. It gains an output for each new class by itself."""
+        return deepcopy(self.model.head)
+
+    def add_classes(self, classes: int) -> None:
+        for module in self.modules():
+            if isinstance(module, Head):
+                module.add_classes(classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define forward(x), which gives the logits.")
+
+    def training_logits(self, batch: Samples) -> Tensor:
+        """For a batch of the current domain, after augmentation."""
+        return self(batch.x)
+
+    def run_model(self, batch: Samples, replay: Samples | None) -> Pass:
+        rows = Samples.joined([batch, replay], batch.y.device) if replay else batch
+        if self.augment:
+            rows = replace(rows, x=self.augment(rows.x))
+        logits = self.training_logits(rows)
+        return Pass(batch, replay, rows.x, rows.y, Output(logits, logits, logits.new_zeros(len(rows))))

@@ -1,0 +1,87 @@
+"""udil-plus for a pretrained backbone with an adapter. It stores no sample, and predicts in one pass."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from cltool.config.methods import UdilPlusSettings
+from cltool.neural.methods.base import Method, Pass, Setup
+from cltool.neural.methods.parts.probe import PROBE_ROWS, fit_head
+from cltool.neural.methods.parts.samples import Domain
+from cltool.neural.methods.udil.adapter_anchor import AdapterAnchor
+from cltool.neural.methods.udil.feature_sketches import LEAST_ROWS, FeatureSketches, MixtureClassifier
+from cltool.neural.networks.backbone import Backbone
+
+ANCHOR_ROWS = 128
+"""Each has many tokens."""
+
+
+class AdaptedUdilPlus(Method[UdilPlusSettings]):
+    """L = CE(B) + (t - 1) CE(the head on draws from the sketches) + 2κ anchor.
+
+    When a domain ends, the old sketches follow the features' drift. The sketches are also the classifier.
+    """
+
+    @staticmethod
+    def suits(setup: Setup[UdilPlusSettings]) -> bool:
+        model, settings = setup.model, setup.settings
+        encoder = model.trained.settings if model.trained else None
+        has_adapter = bool(encoder and encoder.adapter and not encoder.is_adopted)
+        is_plain = model.inputs.kind == "image" and model.objective.kind == "classes" and not model.tasks
+        is_wanted = settings.sketch_features and not setup.memory.size and settings.coefficients == "off"
+        return has_adapter and is_plain and is_wanted
+
+    def __init__(self, setup: Setup[UdilPlusSettings]) -> None:
+        super().__init__(setup)
+        model = self.model
+        self.sketches = FeatureSketches(model.encoder.width, self.settings.sketch_parts)
+        self.classifier = MixtureClassifier(Backbone(model), len(model.head))
+        self.anchor = AdapterAnchor(model, self.settings.anchor_width) if self.settings.anchor else None
+
+    @property
+    def deployed(self) -> nn.Module:
+        return self.classifier
+
+    @property
+    def probes_first(self) -> bool:
+        return False  # `begin` does so for every domain
+
+    def begin(self, domain: Domain) -> None:
+        self.old_domains = domain.number if len(self.sketches) else 0
+        self.sampled = domain.samples.shuffled(PROBE_ROWS)
+        features = self.before = self.model.features(self.sampled.x)
+        y = self.sampled.y
+        if self.old_domains:
+            self.draws = self.sketches.draw(PROBE_ROWS, domain.class_weights)
+            rows = min(PROBE_ROWS, self.old_domains * len(y))
+            features, y = torch.cat([features, self.draws[0][:rows]]), torch.cat([y, self.draws[1][:rows]])
+        fit_head(self.model.head, features, y)
+        if self.anchor:
+            self.anchor.begin()
+
+    def loss(self, step: Pass) -> Tensor:
+        loss = super().loss(step)
+        if not self.old_domains:
+            return loss
+        rows = torch.randint(PROBE_ROWS, [self.settings.sketch_batch_size], device=step.y.device)
+        features, y = (tensor.index_select(0, rows) for tensor in self.draws)
+        loss = loss + self.old_domains * self.objective.loss(self.model.head(features), y)
+        return loss + 2 * self.settings.anchor * self.anchor() if self.anchor else loss
+
+    def end(self, domain: Domain) -> None:
+        features = self.model.features(domain.samples.x)
+        self.sketches.follow(self.before, features[self.sampled.index])
+        self.sketches.add(features, domain)
+        self.classifier.fit(self.sketches, len(self.model.head), domain.class_weights)
+        if self.anchor:
+            self.anchor.absorb(self.model, self.sampled.x[: min(ANCHOR_ROWS, self.settings.anchor_samples)])
+
+    def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
+        self.sketches.keep(self.sketches.domain != domain)
+        self.classifier.fit(self.sketches, len(self.model.head), None)
+
+    def disclosure(self) -> str | None:
+        if not (self.sketches.count < LEAST_ROWS).any():
+            return None
+        return f"The method stores the mean features of a class that has fewer than {LEAST_ROWS} samples."

@@ -1,0 +1,135 @@
+"""Sketches of a learning backbone's features: a Gaussian for each domain and class, with one covariance."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cltool.neural.methods.parts.probe import class_sums
+from cltool.neural.methods.parts.samples import Domain
+from cltool.neural.networks.backbone import Backbone
+from cltool.neural.networks.tasks import RULED_OUT
+
+SHRINKAGE, DRIFT_RIDGE = 0.5, 10
+"""Both are added to a diagonal, in units of its mean."""
+LEAST_ROWS = 5
+"""A Gaussian of fewer samples joins the nearest one of its class, if there is any."""
+
+
+class FeatureSketches(nn.Module):
+    """It has a row for each Gaussian, and at most `most` rows for each class."""
+
+    domain: Tensor
+    y: Tensor
+    count: Tensor
+    mean: Tensor
+    scatter: Tensor
+    """The sum over all samples of the outer product of the distance from their Gaussian's mean."""
+
+    def __init__(self, width: int, most: int) -> None:
+        super().__init__()
+        self.most = most
+        for name in ("domain", "y", "count"):
+            self.register_buffer(name, torch.empty(0, dtype=torch.long))
+        self.register_buffer("mean", torch.empty(0, width))
+        self.register_buffer("scatter", torch.zeros(width, width))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def add(self, features: Tensor, domain: Domain) -> None:
+        labels, positions = domain.samples.y.unique(return_inverse=True)
+        sums, counts = class_sums(features, positions, len(labels))
+        means = sums / counts[:, None]
+        residuals = features - means[positions]
+        self.scatter += residuals.T @ residuals
+        rows = {
+            "domain": torch.full_like(labels, domain.number),
+            "y": labels,
+            "count": counts.long(),
+            "mean": means,
+        }
+        for name, values in rows.items():
+            setattr(self, name, torch.cat([getattr(self, name), values]))
+        for label in labels:
+            self._thin_out(label)
+
+    def follow(self, before: Tensor, after: Tensor) -> None:
+        """Move with the backbone, by the ridge regression of some samples' drift on their former features."""
+        moments = _with_ridge(before.double().T @ before.double(), DRIFT_RIDGE)
+        drift = torch.linalg.solve(moments, (before.T @ (after - before)).double()).float()
+        drift.diagonal().add_(1)
+        self.mean, self.scatter = self.mean @ drift, drift.T @ self.scatter @ drift
+
+    def draw(self, count: int, class_weights: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Features and their labels."""
+        rows = self.weights(class_weights).multinomial(count, replacement=True)
+        factor = torch.linalg.cholesky(self.covariance(1e-3)).float()
+        return self.mean[rows] + torch.randn_like(self.mean[rows]) @ factor.T, self.y[rows]
+
+    def covariance(self, shrinkage: float) -> Tensor:
+        return _with_ridge(self.scatter.double() / self.count.sum().clamp(min=1), shrinkage)
+
+    def weights(self, class_weights: Tensor | None) -> Tensor:
+        """Each Gaussian's weight. A class that `class_weights` lacks has the weight 1."""
+        if class_weights is None:
+            return self.count.float()
+        known = len(class_weights)
+        return self.count * F.pad(class_weights, (0, 1), value=1)[self.y.clamp(max=known)]
+
+    def keep(self, rows: Tensor) -> None:
+        for name in ("domain", "y", "count", "mean"):
+            setattr(self, name, getattr(self, name)[rows])
+
+    def _thin_out(self, label: Tensor) -> None:
+        """Join the class's nearest two Gaussians, or the new one and its nearest if it is too small."""
+        rows = (self.y == label).nonzero()[:, 0]
+        is_small = len(rows) > 1 and bool(self.count[rows[-1]] < LEAST_ROWS)
+        if not is_small and len(rows) <= self.most:
+            return
+        distances = torch.cdist(self.mean[rows], self.mean[rows]).fill_diagonal_(torch.inf)
+        if is_small:
+            distances[:-1] = torch.inf
+        older, newer = sorted(rows[list(divmod(int(distances.argmin()), len(rows)))].tolist())
+        gap, total = self.mean[newer] - self.mean[older], self.count[older] + self.count[newer]
+        self.scatter += gap.outer(gap) * (self.count[older] * self.count[newer] / total)
+        self.mean[older] += gap * (self.count[newer] / total)
+        self.count[older] = total
+        self.keep(torch.arange(len(self), device=rows.device) != newer)
+
+
+class MixtureClassifier(nn.Module):
+    """Bayes' rule on the sketches: a class's logit is the logarithm of its Gaussians' summed densities."""
+
+    weight: Tensor
+    bias: Tensor
+    """Both have a place for each class and each of its Gaussians."""
+
+    def __init__(self, backbone: Backbone, classes: int) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.register_buffer("weight", torch.zeros(classes, 1, backbone.width))
+        self.register_buffer("bias", torch.zeros(classes, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        scores = F.linear(self.backbone(x), self.weight.flatten(0, 1), self.bias.flatten())
+        return scores.unflatten(1, self.bias.shape).logsumexp(2)
+
+    def fit(self, sketches: FeatureSketches, classes: int, class_weights: Tensor | None) -> None:
+        if not len(sketches):
+            self.weight, self.bias = torch.zeros_like(self.weight), torch.zeros_like(self.bias)
+            return
+        centre = sketches.mean.double().mean(0)  # which keeps the scores small
+        means = sketches.mean - centre
+        weight = torch.linalg.solve(sketches.covariance(SHRINKAGE), means.T).T
+        bias = sketches.weights(class_weights).log() - (weight * (means / 2 + centre)).sum(1)
+        places = F.one_hot(sketches.y).cumsum(0).gather(1, sketches.y[:, None])[:, 0] - 1
+        shape = classes, int(places.max()) + 1
+        self.weight = self.weight.new_zeros(*shape, len(centre)).index_put_(
+            (sketches.y, places), weight.float()
+        )
+        self.bias = self.bias.new_full(shape, RULED_OUT).index_put_((sketches.y, places), bias.float())
+
+
+def _with_ridge(moments: Tensor, share: float) -> Tensor:
+    scale = moments.diagonal().mean().clamp(min=1e-3)
+    return moments + share * scale * torch.eye(len(moments), device=moments.device)
