@@ -40,23 +40,5 @@ def adopted(data: Path, products: str = "baby,camera_photo,software", steps: int
             show(f"{method}, {results.state_bytes / 1e6:.1f} MB a version", run)
 
 
-@app.command()
-def pacs(data: Path, methods: str = "udil,udil-plus", steps: int = 50) -> None:
-    """ResNet-18 at 64 pixels: frozen under the preset's MLP, and with adapters."""
-    logging.disable(logging.WARNING)
-    stream = cltool.prepare("images", source=data / "pacs64.tar.gz", size=64).path
-    frozen = {"model.encoder": "resnet18.a1_in1k", "train.scoring": "diagonal", "train.calibration": 0}
-    lora = {"model.adapter": "lora", "train.steps": steps, "train.batch_size": 32, "memory.batch_size": 16}
-    for method in methods.split(","):
-        few = {"method.anchor_samples": 256} if method == "udil-plus" else {}
-        for name, settings in [("frozen", frozen), ("adapters", frozen | lora | few)]:
-            with TemporaryDirectory() as folder:
-                run = cltool.train(method, "images", stream=stream, out=folder, settings=settings)
-            print(
-                f"{method}, {name}: ACC {run.acc:.2f}, BWT {run.bwt:.2f}, {run.train_seconds:.0f} s",
-                flush=True,
-            )
-
-
 if __name__ == "__main__":
     app()

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from cltool.data import limits
 from cltool.registry import Code, Entry, Registry
 from cltool.schema import VERBATIM, Section, Text
 
@@ -22,8 +23,8 @@ GROUPED = ("cnn", "wrn", "alexnet", "resnet18-cifar")
 class ModelSettings(Section):
     encoder: Annotated[str, VERBATIM] = "mlp"
     """mlp, cnn (six convolutions), alexnet, wrn (WideResNet-28), resnet18 or resnet18-cifar (for small
-    images), all trained from scratch; one from a plugin; for images, a pretrained one by its name in timm,
-    such as resnet18.a1_in1k or timm:resnet50; for text, OWNER/NAME on the Hugging Face hub, or a folder."""
+    images), all trained from scratch; one from a plugin; a pretrained one for images by its name in timm,
+    such as resnet18.a1_in1k or timm:resnet50; or OWNER/NAME on the Hugging Face hub, or a folder."""
     weights: Text = None
     """A local file with the pretrained encoder's weights, in place of the download."""
     frozen: bool = True
@@ -36,6 +37,9 @@ class ModelSettings(Section):
     """Of each adapter."""
     adapted_layers: Text = None
     """The layers that get adapters, by the ends of their names, such as qkv,fc1. By default all do."""
+    image_size: Annotated[int, Field(ge=4, le=limits.IMAGE_SIDE)] | Literal["own", "stored"] = "own"
+    """A pretrained encoder gets images resized and cropped as its own configuration says, or as they are
+    stored, or resized to this many pixels a side."""
     prompt: Text = None
     """Words to put before each text. By default those that the encoder's files name. A preset's hold only for
     the preset's encoder."""
@@ -118,7 +122,7 @@ class ModelSettings(Section):
 
     @property
     def hub_name(self) -> str | None:
-        """The name or folder of a text encoder."""
+        """The name or folder of an encoder of transformers."""
         match = None if ENCODERS.get(self.encoder) or self.pretrained else HUB_NAME.fullmatch(self.encoder)
         return match[1] or match[2] if match else None
 
@@ -145,13 +149,7 @@ class ModelSettings(Section):
     @property
     def entry(self) -> "Entry[ModelSettings]":
         """Of the encoder that learns."""
-        trained = (
-            "adopted:Adopted"
-            if self.is_adopted
-            else "text:TextEncoder"
-            if self.hub_name
-            else "images:Backbone"
-        )
+        trained = "adopted:Adopted" if self.is_adopted else "build:pretrained_encoder"
         return ENCODERS.get("mlp" if self.is_mlp else self.encoder) or Entry(
             self.encoder, f"neural.pretrained.{trained}", ModelSettings
         )

@@ -25,13 +25,8 @@ def require_fit(settings: ModelSettings, inputs: Inputs) -> None:
             f"{some(inputs.texts)} is free text, which model.encoder = {settings.encoder} cannot read.\n"
             "Use --preset text."
         )
-    if settings.hub_name and inputs.kind == "image":
+    if settings.hub_name and not inputs.texts and inputs.kind != "image":
         raise InputError(
-            f"model.encoder = {settings.encoder} is taken for a text encoder, and the stream has images.\n"
-            "Name an image encoder as timm does, with no owner: resnet18.a1_in1k, for example."
-        )
-    if settings.hub_name and not inputs.texts:
-        raise InputError(
-            f"model.encoder = {settings.encoder} reads text, and the stream has none.\n"
+            f"model.encoder = {settings.encoder} reads text or images, and the stream has neither.\n"
             "Name a column with --text in prepare, or use another preset."
         )

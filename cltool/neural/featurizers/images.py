@@ -8,14 +8,15 @@ from cltool.data.manifest import Inputs
 from cltool.neural.featurizers.base import Featurizer, Raw
 from cltool.neural.networks.inference import batches
 from cltool.neural.networks.preprocess import Rescaled
-from cltool.neural.pretrained.images import Backbone
+from cltool.neural.pretrained.images import image_encoder
 
 
 class ImageFeatures(Featurizer):
     def __init__(self, settings: ModelSettings, inputs: Inputs, device: torch.device) -> None:
         preprocess = Rescaled(settings, inputs)
-        backbone = Backbone(preprocess.shape, settings)
-        self.name, self.recipe, self.device = backbone.name, f"{backbone.name} {preprocess.shape}", device
+        backbone = image_encoder(preprocess.shape, settings)
+        self.name, self.device = backbone.name, device
+        self.recipe = f"{backbone.name} {preprocess.shape} {settings.image_size}"
         self.module = nn.Sequential(preprocess, backbone).to(device).eval().requires_grad_(False)
         self.outputs = Inputs(kind="features", shape=(backbone.width,), dtype="float32")
 

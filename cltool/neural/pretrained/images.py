@@ -1,29 +1,64 @@
-"""Pretrained encoders, from timm."""
+"""Pretrained encoders of images, from timm or transformers. They take pixels in [0, 1]."""
 
 from collections.abc import Iterator
+from inspect import signature
 from typing import Any
 
 import torch
+from PIL.Image import Resampling
 from torch import Tensor, nn
 
+from cltool.config.architecture import Pixels
 from cltool.config.networks import ModelSettings
 from cltool.errors import InputError, RunError, describe
 from cltool.extras import optional
+from cltool.neural.pretrained import hub
 from cltool.neural.pretrained.base import Pretrained
+from cltool.neural.pretrained.processors import HubPixels
 
 
-class Backbone(Pretrained):
-    """Takes pixels in [0, 1]."""
+def image_encoder(shape: tuple[int, ...], settings: ModelSettings) -> Pretrained:
+    if len(shape) != 3 or shape[2] not in (1, 3):
+        raise InputError(
+            f"model.encoder = {settings.encoder} needs a stream of images. Set model.encoder=mlp."
+        )
+    return (HubImageEncoder if settings.hub_name else TimmEncoder)(shape, settings)
 
-    mixed_precision = True
+
+class HubImageEncoder(hub.HubModel):
+    """Its features are the model's pooled output, or its first token where the pooler was never trained."""
+
+    def __init__(self, shape: tuple[int, ...], settings: ModelSettings) -> None:
+        super().__init__(settings)
+        self.build_body("AutoModel")
+        pixels, config = self.architecture.pixels, self.body.config
+        if not pixels or self.body.main_input_name != "pixel_values":
+            raise InputError(
+                f"{self.name} is no encoder of images alone. Choose one such as facebook/dinov2-small."
+            )
+        is_resizable = "interpolate_pos_encoding" in signature(self.body.forward).parameters
+        self.options = (
+            {"interpolate_pos_encoding": True} if is_resizable and settings.image_size != "own" else {}
+        )
+        self.pixels = HubPixels(_at_size(pixels, shape, settings), shape[:2])
+        self.width = config.hidden_sizes[-1] if hasattr(config, "hidden_sizes") else config.hidden_size
+        self.has_dense_pooler = hasattr(getattr(self.body, "pooler", None), "dense")
+        if settings.adapter:
+            self.fix(spared=self.body.pooler.dense if self.has_dense_pooler else None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        output = self.body(pixel_values=self.pixels(x.permute(0, 3, 1, 2)), **self.options)
+        pooled = None if self.has_dense_pooler else output.get("pooler_output")
+        return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+
+
+class TimmEncoder(Pretrained):
     mean: Tensor
     deviation: Tensor
 
     def __init__(self, shape: tuple[int, ...], settings: ModelSettings) -> None:
         super().__init__(str(settings.pretrained), settings)
         timm = optional("timm", "pretrained", "A pretrained encoder")
-        if len(shape) != 3 or shape[2] not in (1, 3):
-            raise InputError(f"model.encoder = {self.name} needs a stream of images. Set model.encoder=mlp.")
         try:
             config = timm.models.get_pretrained_cfg(self.name, allow_unregistered=False)
         except RuntimeError:
@@ -31,9 +66,12 @@ class Backbone(Pretrained):
                 f"timm has no model '{self.name}'. Try resnet18.a1_in1k, or see timm.list_pretrained()."
             ) from None
         self.options: dict[str, Any] = {"num_classes": 0}
-        if config.fixed_input_size:
-            self.options["img_size"] = shape[:2]
+        pixels = _at_size(_pixels_in(config, shape), shape, settings)
+        self.resize = None if settings.image_size == "stored" else HubPixels(pixels, shape[:2])
+        if config.fixed_input_size and pixels.size != config.input_size[1:]:
+            self.options["img_size"] = pixels.size
         self.body = self._created().to(memory_format=torch.channels_last)
+        self.attention = [module for module in self.body.modules() if getattr(module, "fused_attn", False)]
         self.width = self.body.head_hidden_size
         self.register_buffer("mean", torch.tensor(config.mean))
         self.register_buffer("deviation", torch.tensor(config.std))
@@ -74,4 +112,29 @@ class Backbone(Pretrained):
             return timm.create_model(self.name, **self.options, **source)
 
     def forward(self, x: Tensor) -> Tensor:
+        for module in self.attention:  # in bfloat16 on a CPU, the fused kernel makes a step 1.6 times as long
+            module.fused_attn = not torch.is_autocast_enabled("cpu")
+        if self.resize:
+            x = self.resize(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         return self.body(((x - self.mean) / self.deviation).permute(0, 3, 1, 2))  # grey broadcasts to colour
+
+
+def _pixels_in(config: Any, shape: tuple[int, ...]) -> Pixels:
+    """timm's resize and crop for evaluation. The encoder itself scales the colours."""
+    size = config.input_size[1:]
+    height, width = (int(side / config.crop_pct) for side in size)
+    if config.crop_mode != "squash":  # the image keeps its proportions, and covers the crop
+        zoom = max(height / shape[0], width / shape[1])
+        height, width = (int(side * zoom + 1e-6) for side in shape[:2])
+    resampling = Resampling[config.interpolation.upper()]
+    return Pixels(
+        size=size, scale=(1, 1, 1), offset=(0, 0, 0), resized=(height, width), resampling=resampling
+    )
+
+
+def _at_size(pixels: Pixels, shape: tuple[int, ...], settings: ModelSettings) -> Pixels:
+    """At any size but the encoder's own, nothing is cropped."""
+    if (side := settings.image_size) == "own":
+        return pixels
+    size = shape[:2] if side == "stored" else (side, side)
+    return pixels.model_copy(update={"size": size, "resized": size})

@@ -15,8 +15,6 @@ BATCH_TOKENS = 1536
 
 
 class TextEncoder(hub.HubModel):
-    mixed_precision = True
-
     def __init__(self, shape: tuple[int, ...], settings: ModelSettings) -> None:
         super().__init__(settings)
         self.build_body("AutoModel")

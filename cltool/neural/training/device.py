@@ -53,7 +53,11 @@ def uses_bfloat16(device: torch.device, settings: RunSettings) -> bool:
     """Only where the hardware has it: emulated, it is many times slower than float32."""
     precision = settings.train.precision
     if device.type == "cuda":
-        mixed = precision == "mixed" and getattr(settings.model.entry.load(), "mixed_precision", False)
+        model = settings.model
+        is_pretrained = bool(model.pretrained or model.hub_name) and not model.on_features
+        mixed = precision == "mixed" and (
+            is_pretrained or getattr(model.entry.load(), "mixed_precision", False)
+        )
         asked = precision == "bfloat16" or mixed
         return asked and torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and precision == "bfloat16" and _cpu_has_bfloat16()

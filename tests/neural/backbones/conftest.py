@@ -9,4 +9,5 @@ def vit():
     """The settings for a tiny vision transformer, with random weights in a local file."""
     torch.manual_seed(0)
     save_file(timm.create_model("test_vit", img_size=32).state_dict(), "vit.safetensors")
-    return {"model.encoder": "timm:test_vit", "model.weights": "vit.safetensors", "train.steps": 4}
+    encoder = {"model.encoder": "timm:test_vit", "model.weights": "vit.safetensors"}
+    return encoder | {"model.image_size": "stored", "train.steps": 4}
