@@ -23,6 +23,10 @@ from cltool.neural.pretrained.adopted import Adopted, require_finite
 from cltool.neural.pretrained.base import Pretrained
 
 
+SURE_MARGIN = 6
+"""About the lead in logits that a trained model gives a class of which it is sure."""
+
+
 class Output(NamedTuple):
     logits: Tensor
     features: Tensor
@@ -54,8 +58,11 @@ class Head(nn.Module):
 
     def add_classes(self, classes: int) -> None:
         """Extend to `classes`. A new logit starts as the mean of the old ones, so no prediction changes."""
+        known = len(self)
         for tensor in (self.weight, self.bias):
             tensor.data = padded(tensor.data, 0, classes, tensor.data.mean(0))
+        if known == 1:  # the mean would tie with it, and distillation would then hold old domains at a tie
+            self.bias.data[1:] -= SURE_MARGIN
 
 
 def padded(tensor: Tensor, dim: int, size: int, fill: Tensor | float = 0) -> Tensor:
