@@ -22,7 +22,6 @@ from cltool.neural.networks.tasks import Tasks
 from cltool.neural.pretrained.adopted import Adopted, require_finite
 from cltool.neural.pretrained.base import Pretrained
 
-
 SURE_MARGIN = 6
 """About the lead in logits that a trained model gives a class of which it is sure."""
 
@@ -87,7 +86,7 @@ class Network(nn.Module):
         self.inputs, self.in_bfloat16 = inputs, bfloat16
         self.objective: Objective = Classification() if classes else Regression()
         self.preprocess = preprocess_for(settings, inputs)
-        numbers = sum(column.categories is None for column in inputs.columns or ())
+        numbers = inputs.is_category[: len(inputs.columns or ())].count(False)
         embeds = settings.is_mlp and settings.embeddings in (("always",) if classes else ("always", "target"))
         self.embedding = embedding_for(self.preprocess.shape[0], numbers) if embeds else None
         self.encoder = build_encoder(settings, (self.embedding or self.preprocess).shape, classes or 1)

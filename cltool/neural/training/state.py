@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor, nn
 
 from cltool.data.names import natural, some
@@ -13,29 +14,68 @@ if TYPE_CHECKING:
     from cltool.neural.featurizers.base import Featurizer
 
 Tensors = Mapping[str, Tensor]
-BASE = "base."
+BASE, FROZEN = "base.", "frozen."
 
 
 class StateMismatch(Exception):
     """Its message names the keys."""
 
 
+class FrozenWeights:
+    """The pretrained weights that a plugin has frozen by itself.
+
+    It may still thaw or overwrite one, so a state leaves a weight out only while that equals its original.
+    """
+
+    def __init__(self, encoder: Pretrained | None) -> None:
+        named = encoder.body.named_parameters() if encoder and not encoder.fixed else ()
+        frozen = {name: weight for name, weight in named if not weight.requires_grad}
+        self.weights = encoder.as_published(frozen) if encoder else {}
+        self.note_originals()
+
+    def note_originals(self) -> None:
+        self.originals = {name: weight.detach().to("cpu", copy=True) for name, weight in self.weights.items()}
+
+    def originals_in(self, module: nn.Module) -> dict[str, Tensor]:
+        """By their keys in the module's state."""
+        originals = {id(weight): self.originals[name] for name, weight in self.weights.items()}
+        state = module.state_dict(keep_vars=True) if originals else {}
+        return {key: originals[id(tensor)] for key, tensor in state.items() if id(tensor) in originals}
+
+    def load(self, saved: Tensors) -> None:
+        """A weight that a state has given another value keeps that."""
+        for name, weight in self.weights.items():
+            is_unchanged, original = torch.equal(weight.cpu(), self.originals[name]), saved.get(FROZEN + name)
+            if original is not None and original.shape == weight.shape:
+                self.originals[name] = original.clone()
+                if is_unchanged:
+                    weight.detach().copy_(original)
+            elif is_unchanged:
+                raise StateMismatch(f"It lacks '{FROZEN + name}' of the shape {list(weight.shape)}.")
+
+
 @dataclass(frozen=True)
 class FixedState:
-    """What no domain changes, and a run stores once: the featurizer, and the weights beneath adapters."""
+    """What no domain changes, and a run stores once: the featurizer, and the frozen pretrained weights."""
 
     featurizer: "Featurizer | None"
     encoder: Pretrained | None
+    frozen: FrozenWeights
 
     def tensors(self) -> dict[str, Tensor]:
-        return (self.featurizer.module.state_dict() if self.featurizer else {}) | self._base()
+        frozen = {FROZEN + name: weight for name, weight in self.frozen.originals.items()}
+        return (self.featurizer.module.state_dict() if self.featurizer else {}) | self._base() | frozen
 
     def load(self, saved: Tensors) -> None:
+        saved = self.encoder.as_published(saved, BASE) if self.encoder else saved
         for key, weight in (base := self._base()).items():
             if key not in saved or saved[key].shape != weight.shape:
                 raise StateMismatch(f"It lacks '{key}' of the shape {list(weight.shape)}.")
             weight.copy_(saved[key])
-        rest = {key: tensor for key, tensor in saved.items() if key not in base}
+        self.frozen.load(saved)
+        rest = {
+            key: tensor for key, tensor in saved.items() if key not in base and not key.startswith(FROZEN)
+        }
         load_state(self.featurizer.module if self.featurizer else nn.Module(), rest)
 
     def _base(self) -> dict[str, Tensor]:
@@ -50,6 +90,8 @@ def load_state(module: nn.Module, saved: Tensors) -> None:
     """Tensors that grow, as a memory or a head does, are resized. So are lists and dicts of parameters."""
     restore_optional_buffers(module, saved)
     for path, child in module.named_modules():
+        if isinstance(child, Pretrained):
+            saved = child.as_published(saved, f"{path}.body.")
         if isinstance(child, nn.ParameterList | nn.ParameterDict):
             keys = [key.rpartition(".") for key in saved]
             _add_entries(child, {name: saved[f"{owner}.{name}"] for owner, _, name in keys if owner == path})

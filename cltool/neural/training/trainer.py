@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cltool.config.networks import ModelSettings
 from cltool.config.registry import MethodEntry, require_ability
 from cltool.config.settings import RunSettings
 from cltool.data.manifest import Inputs
@@ -33,7 +34,13 @@ from cltool.neural.training.device import seeded, uses_bfloat16
 from cltool.neural.training.flops import FlopCounter
 from cltool.neural.training.loop import Loop
 from cltool.neural.training.loss_log import DomainResult, diverged
-from cltool.neural.training.state import FixedState, Tensors, load_state, restore_optional_buffers
+from cltool.neural.training.state import (
+    FixedState,
+    FrozenWeights,
+    Tensors,
+    load_state,
+    restore_optional_buffers,
+)
 from cltool.neural.training.switches import configure_gpu
 from cltool.progress import Advance, log_level
 from cltool.seeds import derive_seed
@@ -106,6 +113,7 @@ class Trainer(nn.Module):
             )
         self.average = MovingAverage(deployed, decay) if decay and isinstance(deployed, Network) else None
         self.domains_grown = 0
+        self.frozen = FrozenWeights(model.trained if self.entry.is_plugin and not self.is_adopted else None)
         self.calibration = (
             Calibration(classes) if self.settings.calibration or self.settings.is_balanced else None
         )
@@ -138,7 +146,12 @@ class Trainer(nn.Module):
         shipped = {id(tensor) for module in modules for tensor in module.state_dict(keep_vars=True).values()}
         keys = {key for key, tensor in self.state_dict(keep_vars=True).items() if id(tensor) in shipped}
         state = self.state_dict()
-        return {key: state[key] for key in keys}, {key: state[key] for key in state.keys() - keys}
+        for key, original in self.frozen.originals_in(self).items():
+            if torch.equal(state[key].cpu(), original):
+                del state[key]
+        return {key: state[key] for key in keys & state.keys()}, {
+            key: state[key] for key in state.keys() - keys
+        }
 
     @property
     def networks(self) -> list[Network]:
@@ -147,12 +160,23 @@ class Trainer(nn.Module):
 
     def fetch_weights(self) -> None:
         """Give a trained model its weights. Only a new run does this, and then it holds them."""
+        self._refuse_idle_settings()
         for part in filter(None, [self.featurizer, *self.networks]):
             part.fetch()
+        self.frozen.note_originals()
+
+    def _refuse_idle_settings(self) -> None:
+        """A stored run may have them, and still opens."""
+        model = self._blueprint[0].model
+        has_adapters = model.adapter or getattr(self.method, "uses_adapters", False)
+        if not has_adapters and model.rank != ModelSettings.model_fields["rank"].default:
+            raise Unsuited(
+                f"model.rank has no effect, since {self.entry.name} has no adapter here. See model.adapter."
+            )
 
     @property
     def fixed(self) -> FixedState:
-        return FixedState(self.featurizer, self.method.model.trained)
+        return FixedState(self.featurizer, self.method.model.trained, self.frozen)
 
     def fit_preprocessing(self, samples: Samples) -> None:
         for network in self.networks:
@@ -242,24 +266,23 @@ class Trainer(nn.Module):
             self._rebuild_if(self.domains_grown > domains)
             for number in range(self.domains_grown, domains):
                 self._grow(number)
-        if self.entry.is_plugin and self._differs_from(state, whole):
+        self.domains_grown = domains
+        if self.entry.is_plugin and (self._lacking(state, whole) or state.keys() - self.state_dict().keys()):
             self._rebuild_if(True)
             self._run_hooks_on_placeholders(domains)
             # A method that grows by the data may have grown too far.
-            self._rebuild_if(whole and bool(self.state_dict().keys() - state.keys()))
+            self._rebuild_if(bool(self._lacking(state, whole)))
         self.is_fitted, self.domains_grown = True, domains
         restore_optional_buffers(self, state)
-        load_state(self, state if whole else {**self.split_state()[1], **state})
+        load_state(
+            self, {**({} if whole else self.split_state()[1]), **self.frozen.originals_in(self), **state}
+        )
         self.to(self.device)
 
-    def _differs_from(self, state: Tensors, whole: bool) -> bool:
+    def _lacking(self, state: Tensors, whole: bool) -> set[str]:
         restore_optional_buffers(self, state)
-        own = self.state_dict().keys()
-        return (
-            own != state.keys()
-            if whole
-            else bool(state.keys() - own or self.split_state()[0].keys() - state.keys())
-        )
+        needed = self.state_dict().keys() if whole else self.split_state()[0].keys()
+        return needed - state.keys() - self.frozen.originals_in(self).keys()
 
     def _rebuild_if(self, is_needed: bool) -> None:
         if is_needed:

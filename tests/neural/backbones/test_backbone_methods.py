@@ -45,7 +45,7 @@ def photos(number, count=24, **options):
 @pytest.mark.parametrize("method", FORMS)
 def test_it_resumes_bit_for_bit_and_stores_the_backbone_once(method, vit):
     make_stream(inputs=PHOTOS, sizes=[24] * 3)
-    settings = vit | RATE | FORMS[method] | {"model.rank": 2}
+    settings = vit | RATE | FORMS[method] | ({"model.rank": 2} if method == "duct" else {})
     unbroken = train_small(method, settings, out="unbroken")
     train_small(method, settings, stop_after=2)
     train_small(method, settings)
@@ -73,6 +73,7 @@ def test_it_learns_a_new_class_in_an_update_and_exports(method, vit):
     [
         ("ncm", {"model.adapter": "lora"}, "model.adapter=none"),
         ("l2p", {"model.adapter": "lora"}, "model.adapter=none"),
+        ("er", {"model.rank": 4}, "model.rank has no effect"),
         ("duct", {"model.frozen": False}, "model.frozen=true"),
         ("duct", {"model.encoder": "mlp", "model.weights": None}, "needs a pretrained"),
         ("duct", {"train.average": 0.9}, "train.average=0"),

@@ -33,7 +33,7 @@ class Sketches(nn.Module):
         # What lacks a sketch that nobody asked for is still held by the memory.
         self.log_level = logging.DEBUG if self.is_auto and setup.memory.size else logging.WARNING
         columns = enumerate(model.inputs.columns or [] if model.inputs.kind == "table" else [])
-        discrete = [place for place, column in columns if column.gaps or column.categories is not None]
+        discrete = [place for place, column in columns if column.gaps or model.inputs.is_category[place]]
         self.register_buffer("discrete", torch.tensor(discrete, dtype=torch.long), persistent=False)
         self.subspaces, self.parts = Subspaces(values), Parts(model.objective.dtype, len(discrete))
         most = min(settings.sketch_directions, values)
