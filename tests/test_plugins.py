@@ -14,7 +14,7 @@ PAGE = "docs/plugins.md"
 @pytest.fixture(autouse=True)
 def examples(sandbox):
     for name, code in zip(
-        ("pin.py", "smooth.py", "gelu.py", "rings.py"), code_blocks(PAGE, "python"), strict=True
+        ("pin.py", "routed.py", "smooth.py", "gelu.py", "rings.py"), code_blocks(PAGE, "python"), strict=True
     ):
         Path(name).write_text(code)
 

@@ -126,9 +126,13 @@ def _pixels_in(config: Any, shape: tuple[int, ...]) -> Pixels:
     if config.crop_mode != "squash":  # the image keeps its proportions, and covers the crop
         zoom = max(height / shape[0], width / shape[1])
         height, width = (int(side * zoom + 1e-6) for side in shape[:2])
-    resampling = Resampling[config.interpolation.upper()]
     return Pixels(
-        size=size, scale=(1, 1, 1), offset=(0, 0, 0), resized=(height, width), resampling=resampling
+        size=size,
+        scale=(1, 1, 1),
+        offset=(0, 0, 0),
+        resized=(height, width),
+        corner=(round((height - size[0]) / 2), round((width - size[1]) / 2)),
+        resampling=Resampling[config.interpolation.upper()],
     )
 
 
@@ -137,4 +141,4 @@ def _at_size(pixels: Pixels, shape: tuple[int, ...], settings: ModelSettings) ->
     if (side := settings.image_size) == "own":
         return pixels
     size = shape[:2] if side == "stored" else (side, side)
-    return pixels.model_copy(update={"size": size, "resized": size})
+    return pixels.model_copy(update={"size": size, "resized": size, "corner": (0, 0)})

@@ -112,17 +112,23 @@ def test_l2p_trains_the_nearest_keys_and_their_prompts_alone(vit):
 
 
 def test_sprompts_routes_by_the_nearest_centre_and_forgets_nothing(vit):
-    trainer, first = started("sprompts", vit), photos(0)
-    red = replace(
-        photos(1), samples=replace(first.samples, x=first.samples.x * torch.tensor([1, 0, 0]).byte())
+    def tinted(number):
+        domain = photos(number)
+        return replace(
+            domain, samples=replace(domain.samples, x=domain.samples.x * torch.eye(3)[number].byte())
+        )
+
+    trainer, red, green = started("sprompts", vit), tinted(0), tinted(1)
+    trainer.learn_domain(red)
+    before = trainer.deployed.logits(red.samples.x)
+    assert trainer.learn_domain(green).trainable_parameters == 10 * 64 + 3 * 65
+    assert (
+        trainer.method.domains_of(torch.cat([red.samples.x, green.samples.x])).tolist() == [0] * 24 + [1] * 24
     )
-    trainer.learn_domain(first)
-    before = trainer.deployed.logits(first.samples.x)
-    assert trainer.learn_domain(red).trainable_parameters == 10 * 64 + 3 * 65
-    assert trainer.method.domains_of(torch.cat([first.samples.x, red.samples.x])).tolist() == sorted(
-        [0, 1] * 24
+    assert_same(trainer.deployed.logits(red.samples.x), before)
+    torch.testing.assert_close(
+        trainer.deployed.logits(green.samples.x), trainer.method.training_logits(green.samples)
     )
-    assert_same(trainer.deployed.logits(first.samples.x), before)
 
 
 def change_of(trainer, name):

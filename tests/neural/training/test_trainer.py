@@ -10,7 +10,9 @@ from cltool import InputError
 from cltool.evaluation import metrics
 from cltool.neural.methods.parts.average import MovingAverage
 from cltool.neural.methods.parts.optimizers import Adam, Sgd
+from cltool.neural.methods.parts.samples import Samples
 from cltool.neural.training import forecast
+from cltool.neural.training.data import DomainData
 
 
 def test_metrics_by_hand():
@@ -268,3 +270,19 @@ def test_a_method_tells_what_it_keeps(method, settings, stored, discloses):
     trainer = make_trainer(method, settings)
     trainer.learn_domain(make_domain(0))
     assert (trainer.method.stored_samples(), bool(trainer.method.disclosure())) == (stored, discloses)
+
+
+def test_udil_plus_keeps_a_first_domain_that_has_one_class():
+    def month(number):
+        x = torch.randn(300, 4, generator=torch.Generator().manual_seed(number))
+        y = ((x[:, 0] > 0) & (number > 0)).long()
+        return DomainData(
+            number, Samples.of(x + 6 * number * torch.eye(4)[1], y), 150, 32, classes=1 + number
+        )
+
+    settings = {"train.optimizer": "adam", "train.lr": 3e-3, "train.average": 0, "memory.batch_size": 32}
+    settings |= {"method.distillation": 0.05, "method.labels": 0, "method.sketch_mb": 0, "memory.size": 100}
+    trainer = make_trainer("udil-plus", settings, classes=1)
+    for number in range(2):
+        trainer.learn_domain(month(number))
+    assert trainer.deployed.logits(month(0).samples.x).argmax(1).float().mean() < 0.05
