@@ -12,14 +12,14 @@ import lightgbm
 import pandas as pd
 import torch
 import typer
+from cltool.evaluation.scoring import answer
+from cltool.neural.networks.decision import Answers
 from data_sets import SETS
 
 import cltool
 from cltool.data.reader import Stream, open_stream
 from cltool.evaluation.class_scores import Scores
-from cltool.evaluation.scoring import answer
 from cltool.neural.methods.parts.samples import Samples
-from cltool.neural.networks.decision import Answers
 from cltool.neural.training.data import read_samples
 from cltool.runs.loaded_run import LoadedRun
 

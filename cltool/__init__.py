@@ -10,21 +10,19 @@ if TYPE_CHECKING:
     from cltool.commands.adopt import adopt
     from cltool.commands.divergence import divergence
     from cltool.commands.evaluate import evaluate
-    from cltool.commands.evaluate import evaluate as eval  # noqa: F401 (kept out of __all__)
     from cltool.commands.export import export
-    from cltool.commands.forget import forget
-    from cltool.commands.history import history
+    from cltool.commands.inspect import inspect
     from cltool.commands.listing import list_methods, list_presets, list_settings
     from cltool.commands.predict import predict
     from cltool.commands.prepare import prepare, write_stream
     from cltool.commands.report import report
-    from cltool.commands.rollback import rollback
     from cltool.commands.sweep import sweep
     from cltool.commands.train import train
     from cltool.commands.update import update
+    from cltool.commands.versions import forget, history, merge, rollback
     from cltool.estimators import ContinualClassifier, ContinualRegressor  # noqa: F401 (they need an extra)
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "CltoolError",
     "InputError",
@@ -35,9 +33,11 @@ __all__ = [
     "export",
     "forget",
     "history",
+    "inspect",
     "list_methods",
     "list_presets",
     "list_settings",
+    "merge",
     "predict",
     "prepare",
     "report",
@@ -50,11 +50,11 @@ __all__ = [
 
 # Loaded on first use: importing torch takes seconds, and `cltool --help` should not.
 _MODULES = {"write_stream": "prepare"} | {name: "listing" for name in __all__ if name.startswith("list_")}
+_MODULES |= dict.fromkeys(["forget", "history", "merge", "rollback"], "versions")
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        name = "evaluate" if name == "eval" else name
         if name in ("ContinualClassifier", "ContinualRegressor"):
             optional("sklearn", "sklearn", name)
             return resolve_name(f"cltool.estimators:{name}")

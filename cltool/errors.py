@@ -26,6 +26,10 @@ class Unsuited(InputError):
     """A method that cannot work on this kind of stream or model."""
 
 
+class StateMismatch(Exception):
+    """Stored arrays do not fit the learner. Its message names the keys."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a misspelt name, with the nearest right one."""
     choices = list(known)

@@ -1,153 +1,160 @@
 """scikit-learn's interface to a run on a table, which stays in memory until it is saved."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor
 
 from cltool.config.presets import load_preset
 from cltool.config.registry import find_method
+from cltool.data.alignment import extended
 from cltool.data.cache import held_stream
-from cltool.data.names import tidy
-from cltool.data.own.frame import Frame
-from cltool.data.own.new_data import as_learned, reader_for
+from cltool.data.names import loose, tidy
+from cltool.data.own.frame import Frame, as_source
+from cltool.data.own.new_data import reader_for
 from cltool.data.settings import Dialect
 from cltool.errors import InputError
-from cltool.evaluation.gates import Limits
 from cltool.evaluation.results import Results
-from cltool.evaluation.scoring import decide
-from cltool.neural.networks.decision import Answers
-from cltool.neural.networks.network import Network
-from cltool.neural.training.device import using_device
+from cltool.learners.registry import AUTO, best_method, require_effect
+from cltool.model import Model
 from cltool.progress import quietly
-from cltool.runs.folder import Run
-from cltool.runs.held import HeldRun
+from cltool.runs import migrate
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.request import Request
-from cltool.runs.results import summarise
+from cltool.runs.results import Summary, save_results
+from cltool.runs.run import Run
+from cltool.runs.store import MemoryStore
 from cltool.runs.training import run_training
-from cltool.runs.updating import update_run
+from cltool.runs.updating import Terms, update_run
 from cltool.schema import dotted
 
 DOMAIN = "(domain)"
 
+migrate.allow_old_pickles()
+
 
 class _Fitted:
-    """A run, and its model once it is needed. Only the run is pickled."""
+    """A run's files, and its model once that is needed. Only the files are pickled."""
 
-    def __init__(self, run: HeldRun) -> None:
-        self.run = run
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self.files = migrate.unpickled_files(files) if isinstance(files, migrate.Pickled) else files
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.run,)
+        return type(self), (self.files,)
+
+    def run(self) -> Run:
+        """A copy, so that a failure, or another copy of the estimator, loses nothing."""
+        return Run(MemoryStore(dict(self.files)))
 
     @cached_property
-    def loaded(self) -> LoadedRun:
-        return LoadedRun(self.run, torch.device("cpu"))
-
-    @cached_property
-    def network(self) -> Network:
-        """In float64 where that is cheap, so that a row's result does not depend on the rows beside it."""
-        network = self.loaded.network
-        return network if network.trained else deepcopy(network).double()
-
-    def outputs(self, table: pd.DataFrame) -> Tensor:
-        manifest, frame, predictor = self.loaded.manifest, Frame(table, "X"), self.loaded.predictor
-        batches = reader_for(manifest, frame).read_inputs(frame, manifest, Dialect())
-        encoded = (predictor.encoded(as_learned(x, manifest)) for _, x in batches)
-        outputs = torch.cat([self.network.logits(x if self.network.trained else x.double()) for x in encoded])
-        predictor.warn_if_truncated()
-        return outputs
+    def model(self) -> Model:
+        model = LoadedRun.open(self.run()).deciding()
+        return replace(model, predictor=model.predictor.precise())
 
 
 class _Continual(BaseEstimator):  # type: ignore[misc]
     role: ClassVar[str]
     """The stream's setting that names y."""
-    method: str
-    preset: str | Path
-    settings: Mapping[str, Any] | None
-    random_state: Any
-    device: str
     _fitted: _Fitted
+
+    def __init__(
+        self,
+        method: str = AUTO,
+        preset: str | Path = "table",
+        settings: Mapping[str, Any] | None = None,
+        random_state: Any = None,
+        device: str = "auto",
+    ) -> None:
+        self.method, self.preset, self.settings = method, preset, settings
+        self.random_state, self.device = random_state, device
 
     def fit(self, X: Any, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
         """Start afresh. `domains` names each row's, and they are learned in sorted order."""
         if self.__sklearn_is_fitted__():
             del self._fitted
+        is_array = not hasattr(X, "columns") and not hasattr(X, "__arrow_c_stream__")
         name, (table, y_checked) = getattr(y, "name", None), self._validated(X, y, reset=True)
         if not isinstance(name, str) or not name.strip() or name in table:
             name = "(y)" if "y" in table else "y"
-        table, own = table.assign(**{name: y_checked}), {f"stream.{self.role}": name}
+        own: dict[str, Any] = {f"stream.{self.role}": name} | (
+            {"stream.numeric": list(table)} if is_array else {}
+        )
+        table = table.assign(**{name: y_checked})
         if domains is not None:
             check_consistent_length(table, domains)
             table[DOMAIN], own["stream.domain"] = column_or_1d(domains), DOMAIN
-        with self._running(self.device) as device:
-            given = dotted(self.settings or {}) | own
-            request = Request.of(load_preset(self.preset), find_method(self.method), given, with_stream=True)
+        with _running():
+            preset, given = (
+                load_preset(self.preset),
+                own | dotted(self.settings or {}) | {f"stream.{self.role}": name},
+            )
+            entry = find_method("blend" if self.method == AUTO else self.method)
+            request = Request.of(preset, entry, given, with_stream=True)
             assert request.settings.stream
             with held_stream(request.settings.stream, Frame(table, "X")) as stream:
-                info = request.info(self._seed(), stream)
-                info = info.model_copy(update={"label_type": y_checked.dtype.name})
-                run_training(run := HeldRun(), info, stream, device)
+                if self.method == AUTO:
+                    request = Request.of(
+                        preset, best_method(request.settings, stream.manifest), given, with_stream=True
+                    )
+                else:
+                    require_effect(entry, given)
+                info = request.info(self._seed(), stream).changed(label_type=y_checked.dtype.name)
+                run_training(run := Run(MemoryStore()), info, stream, self.device)
         return self._holding(run)
 
     def partial_fit(self, X: Any, y: ArrayLike) -> Self:
-        """Learn one more domain."""
+        """Learn one more domain, with no gate."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y)
-        table, y = self._validated(X, y, reset=False)
-        run = HeldRun.copy_of(
-            self._fitted.run
-        )  # so that a failure, or a copy of this estimator, loses nothing
-        name = next(each.name for each in run.info().manifest.column_schemas() if each.is_predicted)
-        with self._running(self.device) as device:
-            frame = Frame(table.assign(**{name: y}), "X")
-            update_run(LoadedRun(run, device), frame, None, Dialect(), Limits(None, None), False, None)
+        (table, y), run = self._validated(X, y, reset=False), self._fitted.run()
+        name = next(column.name for column in run.manifest.column_schemas() if column.is_predicted)
+        with _running():
+            update_run(run, Frame(table.assign(**{name: y}), "X"), Terms(always_learns=True), self.device)
         return self._holding(run)
 
     @property
     def results_(self) -> Results:
-        """On the rows of each domain that were held out for testing."""
+        """On the rows of each domain that were held out when it was scored."""
         check_is_fitted(self)
-        return summarise(self._fitted.run, [each.record for each in self._fitted.run.checkpoints()])
+        return Summary(self._fitted.run()).results
 
     def save(self, path: str | Path, force: bool = False) -> None:
         """As an ordinary run. Only `force` replaces one that is not an earlier state of this one."""
         check_is_fitted(self)
-        self._fitted.run.write(Run(Path(path)), force)
+        self._fitted.run().copy_to(saved := Run(path), force)
+        save_results(saved)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Open a run on a table. It changes only when it is saved there."""
-        run = HeldRun.copy_of(Run(Path(path)))
-        info, columns = run.info(), run.info().manifest.column_schemas()
+        (stored := Run.existing(path)).verify()
+        info, columns = stored.info, stored.manifest_at(stored.head).column_schemas()
         if not any(column.kind == cls.role for column in columns):
             raise InputError(f"{path} is not a run on a table with a {cls.role}, which {cls.__name__} needs.")
         given = [key for key in (info.given.keys if info.given else ()) if key in info.settings]
-        own = ("stream.label", "stream.target", "stream.domain")
+        names = [column.name for column in columns if not column.is_key]
+        is_array = names == _numbered(len(names))
+        own = ("stream.label", "stream.target", "stream.domain", *(["stream.numeric"] if is_array else []))
         self = cls(
             method=info.method,
             preset=(info.given and info.given.extends) or "table",
             settings={key: info.settings[key] for key in given if key not in own} or None,
             random_state=info.seed,
         )
-        self.n_features_in_ = len(names := [column.name for column in columns if not column.is_key])
-        if names != _numbered(len(names)):
+        self.n_features_in_, self._names = len(names), names
+        if not is_array:
             self.feature_names_in_ = np.array(names, object)
-        self._names = names
-        return self._holding(run)
+        return self._holding(stored.in_memory())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
@@ -157,22 +164,29 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
-    def _holding(self, run: HeldRun) -> Self:
-        self._fitted = _Fitted(run)
+    def _holding(self, run: Run) -> Self:
+        assert isinstance(run.store, MemoryStore)
+        self._fitted = _Fitted(run.store.files)
         return self
 
     def _seed(self) -> int:
         is_number = isinstance(self.random_state, int | np.integer)
         return int(self.random_state if is_number else check_random_state(self.random_state).randint(2**31))
 
-    def _outputs(self, X: Any) -> Tensor:
+    def _answers(self, X: Any) -> Any:
         check_is_fitted(self)
-        table = self._table(X, reset=False)
-        with self._running("cpu"):
-            return self._fitted.outputs(table)
+        frame = Frame(self._table(X, reset=False), "X")
+        with _running():
+            model = self._fitted.model
+            batches = reader_for(model.manifest, frame).read_inputs(frame, model.manifest, Dialect())
+            x = np.concatenate([model.encode(batch.x, batch.inputs) for batch in batches])
+            model.warn_if_truncated()
+            return model.answers(x)
 
     def _table(self, X: Any, reset: bool, fewest: int = 1) -> pd.DataFrame:
-        """A DataFrame keeps its columns' kinds, and after `fit` they are found by name, as in any table."""
+        """A frame keeps its columns' kinds, and after `fit` they are found by name, as in any table."""
+        if hasattr(X, "__arrow_c_stream__") and isinstance(frame := as_source(X), Frame):
+            X = frame.table
         is_named = isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
         if is_named and not reset and hasattr(self, "feature_names_in_"):
             return X
@@ -192,23 +206,26 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(table, y)
         if self.role == "label":
             check_classification_targets(y)
-            if untidy := [each for each in set(y.tolist()) if isinstance(each, str) and each != tidy(each)]:
+            if untidy := [
+                label for label in set(y.tolist()) if isinstance(label, str) and label != tidy(label)
+            ]:
                 raise ValueError(
                     f"A run would spell the label {untidy[0]!r} as {tidy(untidy[0])!r}. Do so in y."
                 )
         return table, y
 
-    @contextmanager
-    def _running(self, device: str) -> Iterator[torch.device]:
-        try:
-            with quietly(), using_device(device) as chosen:
-                yield chosen
-        except InputError as error:
-            raise InvalidInput(str(error)) from None
-
 
 class InvalidInput(InputError, ValueError):
     """An InputError, of the kind that scikit-learn expects."""
+
+
+@contextmanager
+def _running() -> Iterator[None]:
+    try:
+        with quietly():
+            yield
+    except InputError as error:
+        raise InvalidInput(str(error)) from None
 
 
 class ContinualClassifier(ClassifierMixin, _Continual):  # type: ignore[misc]
@@ -217,66 +234,43 @@ class ContinualClassifier(ClassifierMixin, _Continual):  # type: ignore[misc]
     role = "label"
     classes_: NDArray[Any]
 
-    def __init__(
-        self,
-        method: str = "ranpac",
-        preset: str | Path = "table",
-        settings: Mapping[str, Any] | None = None,
-        random_state: Any = None,
-        device: str = "auto",
-    ) -> None:
-        self.method, self.preset, self.settings = method, preset, settings
-        self.random_state, self.device = random_state, device
-
     def partial_fit(self, X: Any, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
         """Learn one more domain. A class may come with any. One of `classes` has probability 0 until then."""
-        before = [self.classes_] if self.__sklearn_is_fitted__() else []
+        announced = [
+            *(self.classes_.tolist() if self.__sklearn_is_fitted__() else ()),
+            *np.asarray(() if classes is None else classes).tolist(),
+        ]
         super().partial_fit(X, y)
-        self.classes_ = np.unique(
-            np.concatenate([self._labels, *before, *([] if classes is None else [classes])])
-        )
-        return self
+        return self._with_classes(self._fitted.run(), announced)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        learned = self._answers(X).log_p.exp().numpy()
+        learned = self._answers(X).probabilities
         p = np.zeros((len(learned), len(self.classes_)))
         p[:, self.classes_.searchsorted(self._labels)] = learned
         return p
 
     def predict(self, X: Any) -> NDArray[Any]:
-        predicted = self._answers(X).predicted.numpy()
+        predicted = self._answers(X).predicted
         return self._labels[predicted]
 
-    def _answers(self, X: Any) -> Answers:
-        outputs = self._outputs(X)
-        return decide(self._fitted.loaded.decision(), outputs)
+    def _holding(self, run: Run) -> Self:
+        return super()._holding(run)._with_classes(run, [])
 
-    def _holding(self, run: HeldRun) -> Self:
-        info = run.info()
-        self._labels = _labels(info.manifest_after([run.checkpoints()[-1].record]).classes, info.label_type)
-        self.classes_ = np.sort(self._labels)
-        return super()._holding(run)
+    def _with_classes(self, run: Run, announced: list[Any]) -> Self:
+        learned = run.manifest.classes
+        labels = _typed(extended(learned, list(dict.fromkeys(map(str, announced)))), run.info.label_type)
+        self._labels, self.classes_ = labels[: len(learned)], np.unique(labels)
+        return self
 
 
 class ContinualRegressor(RegressorMixin, _Continual):  # type: ignore[misc]
-    """`settings` has the keys of --set, such as {"memory.size": 500}."""
+    """`settings` has the keys of --set, such as {"stream.test_share": 0.1}."""
 
     role = "target"
 
-    def __init__(
-        self,
-        method: str = "udil-plus",
-        preset: str | Path = "table",
-        settings: Mapping[str, Any] | None = None,
-        random_state: Any = None,
-        device: str = "auto",
-    ) -> None:
-        self.method, self.preset, self.settings = method, preset, settings
-        self.random_state, self.device = random_state, device
-
     def predict(self, X: Any) -> NDArray[np.float64]:
-        outputs = self._outputs(X)
-        return self._fitted.network.objective.decode(outputs).double().numpy()
+        predicted = self._answers(X).predicted
+        return predicted + self._fitted.model.manifest.target_offset
 
 
 def _numbered(count: int) -> list[str]:
@@ -284,14 +278,20 @@ def _numbered(count: int) -> list[str]:
     return [f"x{number}" for number in range(count)]
 
 
-def _labels(classes: list[str], label_type: str | None) -> NDArray[Any]:
-    """A run's names of classes, in the type that y had. From a file, whole numbers are taken as such."""
-    names = np.array(classes, object)
-    if label_type == "bool":
-        return np.array([name.lower() == "true" for name in classes])
-    with suppress(ValueError, OverflowError):
-        if label_type is None and names.astype(np.int64).astype(str).tolist() == classes:
-            return names.astype(np.int64)
-        if label_type and label_type.startswith(("int", "uint", "float")):
-            return names.astype(label_type)
-    return names.astype(str) if label_type and label_type.startswith("str") else names
+def _typed(classes: Sequence[str], label_type: str | None) -> NDArray[Any]:
+    """A run's names of classes, in the type that y first had, or else in one that holds them all."""
+    values = np.array([loose(name) for name in classes], object)
+    if label_type == "bool" and set(values) <= {"0", "1"}:
+        return values == "1"
+    is_numeric = (label_type or "").startswith(("bool", "int", "uint", "float"))
+    for dtype in (label_type, "int64", "float64") if is_numeric else () if label_type else ("int64",):
+        with suppress(ValueError, OverflowError):
+            numbers = values.astype(dtype)
+            is_faithful = (
+                np.allclose(numbers, values.astype(float))
+                if is_numeric
+                else numbers.astype(str).tolist() == list(classes)
+            )
+            if dtype != "bool" and is_faithful:
+                return numbers
+    return np.array(classes, str if (label_type or "").startswith("str") else object)

@@ -16,8 +16,9 @@ def load_plugins(files: Paths) -> None:
         # The settings' help texts are read from the source, which is found through sys.modules.
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path.resolve())
+        vars(module)["__sha256__"] = sha256(source := path.read_bytes()).hexdigest()
         try:
-            exec(compile(path.read_bytes(), module.__file__, "exec"), vars(module))
+            exec(compile(source, module.__file__, "exec"), vars(module))
         except Exception as error:
             place = place_in_plugin(error) or f"{path}, line {getattr(error, 'lineno', None) or 1}"
             raise InputError(f"The plugin {place} failed: {type(error).__name__}: {error}") from error

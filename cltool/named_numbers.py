@@ -5,11 +5,11 @@ from math import isfinite, nan
 
 from cltool.errors import InputError
 
-Numbers = Mapping[str, float] | Iterable[str]
+NamedNumbers = Mapping[str, float] | Iterable[str]
 """As a dict, or as the command line has them."""
 
 
-def named_numbers(given: Numbers, usage: str) -> list[tuple[str, float]]:
+def named_numbers(given: NamedNumbers, usage: str) -> list[tuple[str, float]]:
     if isinstance(given, Mapping):
         given = [f"{name}={number}" for name, number in given.items()]
     pairs = []

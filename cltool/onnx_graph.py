@@ -16,9 +16,16 @@ INNER = "cltool/"
 class Graph:
     """`graph.op("Add", x, np.float32(1))` adds a node and returns the name of its output."""
 
-    def __init__(self) -> None:
+    def __init__(self, task: int | None = None) -> None:
+        self.task = task
+        """The one that the model is for, where it has a head for each."""
         self.onnx = optional("onnx", "onnx", "export")
-        self.proto = self.onnx.GraphProto(name="cltool")
+        make = self.onnx.helper
+        opsets = [make.make_opsetid("", OPSET), make.make_opsetid("ai.onnx.ml", ML_OPSET)]
+        self._model = make.make_model(
+            self.onnx.GraphProto(name="cltool"), opset_imports=opsets, ir_version=IR_VERSION
+        )
+        self.proto = self._model.graph
         self._numbers = count()
 
     def op(self, kind: str, *inputs: str | ArrayLike, domain: str = "", **attributes: Any) -> str:
@@ -51,7 +58,7 @@ class Graph:
 
     def include(self, other: Any, inputs: list[str]) -> list[str]:
         """Add another GraphProto, fed by `inputs`, and return its outputs."""
-        other = self.onnx.compose.add_prefix_graph(other, self._name("part") + "/")
+        other = self.onnx.compose.add_prefix_graph(other, self._name("part") + "/", inplace=True)
         for own, value in zip(other.input, inputs, strict=True):
             self.proto.node.append(self.onnx.helper.make_node("Identity", [value], [own.name]))
         self.proto.node.extend(other.node)
@@ -59,9 +66,7 @@ class Graph:
         return [value.name for value in other.output]
 
     def model(self) -> Any:
-        make = self.onnx.helper
-        opsets = [make.make_opsetid("", OPSET), make.make_opsetid("ai.onnx.ml", ML_OPSET)]
-        return make.make_model(self.proto, opset_imports=opsets, ir_version=IR_VERSION)
+        return self._model
 
     def _name(self, kind: str) -> str:
         return f"{INNER}{kind}_{next(self._numbers)}"

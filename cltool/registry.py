@@ -1,6 +1,7 @@
 """Methods, encoders and kinds of stream by name. A built-in one's code is imported only when it is used."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pkgutil import resolve_name
@@ -24,6 +25,11 @@ class Entry(Generic[S]):
     @property
     def is_plugin(self) -> bool:
         return not isinstance(self.code, str)
+
+    @property
+    def code_sha256(self) -> str:
+        """Of a plugin's file, as it was loaded."""
+        return str(getattr(sys.modules.get(self.code.__module__), "__sha256__", ""))
 
     def load(self) -> Any:
         return self.code if self.is_plugin else resolve_name(f"cltool.{self.code}")

@@ -11,6 +11,13 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
+def without_control_codes(text: str) -> str:
+    """As `printable`, for a file, in which tabs, line breaks and special spaces can stay."""
+    return re.sub(
+        r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda code: ascii(code[0])[1:-1], text
+    )
+
+
 def as_cell(text: str) -> str:
     """With an apostrophe before what a spreadsheet would run as a formula. A signed number is none."""
     return re.sub(r"^(?=\s*[=+\-@])(?![+-]\d+(\.\d+)?\Z)", "'", text)
@@ -34,7 +41,20 @@ def duration(seconds: float) -> str:
 
 def verdict(gate: Mapping[str, Any]) -> str:
     """Of a gate, as its JSON has it."""
-    name, limit, value = gate["name"], gate["limit"], gate["value"]
-    flag = f"--{gate['bound']} {name}={limit:g}" if "bound" in gate else f"--{name} {limit:g}"
-    found = ": ".join(filter(None, ["undefined", gate.get("reason")])) if value is None else figure(value)
-    return f"{flag}: {'passed' if gate['passed'] else 'missed'} ({found})"
+    name, limit, value, bound = gate["name"], gate["limit"], gate["value"], gate.get("bound")
+    if name.startswith(("default.", "aim.")):
+        flag = f"{name} {str(bound).replace('-', ' ')} {limit:g}"
+    else:
+        flag = (
+            f"--{name} {limit:g}"
+            if name in ("min-acc", "max-forgetting", "max")
+            else f"--{bound} {name}={limit:g}"
+        )
+    found = "undefined" if value is None else figure(value)
+    if gate.get("lower") is not None and gate["lower"] < gate["upper"]:
+        found += f", 95% interval {figure(gate['lower'])} to {figure(gate['upper'])}"
+    if gate.get("estimated"):
+        found += ", estimated from stand-ins"
+    if gate.get("left_out"):
+        found += f", without the forgotten {', '.join(gate['left_out'])}"
+    return f"{flag}: {'passed' if gate['passed'] else 'missed'} ({': '.join(filter(None, [found, gate.get('reason')]))})"

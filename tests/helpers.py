@@ -15,16 +15,17 @@ from cltool.config.registry import METHODS, find_method
 from cltool.data.manifest import Inputs
 from cltool.data.reader import open_stream
 from cltool.data.writer import DomainRows, Rows, StreamData, save_stream
+from cltool.learners.registry import is_network
 from cltool.neural.methods.base import Pass
 from cltool.neural.methods.parts.samples import Samples
 from cltool.neural.networks.network import Output
 from cltool.neural.training.data import DomainData
 from cltool.neural.training.trainer import Trainer
 from cltool.plugin import register_encoder
-from cltool.runs.checked_json import checksum
+from cltool.runs.sealed_json import checksum
 
 ROOT = Path(__file__).parents[1]
-METHOD_NAMES = [entry.name for entry in METHODS if not entry.load().needs_backbone]
+METHOD_NAMES = [entry.name for entry in METHODS if is_network(entry) and not entry.load().needs_backbone]
 ON_DOMAINS = [name for name in METHOD_NAMES if name != "hat"]
 STEPPING = [name for name in ON_DOMAINS if find_method(name).load().takes_steps]
 NUMBERS = Inputs(kind="numbers", shape=(4,), dtype="float32")
@@ -158,7 +159,10 @@ def make_pass(logits, labels, current, slots=(), features=None):
 
 def state(run, learned=None):
     folders = sorted(Path(run, "checkpoints").iterdir())
-    return load_file(folders[-1 if learned is None else learned] / "state.safetensors")
+    files = (
+        folders[-1 if learned is None else learned] / f"{part}.safetensors" for part in ("state", "training")
+    )
+    return {key: tensor for file in files if file.exists() for key, tensor in load_file(file).items()}
 
 
 def assert_same(first, second):

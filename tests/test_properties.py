@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cltool.runs.checkpoint import RECORD, STATE, Checkpoint, Record
 from helpers import METHOD_NAMES, NUMBERS, assert_same, flip_byte, make_domain, rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -26,7 +27,6 @@ from cltool.data.reader import open_stream
 from cltool.data.writer import DomainRows, StreamData, save_stream
 from cltool.evaluation import metrics
 from cltool.neural.methods.parts.memory import Memory
-from cltool.runs.checkpoint import RECORD, STATE, Checkpoint, Record
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 numbers = st.floats(width=32, allow_nan=False, allow_infinity=False, allow_subnormal=False)

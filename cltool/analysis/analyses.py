@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, inf
+from typing import TYPE_CHECKING
 
-from cltool.analysis.bounds import Bound, bounds
-from cltool.analysis.complexity import Complexity
-from cltool.analysis.expertise import Expertise, expertise
-from cltool.analysis.flatness import Flatness, flatness
-from cltool.analysis.scratch import Scratch, from_scratch
 from cltool.errors import InputError
 from cltool.evaluation.metrics import Matrix
 from cltool.runs.eval_data import EvalData
 from cltool.runs.loaded_run import LoadedRun
+
+if TYPE_CHECKING:
+    from cltool.analysis.bounds import Bound
+    from cltool.analysis.expertise import Expertise
+    from cltool.analysis.flatness import Flatness
+    from cltool.analysis.scratch import Scratch
 
 RADII = (0.1, 0.3, 1.0)
 
@@ -21,12 +23,12 @@ RADII = (0.1, 0.3, 1.0)
 class AnalysisResults:
     """None is what was not asked for."""
 
-    expertise: Expertise | None
-    flatness: list[Flatness] | None
-    bounds: list[Bound] | None
-    bound_by_coefficients: list[Bound] | None
+    expertise: "Expertise | None"
+    flatness: "list[Flatness] | None"
+    bounds: "list[Bound] | None"
+    bound_by_coefficients: "list[Bound] | None"
     """Theorem 3.4 at the run's own coefficients, at the best ones, and at each fixed choice."""
-    scratch: Scratch | None
+    scratch: "Scratch | None"
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,24 @@ class Analyses:
             raise InputError("--radius is a length in the space of weights, of 0 or more.")
 
     def of(self, loaded: LoadedRun, eval_data: EvalData, matrix: Matrix) -> AnalysisResults:
+        if not (self.expertise or self.flatness or self.scratch or self.vc_dimension):
+            return AnalysisResults(None, None, None, None, None)
+        from cltool.analysis.networks import network_learner  # from here on torch is needed
+
+        if loaded.manifest.target:
+            raise InputError("The analyses are about classifiers, and this run predicts a number.")
+        with network_learner(loaded).running():
+            return self._of_network(loaded, eval_data, matrix)
+
+    def _of_network(self, loaded: LoadedRun, eval_data: EvalData, matrix: Matrix) -> AnalysisResults:
+        from cltool.analysis.bounds import bounds
+        from cltool.analysis.complexity import Complexity
+        from cltool.analysis.expertise import expertise
+        from cltool.analysis.flatness import flatness
+        from cltool.analysis.scratch import from_scratch
+
         if self.expertise or self.flatness or self.vc_dimension:
-            loaded.require_classifier()
+            loaded.deciding()
         learned, radii, complexity = range(loaded.learned), sorted(set(self.radius)), None
         if whole := self.vc_dimension:
             learners = loaded.info.read_settings().model.learners

@@ -9,6 +9,7 @@ import torch
 from cltool.analysis.complexity import Complexity
 from cltool.analysis.flatness import flatness
 from cltool.analysis.h_divergence import STEPS, pairwise
+from cltool.analysis.networks import as_samples, network_of, trainer_of, training_rows
 from cltool.analysis.udil_bound import Theorem, error_of
 from cltool.errors import InputError
 from cltool.neural.training.device import seeded
@@ -48,13 +49,16 @@ def bounds(
     if (last := loaded.learned - 1) < 1:
         raise InputError("The bounds set the last domain against earlier ones, so they need two domains.")
     eval_data.require_stream(last)
-    errors = [error_of(loaded.network, eval_data.require_test(n)) for n in range(last + 1)]
+    errors = [error_of(network_of(loaded), as_samples(eval_data.require_test(n))) for n in range(last + 1)]
     divergences, per_side = _divergences(loaded, eval_data, last)
     mean, old, new = fmean(divergences), range(last), [last]
     found = []
     for target, sources, targets in (("the last domain", old, new), ("the old domains", new, old)):
         risk = flatness(loaded, eval_data, sources, radius)
-        n, measured = sum(map(loaded.training_rows, sources)), fmean(errors[each] for each in targets)
+        n, measured = (
+            sum(training_rows(loaded, number) for number in sources),
+            fmean(errors[each] for each in targets),
+        )
         terms = {
             "robust error": risk.robust_error,
             "divergence": mean / 2,
@@ -67,7 +71,7 @@ def bounds(
     for number, term in ((5, complexity.lemma_5(per_side)), (7, complexity.lemma_7(per_side))):
         terms = {"divergence": mean, "complexity": term}
         found.append(Bound.sum_of(f"Lemma {number}", "mean divergence", terms, most=2))
-    if loaded.trainer.method.pools_domains:
+    if trainer_of(loaded).method.pools_domains:
         return found, None
     theorem, of = Theorem.of(loaded, eval_data, divergences, complexity), "mean error on all domains"
     name, own = theorem.own_choice(loaded)
@@ -78,10 +82,12 @@ def bounds(
 
 def _divergences(loaded: LoadedRun, eval_data: EvalData, last: int) -> tuple[list[float], int]:
     """Of each old domain's features from the last one's, and the fewest samples that a side was scored on."""
-    model, device = loaded.network, loaded.trainer.device
+    model, device = network_of(loaded), trainer_of(loaded).device
 
     def features(number: int) -> list[torch.Tensor]:
-        return [model.features(x) for x in eval_data.two_draws(number, SAMPLES, seed=0) or ()]
+        return [
+            model.features(torch.from_numpy(x)) for x in eval_data.two_draws(number, SAMPLES, seed=0) or ()
+        ]
 
     new, values = features(last), []
     fewest = len(new[1])

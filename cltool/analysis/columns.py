@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from cltool.data.manifest import Column
+from cltool.evaluation.default_gates import kolmogorov_smirnov
 
 
 @dataclass(frozen=True)
@@ -18,38 +20,33 @@ class ColumnDrift:
     missing_now: float
 
 
-def column_drifts(columns: Sequence[Column], old: Tensor, new: Tensor) -> list[ColumnDrift]:
+def column_drifts(columns: Sequence[Column], old: NDArray[Any], new: NDArray[Any]) -> list[ColumnDrift]:
     """The most drifted first. Both samples are in random order. Missing counts as a value of its own.
 
-    Any features of text, which follow the columns, are left aside.
+    A date's month, and any features of text, which follow the columns, are left aside.
     """
     drifts = []
-    for column, before, now in zip(columns, old.T.contiguous(), new.T.contiguous(), strict=False):
-        measure = _kolmogorov_smirnov if column.categories is None else _total_variation
-        missing = (float(each.isnan().double().mean()) for each in (before, now))
-        drifts.append(ColumnDrift(column.name, measure(before, now), *missing))
-    return sorted(drifts, key=lambda each: -each.drift)
+    for column, *sides in zip(columns, old.T, new.T, strict=False):
+        if column.categories is not None:
+            drift = _total_variation(*sides)
+        else:
+            drift = kolmogorov_smirnov(*(np.sort(np.nan_to_num(side, nan=np.inf)) for side in sides))
+        if not (column.calendar and column.calendar.part == "month"):
+            drifts.append(ColumnDrift(column.name, drift, *(float(np.isnan(side).mean()) for side in sides)))
+    return sorted(drifts, key=lambda column: -column.drift)
 
 
-def _kolmogorov_smirnov(old: Tensor, new: Tensor) -> float:
-    sides = [each.nan_to_num(torch.inf, torch.inf).sort().values for each in (old, new)]
-    before, now = (
-        torch.searchsorted(side, torch.cat(sides), right=True).double() / len(side) for side in sides
-    )
-    return float((before - now).abs().max())
-
-
-def _total_variation(old: Tensor, new: Tensor) -> float:
+def _total_variation(old: NDArray[Any], new: NDArray[Any]) -> float:
     """Each half of the rows says which categories grew, and the other by how much.
 
     On the same rows, chance alone would make a column of many categories seem to drift.
     """
-    codes = [each.nan_to_num(-1).long() + 1 for each in (old, new)]
-    size = max(int(each.max()) for each in codes) + 1
+    codes = [np.nan_to_num(side, nan=-1).astype(np.intp) + 1 for side in (old, new)]
+    size = max(side.max() for side in codes) + 1
     before, now = (
-        torch.stack([half.bincount(minlength=size).double() / len(half) for half in each.tensor_split(2)])
-        for each in codes
+        np.stack([np.bincount(half, minlength=size) / len(half) for half in np.array_split(side, 2)])
+        for side in codes
     )
     growth = now - before
-    grew, shrank = (growth * (growth.flip(0) > 0)).sum(), -(growth * (growth.flip(0) < 0)).sum()
+    grew, shrank = (growth * (growth[::-1] > 0)).sum(), -(growth * (growth[::-1] < 0)).sum()
     return max(0.0, float(grew + shrank) / 4)

@@ -1,12 +1,12 @@
 """How far new data is from each domain, and how well each checkpoint tells its domains apart."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
+import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
+from scipy import stats
 
 from cltool.analysis.columns import ColumnDrift, column_drifts
 from cltool.analysis.h_divergence import (
@@ -17,19 +17,23 @@ from cltool.analysis.h_divergence import (
     each_against_rest,
     pairwise,
 )
+from cltool.analysis.networks import network_learner
 from cltool.analysis.spaces import Space
+from cltool.data.alignment import aligned, united, without_rare
+from cltool.data.manifest import Inputs
 from cltool.data.names import some
-from cltool.data.own.new_data import as_learned
 from cltool.data.texts import values_of
 from cltool.errors import InputError
+from cltool.evaluation.answers import ClassAnswers
 from cltool.evaluation.gates import Gate, Gated
-from cltool.evaluation.scoring import decide
+from cltool.evaluation.uncertainty import Estimate
 from cltool.progress import progress_bar
 from cltool.runs.eval_data import NONE_KEPT, halves
 
 log = logging.getLogger(__name__)
 
 FEW_SAMPLES = 60
+FEWEST_FORECASTS, RECENT_FORECASTS = 2, 24
 
 
 @dataclass(frozen=True)
@@ -51,19 +55,21 @@ class Drift(Gated):
     columns_against: str | None
     """The domain that they are compared with: the one that they are most like."""
     estimated_acc: float | None
-    """The mean calibrated confidence, in percent. None but for a run with calibrated classes."""
+    """The mean calibrated confidence, in percent. None until the run has seen how far off that tends to be."""
+    estimated_acc_lower: float | None
+    estimated_acc_upper: float | None
+    """They should hold the accuracy in nine cases of ten."""
 
 
 def discrimination_over_time(space: Space, kind: str, samples: int, seed: int) -> list[Discrimination]:
-    assert space.loaded
-    checkpoints, stages = (
-        [each for each in space.loaded.checkpoints if len(space.numbers(each.record.learned)) > 1],
-        [],
-    )
-    with progress_bar("Probing each checkpoint", len(checkpoints)) as advance:
-        for checkpoint in checkpoints:
-            with space.loaded.at(checkpoint):
-                draws = space.train_and_test(learned := checkpoint.record.learned, samples, seed)
+    assert space.eval_data
+    loaded, stages = space.eval_data.loaded, []
+    network_learner(loaded)
+    versions = [version for version in loaded.run.versions if len(space.numbers(version.record.learned)) > 1]
+    with progress_bar("Probing each checkpoint", len(versions)) as advance:
+        for version in versions:
+            with loaded.at(version):
+                draws = space.train_and_test(learned := version.record.learned, samples, seed)
             figures = each_against_rest(*draws, HIDDEN_UNITS[kind], lambda steps: None)
             stages.append(Discrimination(learned, *figures.mean(0).tolist()))
             advance(1)
@@ -71,57 +77,87 @@ def discrimination_over_time(space: Space, kind: str, samples: int, seed: int) -
 
 
 def drift_of(
-    space: Space, raw: NDArray[Any], kind: str, samples: int, seed: int, limit: float | None
+    space: Space, raw: NDArray[Any], inputs: Inputs, kind: str, samples: int, seed: int, limit: float | None
 ) -> Drift:
-    """`raw` holds new inputs as they were read."""
-    names, count = space.manifest.names[: space.learned], len(raw)
-    x = space.encode(as_learned(raw, space.manifest))
-    new = list(map(space.place, halves(x, samples, seed)))
-    figures: dict[int, list[float]] = {}
-    few = []
+    """`raw` holds new rows as they were read, under `inputs`."""
+    names, x = space.manifest.names[: space.learned], space.encode(raw, inputs)
+    figures, few, columns = dict[int, Estimate](), [], dict[str, list[ColumnDrift]]()
     with progress_bar("Training discriminators", len(names) * STEPS) as advance:
         for number, name in enumerate(names):
-            if old := space.draws(number, samples, seed):
-                fitting, scoring = zip(old, new, strict=True)
-                figures[number] = pairwise(fitting, scoring, HIDDEN_UNITS[kind], advance)[:, 0, 1].tolist()
-                few += [name] if min(count, sum(map(len, old))) < FEW_SAMPLES else []
+            if not (old := space.two_draws(number, samples, seed)):
+                continue
+            known = _known_to(space, number)
+            new = halves(aligned(aligned(x, space.inputs, known), known, space.inputs), samples, seed)
+            fitting, scoring = zip(map(space.place, old), map(space.place, new), strict=True)
+            figures[number] = Estimate(
+                *pairwise(fitting, scoring, HIDDEN_UNITS[kind], advance)[:, 0, 1].tolist()
+            )
+            few += [name] if min(len(x), sum(map(len, old))) < FEW_SAMPLES else []
+            if inputs.columns:
+                columns[name] = _columns(np.concatenate(old), space.inputs, known, raw, inputs, seed)
     if not figures:
         raise InputError(f"There are too few samples left of any domain. {NONE_KEPT}")
     if few:
         log.warning("There are few samples of %s, so drift may go unseen there.", some(few))
-    nearest = min(figures, key=lambda number: figures[number][0])
-    least = figures[nearest][0]
-    gates = [] if limit is None else [Gate("max", limit, least, least <= limit + 1e-6)]  # float32's rounding
+    nearest = min(figures, key=lambda number: figures[number].value)
+    against = min(
+        reversed(columns), key=lambda name: sum(column.drift for column in columns[name]), default=None
+    )
     values, lower, upper = (
         [figures[n][part] if n in figures else None for n in range(len(names))] for part in range(3)
     )
-    against, columns = _columns(
-        space, torch.cat(list(halves(torch.from_numpy(values_of(raw).copy()), samples, seed))), samples, seed
-    )
     return Drift(
-        gates, names, values, lower, upper, CONFIDENCE, names[nearest], count, space.name, kind,
-        columns, against, _estimated_acc(space, x),
+        [] if limit is None else [_gate(limit, figures[nearest], names[nearest] in few)],
+        names, values, lower, upper, CONFIDENCE, names[nearest], len(x), space.name, kind,
+        columns.get(against or ""), against, *(_estimated_acc(space, x) or (None, None, None)),
     )  # fmt: skip
 
 
+def _gate(limit: float, found: Estimate, has_few_samples: bool) -> Gate:
+    gate = replace(
+        Gate.of("max", "at-most", limit, found), passed=found.value <= limit + 1e-6
+    )  # float32's rounding
+    if gate.passed and has_few_samples and limit < 2:
+        return replace(
+            gate, passed=False, reason=f"fewer than {FEW_SAMPLES} samples on a side are too few to show it"
+        )
+    return gate
+
+
+def _known_to(space: Space, number: int) -> Inputs:
+    """The categories that a domain's draws can have. Stand-ins take its rare ones as missing."""
+    data = space.eval_data
+    stand_ins = data and not data.has_stream_with(number) and data.loaded.stand_ins(number)
+    return stand_ins.inputs if stand_ins else space.inputs
+
+
 def _columns(
-    space: Space, raw: Tensor, samples: int, seed: int
-) -> tuple[str | None, list[ColumnDrift] | None]:
-    columns, by_domain = space.manifest.inputs.columns, {}
-    for number in reversed(range(space.learned)):  # of equals, the newest
-        if columns and (draws := space.eval_data.two_draws(number, samples, seed)):
-            by_domain[space.manifest.names[number]] = column_drifts(columns, torch.cat(list(draws)), raw)
-    if not by_domain:
-        return None, None
-    return min(by_domain.items(), key=lambda item: sum(each.drift for each in item[1]))
+    old: NDArray[Any], form: Inputs, known: Inputs, raw: NDArray[Any], inputs: Inputs, seed: int
+) -> list[ColumnDrift]:
+    """A category that the domain lacks counts as itself where it is common in the new rows."""
+    new = np.random.default_rng(seed).permutation(values_of(raw))
+    shared = united(known, without_rare(inputs, new))
+    return column_drifts(shared.columns or [], aligned(old, form, shared), aligned(new, inputs, shared))
 
 
-def _estimated_acc(space: Space, x: Tensor) -> float | None:
-    if not space.loaded or space.manifest.tasks or space.manifest.target:
+def _estimated_acc(space: Space, x: NDArray[Any]) -> Estimate | None:
+    """With Student's prediction interval, from how far the confidence was off on each domain before it was learned."""
+    if not space.eval_data or space.manifest.tasks or space.manifest.target:
         return None
-    if not space.loaded.trainer.is_calibrated:
+    loaded = space.eval_data.loaded
+    forecasts = [record.forecast for record in loaded.run.records[-RECENT_FORECASTS:] if record.forecast]
+    errors = [forecast.overconfidence or 0 for forecast in forecasts]
+    if not loaded.model.predictor.is_calibrated or len(errors) < FEWEST_FORECASTS:
         log.info(
-            "Accuracy is not estimated, since this run's confidence is not calibrated: see train.calibration."
+            "Accuracy is estimated once the run has calibrated confidence, and has tried that on %d new domains.",
+            FEWEST_FORECASTS,
         )
         return None
-    return 100 * float(decide(space.loaded.decision(), space.loaded.network.logits(x)).confidence.mean())
+    answers = loaded.model.answers(x)
+    assert isinstance(answers, ClassAnswers)
+    confidence = 100 * float(answers.confidence.mean())
+    spread = np.sqrt(np.square(errors).mean() + confidence * (100 - confidence) / len(x))
+    margin = float(
+        stats.t.ppf(0.975, len(errors)) * spread
+    )  # errors have heavier tails than a normal distribution
+    return Estimate(confidence, max(0, confidence - margin), min(100, confidence + margin))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
+from cltool.analysis.networks import as_samples, network_of
 from cltool.runs.eval_data import EvalData
 from cltool.runs.loaded_run import LoadedRun
 
@@ -19,9 +20,9 @@ class Expertise:
 
 
 def expertise(loaded: LoadedRun, eval_data: EvalData) -> Expertise:
-    model, columns = loaded.network, []
+    model, columns = network_of(loaded), []
     for number in range(loaded.learned):
-        samples = eval_data.require_test(number)
+        samples = as_samples(eval_data.require_test(number))
         predicted = model.objective.decode(model.learners_logits(samples.x, samples.task)).cpu()
         columns.append(100 * (predicted == samples.y[:, None]).double().mean(0))
     accuracy = torch.stack(columns, dim=1)

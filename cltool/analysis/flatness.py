@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils import get_total_norm
 
+from cltool.analysis.networks import as_samples, network_of, trainer_of
 from cltool.neural.methods.parts.samples import Samples
 from cltool.neural.training.device import seeded
 from cltool.progress import progress_bar
@@ -32,10 +33,10 @@ class Flatness:
 
 def flatness(loaded: LoadedRun, eval_data: EvalData, numbers: Sequence[int], radius: float) -> Flatness:
     """Of the last model on the domains with those `numbers`, which weigh the same."""
-    device, most = loaded.trainer.device, ceil(SAMPLES / len(numbers))
-    model = deepcopy(loaded.network).eval().requires_grad_()
+    device, most = trainer_of(loaded).device, ceil(SAMPLES / len(numbers))
+    model = deepcopy(network_of(loaded)).eval().requires_grad_()
     model.in_bfloat16 = False  # which would round a small move away
-    draws = [eval_data.train(number, loaded.training_rows(number), most) for number in numbers]
+    draws = [as_samples(eval_data.train(number, most)) for number in numbers]
     samples = Samples.joined(draws, device)
     shares = torch.cat([torch.full([len(each)], 1 / len(each) / len(draws), device=device) for each in draws])
 

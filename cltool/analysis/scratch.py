@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from cltool.evaluation.metrics import Matrix, transfer_over_scratch
-from cltool.evaluation.scoring import score
-from cltool.neural.training.data import load_domain, step_budget
+from cltool.evaluation.metrics import Matrix, Transfer
 from cltool.progress import progress_bar
 from cltool.runs.eval_data import EvalData
+from cltool.runs.learning import domain_of
 from cltool.runs.loaded_run import LoadedRun
 
 
@@ -18,12 +17,13 @@ class Scratch:
 
 
 def from_scratch(loaded: LoadedRun, eval_data: EvalData, matrix: Matrix) -> Scratch:
-    trainer, numbers = loaded.trainer, range(loaded.learned)
-    stream, scores = eval_data.require_stream(numbers[-1]), []
-    with progress_bar("Learning each alone", step_budget(stream, numbers, trainer.settings)) as advance:
-        for number in numbers:
-            domain = replace(load_domain(stream, [number], trainer.settings, trainer.device), number=0)
-            with loaded.at(loaded.checkpoints[0]):
-                trainer.learn_domain(domain, advance)
-                scores.append(score(trainer.deployed, eval_data.test(number)))
-    return Scratch(scores, transfer_over_scratch(matrix, scores))
+    stream, scores = eval_data.require_stream(loaded.learned - 1), []
+    domains = [
+        replace(domain_of(loaded, stream, [n]), number=0, is_update=True) for n in range(loaded.learned)
+    ]
+    with progress_bar("Learning each alone", sum(map(loaded.learner.work, domains))) as advance:
+        for number, domain in enumerate(domains):
+            with loaded.at(loaded.run.versions[0], to_learn=True):
+                loaded.learner.learn(domain, advance)
+                scores.append(eval_data.score(loaded.model, eval_data.test(number)))
+    return Scratch(scores, Transfer(matrix).over_scratch(scores))

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from cltool.analysis.complexity import Complexity
+from cltool.analysis.networks import as_samples, network_of, trainer_of, training_rows
 from cltool.config.methods import FixedCoefficients
-from cltool.evaluation.scoring import predicted
 from cltool.neural.methods.parts.memory import Memory
 from cltool.neural.methods.parts.samples import Samples
 from cltool.neural.methods.udil.fixed import fixed_coefficients
@@ -43,16 +43,22 @@ class Theorem:
     def of(
         cls, loaded: LoadedRun, eval_data: EvalData, divergences: Sequence[float], complexity: Complexity
     ) -> Self:
-        model, last = loaded.network, len(divergences)
-        with loaded.at(loaded.checkpoints[-2]):
-            previous, memory = deepcopy(loaded.network), getattr(loaded.trainer.method, "memory", None)
+        model, last = network_of(loaded), len(divergences)
+        loaded.run.versions[-2].require_whole()
+        with loaded.at(loaded.run.versions[-2], to_learn=True):
+            previous, memory = (
+                deepcopy(network_of(loaded)),
+                getattr(trainer_of(loaded).method, "memory", None),
+            )
             memories = [
                 _stored(memory, number) if isinstance(memory, Memory) else None for number in range(last)
             ]
-        current = eval_data.train(last, rows := loaded.training_rows(last), SAMPLES)
+        current, rows = as_samples(eval_data.train(last, SAMPLES)), training_rows(loaded, last)
         empirical, inherited, divergence = costs = np.zeros((3, 3, last))
         empirical[1], divergence[1] = _disagreement(model, previous, current), np.array(divergences) / 2
-        inherited[:2] = [error_of(previous, eval_data.require_test(number)) for number in range(last)]
+        inherited[:2] = [
+            error_of(previous, as_samples(eval_data.require_test(number))) for number in range(last)
+        ]
         for number, samples in enumerate(memories):
             if samples:
                 empirical[::2, number] = _disagreement(model, previous, samples), error_of(model, samples)
@@ -71,7 +77,7 @@ class Theorem:
     def own_choice(self, loaded: LoadedRun) -> tuple[str, Coefficients | None]:
         """The run's coefficients, or its method's row of the paper's Table 1, or else β = 1, as in lwf."""
         fixed, coefficients = self.fixed_choices(), self._for_all(0, 1, 0)
-        if not (own := loaded.records[-1].details.get("coefficients")):
+        if not (own := loaded.run.records[-1].details.get("coefficients")):
             name = loaded.info.method if fixed.get(loaded.info.method) is not None else "lwf"
             return name, fixed[name]
         coefficients[:, np.array(own["old_domains"]) - 1] = own["alpha"], own["beta"], own["gamma"]
@@ -111,6 +117,10 @@ def _stored(memory: Memory, number: int) -> Samples:
     return Samples.joined(
         [memory.samples.take((memory.domain == number).nonzero()[:, 0])], torch.device("cpu")
     )
+
+
+def predicted(model: Network, samples: Samples) -> torch.Tensor:
+    return model.objective.decode(model.logits(samples.x, samples.task)).cpu()
 
 
 def error_of(model: Network, samples: Samples) -> float:

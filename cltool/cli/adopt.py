@@ -12,9 +12,9 @@ from cltool.cli.runtime import command_runtime
 
 def command(
     method: Annotated[str, Argument(metavar="METHOD", help="The one that later updates will use.")],
-    preset: options.Preset,
     model: Annotated[str, Option(metavar="NAME", help="On the Hugging Face hub, a folder, or a plugin's.")],
     out: Annotated[Path, Option(metavar="RUN", help="The folder to make.")],
+    preset: options.OwnPreset = None,
     stream: Annotated[Path | None, Option(metavar="FILE.h5", help="A sample of the old data.")] = None,
     source: options.Sources = None,
     more_sources: options.MoreSources = None,

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from cltool.cli.heat_map import print_matrix
-from cltool.cli.output import print_line, print_table
+from cltool.cli.output import print_line, print_matrix, print_table
 from cltool.cli.results import percent
 
 if TYPE_CHECKING:

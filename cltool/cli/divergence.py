@@ -7,10 +7,8 @@ from typer import Argument, Option
 
 import cltool
 from cltool.cli import options
-from cltool.cli.gates import exit_if_missed, print_gates
-from cltool.cli.heat_map import print_matrix
-from cltool.cli.output import print_json, print_line, print_table
-from cltool.cli.results import percent
+from cltool.cli.output import print_json, print_line, print_matrix, print_table
+from cltool.cli.results import exit_if_missed, percent, print_gates
 from cltool.cli.runtime import command_runtime
 
 if TYPE_CHECKING:
@@ -104,9 +102,12 @@ def _print_drift(result: "Drift") -> None:
         )
     if result.estimated_acc is not None:
         print_line()
-        print_line(f"Estimated accuracy {result.estimated_acc:.1f}", bold=True)
         print_line(
-            "That is the model's confidence. It misses labels that change, and runs high under large drift."
+            f"Estimated accuracy {result.estimated_acc:.1f}, and in nine cases of ten from {result.estimated_acc_lower:.1f} to {result.estimated_acc_upper:.1f}",
+            bold=True,
+        )
+        print_line(
+            "That is the model's confidence, give or take how far that was off on the run's own past domains."
         )
     print_gates(result.gates)
 

@@ -6,9 +6,16 @@ from typer import Argument, Option
 import cltool
 from cltool.cli import options
 from cltool.cli.analysis_results import print_analyses
-from cltool.cli.gates import exit_if_missed, print_gates
 from cltool.cli.output import print_json, print_line, print_table
-from cltool.cli.results import percent, print_coefficients, print_figures, print_results
+from cltool.cli.results import (
+    exit_if_missed,
+    percent,
+    print_coefficients,
+    print_figures,
+    print_gates,
+    print_rare_class,
+    print_results,
+)
 from cltool.cli.runtime import command_runtime
 
 if TYPE_CHECKING:
@@ -28,6 +35,9 @@ def command(
     at_least: options.AtLeast = None,
     at_most: options.AtMost = None,
     threshold: options.Threshold = None,
+    include_known: Annotated[
+        bool, Option("--include-known", help="Score rows that the run has met too.")
+    ] = False,
     task: options.Task = None,
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
@@ -54,7 +64,14 @@ def command(
 ) -> None:
     """Score a run again, or its model on new labelled data, and check gates."""
     flags = options.given(min_acc=min_acc, max_forgetting=max_forgetting, at_least=at_least, at_most=at_most)
-    flags |= options.given(stream=stream, threshold=threshold, task=task, device=device, plugin=plugin)
+    flags |= options.given(
+        stream=stream,
+        threshold=threshold,
+        include_known=include_known,
+        task=task,
+        device=device,
+        plugin=plugin,
+    )
     flags |= options.given(encoding=encoding, decimal=decimal, missing=missing, sheet=sheet, absent=absent)
     flags |= options.given(
         skip_unlabelled=skip_unlabelled, expertise=expertise, flatness=flatness, scratch=scratch
@@ -73,6 +90,8 @@ def command(
 
 
 def _print_on_data(result: "DataEvaluation") -> None:
+    if result.rare_class:
+        print_rare_class(result.rare_class, result.auc)
     if result.classes:
         _print_classes(result)
     errors = {"MAE": result.mae, "RMSE": result.rmse, "R²": result.r2}
@@ -92,7 +111,6 @@ def _print(result: "Evaluation") -> None:
         print_line()
     print_analyses(result)
     print_results(result)
-    print_gates(result.gates)
 
 
 def _print_classes(result: "ByClass") -> None:

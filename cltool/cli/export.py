@@ -14,6 +14,7 @@ def command(
     run: options.Run,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
     threshold: options.Threshold = None,
+    interval: options.Interval = None,
     task: options.Task = None,
     by_name: Annotated[
         bool, Option("--by-name", help="Take a table's raw columns, each by its name.")
@@ -29,6 +30,7 @@ def command(
             run,
             out=out,
             threshold=threshold or (),
+            interval=interval,
             task=task,
             by_name=by_name,
             force=force,
@@ -37,10 +39,14 @@ def command(
         if as_json:
             print_json(result)
             return
-        print_line(f"Wrote {out}")
+        print_line(
+            f"Wrote {out}, and {result.weights}, which must stay beside it"
+            if result.weights
+            else f"Wrote {out}"
+        )
         if result.inputs:
             print_line(
-                f"Inputs: {some(result.inputs.values())}, each float32[rows] or, for categories, string[rows]"
+                f"Inputs: {some(result.inputs.values())}, each float32[rows] or, for categories and dates, string[rows]"
             )
         elif all(result.shape):
             print_line(f"Input: inputs, {result.dtype}[rows, {', '.join(map(str, result.shape))}]")

@@ -24,6 +24,17 @@ Plugins = Annotated[
     Option("--plugin", metavar="FILE.py", help="A file that adds a method, encoder, stream or model."),
 ]
 Preset = Annotated[str, Option(metavar="NAME|FILE.toml", help="See: cltool list presets.")]
+OwnPreset = Annotated[
+    str | None,
+    Option(
+        "--preset",
+        metavar="NAME|FILE.toml",
+        help="Default: the one for your kind of data. See: cltool list presets.",
+    ),
+]
+Interval = Annotated[
+    float | None, Option(metavar="PERCENT", help="Add lower and upper to a number, at this coverage.")
+]
 Stream = Annotated[
     Path | None, Option(metavar="FILE.h5", help="A prepared stream, in place of the preset's.")
 ]

@@ -16,6 +16,10 @@ def command(
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="Default: stdout.")] = None,
     proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
     threshold: options.Threshold = None,
+    interval: options.Interval = None,
+    explain: Annotated[
+        int | None, Option(metavar="N", help="Add the N columns that moved each answer most.")
+    ] = None,
     task: options.Task = None,
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
@@ -40,6 +44,8 @@ def command(
             out=place,
             proba=proba,
             threshold=threshold or (),
+            interval=interval,
+            explain=explain,
             task=task,
             force=force,
             device=device,

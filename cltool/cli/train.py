@@ -6,13 +6,13 @@ from typer import Argument, Option
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json
-from cltool.cli.results import print_results
+from cltool.cli.results import exit_if_missed, print_results
 from cltool.cli.runtime import command_runtime
 
 
 def command(
-    method: Annotated[str, Argument(metavar="METHOD", help="See: cltool list methods.")],
-    preset: options.Preset,
+    method: Annotated[str, Argument(metavar="METHOD", help="auto, or see: cltool list methods.")],
+    preset: options.OwnPreset = None,
     stream: options.Stream = None,
     source: options.Sources = None,
     more_sources: options.MoreSources = None,
@@ -47,3 +47,4 @@ def command(
             force=force,
         )
         (print_json if as_json else print_results)(results)
+    exit_if_missed(results.gates)

@@ -4,10 +4,10 @@ from typer import Option
 
 import cltool
 from cltool.cli import options
-from cltool.cli.gates import exit_if_missed, print_gates
 from cltool.cli.output import print_json, print_line
-from cltool.cli.results import print_results
+from cltool.cli.results import exit_if_missed, print_results
 from cltool.cli.runtime import command_runtime
+from cltool.data.names import some
 
 if TYPE_CHECKING:
     from cltool.runs.updating import Update
@@ -21,6 +21,13 @@ def command(
     max_forgetting: options.MaxForgetting = None,
     at_least: options.AtLeast = None,
     at_most: options.AtMost = None,
+    no_default_gates: Annotated[
+        bool, Option("--no-default-gates", help="Learn data that looks broken too.")
+    ] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="Put DATA in the place of the domain of that --name.")
+    ] = False,
+    assignments: options.Assignments = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the verdict and save nothing.")] = False,
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
@@ -34,7 +41,7 @@ def command(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Learn one more domain. A missed gate leaves the model as it was."""
+    """Learn new data. A missed gate leaves the model as it was."""
     with command_runtime(as_json, debug):
         reading = options.given(
             encoding=encoding,
@@ -53,6 +60,9 @@ def command(
             max_forgetting=max_forgetting,
             at_least=at_least or (),
             at_most=at_most or (),
+            no_default_gates=no_default_gates,
+            replace=replace,
+            settings=options.parse_assignments(assignments),
             dry_run=dry_run,
             device=device,
             plugin=plugin or (),
@@ -64,7 +74,8 @@ def command(
 
 def _print(result: "Update") -> None:
     print_results(result)
-    print_gates(result.gates)
     print_line(
-        f"Saved as domain {result.learned}, '{result.domain}'." if result.saved else "The run is unchanged."
+        f"Saved {some(result.new_domains)} as version {result.learned}."
+        if result.saved
+        else "The run is unchanged."
     )

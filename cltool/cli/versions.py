@@ -1,5 +1,6 @@
-"""The commands of a run's life: history, rollback and forget."""
+"""The commands of a run's life: history, rollback, forget, inspect and merge."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -7,11 +8,13 @@ from typer import Argument, Option
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line, print_table
+from cltool.cli.results import print_results
 from cltool.cli.runtime import command_runtime
 from cltool.data.names import some
 
 if TYPE_CHECKING:
-    from cltool.commands.history import History
+    from cltool.commands.inspect import Inspection
+    from cltool.commands.versions import History
 
 
 def history(run: options.Run, as_json: options.Json = False, debug: options.Debug = False) -> None:
@@ -36,32 +39,82 @@ def rollback(
             return
         undone = f"Undid {some(result.undone)}." if result.undone else "There is nothing to undo."
         print_line(f"{undone} {run} is at version {result.learned}, '{result.domains[result.learned - 1]}'.")
+        if result.undone:
+            print_line(f"To bring that back, copy what is in {run / 'undone'} over {run}.")
 
 
 def forget(
     run: options.Run,
-    domain: Annotated[str, Argument(metavar="DOMAIN", help="Its name, or its number from 1.")],
+    domain: Annotated[
+        str | None, Argument(metavar="[DOMAIN]", help="Its name, or its number from 1.")
+    ] = None,
+    samples: Annotated[
+        bool, Option("--samples", help="Erase all domains' real samples, and keep the model.")
+    ] = False,
     plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Erase a domain's stored samples from every file of a run."""
+    """Erase a domain from every file of a run."""
     with command_runtime(as_json, debug):
-        result = cltool.forget(run, domain, plugin=plugin or ())
+        result = cltool.forget(run, domain, samples=samples, plugin=plugin or ())
         if as_json:
             print_json(result)
             return
-        print_line(
-            f"Erased the samples, hashes and any sketch of '{result.domain}' from {run}. What stays:",
-            bold=True,
+        what = (
+            "all real samples"
+            if samples
+            else f"the samples, stand-ins, hashes and any sketch of '{result.domain}'"
         )
+        erased = f"'{result.domain}', and all that was learned of it," if result.exact else what
+        print_line(f"Erased {erased} from {run}. What stays:", bold=True)
         for line in result.remains:
             print_line(f"- {line}")
 
 
+def inspect(
+    run: options.Run,
+    plugin: options.Plugins = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """List what a run holds of the data, domain by domain."""
+    with command_runtime(as_json, debug):
+        (print_json if as_json else _print_inspection)(cltool.inspect(run, plugin=plugin or ()))
+
+
+def merge(
+    runs: Annotated[list[Path], Argument(metavar="RUN RUN...", help="Runs of blend on the same columns.")],
+    out: Annotated[Path, Option(metavar="RUN", help="The folder to make.")],
+    force: options.Force = False,
+    plugin: options.Plugins = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Join the runs of sites that cannot share their rows."""
+    with command_runtime(as_json, debug):
+        (print_json if as_json else print_results)(
+            cltool.merge(runs, out=out, force=force, plugin=plugin or ())
+        )
+
+
 def _print_history(result: "History") -> None:
-    from cltool.runs.events import headings
+    from cltool.runs.records import headings
 
     print_table(headings(result.events), (event.cells() for event in result.events), numbers=[3, 4])
     if result.rollback_to:
         print_line(f"A rollback can go back as far as '{result.rollback_to[0]}'.")
+
+
+def _print_inspection(result: "Inspection") -> None:
+    rows = f"{result.rows:,} real samples, counting each copy" if result.rows else "no real sample"
+    print_line(f"{result.run} holds {rows}, and takes {result.bytes:,} bytes.", bold=True)
+    for line in result.keeps:
+        print_line(f"- {line}")
+    for place in result.set_aside:
+        print_line(
+            f"- The folder {place.folder} is set aside, with {place.rows:,} real samples in {place.bytes:,} bytes."
+        )
+    print_line()
+    lines = ([domain.name, f"{domain.bytes:,}", "; ".join(domain.keeps)] for domain in result.domains)
+    print_table(["domain", "bytes", "what the run keeps of it"], lines, numbers=[1])

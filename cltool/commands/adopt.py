@@ -4,20 +4,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cltool.commands.train import check_data_options, warn_of_results
+from cltool.commands.train import check_data_options, preset_for
 from cltool.config.networks import ADOPTED
-from cltool.config.presets import load_preset
-from cltool.config.registry import find_method, require_ability
+from cltool.config.registry import find_method
 from cltool.data.own.frame import Sources
 from cltool.errors import InputError
 from cltool.evaluation.results import Results
 from cltool.files import Paths
+from cltool.learners.registry import AUTO, require_suited
 from cltool.loading import load_plugins
 from cltool.neural.pretrained.adoption import examine
 from cltool.neural.training.device import seeded, using_device
-from cltool.runs.folder import START_AGAIN, Run
-from cltool.runs.info import RunInfo
+from cltool.runs.records import RunInfo
 from cltool.runs.request import Request
+from cltool.runs.results import Summary
+from cltool.runs.run import START_AGAIN, Run
 from cltool.runs.training import run_training
 from cltool.schema import dotted
 
@@ -26,7 +27,7 @@ EXAMINED_SAMPLES = 16
 
 def adopt(
     method: str,
-    preset: str | Path,
+    preset: str | Path | None = None,
     *,
     model: str,
     out: str | Path,
@@ -46,16 +47,20 @@ def adopt(
     order, where its own names are not the data's.
     """
     load_plugins(plugin)
-    require_ability(entry := find_method(method), "classes", adopts=True)
+    entry = find_method("udil-plus" if method.strip().lower() == AUTO else method)
     own = {"model.encoder": ADOPTED} | ({"model.weights": str(weights)} if weights else {})
     request = Request.of(
-        load_preset(preset).for_adopted(), entry, dotted(settings or {}) | own, stream is None
+        preset_for(preset, stream, source, settings).for_adopted(),
+        entry,
+        dotted(settings or {}) | own,
+        stream is None,
     )
     check_data_options(stream, source, settings)
     (run := Run(Path(out))).require_place()
     if run.exists() and not force:
         request = request.for_run(run, seed)
-    with using_device(device) as where, request.open_stream(stream, source) as data:
+    with using_device(device) as where, request.open_stream(stream, source, for_run=run) as data:
+        require_suited(entry, request.settings, data.manifest)
         with seeded(where, seed, "examine"):
             x = data.sample(0, "train", EXAMINED_SAMPLES, 0)
             architecture, manifest = examine(model, request.settings.model, data.manifest, x, classes)
@@ -64,13 +69,13 @@ def adopt(
         )
         if run.exists() and not force:
             _require_same_model(run, info)
-        results = run_training(run, info, data, where, force=force)
-    warn_of_results(run)
+        results = run_training(run, info, data, device, force=force)
+    Summary(run).warn()
     return results
 
 
 def _require_same_model(run: Run, info: RunInfo) -> None:
-    stored, wanted = run.info().architecture, info.architecture
+    stored, wanted = run.info.architecture, info.architecture
     assert wanted
     if not stored or (stored.weights_sha256, stored.outputs) != (wanted.weights_sha256, wanted.outputs):
         raise InputError(f"{run.path} holds another model, or this one with other classes.\n{START_AGAIN}")

@@ -69,7 +69,7 @@ def divergence(
         seeded(where, seed, "discriminators"),
     ):
         if against is None:
-            count = len(space.manifest.domains)
+            count = len(space.manifest.to_learn)
             names = [space.manifest.names[number] for number in space.numbers(count)]
             result = estimate(names, *space.train_and_test(count, samples, seed), kind, space.name)
             return (
@@ -77,7 +77,7 @@ def divergence(
                 if over_time
                 else result
             )
-        new = sample_inputs(place := as_source(against), space.manifest, dialect, 2 * samples, seed)
+        new, inputs = sample_inputs(place := as_source(against), space.manifest, dialect, 2 * samples, seed)
         if len(new) < FEWEST_SAMPLES:
             raise InputError(f"{place} has {len(new)} sample(s). An estimate needs {FEWEST_SAMPLES} or more.")
-        return drift_of(space, new, kind, samples, seed, max)
+        return drift_of(space, new, inputs, kind, samples, seed, max)

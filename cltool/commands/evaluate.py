@@ -1,35 +1,32 @@
 """The `eval` stage: score a run again, or its model on new data, and hold the result against gates."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
-import torch
 
 from cltool.analysis.analyses import Analyses, AnalysisResults
 from cltool.data.names import Vocabulary, some
 from cltool.data.own.frame import Data, DataSource, as_source
-from cltool.data.own.known_rows import row_hashes
 from cltool.data.own.new_data import reader_for
 from cltool.data.settings import Dialect
 from cltool.errors import InputError
-from cltool.evaluation.class_scores import Baseline, Scores, confusion
-from cltool.evaluation.gates import OF_NUMBERS, Gated, Limits
-from cltool.evaluation.number_scores import NumberBaseline, NumberScores, median_of
+from cltool.evaluation.class_scores import MOST_CONFUSED_CLASSES, Baseline, Scores, confusion
+from cltool.evaluation.current import ClassFigures, CurrentScores
+from cltool.evaluation.gates import Gated, Limits
+from cltool.evaluation.number_scores import NumberBaseline
 from cltool.evaluation.results import Results
-from cltool.evaluation.scoring import decide, predicted
-from cltool.evaluation.standing import CurrentScores
+from cltool.evaluation.targets import Classes
 from cltool.files import Paths
 from cltool.loading import load_plugins
-from cltool.named_numbers import Numbers
-from cltool.neural.networks.decision import Answers
-from cltool.neural.training.device import using_device
+from cltool.model import Model
+from cltool.named_numbers import NamedNumbers
+from cltool.runs.eval_data import Estimates, EvalData, open_eval_data
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.rescoring import rescored
-from cltool.runs.results import standing_of, summarise
-from cltool.runs.row_hashes import known_rows, warn_of_leaks
+from cltool.runs.results import Summary
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +41,18 @@ class ByClass:
     confusion: list[list[int]] | None
     """Samples by true class (rows) and predicted class. None for no classes, or more than 1,000."""
 
+    @classmethod
+    def of(cls, current: CurrentScores, confused: list[list[int]] | None) -> "ByClass":
+        classes = list(current.target.names) if isinstance(current.target, Classes) else []
+        if not classes or not current.known:
+            return cls(classes, None, [None] * len(classes), [None] * len(classes), confused)
+        whole = Scores.pooled(current.known)
+        return cls(classes, whole.balanced_acc, whole.recall, whole.precision, confused)
+
 
 @dataclass(frozen=True)
-class Evaluation(ByClass, AnalysisResults, Gated, Results):
-    """The figures by class are the last model's, on the test samples of all learned domains together."""
+class Evaluation(ByClass, AnalysisResults, Results):
+    """The figures by class are the last model's, on all learned domains together."""
 
 
 @dataclass(frozen=True)
@@ -57,14 +62,16 @@ class DataEvaluation(ByClass, Gated):
     run: str
     data: str
     rows: int
+    """Those that were scored."""
     known_rows: int | None
-    """Those that the run has trained or tested on. None where it cannot tell."""
+    """Those that the run has met before. None where it cannot tell."""
     target: str | None
     acc: float | None
     auc: float | None
     mae: float | None
     rmse: float | None
     r2: float | None
+    rare_class: ClassFigures | None
     baseline: Baseline | NumberBaseline
 
 
@@ -79,113 +86,130 @@ def evaluate(
     stream: str | Path | None = None,
     min_acc: float | None = None,
     max_forgetting: float | None = None,
-    at_least: Numbers = (),
-    at_most: Numbers = (),
-    threshold: Numbers = (),
+    at_least: NamedNumbers = (),
+    at_most: NamedNumbers = (),
+    threshold: NamedNumbers = (),
+    include_known: bool = False,
     task: str | None = None,
     device: str = "auto",
     plugin: Paths = (),
     **options: Any,
 ) -> Evaluation | DataEvaluation:
-    """Recompute a run's results from its checkpoints, or score its model on `data`. The run is only read.
+    """Recompute a run's results from its versions, or score its model on `data`. The run is only read.
 
     Gates on classes are in percent: at_least={"worst.acc": 80}. With `data`, `options` say how a table is
     read, as in `update`. Without, they are expertise, flatness, scratch, vc_dimension, learner_vc_dimension,
     delta and radius.
     """
-    limits = Limits(min_acc, max_forgetting, at_least, at_most)
+    limits = Limits.read(min_acc, max_forgetting, at_least, at_most)
     reading = {name: options.pop(name) for name in Dialect.model_fields if name in options}
     wanted, dialect = Analyses(**options), Dialect.read("stream", reading)
-    if data is None and (threshold or task or dialect != Dialect()):
-        raise InputError("--threshold, --task and the flags for reading a table need DATA: eval RUN DATA.")
+    if data is None and (include_known or task or dialect != Dialect()):
+        raise InputError(
+            "--include-known, --task and the flags for reading a table need DATA: eval RUN DATA."
+        )
     if data is not None and (stream or max_forgetting is not None or wanted != Analyses()):
         raise InputError(
             "--stream, --max-forgetting and the analyses are about the run's domains. Leave DATA out."
         )
     load_plugins(plugin)
-    with using_device(device) as where:
-        loaded = LoadedRun(run, where)
-        loaded.warn_if_unfinished()
-        if data is None:
-            return _on_domains(loaded, stream, limits, wanted)
-        return _on_data(loaded, as_source(data), dialect, limits, threshold, loaded.task_named(task))
-
-
-def _on_domains(loaded: LoadedRun, stream: str | Path | None, limits: Limits, wanted: Analyses) -> Evaluation:
-    classes = loaded.manifest.classes
-    limits.require_classes(classes)
-    if not classes and wanted != Analyses():
-        raise InputError("The analyses are about classifiers, and this run predicts a number.")
-    with loaded.eval_data(stream) as eval_data:
-        results = summarise(loaded.run, records := rescored(loaded, eval_data))
-        tests = filter(None, map(eval_data.test, range(loaded.learned) if classes else ()))
-        confused = confusion(((each.y, predicted(loaded.network, each)) for each in tests), len(classes))
-        analysed = wanted.of(loaded, eval_data, results.matrix)
-    standing = standing_of(loaded.manifest, records)
-    if loaded.manifest.origin:
-        standing.warn(loaded.trainer.settings.is_balanced)
-        warn_of_leaks(loaded.manifest, loaded.checkpoints)
-    whole = Scores.pooled(scored) if (scored := standing.scored(Scores)) else None
-    return Evaluation(
-        **vars(results),
-        **vars(analysed),
-        **vars(_by_class(classes, whole, confused)),
-        gates=limits.check(results.score, standing),
+    loaded = LoadedRun.open(run, device)
+    loaded.warn_if_unfinished()
+    if data is None:
+        return _on_domains(loaded, stream, limits, wanted, threshold)
+    model = loaded.deciding(threshold)
+    return _on_data(
+        loaded, model, as_source(data), dialect, limits, include_known, model.task_named(task, loaded.learned)
     )
+
+
+def _on_domains(
+    loaded: LoadedRun, stream: str | Path | None, limits: Limits, wanted: Analyses, threshold: NamedNumbers
+) -> Evaluation:
+    loaded.run.verify()
+    limits.require_fit(Summary(loaded.run).target)
+    with open_eval_data(loaded, stream) as eval_data:
+        summary = rescored(loaded, eval_data, threshold)
+        confused, analysed = (
+            _confusion(loaded, eval_data, summary),
+            wanted.of(loaded, eval_data, summary.matrix),
+        )
+    summary.warn()
+    results = vars(
+        replace(summary.results, gates=[*limits.check(summary.current), *([] if threshold else summary.aim)])
+    )
+    return Evaluation(**results, **vars(analysed), **vars(ByClass.of(summary.current, confused)))
+
+
+def _confusion(loaded: LoadedRun, eval_data: EvalData, summary: Summary) -> list[list[int]] | None:
+    classes, model = loaded.manifest.classes, loaded.model_under(summary.snapshot)
+    if not model or not 0 < len(classes) <= MOST_CONFUSED_CLASSES:
+        return None
+    total, estimates = np.zeros((len(classes), len(classes))), Estimates(eval_data, summary.counted, classes)
+    for number in summary.counted:
+        if test := eval_data.test(number):
+            np.add.at(total, (test.y, model.answers(test.x, eval_data.inputs, test.task).predicted.astype(np.intp)), 1)
+        elif number in estimates.rows and isinstance(scores := summary.snapshot.scores[number], Scores):
+            total += estimates.confusion(model, number, scores)
+    return total.round().astype(int).tolist()
 
 
 def _on_data(
     loaded: LoadedRun,
+    model: Model,
     data: DataSource,
     dialect: Dialect,
     limits: Limits,
-    threshold: Numbers,
+    include_known: bool,
     task: int | None,
 ) -> DataEvaluation:
-    manifest, decision = loaded.manifest, loaded.decision(threshold)
-    vocabulary, known = Vocabulary(manifest.classes), known_rows(manifest, loaded.checkpoints)
-    parts, hashes = [], []
-    for x, labels in reader_for(manifest, data).read_labelled(data, manifest, dialect, vocabulary):
-        outputs = loaded.outputs(x, task)
-        said = (
-            [loaded.network.objective.decode(outputs).cpu()] if manifest.target else decide(decision, outputs)
+    manifest, vocabulary, known = model.manifest, Vocabulary(model.manifest.classes), loaded.known_rows()
+    batches = [
+        (
+            model.predictor(model.encode(batch.x, batch.inputs), model.inputs, task),
+            batch.y,
+            known.hashes(batch.x, batch.inputs),
         )
-        parts.append((torch.from_numpy(labels), *said))
-        hashes += [row_hashes(x)] if known else []
-    loaded.predictor.warn_if_truncated()
-    y, *columns = map(torch.cat, zip(*parts, strict=True)) if parts else [torch.empty(0)]
-    if not len(y):
+        for batch in reader_for(manifest, data).read_labelled(data, manifest, dialect, vocabulary)
+        if len(batch.y)
+    ]
+    model.warn_if_truncated()
+    if not batches:
         raise InputError(f"No row of {data} has a label.")
-    limits.require_classes(classes := vocabulary.names)
-    if unlearned := classes[vocabulary.known :]:
+    outputs, y, hashes = map(np.concatenate, zip(*batches, strict=True))
+    counted = _rows_to_count(is_known := known.among(hashes), include_known, data)
+    limits.require_fit(target := model.target.with_classes(vocabulary.names))
+    if unlearned := vocabulary.names[vocabulary.known :]:
         log.warning(
             "The run has not learned the class(es) %s, so their rows count as errors.", some(unlearned)
         )
-    scores = (
-        Scores.of(Answers(*columns), y, len(classes))
-        if classes
-        else NumberScores.against(median_of([y]), columns[0], y)
-    )
-    standing = CurrentScores(classes, {str(data): scores}, str(data), None, [])
-    standing.warn(loaded.trainer.settings.is_balanced or bool(threshold))
-    by_class = scores if isinstance(scores, Scores) else None
-    figures: dict[str, Any] = {name: getattr(scores, name, None) for name in ("acc", "auc", *OF_NUMBERS)}
+    answers, y = target.answers(outputs[counted], model.predictor.class_bias), y[counted]
+    (scores,) = target.scores([(answers, y)])
+    current = CurrentScores(target, {str(data): scores}, str(data), unlearned=loaded.run.unlearned)
+    current.warn(loaded.settings.train.is_balanced)
     return DataEvaluation(
-        **vars(_by_class(classes, by_class, confusion([(y, columns[0])], len(classes)))),
-        **figures,
-        gates=limits.check(scores.score, standing),
+        **vars(ByClass.of(current, confusion(y, answers.predicted, len(vocabulary.names)))),
+        **target.means([scores]),
+        gates=limits.check(current),
         run=str(loaded.run.path),
         data=str(data),
         rows=scores.rows,
-        known_rows=known.count_among(np.concatenate(hashes)) if known else None,
+        known_rows=int(is_known.sum()) if known.filters else None,
         target=manifest.target,
-        baseline=Baseline.of([scores], classes)
-        if isinstance(scores, Scores)
-        else NumberBaseline.of([scores]),
+        rare_class=current.rare_class,
+        baseline=target.baseline([scores]),
     )
 
 
-def _by_class(classes: list[str], scores: Scores | None, confused: list[list[int]] | None) -> ByClass:
-    if not scores:
-        return ByClass(classes, None, [None] * len(classes), [None] * len(classes), confused)
-    return ByClass(classes, scores.balanced_acc, scores.recall, scores.precision, confused)
+def _rows_to_count(is_known: Any, include_known: bool, data: DataSource) -> Any:
+    if is_known.all() and not include_known:
+        raise InputError(
+            f"The run has met all {len(is_known):,} rows of {data} before, so a score on them would flatter it.\n"
+            "Give it new rows, or pass --include-known."
+        )
+    if is_known.any():
+        fate = "They flatter the scores" if include_known else "They are left out"
+        log.warning(
+            "%s of the %s rows are known to the run. %s.", f"{is_known.sum():,}", f"{len(is_known):,}", fate
+        )
+    return slice(None) if include_known else ~is_known

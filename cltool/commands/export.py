@@ -1,36 +1,30 @@
-"""The `export` command: a run's last model as one ONNX file, from stored samples to predictions."""
+"""The `export` command: a run's current model as one ONNX file, from raw inputs to predictions."""
 
 import json
-import logging
-import warnings
-from collections.abc import Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass
-from io import StringIO
-from itertools import chain, zip_longest
+from itertools import chain
 from math import prod
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+import numpy as np
 
 from cltool import __version__
-from cltool.data.manifest import Inputs
-from cltool.data.tables.cells import numeric_marks
-from cltool.errors import InputError, RunError, describe
+from cltool.errors import InputError
+from cltool.evaluation.targets import Classes, Number
 from cltool.extras import optional
 from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
-from cltool.named_numbers import Numbers
-from cltool.neural.featurizers.texts import Tokens
-from cltool.neural.networks.decision import Decision
-from cltool.neural.networks.onnx_graph import add_class_names, take_columns_by_name
-from cltool.neural.pretrained.lora import merge_adapters
-from cltool.progress import log_level
+from cltool.model import Model
+from cltool.named_numbers import NamedNumbers
+from cltool.onnx_export.inputs import named_columns, stored_rows
+from cltool.onnx_export.outputs import OUTPUTS, add_classes, add_number
+from cltool.onnx_graph import Graph
 from cltool.runs.loaded_run import LoadedRun
 
-OPSET = 18
+LARGEST_FILE = 2**31 - 2**27
+"""Protobuf holds 2 GB. Past that, the weights go into a second file."""
 
 
 @dataclass(frozen=True)
@@ -48,120 +42,109 @@ class Export:
     texts: dict[str, list[str]]
     """For each column of text, the inputs that take its IDs and its mask, from the metadata's tokenizer."""
     target: str | None
-
-
-class Exported(nn.Module):
-    marks: Tensor
-
-    def __init__(self, loaded: LoadedRun, decision: Decision, task: int | None) -> None:
-        super().__init__()
-        self.predictor, self.task = loaded.predictor, task
-        self.decision = None if loaded.manifest.target else decision.float()
-        self.has_values = bool(prod(loaded.manifest.inputs.shape))
-        features = [column for column in loaded.manifest.column_schemas() if column.is_feature]
-        marks = [numeric_marks(column.missing) if column.kind == "number" else [] for column in features]
-        self.register_buffer(
-            "marks", torch.tensor(list(zip_longest(*marks, fillvalue=torch.nan)), dtype=torch.float32)
-        )
-        self.predictor.network.in_bfloat16 = False
-        merge_adapters(self.predictor)
-
-    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """Takes any values, and then each text's IDs and mask."""
-        values, texts = (inputs[0], inputs[1:]) if self.has_values else (None, inputs)
-        for marks in self.marks:  # the numbers that mean missing
-            assert values is not None
-            values = torch.where(values == marks, torch.nan, values)
-        tokens = [torch.where(mask > 0, ids, -1) for ids, mask in zip(texts[::2], texts[1::2], strict=True)]
-        outputs = self.predictor(values, tokens, self.task)
-        if not self.decision:
-            return (self.predictor.objective.decode(outputs),)
-        answers = self.decision(outputs)
-        return answers.predicted, answers.confidence, answers.log_p.exp()
+    weights: str | None
+    """The file that must stay beside `out`, for a model of over 2 GB."""
 
 
 def export(
     run: str | Path,
     *,
     out: str | Path,
-    threshold: Numbers = (),
+    threshold: NamedNumbers = (),
+    interval: float | None = None,
     task: str | None = None,
     by_name: bool = False,
     force: bool = False,
     plugin: Paths = (),
 ) -> Export:
-    """Write a model from `inputs`, or `by_name` from raw columns, to predictions."""
-    onnx, _ = (optional(module, "onnx", "export") for module in ("onnx", "onnxscript"))
+    """Write a model from `inputs`, or `by_name` from raw columns, to predictions. `interval` adds lower and upper."""
+    optional("onnx", "onnx", "export")
     load_plugins(plugin)
-    loaded = LoadedRun(run, torch.device("cpu"))
+    loaded = LoadedRun.open(run)
     loaded.warn_if_unfinished()
     require_no_input(Path(out), [*loaded.run.files(), *as_paths(plugin)])
-    classes, inputs = loaded.manifest.classes, loaded.manifest.inputs
+    model, manifest, inputs = loaded.deciding(threshold), loaded.manifest, loaded.manifest.inputs
     if by_name and inputs.kind != "table":
         raise InputError(f"--by-name is for a run on a table, and {run} has no columns.")
-    columns = inputs.columns or []
-    names = [column.name for column in columns] or None
-    categories = {column.name: column.categories for column in columns if column.categories is not None}
+    if interval is not None:
+        model.require_intervals().reach(interval)
+    columns = [column.name for column in inputs.columns or ()] or None
+    categories = {
+        column.name: column.categories for column in inputs.columns or () if column.categories is not None
+    }
     texts = {
-        name: [f"{kind}{f'_{number}' * (number > 1)}" for kind in ("input_ids", "attention_mask")]
+        name: [kind if number == 1 else f"{kind}_{number}" for kind in ("input_ids", "attention_mask")]
         for number, name in enumerate(inputs.texts, 1)
     }
-    of_texts, target = [*chain(*texts.values())], loaded.manifest.target
-    with output_file(Path(out), force) as temporary:
-        model = _traced(
-            Exported(loaded, loaded.decision(threshold), loaded.task_named(task)), inputs, of_texts
-        )
-        if classes:
-            add_class_names(onnx, model.graph, classes)
-        named = take_columns_by_name(onnx, model, columns, of_texts) if by_name and columns else None
-        facts = {
-            "classes": json.dumps(classes),
-            "columns": json.dumps(names),
-            "categories": json.dumps(categories),
-        }
-        if isinstance(featurizer := loaded.trainer.featurizer, Tokens):
-            facts |= {"texts": json.dumps(texts), "tokenizer": featurizer.tokenizer.json}
-        facts |= {"target": target} if target else {}
-        onnx.helper.set_model_props(model, facts | {"cltool": __version__, "method": loaded.info.method})
-        temporary.write_bytes(model.SerializeToString())
+    graph = Graph(model.task_named(task, loaded.learned))
+    named = _build(graph, model, texts, by_name, interval)
+    thresholds = {manifest.classes[label]: p for label, p in getattr(model.target, "thresholds", {}).items()}
+    facts: dict[str, Any] = {
+        "classes": manifest.classes,
+        "columns": columns,
+        "categories": categories,
+        "threshold": thresholds,
+    }
+    facts |= ({"texts": texts} if texts else {}) | ({"interval": interval} if interval else {})
+    words = {
+        "cltool": __version__,
+        "method": loaded.info.method,
+        "version": str(loaded.learned),
+        "domain": manifest.names[loaded.learned - 1],
+    }
+    words |= {"target": manifest.target} if manifest.target else {}
+    words |= {"tokenizer": model.featurizer.tokenizer.json} if texts else {}  # type: ignore[union-attr]
+    graph.onnx.helper.set_model_props(
+        graph.model(), {name: json.dumps(fact) for name, fact in facts.items()} | words
+    )
+    weights = _save(graph, Path(out), force)
     return Export(
-        str(out), classes, list(inputs.shape), inputs.dtype, names, categories, named, texts, target
+        str(out),
+        manifest.classes,
+        list(inputs.shape),
+        inputs.dtype,
+        columns,
+        categories,
+        named,
+        texts,
+        manifest.target,
+        weights,
     )
 
 
-def _traced(module: Exported, inputs: Inputs, of_texts: list[str]) -> Any:
-    examples = (
-        {"inputs": torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype))}
-        if module.has_values
-        else {}
-    )
-    examples |= {name: torch.ones(2, 3, dtype=torch.int64) for name in of_texts}
-    axes = [{0: "rows"}] * module.has_values + [
-        {0: "rows", 1: f"tokens_{n // 2 + 1}"} for n in range(len(of_texts))
-    ]
-    try:  # the exporter logs, warns and, in older releases, prints
-        with (
-            log_level(logging.getLogger("torch.onnx"), logging.ERROR),
-            warnings.catch_warnings(action="ignore"),
-            redirect_stdout(StringIO()),
-        ):
-            program = torch.onnx.export(
-                module.eval(),
-                (list(examples.values()),),
-                input_names=list(examples),
-                output_names=["class_number", "confidence", "probabilities"]
-                if module.decision
-                else ["prediction"],
-                dynamic_shapes=(axes,),
-                opset_version=OPSET,
-                verbose=False,
+def _build(
+    graph: Graph, model: Model, texts: dict[str, list[str]], by_name: bool, interval: float | None
+) -> dict[str, str] | None:
+    manifest, x, named = model.manifest, None, None
+    if by_name and manifest.inputs.columns:
+        x, named = named_columns(graph, manifest, [*OUTPUTS[: 5 if interval else 3], *chain(*texts.values())])
+    elif prod(manifest.inputs.shape):
+        x = stored_rows(graph, manifest)
+    if model.featurizer:
+        tokens = []
+        for number, names in enumerate(texts.values(), 1):
+            ids, mask = (graph.input(name, np.int64, ["rows", f"tokens_{number}"]) for name in names)
+            tokens.append(graph.op("Where", graph.op("Greater", mask, 0), ids, -1))
+        x = resolve_name("cltool.neural.export:featurizer_nodes")(
+            graph, model.featurizer, manifest.inputs, x, tokens
+        )
+    assert x
+    outputs = model.predictor.onnx_nodes(graph, x, model.inputs)
+    if isinstance(model.target, Classes):
+        add_classes(graph, outputs, model.target, model.predictor.class_bias)
+    elif isinstance(model.target, Number):
+        add_number(graph, outputs, x, model, model.target, interval)
+    return named
+
+
+def _save(graph: Graph, out: Path, force: bool) -> str | None:
+    with output_file(out, force) as draft:
+        if sum(tensor.ByteSize() for tensor in graph.proto.initializer) < LARGEST_FILE:
+            draft.write_bytes(graph.model().SerializeToString())
+            return None
+        with output_file(weights := out.with_name(f"{out.name}.data"), force) as weights_draft:
+            graph.onnx.save_model(
+                graph.model(), draft, "protobuf", save_as_external_data=True, location=weights.name
             )
-    except torch.onnx.OnnxExporterError as error:
-        raise RunError(
-            f"torch cannot write this model as ONNX. {describe(error.__cause__ or error)}"
-        ) from error
-    assert program
-    model = program.model_proto
-    for part in (model.graph, *model.graph.node):
-        part.ClearField("metadata_props")  # tracebacks, with the paths of this machine
-    return model
+            draft.with_name(weights.name).replace(weights_draft)
+    return str(weights)

@@ -4,12 +4,13 @@ import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal, TextIO, overload
+from typing import TYPE_CHECKING, Any, Literal, TextIO, overload
 
-import pandas as pd
+import numpy as np
+from numpy.typing import NDArray
 
 from cltool.data.manifest import Manifest
 from cltool.data.own.frame import Data, DataSource, Frame, as_source
@@ -17,14 +18,16 @@ from cltool.data.own.new_data import reader_for
 from cltool.data.own.paths import files_below
 from cltool.data.settings import Dialect
 from cltool.errors import InputError
-from cltool.evaluation.scoring import decide
+from cltool.evaluation.answers import ClassAnswers
 from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
-from cltool.named_numbers import Numbers
-from cltool.neural.networks.decision import Decision
-from cltool.neural.training.device import using_device
+from cltool.model import Model, Reasons
+from cltool.named_numbers import NamedNumbers
 from cltool.runs.loaded_run import LoadedRun
-from cltool.text import as_cell
+from cltool.text import as_cell, without_control_codes
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 BATCH_SCORES = 2**18
 DECIMALS = 6
@@ -44,11 +47,11 @@ class Predictions:
 
 
 @overload
-def predict(run: str | Path, data: Data, *, as_frame: Literal[True], **options: Any) -> pd.DataFrame: ...
+def predict(run: str | Path, data: Data, *, as_frame: Literal[True], **options: Any) -> "pd.DataFrame": ...
 @overload
 def predict(run: str | Path, data: str | Path, **options: Any) -> Predictions: ...
 @overload
-def predict(run: str | Path, data: pd.DataFrame, **options: Any) -> Any: ...
+def predict(run: str | Path, data: "pd.DataFrame", **options: Any) -> Any: ...
 def predict(
     run: str | Path,
     data: Data,
@@ -56,61 +59,117 @@ def predict(
     out: str | Path | TextIO | None = None,
     as_frame: bool | None = None,
     proba: bool = False,
-    threshold: Numbers = (),
+    threshold: NamedNumbers = (),
+    interval: float | None = None,
+    explain: int | None = None,
     task: str | None = None,
     force: bool = False,
     device: str = "auto",
     plugin: Paths = (),
     **reading: Any,
-) -> Predictions | pd.DataFrame:
+) -> "Predictions | pd.DataFrame":
     """Predict a table or images. With `out`, a path or an open file, write CSV there in bounded memory.
 
     A DataFrame gets a DataFrame back, under its own index. `as_frame` asks for one, or for none, in any case.
-    threshold={"yes": 0.2} predicts that class from that probability up.
+    threshold={"yes": 0.2} predicts that class from that probability up. interval=90 adds `lower` and `upper`
+    to a number, and explain=3 the three columns that moved each answer most.
     `reading` takes a table's encoding, decimal, missing, sheet and absent.
     """
-    dialect, place = Dialect.read("stream", reading), as_source(data)
+    dialect, source = Dialect.read("stream", reading), as_source(data)
     if as_frame and out is not None:
         raise InputError("Ask for `out` or `as_frame`, not both.")
     load_plugins(plugin)
-    with using_device(device) as where:
-        loaded = LoadedRun(run, where)
-        loaded.warn_if_unfinished()
-        header, counts = _header(loaded.manifest, proba), Counter(dict.fromkeys(loaded.manifest.classes, 0))
-        answered = _batches(
-            loaded, place, dialect, loaded.task_named(task), loaded.decision(threshold), proba
+    loaded = LoadedRun.open(run, device)
+    loaded.warn_if_unfinished()
+    table = Table(loaded, loaded.deciding(threshold), task, proba, interval, explain)
+    batches, path, listed = table.batches(source, dialect), None, None
+    if out is None:
+        rows = [row for batch in batches for row in zip(*batch, strict=True)]
+        if as_frame or (isinstance(source, Frame) and as_frame is None):
+            from pandas import DataFrame  # slow to import
+
+            return DataFrame(rows, source.table.index if isinstance(source, Frame) else None, table.header)
+        listed = [dict(zip(table.header, row, strict=True)) for row in rows]
+    elif isinstance(out, str | Path):
+        require_no_input(
+            path := Path(out), [*_files(source, loaded.manifest), *loaded.run.files(), *as_paths(plugin)]
         )
-        sizes: list[int] = []
-        batches, path, listed = _counted(answered, sizes, counts), None, None
-        if out is None:
-            rows = [row for batch in batches for row in zip(*batch, strict=True)]
-            if isinstance(place, Frame) and as_frame is not False:
-                return pd.DataFrame(rows, place.table.index, header)
-            if as_frame:
-                return pd.DataFrame(rows, columns=header)
-            listed = [dict(zip(header, row, strict=True)) for row in rows]
-        elif isinstance(out, str | Path):
-            read = [*_files(place, loaded.manifest), *loaded.run.files(), *as_paths(plugin)]
-            require_no_input(path := Path(out), read)
-            with (
-                output_file(path, force) as temporary,
-                temporary.open("w", encoding="utf-8", newline="") as file,
-            ):
-                _write(file, header, batches)
+        with output_file(path, force) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            _write(file, table.header, batches)
+    else:
+        _write(out, table.header, batches)
+    return Predictions(str(run), str(path) if path else None, table.rows, dict(table.counts), listed)
+
+
+class Table:
+    """The columns that are asked for. It counts the rows and the predicted classes as they pass."""
+
+    def __init__(
+        self,
+        loaded: LoadedRun,
+        model: Model,
+        task: str | None,
+        proba: bool,
+        interval: float | None,
+        explain: int | None,
+    ) -> None:
+        manifest, self.model, self.proba, self.interval = model.manifest, model, proba, interval
+        self.task, self.rows, self.counts = (
+            model.task_named(task, loaded.learned),
+            0,
+            Counter(dict.fromkeys(manifest.classes, 0)),
+        )
+        if proba and manifest.target:
+            raise InputError(
+                f"--proba is about classes, and this run predicts the number '{manifest.target}'."
+            )
+        if explain is not None and explain < 1:
+            raise InputError("--explain takes the number of columns to name, from 1.")
+        self.header = ["file" if manifest.inputs.kind == "image" else "row", "prediction"]
+        self.header += (
+            [] if manifest.target else ["confidence", *(f"p_{name}" for name in manifest.classes if proba)]
+        )
+        if interval is not None:
+            model.require_intervals().reach(interval)
+            self.header += ["lower", "upper"]
+        self.reasons = Reasons(model, loaded.typical_rows()) if explain else None
+        self.shown = min(explain or 0, len(self.reasons.columns)) if self.reasons else 0
+        self.header += [
+            f"{kind}_{rank}" for rank in range(1, self.shown + 1) for kind in ("reason", "effect")
+        ]
+
+    def batches(self, source: DataSource, dialect: Dialect) -> Iterator[Columns]:
+        manifest = self.model.manifest
+        size = max(1, BATCH_SCORES // max(1, len(manifest.classes), self.shown))
+        for batch in reader_for(manifest, source).read_inputs(source, manifest, dialect):
+            for rows in (slice(start, start + size) for start in range(0, len(batch.x), size)):
+                self.rows += len(keys := batch.keys[rows])
+                yield [keys, *self._columns(self.model.encode(batch.x[rows], batch.inputs))]
+        self.model.warn_if_truncated()
+
+    def _columns(self, x: NDArray[Any]) -> Iterator[Sequence[Any]]:
+        answers, manifest = self.model.answers(x, task=self.task), self.model.manifest
+        if isinstance(answers, ClassAnswers):
+            self.counts.update(names := [manifest.classes[label] for label in answers.predicted.tolist()])
+            yield names
+            for probability in (answers.confidence, *(answers.probabilities.T if self.proba else ())):
+                yield probability.round(DECIMALS).tolist()
         else:
-            _write(out, header, batches)
-    return Predictions(str(run), str(path) if path else None, sum(sizes), dict(counts), listed)
+            ends = self.model.interval(x, answers.predicted, self.interval) if self.interval else ()
+            yield from (
+                (_rounded(numbers) + manifest.target_offset).tolist()
+                for numbers in (answers.predicted, *ends)
+            )
+        if self.reasons:
+            effects = self.reasons(x, answers)
+            for places in np.argsort(-np.abs(effects), kind="stable").T[: self.shown]:
+                yield [self.reasons.columns[place] for place in places.tolist()]
+                yield _rounded(effects[np.arange(len(x)), places]).tolist()
 
 
-def _header(manifest: Manifest, proba: bool) -> list[str]:
-    if proba and manifest.target:
-        raise InputError(f"--proba is about classes, and this run predicts the number '{manifest.target}'.")
-    header = ["file" if manifest.inputs.kind == "image" else "row", "prediction"]
-    return (
-        header
-        if manifest.target
-        else [*header, "confidence", *(f"p_{name}" for name in manifest.classes if proba)]
-    )
+def _rounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Through text, which has no more digits than float32 means."""
+    return numbers.astype(np.float32).astype(str).astype(np.float64)
 
 
 def _files(data: DataSource, manifest: Manifest) -> Iterable[Path]:
@@ -119,38 +178,18 @@ def _files(data: DataSource, manifest: Manifest) -> Iterable[Path]:
     return files_below(data) if data.is_dir() and manifest.inputs.kind == "table" else [data]
 
 
-def _batches(
-    loaded: LoadedRun, data: DataSource, dialect: Dialect, task: int | None, decision: Decision, proba: bool
-) -> Iterator[Columns]:
-    manifest = loaded.manifest
-    size = max(1, BATCH_SCORES // len(loaded.network.head))
-    for keys, x in reader_for(manifest, data).read_inputs(data, manifest, dialect):
-        for rows in (slice(start, start + size) for start in range(0, len(x), size)):
-            outputs = loaded.outputs(x[rows], task)
-            if manifest.target:  # through text, which has no more digits than float32 means
-                yield [
-                    keys[rows],
-                    list(map(float, loaded.network.objective.decode(outputs).cpu().numpy().astype(str))),
-                ]
-                continue
-            answers = decide(decision, outputs)
-            names = [manifest.classes[label] for label in answers.predicted.tolist()]
-            figures = [answers.confidence, *(answers.log_p.exp().T if proba else ())]
-            yield [keys[rows], names, *(p.round(decimals=DECIMALS).tolist() for p in figures)]
-    loaded.predictor.warn_if_truncated()
-
-
-def _counted(batches: Iterator[Columns], sizes: list[int], classes: Counter[str]) -> Iterator[Columns]:
-    for batch in batches:
-        sizes.append(len(batch[0]))
-        classes.update(batch[1] if classes else ())
-        yield batch
-
-
 def _write(file: TextIO, header: list[str], batches: Iterator[Columns]) -> None:
+    """Users' names stay text, in a spreadsheet and on a terminal."""
     first = list(islice(batches, 1))  # so that data that cannot be read leaves no header behind
-    writer, escaped = csv.writer(file, lineterminator="\n"), cache(as_cell)
-    writer.writerow(header)
-    for keys, names, *figures in chain(first, batches):
-        cells = map(as_cell, keys) if header[0] == "file" else keys
-        writer.writerows(zip(cells, map(escaped, names) if figures else names, *figures, strict=True))
+    writer, escaped = (
+        csv.writer(file, lineterminator="\n"),
+        lru_cache(4096)(lambda name: as_cell(without_control_codes(name))),
+    )
+    writer.writerow(map(escaped, header))
+    for columns in chain(first, batches):
+        writer.writerows(
+            zip(
+                *(map(escaped, cells) if isinstance(cells[0], str) else cells for cells in columns),
+                strict=True,
+            )
+        )

@@ -13,7 +13,7 @@ from cltool.reports import text
 from cltool.reports.cells import cells, chosen_figures
 from cltool.reports.paper import Comparison, PaperTable
 from cltool.reports.table import Row, Span, find_runs, tabulate
-from cltool.runs.folder import Run
+from cltool.runs.run import Run
 
 FORMATS, LAYOUTS = ("md", "csv", "latex", "html"), ("runs", "paper")
 SUFFIXES = {".csv": "csv", ".tex": "latex", ".html": "html", ".htm": "html"}

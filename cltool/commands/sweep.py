@@ -91,7 +91,7 @@ def sweep(
     missing = [trial for trial in trials if not trial.is_finished()]
     for trial in trials if logs else ():
         if trial not in missing:
-            Board(logs, trial.run).show([each.record for each in trial.run.checkpoints()])
+            Board(logs, trial.run).show(trial.run.records)
     log.info("%d trial(s), of which %d to run.", len(trials), len(missing))
     folder.mkdir(parents=True, exist_ok=True)
     failures = _follow(_start(missing, jobs, cluster, device), len(missing)) if missing else {}

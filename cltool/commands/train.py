@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cltool.config.presets import load_preset
-from cltool.config.registry import find_method
+from cltool.config.presets import Preset, load_preset
+from cltool.config.registry import MethodEntry, find_method
 from cltool.data.own.frame import Sources, as_sources
+from cltool.data.reader import open_stream
 from cltool.errors import InputError
 from cltool.evaluation.results import Results
 from cltool.files import Paths
+from cltool.learners.registry import AUTO, best_method, require_effect
 from cltool.loading import load_plugins
-from cltool.neural.training.device import using_device
-from cltool.runs.folder import Run
 from cltool.runs.request import Request
-from cltool.runs.results import standing_of
-from cltool.runs.row_hashes import warn_of_leaks
+from cltool.runs.results import Summary
+from cltool.runs.run import Run
 from cltool.runs.tensorboard import log_folder
 from cltool.runs.training import run_training
 from cltool.schema import dotted, under
@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 
 
 def train(
-    method: str,
-    preset: str | Path,
+    method: str = AUTO,
+    preset: str | Path | None = None,
     *,
     stream: str | Path | None = None,
     source: Sources = (),
@@ -41,31 +41,63 @@ def train(
 ) -> Results:
     """Train, or continue the run in `out`. `settings` has the keys of --set: {"train.lr": 0.01}."""
     load_plugins(plugin)
-    entry, chosen = find_method(method), load_preset(preset)
-    request = Request.of(chosen, entry, settings, with_stream=stream is None)
     check_data_options(stream, source, settings)
     if stop_after is not None and stop_after < 1:
         raise InputError("--stop-after counts domains from 1.")
-    run = Run(Path(out or f"runs/{chosen.name}-{entry.name}-s{seed}"))
-    run.require_place()
-    logs = log_folder(tensorboard)
-    if run.exists() and not force:  # before a stream is prepared in vain
-        request = request.for_run(run, seed)
-    with using_device(device) as where, request.open_stream(stream, source) as data:
+    chosen, logs = preset_for(preset, stream, source, settings), log_folder(tensorboard)
+    is_auto = method.strip().lower() == AUTO
+    entry = find_method("blend" if is_auto else method)
+
+    def request_for(entry: MethodEntry) -> tuple[Run, Request]:
+        run = Run(out or f"runs/{chosen.name}-{entry.name}-s{seed}")
+        run.require_place()
+        is_continued = run.exists() and not force
+        entry = find_method(run.info.method) if is_auto and is_continued else entry
+        request = Request.of(chosen, entry, settings, with_stream=stream is None)
+        return run, request.for_run(run, seed) if is_continued else request
+
+    run, request = request_for(
+        entry
+    )  # a run of other settings is refused before a stream is prepared in vain
+    if not is_auto:
+        require_effect(entry, request.given.keys)
+    with request.open_stream(stream, source, for_run=run) as data:
+        if is_auto:
+            run, request = request_for(best_method(request.settings, data.manifest))
+            log.info("auto takes the method %s.", request.method)
         results = run_training(
-            run, request.info(seed, data), data, where, stop_after, force, chosen.fast_form, logs
+            run,
+            request.info(seed, data),
+            data,
+            device,
+            stop_after=stop_after,
+            force=force,
+            fast_form=chosen.fast_form,
+            tensorboard=logs,
+            leaves_features=False if data.is_temporary else None,
         )
-    warn_of_results(run)
+    Summary(run).warn()
     return results
 
 
-def warn_of_results(run: Run) -> None:
-    if (info := run.info()).manifest.origin:
-        checkpoints = run.checkpoints()
-        records = [checkpoint.record for checkpoint in checkpoints]
-        manifest = info.manifest_after(records)
-        standing_of(manifest, records).warn(info.read_settings().train.is_balanced)
-        warn_of_leaks(manifest, checkpoints)
+def preset_for(
+    preset: str | Path | None,
+    stream: str | Path | None,
+    source: Sources = (),
+    settings: Mapping[str, Any] | None = None,
+) -> Preset:
+    """The one that is named, or else the one for that kind of data."""
+    if preset is not None:
+        return load_preset(preset)
+    if stream is not None:
+        with open_stream(Path(stream)) as data:
+            inputs = data.manifest.inputs
+        return load_preset("text" if inputs.texts else "images" if inputs.kind == "image" else "table")
+    if not as_sources(source):
+        raise InputError("Name the data: a benchmark with --preset, or your own with --stream or --source.")
+    given = under("stream", dotted(settings or {}))
+    is_table = given.get("kind", "table" if given.keys() & {"label", "target"} else "images") == "table"
+    return load_preset("images" if not is_table else "text" if given.get("text") else "table")
 
 
 def check_data_options(
@@ -75,5 +107,7 @@ def check_data_options(
         raise InputError(
             "--stream is data that is prepared already, so --source has no use. Pass one of them."
         )
-    if stream is not None and under("stream", dotted(settings or {})):
-        log.warning("--stream replaces the whole stream section, so the stream.* settings are not used.")
+    if stream is not None and (given := under("stream", dotted(settings or {}))):
+        raise InputError(
+            f"--stream is data that is prepared already, so stream.{min(given)} would have no effect. Give it to prepare."
+        )

@@ -1,20 +1,18 @@
-"""The `update` command: learn one more domain, when the earlier ones' data may be gone."""
+"""The `update` command: learn new data, when the earlier domains' may be gone."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from cltool.data.own.frame import Data, as_source
 from cltool.data.settings import Dialect
 from cltool.evaluation.gates import Limits
-from cltool.files import PARTIAL_PREFIX, Paths
+from cltool.files import Paths
 from cltool.loading import load_plugins
-from cltool.named_numbers import Numbers
-from cltool.neural.training.device import using_device
-from cltool.runs.folder import Run
-from cltool.runs.loaded_run import LoadedRun
-from cltool.runs.updating import Update, update_run
+from cltool.named_numbers import NamedNumbers
+from cltool.runs.run import Run
+from cltool.runs.updating import Terms, Update, update_run
 
 
 def update(
@@ -24,8 +22,11 @@ def update(
     name: str | None = None,
     min_acc: float | None = None,
     max_forgetting: float | None = None,
-    at_least: Numbers = (),
-    at_most: Numbers = (),
+    at_least: NamedNumbers = (),
+    at_most: NamedNumbers = (),
+    no_default_gates: bool = False,
+    replace: bool = False,
+    settings: Mapping[str, Any] | None = None,
     dry_run: bool = False,
     device: str = "auto",
     plugin: Paths = (),
@@ -33,18 +34,14 @@ def update(
 ) -> Update:
     """Add `data`, a table or a folder of class/file, to a finished run, unless that misses a gate.
 
-    Gates on classes are in percent: at_least={"new.acc": 80}. A `dry_run` judges and saves nothing.
+    Gates on classes are in percent: at_least={"new.acc": 80}. With `replace`, the data takes the place of the
+    domain `name`. `settings` hold from this update on. A `dry_run` judges and saves nothing.
     `reading` takes a table's encoding, decimal, missing, date_format, sheet, absent and skip_unlabelled.
     """
-    gates, dialect = Limits(min_acc, max_forgetting, at_least, at_most), Dialect.read("stream", reading)
+    default_gates = bool(reading.pop("default_gates", True)) and not no_default_gates
+    limits, dialect = Limits.read(min_acc, max_forgetting, at_least, at_most), Dialect.read("stream", reading)
+    terms = Terms(name, dialect, limits, default_gates, replace, dry_run, settings or {})
     load_plugins(plugin)
-    folder = Run(Path(run))
-    folder.info()  # before a lock is left in a folder that is no run
-    with (
-        using_device(device) as where,
-        nullcontext() if dry_run else folder.writing(),
-        TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=None if dry_run else folder.path) as scratch,
-    ):
-        return update_run(
-            LoadedRun(run, where), as_source(data), name, dialect, gates, dry_run, Path(scratch)
-        )
+    folder = Run.existing(run)
+    with nullcontext() if dry_run else folder.writing():
+        return update_run(folder, as_source(data), terms, device)

@@ -16,6 +16,12 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel has the presets inside the package, and a checkout beside it.
 FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
 BUDGETS = {"train.epochs", "train.steps"}
+GOES_WITH = {
+    "stream.angles": "stream.kind",
+    "model.prompt": "model.encoder",
+    "model.image_size": "model.encoder",
+}
+"""A shipped preset's value of each key holds only as long as its value of the other does."""
 
 
 @dataclass(frozen=True)
@@ -85,19 +91,11 @@ def resolve(
     for layer in [*shipped, *own]:
         if BUDGETS & layer.keys():
             merged = {key: value for key, value in merged.items() if key not in BUDGETS}
-        # A shipped preset's angles are one draw, for one kind of stream.
-        is_redrawn = "stream.seed" in layer or layer.get("stream.kind", "rmnist") != "rmnist"
-        if is_redrawn and not any("stream.angles" in each for each in own):
-            merged.pop("stream.angles", None)
-        # Its prompt is for its own encoder.
-        is_replaced = layer.get("model.encoder") not in (None, merged.get("model.encoder"))
-        if is_replaced and not any("model.prompt" in each for each in own):
-            merged.pop("model.prompt", None)
-        # Its sketches take the place of the memory, which UDIL's coefficients need.
-        is_sketched = merged.get("method.sketch_mb", 0) not in (0, "auto")
-        if is_sketched and layer.get("method.coefficients", "off") != "off":
-            for key in {"method.sketch_mb", "memory.size"}.difference(*own):
+        for key, owner in GOES_WITH.items():
+            if layer.get(owner) not in (None, merged.get(owner)) and not any(key in values for values in own):
                 merged.pop(key, None)
+        if "stream.seed" in layer and not any("stream.angles" in values for values in own):
+            merged.pop("stream.angles", None)  # a shipped preset's are one draw
         merged |= layer
     return RunSettings.read(merged, method, with_stream)
 

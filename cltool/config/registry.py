@@ -1,10 +1,9 @@
 """The methods by name."""
 
 from collections.abc import Callable
-from typing import Any
 
 from cltool.config import methods as s
-from cltool.errors import Unsuited
+from cltool.config.blend import BlendSettings
 from cltool.registry import Code, Entry, Registry
 
 MethodEntry = Entry[s.MethodSettings]
@@ -41,7 +40,18 @@ _BUILT_IN: list[tuple[str, str, type[s.MethodSettings], str]] = [
 ]
 METHODS = Registry(
     "method",
-    (Entry(name, f"neural.methods.{code}", settings, summary) for name, code, settings, summary in _BUILT_IN),
+    [
+        *(
+            Entry(name, f"neural.methods.{code}", settings, summary)
+            for name, code, settings, summary in _BUILT_IN
+        ),
+        Entry(
+            "blend",
+            "learners.blend.learner:Blend",
+            BlendSettings,
+            "Boosted trees and a ridge on stand-ins: keeps no rows",
+        ),
+    ],
 )
 find_method = METHODS.find
 
@@ -61,17 +71,3 @@ def register_method(name: str, settings: type[s.MethodSettings] | None = None) -
 def parent_of(code: object) -> MethodEntry | None:
     """The built-in method whose settings and preset values a plugin's class inherits."""
     return METHODS.get(getattr(code, "settings_of", ""))
-
-
-def require_ability(method: MethodEntry, kind: str, adopts: bool) -> None:
-    """Refuse a method that cannot learn this `kind` of target, or take over a trained model."""
-
-    def able(ability: Callable[[Any], bool]) -> str:
-        return ", ".join(each.name for each in METHODS if ability(each.load()))
-
-    if kind not in (kinds := method.load().objectives):
-        others = able(lambda each: kind in each.objectives)
-        raise Unsuited(f"{method.name} learns {' or '.join(kinds)}, not {kind}. Choose from: {others}.")
-    if adopts and not method.load().adopts:
-        others = able(lambda each: each.adopts)
-        raise Unsuited(f"{method.name} must learn from the start, and cannot adopt. Choose from: {others}.")

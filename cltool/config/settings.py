@@ -9,11 +9,11 @@ from pydantic import Field, model_validator
 
 from cltool.config.methods import MemorySettings, MethodSettings
 from cltool.config.networks import ModelSettings, read_model_settings
-from cltool.config.registry import MethodEntry
+from cltool.config.registry import METHODS, MethodEntry
 from cltool.data.manifest import DomainInfo
 from cltool.data.settings import StreamSettings, read_stream_settings
 from cltool.errors import InputError
-from cltool.schema import Section, dotted, require_sections, under
+from cltool.schema import Section, Text, dotted, require_sections, under
 
 FEWEST_CALIBRATION_ROWS, MOST_CALIBRATION_ROWS = 8, 2000
 
@@ -66,11 +66,16 @@ class TrainSettings(Section):
     scoring: Literal["all", "diagonal", "final"] = "all"
     """What is scored after each domain but the last: all domains; that one and the next (diagonal), which
     leaves forgetting undefined; or none (final), which leaves only ACC. eval always scores all."""
-    keep_test: int = Field(1000, ge=0)
-    """Test samples of each domain of your own data that the run keeps, to score it once the data is gone."""
+    aim: Text = None
+    """Such as recall:yes=80 or precision:yes=50. Each version of a run on your own data then has a threshold for
+    that class, which predict, gates and export use."""
+    learn_held_out: bool = True
+    """blend learns a domain's held-out rows too, once it is scored on them. A sweep turns this off."""
+    keep_test: int | None = Field(None, ge=0)
+    """Real test samples of each domain of your own data that the run keeps, and never learns. By default none, but
+    1,000 for pixels and tokens, which have no stand-ins."""
     rollback_depth: int | None = Field(None, ge=0)
-    """Versions that a rollback can undo. Older ones keep their model and lose the method's training state.
-    none keeps it all."""
+    """Versions that a rollback can undo. Older ones lose their training state. By default all, or 3 for blend."""
     graphs: bool = True
     """On a GPU, record the step as a CUDA graph and replay it."""
     precision: Literal["full", "mixed", "bfloat16"] = "mixed"
@@ -160,3 +165,15 @@ SECTIONS: dict[str, type[Section]] = {
     "train": TrainSettings,
     "memory": MemorySettings,
 }
+
+
+def without_defaults(method: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """So that a run from before a setting existed compares as equal. A plugin's own settings all stay."""
+    entry = METHODS.get(method)
+    sections = SECTIONS | ({"method": entry.settings} if entry and not entry.is_plugin else {})
+    defaults = {
+        f"{name}.{key}": field.default
+        for name, section in sections.items()
+        for key, field in section.model_fields.items()
+    }
+    return {key: value for key, value in values.items() if key not in defaults or value != defaults[key]}

@@ -23,7 +23,7 @@ def positions(names: Iterable[str], among: Sequence[str]) -> NDArray[np.intp]:
 
 def aligned(x: NDArray[Any], source: Inputs, target: Inputs) -> NDArray[Any]:
     """Rows of `source` as rows of `target`. A column or category that only one of them has is missing."""
-    if source.columns is None or target.columns is None:
+    if not source.columns or not target.columns or source is target:
         return x
     old = values_of(x)
     new = np.full((len(x), len(target.columns) + source.features), np.nan, np.float32)
@@ -46,21 +46,23 @@ def _recoded(values: NDArray[np.float32], source: Column, target: Column) -> NDA
     return np.where(found < 0, np.nan, found)
 
 
-def without_rare(inputs: Inputs, x: NDArray[Any]) -> Inputs:
+def without_rare(inputs: Inputs, x: NDArray[Any], fewest: int = FEWEST_ROWS) -> Inputs:
     """With only the categories that enough rows of `x` have."""
 
     def kept(column: Column, codes: NDArray[np.float32]) -> Column:
         if column.categories is None:
             return column
         counts = np.bincount(codes[codes >= 0].astype(np.intp), minlength=len(column.categories))
-        common = [
-            name for name, count in zip(column.categories, counts, strict=False) if count >= FEWEST_ROWS
-        ]
+        common = [name for name, count in zip(column.categories, counts, strict=False) if count >= fewest]
         return column.model_copy(update={"categories": common})
 
     return (
         _with_columns(inputs, list(map(kept, inputs.columns, values_of(x).T))) if inputs.columns else inputs
     )
+
+
+def without_categories(inputs: Inputs) -> Inputs:
+    return without_rare(inputs, np.empty((0, *inputs.shape), np.float32))
 
 
 def united(first: Inputs, second: Inputs) -> Inputs:
@@ -72,6 +74,8 @@ def united(first: Inputs, second: Inputs) -> Inputs:
     for column, place in zip(second.columns, places, strict=True):
         if place < 0:
             columns.append(column)
+        elif column.categories is not None and columns[place].categories is None:
+            columns[place] = column  # it has been empty so far
         elif column.categories and (known := columns[place].categories) is not None:
             columns[place] = columns[place].model_copy(
                 update={"categories": extended(known, column.categories)}

@@ -231,6 +231,10 @@ class Manifest(Stored):
         return [domain.name for domain in self.domains]
 
     @property
+    def to_learn(self) -> list[DomainInfo]:
+        return [domain for domain in self.domains if not domain.is_test_only]
+
+    @property
     def y_dtype(self) -> str:
         return "float32" if self.target else "int64"
 

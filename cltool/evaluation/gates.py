@@ -1,34 +1,30 @@
-"""Limits that a run's results must keep to."""
+"""Limits that a run's results must keep to. A gate passes only on evidence."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from math import isfinite
-from statistics import fmean
+from dataclasses import dataclass, field, replace
+from math import isfinite, sqrt
 from typing import Literal, Self
 
-from cltool.data.names import position_of
+from cltool.data.names import position_of, some
 from cltool.errors import InputError, unknown
-from cltool.evaluation.metrics import average
+from cltool.evaluation.current import FEW_ROWS, ROUNDING, CurrentScores
 from cltool.evaluation.number_scores import ERRORS
-from cltool.evaluation.standing import ROUNDING, AnyScores, CurrentScores
-from cltool.named_numbers import Numbers, named_numbers
-
-log = logging.getLogger(__name__)
+from cltool.evaluation.targets import AnyScores, Classes, Number, Target
+from cltool.evaluation.uncertainty import Estimate
+from cltool.named_numbers import NamedNumbers, named_numbers
 
 SCOPES = ("new", "worst", "gain")
 OF_A_CLASS = ("recall", "precision")
-PERCENTS = ("acc", "balanced_acc", "auc", *OF_A_CLASS)
-OF_NUMBERS = (*ERRORS, "r2")
-METRICS = (*PERCENTS, *OF_NUMBERS, "forgetting", "test_rows")
+METRICS = (*Classes.metrics, *Number.metrics, "forgetting", "test_rows")
+FEWEST_ROWS = 10
 WHY_UNDEFINED = {
     "r2": "all test rows have the same target",
     "auc": "the test rows have one class only",
     "recall": "no test row is of that class",
     "precision": "that class was never predicted",
 }
-NO_SAMPLES = "the run keeps no test samples of"
+NO_SAMPLES = "the run keeps neither stand-ins nor test samples of"
 
 Bound = Literal["at-least", "at-most"]
 
@@ -39,13 +35,33 @@ class Gate:
     limit: float
     value: float | None
     passed: bool
-
-
-@dataclass(frozen=True)
-class MetricGate(Gate):
     bound: Bound
-    reason: str | None
-    """Why the value is undefined, if it is."""
+    reason: str | None = None
+    """Why it is missed, where the value alone does not show that."""
+    lower: float | None = None
+    upper: float | None = None
+    """The value's 95% interval."""
+    estimated: bool = False
+    """Whether a score behind it comes from stand-ins."""
+    left_out: list[str] = field(default_factory=list)
+    """The forgotten domains, which it would otherwise count."""
+
+    @classmethod
+    def of(cls, name: str, bound: Bound, limit: float, found: Estimate) -> Self:
+        return cls(
+            name,
+            limit,
+            found.value,
+            keeps_to(found.value, bound, limit),
+            bound,
+            None,
+            found.lower,
+            found.upper,
+        )
+
+
+def keeps_to(value: float, bound: Bound, limit: float) -> bool:
+    return (value - limit if bound == "at-least" else limit - value) >= -ROUNDING
 
 
 @dataclass(frozen=True)
@@ -62,126 +78,180 @@ class Undefined(Exception):
 
 
 @dataclass(frozen=True)
-class Limit:
-    """A bound on [SCOPE.]METRIC[:CLASS]."""
+class Measure:
+    """[SCOPE.]METRIC[:CLASS]"""
 
-    key: str
-    bound: Bound
-    limit: float
     scope: str | None
     metric: str
-    class_name: str | None
+    class_name: str | None = None
 
     @classmethod
-    def read(cls, key: str, bound: Bound, limit: float) -> Self:
+    def read(cls, key: str, flag: str) -> Self:
         head, colon, class_name = key.partition(":")
         scope, _, metric = re.sub(r"[-\s]", "_", head.strip().lower()).rpartition(".")
         if scope and scope not in SCOPES:
-            raise unknown(f"scope of --{bound}", scope, SCOPES)
+            raise unknown(f"scope of {flag}", scope, SCOPES)
         if metric not in METRICS:
-            raise unknown(f"metric of --{bound}", metric, METRICS)
+            raise unknown(f"metric of {flag}", metric, METRICS)
         if bool(colon) != (metric in OF_A_CLASS):
             raise InputError(
-                f"--{bound} {key}: recall and precision take a class, as in recall:yes, and only they."
+                f"{flag} {key}: recall and precision take a class, as in recall:yes, and only they."
             )
-        if metric in PERCENTS and scope != "gain" and 0 < limit <= 1:
-            log.warning("%s is in percent, so %g is almost nothing.", key, limit)
-        return cls(key, bound, limit, scope or None, metric, class_name if colon else None)
+        return cls(scope or None, metric, class_name if colon else None)
 
-    def label(self, classes: Sequence[str]) -> int | None:
+    @property
+    def sign(self) -> int:
+        """1 where higher is better."""
+        return -1 if self.metric in (*ERRORS, "forgetting") and self.scope != "gain" else 1
+
+    def label(self, target: Target) -> int | None:
+        if self.class_name is None or not isinstance(target, Classes):
+            return None
+        return position_of("class", self.class_name, target.names)
+
+    def domains(self, current: CurrentScores) -> list[str]:
+        if self.metric == "forgetting":
+            return list(current.forgetting)
+        return [current.newest] if self.scope in ("new", "gain") else list(current.scores)
+
+    def of(self, current: CurrentScores) -> Estimate:
+        if self.metric == "forgetting":
+            found = self._forgetting(current)
+        else:
+            found = self._on(self._scores(current), current.target)
+        if self.scope == "gain":
+            return self._gain(found[0], current)
         return (
-            None if self.class_name is None or not classes else position_of("class", self.class_name, classes)
+            min(found, key=lambda part: self.sign * part.value)
+            if self.scope == "worst"
+            else Estimate.mean(found)
         )
 
-    def check(self, standing: CurrentScores) -> MetricGate:
-        try:
-            value = self._forgetting(standing) if self.metric == "forgetting" else self._value(standing)
-        except Undefined as why:
-            return MetricGate(self.key, self.limit, None, False, self.bound, str(why))
-        margin = value - self.limit if self.bound == "at-least" else self.limit - value
-        return MetricGate(self.key, self.limit, value, margin >= -ROUNDING, self.bound, None)
-
-    def _value(self, standing: CurrentScores) -> float:
-        if self.metric in (OF_NUMBERS if standing.classes else PERCENTS):
-            raise Undefined(f"this run predicts {'classes' if standing.classes else 'a number'}")
-        label, is_newest = self.label(standing.classes), self.scope in ("new", "gain")
-        names = [standing.newest] if is_newest else standing.scores
-        if not (domains := [each for name in names if (each := standing.scores.get(name))]):
-            raise Undefined(f"{NO_SAMPLES} {'the newest' if is_newest else 'any'} domain")
+    def _scores(self, current: CurrentScores) -> list[AnyScores]:
+        if self.metric not in (*current.target.metrics, "test_rows"):
+            raise Undefined(
+                f"this run predicts {'classes' if isinstance(current.target, Classes) else 'a number'}"
+            )
+        names = self.domains(current)
+        if not (domains := [scores for name in names if (scores := current.scores.get(name))]):
+            raise Undefined(f"{NO_SAMPLES} {'the newest' if self.scope in ('new', 'gain') else 'any'} domain")
         if len(domains) < len(names):
             raise Undefined(f"{NO_SAMPLES} some domains")
-        values, sign = self._defined(domains, label), -1 if self.metric in ERRORS else 1
-        if self.scope != "gain":
-            return min(values, key=lambda value: sign * value) if self.scope == "worst" else fmean(values)
-        if self.metric == "test_rows" or not standing.before:
-            raise Undefined(
-                "rows have no gain" if standing.before else "no earlier model was scored on these rows"
-            )
-        return sign * (values[0] - self._defined([standing.before], label, "before the update, ")[0])
+        return domains
 
-    def _defined(self, domains: Sequence[AnyScores], label: int | None, when: str = "") -> list[float]:
-        """The metric on each of the domains that have it."""
-        values = [getattr(each, self.metric.removeprefix("test_")) for each in domains]
-        values = values if label is None else [by_class[label] for by_class in values]
-        if not (defined := [value for value in values if value is not None]):
+    def _on(self, domains: Sequence[AnyScores], target: Target, when: str = "") -> list[Estimate]:
+        """On each of the domains that have it."""
+        if self.metric == "test_rows":
+            return [Estimate(scores.rows, scores.rows, scores.rows) for scores in domains]
+        found = [part for scores in domains if (part := scores.estimate(self.metric, self.label(target)))]
+        if not found:
             raise Undefined(when + WHY_UNDEFINED[self.metric])
-        return defined
+        return found
 
-    def _forgetting(self, standing: CurrentScores) -> float:
+    def _gain(self, now: Estimate, current: CurrentScores) -> Estimate:
+        if self.metric == "test_rows":
+            raise Undefined("rows have no gain")
+        if not current.before:
+            raise Undefined("no earlier model was scored on these rows")
+        (before,) = self._on([current.before], current.target, "before the update, ")
+        return before.minus(now) if self.metric in ERRORS else now.minus(before)
+
+    def _forgetting(self, current: CurrentScores) -> list[Estimate]:
         if self.scope in ("new", "gain"):
             raise Undefined("only old domains can be forgotten")
-        if (mean := average(standing.falls)) is None:
-            raise Undefined(
-                f"{NO_SAMPLES} old domains" if standing.falls else "no old domain was scored before"
-            )
-        return max(fall or 0 for fall in standing.falls) if self.scope == "worst" else mean
+        if not current.forgetting:
+            raise Undefined("no old domain was scored before")
+        found = []
+        for name, fall in current.forgetting.items():
+            if fall is None or not (scores := current.scores.get(name)):
+                raise Undefined(f"{NO_SAMPLES} old domains")
+            now = scores.estimate(current.target.metric)
+            margin = (
+                (now.upper - now.lower) / sqrt(2) if now else 0
+            )  # the best score was as unsure as this one
+            found.append(Estimate(fall, fall - margin, fall + margin))
+        return found
 
 
-class Limits:
-    """All the gates of a command."""
+@dataclass(frozen=True)
+class Limit:
+    name: str
+    measure: Measure
+    bound: Bound
+    limit: float
 
-    def __init__(
-        self,
-        min_acc: float | None,
-        max_forgetting: float | None,
-        at_least: Numbers = (),
-        at_most: Numbers = (),
-    ) -> None:
-        self.min_acc, self.max_forgetting = min_acc, max_forgetting
-        for flag, limit in (("--min-acc", min_acc), ("--max-forgetting", max_forgetting)):
-            if limit is not None and not isfinite(limit):
-                raise InputError(f"{flag} takes a number in percent, not {limit}.")
-        if min_acc is not None and 0 < min_acc <= 1:
-            log.warning("--min-acc is in percent, so %g asks for almost nothing.", min_acc)
-        given: Mapping[Bound, Numbers] = {"at-least": at_least, "at-most": at_most}
-        self.on_metrics = [
-            Limit.read(key, bound, limit)
-            for bound, numbers in given.items()
-            for key, limit in named_numbers(numbers, f"--{bound} takes KEY=NUMBER, such as new.acc=80")
-        ]
-
-    def require_classes(self, classes: Sequence[str]) -> None:
-        """Refuse a misspelt class before any work is done."""
-        if self.min_acc is not None and not classes:
-            raise InputError("This run predicts a number, and has no accuracy. Use --at-most mae=X.")
-        for limit in self.on_metrics:
-            limit.label(classes)
-
-    def require_scores(self, all_scored: bool) -> None:
-        """A gate that cannot be checked must not pass in silence."""
-        if not all_scored and (self.min_acc, self.max_forgetting) != (None, None):
+    def __post_init__(self) -> None:
+        if not isfinite(self.limit):
+            raise InputError(f"--{self.name} takes a number in percent, not {self.limit}.")
+        if self.measure.metric in Classes.metrics and self.measure.scope != "gain" and 0 < self.limit <= 1:
             raise InputError(
-                "A gate needs a score for every domain, and this run keeps no test samples of the old ones.\n"
-                "Gate the newest with --at-least new.acc=X, or train a run with train.keep_test above 0."
+                f"Gates are in percent, so {self.limit:g} for {self.name} asks for almost nothing. "
+                f"Write {100 * self.limit:g}."
             )
 
-    def check(self, score: float | None, standing: CurrentScores) -> list[Gate]:
-        """Where forgetting is undefined, after one domain or joint training, --max-forgetting passes."""
-        forgetting, gates = average(standing.falls), []
-        self.require_scores(score is not None)
-        if self.min_acc is not None:
-            gates.append(Gate("min-acc", self.min_acc, score, (score or 0) >= self.min_acc - ROUNDING))
-        if self.max_forgetting is not None:
-            passed = forgetting is None or forgetting <= self.max_forgetting + ROUNDING
-            gates.append(Gate("max-forgetting", self.max_forgetting, forgetting, passed))
-        return [*gates, *(limit.check(standing) for limit in self.on_metrics)]
+    def check(self, current: CurrentScores) -> Gate:
+        measure, names = self.measure, self.measure.domains(current)
+        try:
+            gate = Gate.of(self.name, self.bound, self.limit, found := measure.of(current))
+            reason = self._lack_of_evidence(found, current)
+        except Undefined as why:
+            has_nothing_to_forget = self.name == "max-forgetting" and not current.forgetting
+            gate = Gate(self.name, self.limit, None, has_nothing_to_forget, self.bound)
+            reason = None if has_nothing_to_forget else str(why)
+        if current.unlearned:
+            reason = f"the run is unfinished: it has not learned {some(current.unlearned, 3)}"
+        return replace(
+            gate,
+            passed=gate.passed and not reason,
+            reason=reason,
+            estimated=any(name in current.estimated for name in names),
+            left_out=[] if measure.scope in ("new", "gain") else list(current.forgotten),
+        )
+
+    def _lack_of_evidence(self, found: Estimate, current: CurrentScores) -> str | None:
+        """On few rows the whole interval must keep to the limit, and on very few nothing will do."""
+        measure = self.measure
+        if measure.metric == "test_rows" or not keeps_to(found.value, self.bound, self.limit):
+            return None
+        extreme = (-100 if measure.scope == "gain" else 0) if self.bound == "at-least" else 100
+        if isinstance(current.target, Classes) and keeps_to(extreme, self.bound, self.limit):
+            return None  # no result could miss it
+        rows = sum(scores.rows for name in measure.domains(current) if (scores := current.scores[name]))
+        is_change = measure.scope == "gain" or measure.metric == "forgetting"
+        is_sure = is_change or all(keeps_to(end, self.bound, self.limit) for end in found)
+        if rows < FEWEST_ROWS or (rows < FEW_ROWS and not is_sure):
+            return f"{rows} test row(s) are too few to show it"
+        return None
+
+
+class Limits(list[Limit]):
+    """The user's gates."""
+
+    @classmethod
+    def read(
+        cls,
+        min_acc: float | None = None,
+        max_forgetting: float | None = None,
+        at_least: NamedNumbers = (),
+        at_most: NamedNumbers = (),
+    ) -> Self:
+        limits = cls()
+        if min_acc is not None:
+            limits.append(Limit("min-acc", Measure(None, "acc"), "at-least", min_acc))
+        if max_forgetting is not None:
+            limits.append(Limit("max-forgetting", Measure(None, "forgetting"), "at-most", max_forgetting))
+        given: Mapping[Bound, NamedNumbers] = {"at-least": at_least, "at-most": at_most}
+        for bound, numbers in given.items():
+            for key, limit in named_numbers(numbers, f"--{bound} takes KEY=NUMBER, such as new.acc=80"):
+                limits.append(Limit(key, Measure.read(key, f"--{bound}"), bound, limit))
+        return limits
+
+    def require_fit(self, target: Target) -> None:
+        """Refuse a misspelt class before any work is done."""
+        for limit in self:
+            if limit.name == "min-acc" and isinstance(target, Number):
+                raise InputError("This run predicts a number, and has no accuracy. Use --at-most mae=X.")
+            limit.measure.label(target)
+
+    def check(self, current: CurrentScores) -> list[Gate]:
+        return [limit.check(current) for limit in self]

@@ -1,72 +1,84 @@
-"""The paper's metrics. Row t of a matrix holds the accuracy on every domain after learning domain t.
+"""The paper's metrics. Row t of a matrix holds the score on every domain after learning domain t.
 
-An accuracy that was not measured is None, and so is any metric that needs it.
-The domains of `without` are left out.
+Higher is better. A score that was not measured is None.
 """
 
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
-Scores = Sequence[float | None]
-Matrix = Sequence[Scores]
+Row = Sequence[float | None]
+Matrix = Sequence[Row]
 
 
 def average(values: Iterable[float | None]) -> float | None:
-    known = _all_known(values)
-    return fmean(known) if known else None
-
-
-def negated(matrix: Matrix) -> Matrix:
-    """Of errors, so that higher is better, as the metrics here expect."""
-    return [[None if value is None else -value for value in row] for row in matrix]
+    """None if any is."""
+    listed = list(values)
+    return None if None in listed else mean_of_known(listed)
 
 
 def mean_of_known(values: Iterable[float | None]) -> float | None:
-    return average(value for value in values if value is not None)
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
-def backward_transfer(matrix: Matrix, without: Container[int] = ()) -> float | None:
-    """How each old domain's accuracy has changed since it was learned."""
-    return average(_minus(matrix[-1][i], matrix[i][i]) for i in range(len(matrix) - 1) if i not in without)
+def signed(sign: int, matrix: Matrix) -> Matrix:
+    return [[None if value is None else sign * value for value in row] for row in matrix]
 
 
-def forward_transfer(matrix: Matrix, untrained: Scores, without: Container[int] = ()) -> float | None:
-    """How far above the untrained model each domain stood just before it was learned."""
-    return average(_minus(matrix[i - 1][i], untrained[i]) for i in range(1, len(matrix)) if i not in without)
+@dataclass(frozen=True)
+class Transfer:
+    matrix: Matrix
+    without: Container[int] = ()
+    """Domains that no metric counts."""
+    skips_gaps: bool = False
+    """Whether a metric does without a missing score. Otherwise it is then None."""
 
+    @property
+    def backward(self) -> float | None:
+        """How each old domain's score has changed since it was learned."""
+        return self._mean(_minus(self.matrix[-1][i], self.matrix[i][i]) for i in self._old)
 
-def next_accuracy(matrix: Matrix, without: Container[int] = ()) -> float | None:
-    """Where each domain stood just before it was learned, which is what production saw."""
-    return average(matrix[i - 1][i] for i in range(1, len(matrix)) if i not in without)
+    def forward(self, untrained: Row) -> float | None:
+        """How far above the untrained model each domain stood just before it was learned."""
+        return self._mean(_minus(self.matrix[i - 1][i], untrained[i]) for i in self._later)
 
+    def over_scratch(self, alone: Row) -> float | None:
+        """CoSCL's FWT: how much better each domain was learned after the earlier ones than alone."""
+        return self._mean(_minus(self.matrix[i][i], alone[i]) for i in self._later)
 
-def transfer_over_scratch(matrix: Matrix, alone: Scores) -> float | None:
-    """CoSCL's FWT: how much better each domain was learned after the earlier ones than alone."""
-    return average(_minus(matrix[i][i], alone[i]) for i in range(1, len(matrix)))
+    @property
+    def next(self) -> float | None:
+        """Where each domain stood just before it was learned, which is what production saw."""
+        return self._mean(self.matrix[i - 1][i] for i in self._later)
 
+    @property
+    def forgetting(self) -> float | None:
+        return self._mean(self.forgetting_by_domain.values())
 
-def forgetting(matrix: Matrix, without: Container[int] = ()) -> float | None:
-    return average(falls(matrix, without))
+    @property
+    def forgetting_by_domain(self) -> dict[int, float | None]:
+        """How far each old domain has fallen from its best. Negative if the last domain helped it."""
+        return {
+            i: _minus(self._best([row[i] for row in self.matrix[i:-1]]), self.matrix[-1][i])
+            for i in self._old
+        }
 
+    @property
+    def _old(self) -> list[int]:
+        return [i for i in range(len(self.matrix) - 1) if i not in self.without]
 
-def falls(matrix: Matrix, without: Container[int] = ()) -> list[float | None]:
-    """How far each old domain has fallen from its best. Negative if the last domain helped it."""
-    return [
-        _minus(max(_all_known(row[i] for row in matrix[i:-1]), default=None), matrix[-1][i])
-        for i in range(len(matrix) - 1)
-        if i not in without
-    ]
+    @property
+    def _later(self) -> list[int]:
+        return [i for i in range(1, len(self.matrix)) if i not in self.without]
+
+    def _best(self, scores: Row) -> float | None:
+        known = [score for score in scores if score is not None]
+        return max(known, default=None) if self.skips_gaps or len(known) == len(scores) else None
+
+    def _mean(self, values: Iterable[float | None]) -> float | None:
+        return mean_of_known(values) if self.skips_gaps else average(values)
 
 
 def _minus(first: float | None, second: float | None) -> float | None:
     return None if first is None or second is None else first - second
-
-
-def _all_known(values: Iterable[float | None]) -> list[float]:
-    """The values, or nothing if one is missing."""
-    known = []
-    for value in values:
-        if value is None:
-            return []
-        known.append(value)
-    return known

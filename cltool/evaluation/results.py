@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from cltool.evaluation.class_scores import Baseline
+from cltool.evaluation.current import ClassFigures
+from cltool.evaluation.gates import Gated
 from cltool.evaluation.number_scores import NumberBaseline
 
 
 @dataclass(frozen=True)
-class Results:
+class Results(Gated):
     """Accuracies are in percent, over the domains learned so far. None is a value that is undefined.
 
     With a numeric `target`, `matrix` and the figures that follow from it are in MAE. Transfer is still
@@ -20,7 +22,11 @@ class Results:
     seed: int
     domains: list[str]
     forgotten: list[str]
-    """Domains whose samples were erased. No figure counts them."""
+    """Domains that were erased. No figure counts them."""
+    estimated: list[str]
+    """Domains whose current scores come from stand-ins."""
+    generated_data: bool
+    """Whether the stream is a generated look-alike of a data set."""
     learned: int
     complete: bool
     target: str | None
@@ -29,9 +35,12 @@ class Results:
     mae: float | None
     rmse: float | None
     r2: float | None
+    rare_class: ClassFigures | None
     baseline: Baseline | NumberBaseline | None
     next: float | None
-    """The mean accuracy on each domain just before it was learned."""
+    """The mean score on each domain just before it was learned."""
+    test_only: float | None
+    """The mean score on the domains that are only tested on."""
     bwt: float | None
     fwt: float | None
     forgetting: float | None
@@ -41,6 +50,8 @@ class Results:
     untrained: list[float | None]
     coefficients: list[dict[str, Any]]
     parameters: int
+    trainable_parameters: int | None
+    flops: float | None
     state_bytes: int
     steps: int
     train_seconds: float

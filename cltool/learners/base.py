@@ -1,7 +1,7 @@
 """The interface between a run and whatever learns. Samples and state cross it as NumPy arrays."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cltool.config.settings import RunSettings
-from cltool.data.manifest import Inputs, Manifest
+from cltool.data.manifest import DomainInfo, Inputs, Manifest, Part
+from cltool.errors import InputError
 from cltool.progress import Advance
 
 if TYPE_CHECKING:
     from cltool.config.architecture import Architecture
-    from cltool.data.reader import Stream
     from cltool.learners.stand_ins import StandIns
+    from cltool.onnx_graph import Graph
 
 Arrays = Mapping[str, NDArray[Any]]
 State = Mapping[str, Arrays]
@@ -47,6 +48,15 @@ class Abilities:
     """Whether it has `rebuild`, which makes erasing exact and merging possible."""
 
 
+class Readable(Protocol):
+    """A stream, in the form that the learner takes."""
+
+    @property
+    def manifest(self) -> Manifest: ...
+
+    def read(self, position: int, part: Part, rows: Any = ..., /) -> tuple[NDArray[Any], NDArray[Any]]: ...
+
+
 class Batch(NamedTuple):
     x: NDArray[Any]
     y: NDArray[Any]
@@ -65,17 +75,19 @@ class Domain:
     """All that the run knows. A numeric target has none."""
     inputs: Inputs
     """The form of its rows, after any featurizer. Columns and categories may have been added since the last."""
-    stream: "Stream"
+    stream: Readable
     counts: Mapping[int, int]
     """How many training rows to take of which of the stream's domains. Only a pooled domain has several."""
     may_learn_held_out: bool = False
     """False where the user gave the split, or a sweep compares on it."""
+    is_update: bool = False
 
     @cached_property
     def train(self) -> Batch:
         """In order of time, or else shuffled, so that their end is a fair validation set."""
         parts = [self.stream.read(position, "train", slice(count)) for position, count in self.counts.items()]
-        return Batch(*map(np.concatenate, zip(*parts, strict=True)))
+        x, y = map(np.concatenate, zip(*parts, strict=True))
+        return Batch(x, y)
 
     @cached_property
     def held_out(self) -> Batch:
@@ -87,7 +99,7 @@ class Domain:
         """All the rows that may be learned."""
         if not self.may_learn_held_out:
             return self.train
-        return Batch(*(np.concatenate(pair) for pair in zip(self.train[:2], self.held_out[:2], strict=True)))
+        return Batch(np.concatenate([self.train.x, self.held_out.x]), np.concatenate([self.train.y, self.held_out.y]))
 
 
 @dataclass(frozen=True)
@@ -96,9 +108,11 @@ class Outcome:
 
     steps: int = 0
     losses: list[float] = field(default_factory=list)
-    seconds: float | None = None
+    train_seconds: float | None = None
     """The time in training steps. By default the run times the whole call."""
     details: dict[str, Any] = field(default_factory=dict)
+    flops: float | None = None
+    trainable_parameters: int | None = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +123,8 @@ class Setup:
     seed: int
     device: str = "cpu"
     architecture: "Architecture | None" = None
+    stored_bytes: int | None = None
+    """Of a stored run: the size of its untrained model, which its settings must not overstate."""
 
 
 class Featurizer(Protocol):
@@ -138,6 +154,8 @@ class Predictor(ABC):
     """A model as it stands, for rows that have been through any featurizer."""
 
     is_calibrated = False
+    has_classifier = True
+    """False for one that has learned features without labels."""
     class_bias: NDArray[np.float64] | None = None
     """Added to the logits to choose a class, but not for its probability."""
 
@@ -157,9 +175,13 @@ class Predictor(ABC):
         """
         return None
 
-    def onnx_nodes(self, graph: Any, x: str, inputs: Inputs) -> str:
-        """Add this model to a `cltool.onnx_graph.Graph`, from the float32 value `x` to what a call gives."""
-        raise NotImplementedError
+    def precise(self) -> "Predictor":
+        """One whose answer to a row does not depend, even by rounding, on the rows beside it."""
+        return self
+
+    def onnx_nodes(self, graph: "Graph", x: str, inputs: Inputs) -> str:
+        """Add this model to the graph, from the value `x` to what a call gives."""
+        raise InputError("This method cannot write its model as ONNX.")
 
 
 class Learner(ABC):
@@ -185,6 +207,31 @@ class Learner(ABC):
     def load(self, state: State, learned: int) -> None:
         """Take up the `state` that was saved after `learned` domains. Only for learning does it have TRAINING."""
 
+    def fetch(self) -> None:
+        """Get any pretrained weights. Only a new run does this, and then it holds them."""
+        if self.featurizer:
+            self.featurizer.fetch()
+
+    def fixed_state(self) -> Arrays:
+        """What no domain changes."""
+        return self.featurizer.state() if self.featurizer else {}
+
+    def load_fixed(self, state: Arrays) -> None:
+        if self.featurizer:
+            self.featurizer.load(state)
+
+    def training_rows(self, domain: DomainInfo) -> int:
+        """How many of a domain's first rows it trains on."""
+        return domain.train - self.setup.settings.train.validation_rows(domain)
+
+    def use_stream(self, stream: Readable) -> None:
+        """Called before it is scored on a stream."""
+        return
+
+    def warn_if_long(self, work: int, fast_form: str | None) -> None:
+        """`fast_form` is a preset to suggest."""
+        return
+
     def work(self, domain: Domain) -> int:
         """In any unit, for the progress bar."""
         return 1
@@ -209,16 +256,16 @@ class Learner(ABC):
         """Become a model of these alone, so that nothing else that it has learned leaves a trace."""
         raise NotImplementedError
 
-    def forget(self, number: int, before: State, after: State) -> None:
-        """Erase the samples that it stores of a domain, given its states on either side of that."""
-        return
+    def forgetter(self, number: int, before: State, after: State) -> Callable[[], None]:
+        """A call that erases a domain's samples from the loaded state, given the states on either side of that."""
+        return lambda: None
 
     def disclosure(self) -> str | None:
         """In words, if its state holds real samples or can give them away."""
         return None
 
-    def stored_samples(self, state: State) -> int:
-        """How many real samples `state` holds."""
+    def stored_samples(self) -> int:
+        """How many real samples its state holds."""
         return 0
 
     def parameters(self) -> int:

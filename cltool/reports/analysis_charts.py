@@ -17,6 +17,7 @@ from cltool.errors import InputError
 from cltool.neural.training.device import seeded
 from cltool.reports.charts import Chart, canvas, drawing
 from cltool.reports.table import FinishedRun
+from cltool.runs.eval_data import open_eval_data
 from cltool.runs.loaded_run import LoadedRun
 
 
@@ -36,9 +37,9 @@ class Analysed(NamedTuple):
 def analyse(run: FinishedRun, analyses: Analyses, line: dict[str, Any]) -> Analysed:
     if run.results.target:
         raise InputError("They are about classifiers, and this run predicts a number.")
-    loaded = LoadedRun(run.results.run, torch.device("cpu"))
-    with loaded.eval_data() as eval_data, seeded(loaded.trainer.device, 0, "discriminators"):
-        stages = discrimination_over_time(Space.of_run(loaded, eval_data), "linear", SAMPLES, seed=0)
+    loaded = LoadedRun.open(run.results.run)
+    with open_eval_data(loaded) as eval_data, seeded(cpu := torch.device("cpu"), 0, "discriminators"):
+        stages = discrimination_over_time(Space.of_run(eval_data, cpu), "linear", SAMPLES, seed=0)
         return Analysed(stages, analyses.of(loaded, eval_data, run.results.matrix), line)
 
 

@@ -9,10 +9,12 @@ import torch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from cltool.analysis.networks import as_samples, network_of
 from cltool.data.benchmarks.hdballs import HdBalls
 from cltool.data.settings import BallsSettings
 from cltool.errors import InputError
 from cltool.reports.charts import Chart, canvas
+from cltool.runs.eval_data import open_eval_data
 from cltool.runs.loaded_run import LoadedRun
 
 SAMPLES = 2000
@@ -35,14 +37,15 @@ class Points(NamedTuple):
 
 def principal_components(run: str) -> Points:
     """Test samples of each domain, placed on the two main axes of the last model's features."""
-    loaded, parts = LoadedRun(run, torch.device("cpu")), []
+    loaded, parts = LoadedRun.open(run), []
     most = max(2, SAMPLES // loaded.learned)
-    with loaded.eval_data() as eval_data:
+    with open_eval_data(loaded) as eval_data:
         for number in range(loaded.learned):
-            if samples := eval_data.test(number):
+            if batch := eval_data.test(number):
+                samples = as_samples(batch)
                 shown = samples.take(samples.index[:: -(len(samples) // -most)])
                 parts.append(
-                    (loaded.network.features(shown.x), shown.y, torch.full([len(shown)], number + 1))
+                    (network_of(loaded).features(shown.x), shown.y, torch.full([len(shown)], number + 1))
                 )
     if not parts:
         raise InputError("The run keeps no samples.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from cltool.analysis.columns import column_drifts
@@ -15,9 +16,9 @@ from cltool.evaluation.class_scores import Baseline
 from cltool.evaluation.number_scores import NumberScores
 from cltool.neural.training.device import seeded
 from cltool.reports.table import FinishedRun
-from cltool.runs.events import headings
-from cltool.runs.folder import Run
+from cltool.runs.records import headings
 from cltool.runs.rescoring import rescored
+from cltool.runs.run import Run
 from cltool.text import figure
 
 SAMPLES, SHOWN_COLUMNS = 1000, 3
@@ -33,16 +34,16 @@ class Listing:
 
 
 def history(run: FinishedRun) -> Listing:
-    events = Run(Path(run.results.run)).events(run.records)
+    events = Run(Path(run.results.run)).events()
     return Listing("History", headings(events), [event.cells() for event in events], (3, 4))
 
 
 def _scores(space: Space) -> Listing:
-    assert space.loaded
+    assert space.eval_data
     manifest, rows = space.manifest, []
-    records = rescored(space.loaded, space.eval_data)
-    before = {each.learned: each.accuracy for each in records[1:]}
-    for number, (name, own) in enumerate(zip(manifest.names, records[-1].scores, strict=False)):
+    summary = rescored(space.eval_data.loaded, space.eval_data)
+    before = {record.learned: record.matrix_row for record in summary.records[1:]}
+    for number, (name, own) in enumerate(zip(manifest.names, summary.snapshot.scores, strict=False)):
         earlier = before[number][number] if number in before else None
         if isinstance(own, NumberScores):
             figures = own.mae, own.of_median.mae, earlier, own.rmse, own.r2
@@ -58,11 +59,11 @@ def _scores(space: Space) -> Listing:
 
 def _drift(space: Space) -> Listing:
     names, columns, rows = space.manifest.names, space.manifest.inputs.columns, []
-    draws = ((name, space.eval_data.two_draws(number, SAMPLES, 0)) for number, name in enumerate(names))
+    draws = ((name, space.two_draws(number, SAMPLES, 0)) for number, name in enumerate(names))
     for (earlier, old), (name, new) in pairwise((name, each) for name, each in draws if each):
         fitting, scoring = zip(map(space.place, old), map(space.place, new), strict=True)
         divergence = discriminate(fitting, scoring, HIDDEN_UNITS["linear"], lambda steps: None)[0, 0, 1]
-        moved = column_drifts(columns, torch.cat(list(old)), torch.cat(list(new))) if columns else []
+        moved = column_drifts(columns, np.concatenate(old), np.concatenate(new)) if columns else []
         listed = ", ".join(f"{each.name} ({each.drift:.2f})" for each in moved[:SHOWN_COLUMNS])
         rows.append([name, earlier, f"{divergence:.2f}", listed])
     titles = (

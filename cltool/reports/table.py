@@ -8,13 +8,14 @@ from statistics import fmean, stdev
 from typing import Any
 
 from cltool.config.registry import METHODS
+from cltool.data.manifest import Manifest
 from cltool.errors import InputError
 from cltool.evaluation.results import Results
-from cltool.runs.checked_json import checksum
-from cltool.runs.checkpoint import ENCODER, Record
-from cltool.runs.folder import Run
-from cltool.runs.info import RunInfo
-from cltool.runs.results import summarise
+from cltool.learners.base import FIXED
+from cltool.runs.records import Record, RunInfo
+from cltool.runs.results import Summary
+from cltool.runs.run import Run
+from cltool.runs.sealed_json import checksum
 
 log = logging.getLogger(__name__)
 
@@ -31,24 +32,23 @@ class FinishedRun:
     info: RunInfo
     records: list[Record]
     results: Results
+    manifest: Manifest
 
     @property
     def digest(self) -> str:
         """Of the data: the stream's or its family's, unless it was updated or a domain was forgotten."""
-        digest, manifest, forgotten = (
-            self.info.data,
-            self.records[-1].manifest,
-            self.results.forgotten,
-        )
-        if manifest:
-            digest = checksum({"stream": digest, "domains": [each.content for each in manifest.domains]})
+        digest, forgotten = self.info.data, self.results.forgotten
+        if self.records[-1].is_update or not digest:
+            digest = checksum(
+                {"stream": digest, "domains": [domain.content for domain in self.manifest.domains]}
+            )
         return checksum({"stream": digest, "forgotten": forgotten}) if forgotten else digest
 
     @property
     def kind(self) -> tuple[str | None, ...]:
         """Equal for runs that differ in nothing but their seed."""
         adopted = self.info.architecture.weights_sha256 if self.info.architecture else None
-        return self.info.fingerprint, self.digest, self.records[0].attachments.get(ENCODER), adopted
+        return self.info.fingerprint, self.digest, self.records[0].parts.get(FIXED) or None, adopted
 
     def running_score(self) -> dict[int, float]:
         """ACC or MAE over the domains learned so far, by their number."""
@@ -107,9 +107,8 @@ def find_runs(paths: Sequence[Path]) -> list[FinishedRun]:
 
 
 def read_run(folder: Path) -> FinishedRun:
-    run = Run(folder)
-    records = [checkpoint.record for checkpoint in run.trained_checkpoints()]
-    return FinishedRun(run.info(), records, summarise(run, records))
+    (run := Run.existing(folder)).verify()
+    return FinishedRun(run.info, run.records, Summary(run).results, run.manifest)
 
 
 def tabulate(runs: Sequence[FinishedRun], spans: Sequence[Span] = ()) -> list[Row]:

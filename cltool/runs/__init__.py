@@ -1,1 +1,1 @@
-"""The run folder: its settings, checkpoints, results and kept samples."""
+"""A run: its versions and their store, and learning, scoring and erasing its domains."""

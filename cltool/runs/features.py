@@ -1,136 +1,126 @@
-"""A featurizer's outputs, such as a frozen encoder's features, computed once and kept as a stream of their own."""
+"""A stream as a learner takes it: through any featurizer, and under the run's own columns and categories."""
 
 import logging
-import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import sha256
-from itertools import product
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 
-from cltool.data.manifest import PARTS, Part
-from cltool.data.reader import IN_MEMORY, Stream, open_stream
-from cltool.data.writer import DomainRows, Rows, StreamData, save_stream, stream_in_memory
-from cltool.errors import InputError
-from cltool.files import atomic_write, cache_home
-from cltool.neural.featurizers.base import Featurizer
+from cltool.data.alignment import aligned
+from cltool.data.manifest import Inputs, Manifest, Part
+from cltool.data.reader import Selection, Stream
+from cltool.data.texts import hashable
+from cltool.files import atomic_write, cache_home, locked
+from cltool.learners.base import Featurizer
 from cltool.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-Slabs = Callable[[int, Part], Iterable[NDArray[Any]]]
-"""The outputs for one part of a domain."""
+Slab = tuple[int, Part, int]
+"""A domain's position, its part, and the slab's number."""
 
 
-@contextmanager
-def encoded_stream(
-    stream: Stream, featurizer: Featurizer | None, folder: Path | None = None
-) -> Iterator[Stream]:
-    """The stream as the network takes it: itself, or the featurizer's outputs, cached in `folder`."""
-    if not featurizer:
-        yield stream
-        return
-    if stream.path == IN_MEMORY:
-        with stream_in_memory(
-            _as_stream(stream, featurizer, partial(_computed, stream, featurizer))
-        ) as features:
-            featurizer.warn_if_truncated()
-            yield features
-        return
-    key = sha256(
-        f"{stream.digest} {featurizer.digest()}{' tasks' * stream.manifest.tasks}".encode()
-    ).hexdigest()[:16]
-    path = (folder or cache_home() / "features") / f"features-{key}.h5"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):  # a sweep's other trials wait for the first
-        if not _is_sound(path):
-            log.info(
-                "Computing the %s of %s",
-                "tokens" if featurizer.outputs.kind == "tokens" else "features",
-                featurizer.name,
-            )
-            _compute(stream, featurizer, slabs := path.with_suffix(".slabs"))
-            featurizer.warn_if_truncated()
-            data = _as_stream(stream, featurizer, partial(_saved, stream, featurizer, slabs))
-            save_stream(path, data, {"features_of": stream.digest})
-            shutil.rmtree(slabs)
-    with open_stream(path) as features:
-        yield features
+@dataclass
+class Features:
+    """A featurizer's outputs for a stream, a slab at a time.
+
+    A slab is cached under a hash of its own samples, so it serves an interrupted command and any order of the domains.
+    """
+
+    stream: Stream
+    featurizer: Featurizer
+    is_cached: bool
+    """Otherwise the outputs are only kept in memory."""
+    files: dict[Slab, Path] = field(default_factory=dict)
+    _in_memory: dict[Slab, NDArray[Any]] = field(default_factory=dict)
+    _has_computed = False
+
+    def read(self, position: int, part: Part, rows: Selection) -> NDArray[Any]:
+        wanted = np.arange(getattr(self.stream.manifest.domains[position], part))[rows]
+        numbers, offsets = np.divmod(wanted, self.featurizer.slab_rows)
+        outputs = []
+        with progress_bar("Computing features", len(wanted)) as advance:
+            for number in np.unique(numbers).tolist() or [0]:
+                outputs.append(self._slab((position, part, number))[offsets[numbers == number]])
+                advance(len(outputs[-1]))
+        return np.concatenate(outputs)
+
+    def delete_files(self) -> None:
+        for file in self.files.values():
+            file.unlink(missing_ok=True)
+
+    def _slab(self, slab: Slab) -> NDArray[Any]:
+        if not self.is_cached:
+            if slab not in self._in_memory:
+                self._in_memory[slab] = self.featurizer.encode(self._raw(slab))
+            return self._in_memory[slab]
+        if slab not in self.files:
+            key = sha256(self._digest.encode() + hashable(self._raw(slab)).tobytes()).hexdigest()
+            self.files[slab] = self._folder / f"{key[:32]}.npz"
+        with locked(
+            self._folder / f"{self._digest[:16]}.lock", wait=True
+        ):  # a sweep's other trials wait for the first
+            with (
+                suppress(OSError, EOFError, KeyError, ValueError, BadZipFile),
+                np.load(self.files[slab]) as file,
+            ):
+                return file["x"]
+            if not self._has_computed:
+                log.info("Computing the features of %s", self.featurizer.name)
+            outputs, self._has_computed = self.featurizer.encode(self._raw(slab)), True
+            with atomic_write(self.files[slab]) as draft:
+                np.savez(draft, x=outputs)
+                draft.chmod(0o600)
+        return outputs
+
+    def _raw(self, slab: Slab) -> NDArray[Any]:
+        (position, part, number), size = slab, self.featurizer.slab_rows
+        return self.stream.read(position, part, slice(number * size, (number + 1) * size))[0]
+
+    @cached_property
+    def _digest(self) -> str:
+        return sha256(f"{self.featurizer.digest()} {self.stream.manifest.inputs.shape}".encode()).hexdigest()
+
+    @cached_property
+    def _folder(self) -> Path:
+        (folder := cache_home() / "features").mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        return folder
 
 
-def _is_sound(path: Path) -> bool:
-    try:
-        with open_stream(path):
-            return True
-    except InputError:
-        return False
+class LearnableStream:
+    def __init__(self, raw: Stream, featurizer: Featurizer | None, is_cached: bool = True) -> None:
+        self.raw, self.features = raw, Features(raw, featurizer, is_cached) if featurizer else None
+        self._encoded = featurizer.outputs_for(raw.manifest.inputs) if featurizer else raw.manifest.inputs
+        self.inputs = self._encoded
+        """The form in which rows are read. The run sets it whenever it has learned a column or a category."""
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.raw.manifest.model_copy(update={"inputs": self.inputs})
+
+    def read(
+        self, position: int, part: Part, rows: Selection = slice(None)
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        if self.features:
+            x, y = self.features.read(position, part, rows), self.raw.labels(position, part)[rows]
+        else:
+            x, y = self.raw.read(position, part, rows)
+        return aligned(x, self._encoded, self.inputs), y
+
+    def evenly(
+        self, position: int, part: Part, most: int, among: int | None = None
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Evenly spaced rows are representative both where classes take turns and in order of time."""
+        count = among or getattr(self.raw.manifest.domains[position], part)
+        return self.read(position, part, slice(count) if count <= most else np.arange(most) * count // most)
 
 
-def _slab_rows(stream: Stream, featurizer: Featurizer, number: int, part: Part) -> list[slice]:
-    count = getattr(stream.manifest.domains[number], part)
-    return [
-        slice(start, min(start + featurizer.slab_rows, count))
-        for start in range(0, count, featurizer.slab_rows)
-    ]
-
-
-def _slab_file(folder: Path, number: int, part: Part, rows: slice) -> Path:
-    return folder / f"{number}-{part}-{rows.start}-{rows.stop}.npy"
-
-
-def _outputs(stream: Stream, featurizer: Featurizer, number: int, part: Part, rows: slice) -> NDArray[Any]:
-    return featurizer(stream.read(number, part, rows)[0]).cpu().numpy()
-
-
-def _computed(stream: Stream, featurizer: Featurizer, number: int, part: Part) -> Iterator[NDArray[Any]]:
-    return (
-        _outputs(stream, featurizer, number, part, rows)
-        for rows in _slab_rows(stream, featurizer, number, part)
-    )
-
-
-def _saved(
-    stream: Stream, featurizer: Featurizer, folder: Path, number: int, part: Part
-) -> Iterator[NDArray[Any]]:
-    return (
-        np.load(_slab_file(folder, number, part, rows))
-        for rows in _slab_rows(stream, featurizer, number, part)
-    )
-
-
-def _compute(stream: Stream, featurizer: Featurizer, folder: Path) -> None:
-    """Save each slab's outputs as a file of its own, which an interrupted command finds again."""
-    domains = stream.manifest.domains
-    missing = [
-        (number, part, rows)
-        for number, part in product(range(len(domains)), PARTS)
-        for rows in _slab_rows(stream, featurizer, number, part)
-        if not _slab_file(folder, number, part, rows).is_file()
-    ]
-    total = sum(domain.train + domain.test for domain in domains)
-    done = total - sum(rows.stop - rows.start for _, _, rows in missing)
-    with progress_bar("Computing features", total, done) as advance:
-        for slab in missing:
-            with atomic_write(_slab_file(folder, *slab)) as temporary:
-                np.save(temporary, outputs := _outputs(stream, featurizer, *slab))
-            advance(len(outputs))
-
-
-def _as_stream(stream: Stream, featurizer: Featurizer, slabs: Slabs) -> StreamData:
-    def rows(number: int, part: Part) -> Rows:
-        return Rows(stream.labels(number, part), slabs(number, part))
-
-    manifest = stream.manifest
-    domains = [
-        DomainRows(each.name, rows(number, "train"), rows(number, "test"), each.validation)
-        for number, each in enumerate(manifest.domains)
-    ]
-    return StreamData(
-        manifest.classes, featurizer.outputs, domains, tasks=manifest.tasks, target=manifest.target
-    )
+def encoded_form(inputs: Inputs, featurizer: Featurizer | None) -> Inputs:
+    return featurizer.outputs_for(inputs) if featurizer else inputs

@@ -5,8 +5,8 @@ run's own settings.
 """
 
 import logging
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,9 +18,10 @@ from cltool.config.settings import RunSettings
 from cltool.data.cache import prepared_stream
 from cltool.data.own.frame import Sources
 from cltool.data.reader import IN_MEMORY, Stream, open_stream
-from cltool.runs.checked_json import checksum
-from cltool.runs.folder import Run
-from cltool.runs.info import Given, RunInfo
+from cltool.errors import InputError
+from cltool.runs.records import Given, RunInfo
+from cltool.runs.run import START_AGAIN, Run
+from cltool.runs.sealed_json import checksum
 from cltool.text import as_typed
 
 log = logging.getLogger(__name__)
@@ -65,17 +66,39 @@ class Request:
             stream_path=IN_MEMORY if stream.path == IN_MEMORY else stream.path.resolve(),
             stream_digest=stream.digest,
             manifest=stream.manifest,
+            plugins=sorted(
+                {
+                    entry.code_sha256
+                    for entry in (find_method(self.method), self.settings.model.entry)
+                    if entry.is_plugin
+                }
+            ),
+            generated_data=stream.is_stand_in,
             environment={},
         )
 
-    def open_stream(self, stream: str | Path | None, source: Sources) -> AbstractContextManager[Stream]:
-        """The user's --stream, or else the one that the settings define."""
+    @contextmanager
+    def open_stream(
+        self, stream: str | Path | None, source: Sources, for_run: Run | None = None
+    ) -> Iterator[Stream]:
+        """The user's --stream, or else the one that the settings define.
+
+        One that is made of a user's data `for_run` alone is deleted again, as is one that a killed command has left.
+        """
         wanted = self.settings.stream
-        return (
+        with (
             prepared_stream(wanted, source, earlier=self.earlier_stream)
             if wanted
-            else open_stream(Path(stream or ""))
-        )
+            else open_stream(Path(stream or "")) as data
+        ):
+            marker = data.path.with_suffix(".temporary")
+            if is_temporary := bool(for_run and wanted and (data.is_temporary or marker.exists())):
+                marker.touch()
+            try:
+                yield replace(data, is_temporary=is_temporary)
+            finally:
+                for file in (data.path, marker) if is_temporary else ():
+                    file.unlink(missing_ok=True)
 
     def started(self, stored: RunInfo) -> bool:
         """Whether this command started the `stored` run, as far as the run can tell. Seed and data aside."""
@@ -101,8 +124,8 @@ class Request:
 
     def for_run(self, run: Run, seed: int) -> Self:
         """The request under which `run` goes on. It is refused if that holds another."""
-        kept = self.continuing(run.info()) if self.started(run.info()) else self
-        run.require_settings(self.method, seed, kept.settings)
+        kept = self.continuing(run.info) if self.started(run.info) else self
+        require_settings(run, self.method, seed, kept.settings)
         self.tell_kept(kept, run.path)
         return kept
 
@@ -113,6 +136,15 @@ class Request:
             ]
             heading = f"{place} was started under other values, and keeps its own:"
             log.warning("%s", "\n".join([heading, *lines, "For the new values, choose another --out."]))
+
+
+def require_settings(run: Run, method: str, seed: int, settings: RunSettings) -> None:
+    """Refuse to continue under settings other than the run's own."""
+    pairs = {"method": (run.info.method, method), "seed": (run.info.seed, seed)}
+    changed = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    if changed := changed | run.info.read_settings(settings.stream is not None).differences(settings):
+        lines = [f"  {key} is {old} there and {new} here" for key, (old, new) in changed.items()]
+        raise InputError("\n".join([f"{run.path} holds a run with other settings:", *lines, START_AGAIN]))
 
 
 def _family_of(stream: Stream) -> str:

@@ -1,192 +1,267 @@
-"""Adding one domain to a finished run, when the earlier ones' data may be gone."""
+"""Adding new data to a finished run, behind gates, when the earlier domains' data may be gone."""
 
 import logging
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
-from itertools import chain, count
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
+from cltool.config.presets import BUDGETS
+from cltool.config.registry import find_method
 from cltool.data import limits
-from cltool.data.manifest import Manifest
-from cltool.data.names import some, tidy
+from cltool.data.names import position_of, some, tidy
 from cltool.data.own.frame import DataSource
+from cltool.data.own.known_rows import KnownRows
 from cltool.data.own.new_data import reader_for
 from cltool.data.own.paths import stem
+from cltool.data.own.updates import AlreadyLearned
 from cltool.data.reader import Stream, open_stream
 from cltool.data.settings import Dialect
 from cltool.data.writer import save_stream, stream_in_memory
 from cltool.errors import InputError
-from cltool.evaluation.gates import Gated, Limits
+from cltool.evaluation.aims import Aim
+from cltool.evaluation.gates import Gate, Limits
 from cltool.evaluation.results import Results
-from cltool.evaluation.scoring import domain_scores, score
-from cltool.neural.methods.parts.samples import Samples
-from cltool.neural.training.data import load_domain, read_samples
+from cltool.evaluation.targets import target_of
+from cltool.files import IN_MEMORY, cache_home, drafts
+from cltool.learners.base import Learner
+from cltool.learners.registry import require_effect, require_suited
 from cltool.progress import progress_bar
-from cltool.runs.eval_data import EvalData, as_attachment, to_keep
-from cltool.runs.events import Event, now
-from cltool.runs.features import encoded_stream
-from cltool.runs.loaded_run import LoadedRun
+from cltool.runs import erasing, rebuilding
+from cltool.runs.features import LearnableStream
+from cltool.runs.learning import add_domain, domain_of
+from cltool.runs.loaded_run import LoadedRun, learner_for
+from cltool.runs.records import Event, now
 from cltool.runs.rescoring import rescored
-from cltool.runs.results import accuracies, save_results, standing_of, summarise
-from cltool.runs.row_hashes import hashes_to_keep, known_rows
-from cltool.runs.training import record_of
+from cltool.runs.results import Summary, save_results
+from cltool.runs.run import Run
+from cltool.runs.version import forgotten_in
+from cltool.schema import dotted
 
 log = logging.getLogger(__name__)
 
+FIXED_SETTINGS = (
+    "stream.",
+    "model.",
+    "memory.policy",
+    "method.lift",
+    "train.statistic",
+    "train.class_weights",
+)
+
 
 @dataclass(frozen=True)
-class Update(Gated, Results):
-    """The results with the new domain, also where a missed gate kept it out of the run."""
+class Update(Results):
+    """The results with the new data, also where a missed gate kept it out of the run."""
 
     domain: str
+    """The last of them, where the data makes several."""
+    new_domains: list[str]
     new_classes: list[str]
     saved: bool
     """False after a missed gate, in a dry run, and for data that the run had learned already."""
 
 
-def update_run(
-    loaded: LoadedRun,
-    data: DataSource,
-    name: str | None,
-    dialect: Dialect,
-    gates: Limits,
-    dry_run: bool,
-    scratch: Path | None,
-) -> Update:
-    """The new domain is kept in the folder `scratch` meanwhile, or else in memory."""
+@dataclass(frozen=True)
+class Terms:
+    """How new data is to be taken."""
+
+    name: str | None = None
+    dialect: Dialect = field(default_factory=Dialect)
+    limits: Limits = field(default_factory=Limits)
+    default_gates: bool = True
+    replace: bool = False
+    dry_run: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    always_learns: bool = False
+    """As scikit-learn asks: no gate holds, and rows that the run knows are learned again."""
+
+
+def update_run(run: Run, data: DataSource, terms: Terms, device: str) -> Update:
+    """All the domains that `data` makes are saved, or none."""
+    loaded = LoadedRun.open(run, device, to_learn=True, changes=_changes(run, terms.settings, device))
     _require_updatable(loaded)
-    gates.require_scores(loaded.trainer.settings.keep_test > 0)
-    old = loaded.manifest.model_copy(update={"domains": loaded.manifest.domains[: loaded.learned]})
-    name, known = tidy(name or "") or _free_name(data, old), known_rows(old, loaded.checkpoints)
-    with ExitStack() as stack:
-        with reader_for(old, data).read_domain(data, old, name, dialect, known) as domain_data:
-            if scratch:
-                save_stream(scratch / "domain.h5", domain_data, {})
-            stream = stack.enter_context(
-                open_stream(scratch / "domain.h5") if scratch else stream_in_memory(domain_data)
-            )
-        (domain,) = stream.manifest.domains
-        gates.require_classes(stream.manifest.classes)
-        if same := next((each for each in old.domains if each.content == domain.content), None):
-            return _unchanged(loaded, same.name, gates, dry_run)
-        if domain.name in old.names:
-            raise InputError(
-                f"{loaded.run.path} has a domain '{domain.name}' of other data. Choose another --name."
-            )
-        manifest = stream.manifest.model_copy(update={"domains": [*old.domains, domain]})
-        with encoded_stream(stream, loaded.trainer.featurizer, scratch) as learnable:
-            return _learn(loaded, learnable, stream, manifest, gates, dry_run)
-
-
-def _require_updatable(loaded: LoadedRun) -> None:
-    path, manifest = loaded.run.path, loaded.manifest
-    if not manifest.origin:
-        raise InputError(
-            f"{path} learned a benchmark. update continues runs on `prepare table` or `prepare images`."
-        )
-    if loaded.trainer.method.pools_domains:
-        raise InputError(
-            f"{loaded.info.method} needs all domains at once. Prepare them together and train again."
-        )
-    was_rolled_back = any(each.event == "rolled_back" for each in loaded.run.events(loaded.records))
-    if loaded.learned < len(manifest.domains) and not was_rolled_back:
-        raise InputError(
-            f"{path} has learned {loaded.learned} of its {len(manifest.domains)} domains.\n"
-            "Repeat its train command first."
-        )
-    loaded.checkpoints[-1].require_whole()
-    limits.require_at_most(limits.DOMAINS, loaded.learned + 1, "domains", "Start a new run.")
-
-
-def _free_name(data: DataSource, manifest: Manifest) -> str:
-    """A pipeline may deliver every month's data under one file name."""
-    names = chain([stem(data)], (f"{stem(data)} ({number})" for number in count(2)))
-    return next(name for name in names if name not in manifest.names)
-
-
-def _unchanged(loaded: LoadedRun, domain: str, gates: Limits, dry_run: bool) -> Update:
-    """A pipeline that repeats its last update gets the same verdict."""
-    log.warning("%s has learned this very data already, as '%s'.", loaded.run.path, domain)
-    if not dry_run:
-        save_results(loaded.run, loaded.records)  # a kill may have come between a checkpoint and this
-    records = loaded.records
-    if gates.on_metrics and not records[-1].before:
-        records = rescored(loaded, EvalData(None, loaded.checkpoints))
-    results = summarise(loaded.run, records)
-    verdicts = gates.check(results.score, standing_of(loaded.manifest, records))
-    return Update(**vars(results), gates=verdicts, domain=domain, new_classes=[], saved=False)
-
-
-def _learn(
-    loaded: LoadedRun, stream: Stream, raw: Stream, manifest: Manifest, gates: Limits, dry_run: bool
-) -> Update:
-    trainer, number, keep = loaded.trainer, loaded.learned, loaded.trainer.settings.keep_test
-    if new_classes := manifest.classes[len(loaded.manifest.classes) :]:
-        log.warning("New classes: %s.", some(new_classes))
-    eval_data = EvalData(None, loaded.checkpoints)
-    test = to_keep(stream, 0, keep) if keep else read_samples(stream, 0, "test")
-    name, classes = manifest.names[-1], len(manifest.classes)
-    earlier, (before,) = _rescore(loaded, eval_data, test), domain_scores(trainer, [test], classes)
-
-    domain = replace(load_domain(stream, [0], trainer.settings, trainer.device), number=number)
-    with progress_bar("Training", domain.steps) as advance:
-        outcome = trainer.learn_domain(domain, advance)
-    scores = domain_scores(trainer, chain(map(eval_data.kept, range(number)), [test]), classes)
-    record = record_of(
-        trainer,
-        range(number, number + 1),
-        outcome,
-        accuracy=[each.score if each else None for each in scores],
-        scores=scores,
-        before=before,
-        manifest=manifest,
-        rescored=earlier,
-    )
-
-    results = summarise(loaded.run, records := [*loaded.records, record])
-    standing = standing_of(manifest, records)
-    standing.warn(trainer.settings.is_balanced)
-    verdict = Update(
-        **vars(results),
-        gates=gates.check(results.score, standing),
-        domain=name,
+    events, place = run.events(), _place_to_take(loaded, data, terms)
+    name, classes = tidy(terms.name or "") or None, loaded.manifest.classes
+    if place is not None:
+        name = loaded.manifest.names[place]
+        erasing.make_room(loaded, place)
+    try:
+        with _new_domains(loaded, data, name, terms, is_replacing=place is not None) as stream:
+            gates = _learn(loaded, stream, terms)
+    except AlreadyLearned as learned:
+        return _unchanged(Run(run.store), learned, terms, device)
+    names = stream.manifest.names[: stream.manifest.names.index(loaded.manifest.names[-1]) + 1]
+    new_classes = [name for name in loaded.manifest.classes if name not in classes]
+    update = Update(
+        **vars(replace(Summary(run).results, gates=gates)),
+        domain=names[-1],
+        new_domains=names,
         new_classes=new_classes,
         saved=False,
     )
-    if dry_run:
-        return verdict
-    checked = list(map(asdict, verdict.gates))
-    if not verdict.passed:
-        event = Event(
-            event="rejected",
-            domain=name,
-            time=now(),
-            gates=checked,
-            version=number,
-            acc=results.acc,
-            mae=results.mae,
+    if terms.dry_run:
+        return update
+    if not update.passed:
+        stored, checked = Run(run.store), list(map(asdict, gates))
+        stored.note(
+            Event(
+                event="rejected",
+                domain=names[-1],
+                time=now(),
+                gates=checked,
+                version=stored.head.record.learned,
+                acc=update.acc,
+                mae=update.mae,
+            )
         )
-        loaded.run.note(event, loaded.records)
-        return verdict
-    kept = as_attachment(number, test) | hashes_to_keep(raw, 0, number) if keep else {}
-    loaded.run.save_checkpoint(trainer, record.model_copy(update={"gates": checked}), kept)
-    loaded.run.save_results(asdict(results))
-    return replace(verdict, saved=True)
+        return update
+    if place is None:
+        run.save(loaded.rollback_depth)
+    else:
+        if loaded.abilities.rebuilds and place < loaded.learned - 1:
+            rebuilding.move_last(loaded, place)
+        erasing.save_erased(loaded, events, str(name))
+    return replace(update, **vars(replace(save_results(run), gates=gates)), saved=True)
 
 
-def _rescore(loaded: LoadedRun, eval_data: EvalData, test: Samples) -> list[list[float | None]]:
-    """Each checkpoint's accuracy on the kept samples and on the new domain. The last one ends up loaded.
+def _changes(run: Run, given: Mapping[str, Any], device: str) -> dict[str, Any]:
+    """The values of --set, once it is clear that the stored state still fits under them."""
+    if not (given := dotted(given)):
+        return {}
+    info = run.info.changed(settings=run.info.settings | run.head.snapshot.settings)
+    given = (dict.fromkeys(BUDGETS) if BUDGETS & given.keys() else {}) | given
+    settings = info.changed(settings=info.settings | given).read_settings()
+    require_effect(find_method(info.method), [key for key in given if given[key] is not None])
+    values, old = settings.as_dotted(), info.read_settings().as_dotted()
 
-    `train` scored whole test sets, and forgetting must not compare those with samples of them.
-    """
-    trainer, keep = loaded.trainer, loaded.trainer.settings.keep_test
-    stale = [0 < keep < domain.test and not eval_data.updated for domain in loaded.manifest.domains]
-    rows = []
-    for checkpoint, known in zip(loaded.checkpoints, accuracies(loaded.records), strict=True):
-        checkpoint.restore(trainer)
-        row = [
-            score(trainer.deployed, eval_data.kept(number)) if stale[number] or value is None else value
-            for number, value in enumerate(known[: loaded.learned])
-        ]
-        rows.append([*row, score(trainer.deployed, test)])
-    return rows
+    def form(learner: Learner) -> object:
+        return learner.predictor() and {
+            key: array.shape for part in learner.state().values() for key, array in part.items()
+        }
+
+    for key in (key for key in given if key not in values or values[key] != old[key]):
+        alone = info.changed(
+            settings=info.settings | {name: given[name] for name in (BUDGETS if key in BUDGETS else [key])}
+        )
+        is_fixed = key.startswith(FIXED_SETTINGS) and not (
+            key == "train.class_weights" and not learner_for(info, device).predictor()
+        )
+        if is_fixed or form(learner_for(alone, device)) != form(learner_for(info, device)):
+            raise InputError(
+                f"{key} cannot change in a run that has begun, since what it has learned depends on it."
+            )
+    Aim.require_fit(settings.train.aim, run.manifest)
+    return {key: values[key] for key in given}
+
+
+def _require_updatable(loaded: LoadedRun) -> None:
+    run, manifest = loaded.run, loaded.manifest
+    if not manifest.origin:
+        raise InputError(
+            f"{run.path} learned a benchmark. update continues runs on `prepare table` or `prepare images`."
+        )
+    if loaded.abilities.pools_domains:
+        raise InputError(
+            f"{run.info.method} needs all domains at once. Prepare them together and train again."
+        )
+    if run.unlearned:
+        raise InputError(
+            f"{run.path} has learned {loaded.learned} of its {len(manifest.to_learn)} domains.\nRepeat its train command first."
+        )
+
+
+def _place_to_take(loaded: LoadedRun, data: DataSource, terms: Terms) -> int | None:
+    """The domain that the data replaces: by request, or because it has the name of one that was forgotten."""
+    names, name = loaded.manifest.names[: loaded.learned], tidy(terms.name or "") or stem(data)
+    if terms.replace:
+        return position_of("domain to replace (see --name)", name, names)
+    return (
+        names.index(name) if name in names and names.index(name) in forgotten_in(loaded.run.records) else None
+    )
+
+
+@contextmanager
+def _new_domains(
+    loaded: LoadedRun, data: DataSource, name: str | None, terms: Terms, is_replacing: bool
+) -> Iterator[Stream]:
+    """A table stays in memory. Images may not fit there, and wait in a private folder."""
+    old = loaded.manifest.model_copy(update={"domains": loaded.manifest.domains[: loaded.learned]})
+    known, changes_columns = (
+        KnownRows() if terms.always_learns else loaded.known_rows(),
+        loaded.abilities.changes_columns,
+    )
+    is_forced = is_replacing or terms.always_learns
+    with ExitStack() as stack:
+        with reader_for(old, data).read_domains(
+            data, old, name, terms.dialect, known, changes_columns, is_forced
+        ) as new:
+            if old.inputs.kind == "image":
+                path = (
+                    stack.enter_context(
+                        drafts(
+                            cache_home() if loaded.run.path == IN_MEMORY or terms.dry_run else loaded.run.path
+                        )
+                    )
+                    / "domains.h5"
+                )
+                save_stream(path, new, {})
+                stream = stack.enter_context(open_stream(path))
+            else:
+                stream = stack.enter_context(stream_in_memory(new))
+        if same := [
+            domain.name
+            for domain in old.domains
+            if not is_forced and domain.content in {new.content for new in stream.manifest.domains}
+        ]:
+            raise AlreadyLearned(f"{loaded.run.path} has learned this very data already, as '{same[0]}'.")
+        limits.require_at_most(
+            limits.DOMAINS, loaded.learned + len(stream.manifest.domains), "domains", "Start a new run."
+        )
+        yield stream
+
+
+def _learn(loaded: LoadedRun, stream: Stream, terms: Terms) -> list[Gate]:
+    """Each domain in turn, up to the first that misses a gate. Returns the gates of the last one tried."""
+    run, gates = loaded.run, []
+    require_suited(find_method(run.info.method), loaded.settings, stream.manifest)
+    terms.limits.require_fit(target_of(stream.manifest))
+    if new_classes := stream.manifest.classes[len(loaded.manifest.classes) :]:
+        log.warning("New classes: %s.", some(new_classes))
+    data = LearnableStream(stream, loaded.learner.featurizer, is_cached=False)
+    positions = range(len(stream.manifest.domains))
+    with progress_bar(
+        "Training", sum(loaded.learner.work(domain_of(loaded, data, [n])) for n in positions)
+    ) as advance:
+        for position in positions:
+            by_default = add_domain(loaded, data, [position], advance, is_update=True)
+            summary = Summary(run)
+            gates = [
+                *terms.limits.check(summary.current),
+                *summary.aim,
+                *(by_default if terms.default_gates else []),
+            ]
+            gates = [] if terms.always_learns else gates
+            if not all(gate.passed for gate in gates):
+                break
+            run.versions[-1] = run.head.changed(gates=list(map(asdict, gates)))
+    if data.features:
+        data.features.featurizer.warn_if_truncated()
+    Summary(run).warn()
+    return gates
+
+
+def _unchanged(run: Run, learned: AlreadyLearned, terms: Terms, device: str) -> Update:
+    """A pipeline that repeats its last update gets the same verdict."""
+    if terms.settings:
+        raise InputError(f"{learned}\n--set takes effect with new data, so nothing has changed.")
+    log.warning("%s", learned)
+    summary = Summary(run)
+    if terms.limits and not summary.snapshot.scores:
+        summary = rescored(LoadedRun.open(run, device))
+    if not terms.dry_run:
+        save_results(run)  # a kill may have come between a version and this
+    terms.limits.require_fit(summary.target)
+    passed = [Gate(**gate) for gate in run.head.record.gates if gate["name"].startswith(("default.", "aim."))]
+    results = vars(replace(summary.results, gates=[*terms.limits.check(summary.current), *passed]))
+    return Update(**results, domain=summary.current.newest, new_domains=[], new_classes=[], saved=False)

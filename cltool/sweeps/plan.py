@@ -8,17 +8,16 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from cltool.config.presets import Preset
 from cltool.config.registry import METHODS, MethodEntry, find_method
 from cltool.data.own.frame import Sources
 from cltool.data.reader import Stream
 from cltool.data.settings import StreamSettings
 from cltool.errors import InputError, Unsuited
-from cltool.runs.folder import Run
-from cltool.runs.info import RunInfo
+from cltool.runs.loaded_run import learner_for, with_architecture
+from cltool.runs.records import RunInfo
 from cltool.runs.request import Request
+from cltool.runs.run import Run
 from cltool.schema import dotted
 from cltool.sweeps.trial import Trial
 
@@ -82,7 +81,7 @@ def plan_trials(
         trial = Trial(request.info(seed, data_of(request), varies), point, folder, plugins)
         try:
             if seed == seeds[0]:  # refuses settings that do not suit the method or the data
-                trial.info.with_architecture().new_trainer(torch.device("cpu"))
+                learner_for(with_architecture(trial.info))
         except Unsuited as error:
             if not takes_all:
                 raise
@@ -97,7 +96,7 @@ def _stored_trials(folder: Path) -> dict[Path, RunInfo]:
     found = {}
     for path in sorted(folder.glob("*-*-s*"), reverse=True):
         with suppress(InputError):  # damage is reported when that trial runs
-            info = Run(path).info()
+            info = Run(path).info
             found[info.fingerprint] = path, info
     return dict(found.values())
 

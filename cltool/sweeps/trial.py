@@ -8,10 +8,9 @@ from typing import Any
 from cltool.data.reader import open_stream
 from cltool.errors import CltoolError, describe
 from cltool.loading import load_plugins
-from cltool.neural.training.device import using_device
 from cltool.progress import quietly
-from cltool.runs.folder import RESULTS, Run
-from cltool.runs.info import RunInfo
+from cltool.runs.records import RunInfo
+from cltool.runs.run import RESULTS, Run
 from cltool.runs.training import run_training
 
 Outcomes = Generator[tuple["Trial", str | None], None, None]
@@ -36,7 +35,8 @@ class Trial:
     def is_finished(self) -> bool:
         try:
             run = self.run
-            return run.is_finished() and (run.path / RESULTS).is_file() and bool(run.checkpoints())
+            run.verify()
+            return run.is_finished() and (run.path / RESULTS).is_file()
         except CltoolError:
             return False  # running it reports the damage
 
@@ -45,8 +45,16 @@ def run_trial(trial: Trial, device: str) -> str | None:
     """Train, and return why that failed if it did."""
     try:
         load_plugins(trial.plugins)
-        with quietly(), using_device(device) as where, open_stream(trial.info.stream_path) as stream:
-            run_training(trial.run, trial.info, stream, where, tensorboard=trial.tensorboard)
+        with quietly(), open_stream(trial.info.stream_path) as stream:
+            run_training(
+                trial.run,
+                trial.info,
+                stream,
+                device,
+                tensorboard=trial.tensorboard,
+                wait=True,
+                leaves_features=True,
+            )
     except Exception as error:
         return describe(error)
     return None

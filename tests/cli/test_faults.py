@@ -13,7 +13,7 @@ from own_data import readings, save, table_run
 
 from cltool.data.reader import open_stream
 from cltool.files import atomic_write
-from cltool.runs.folder import Run
+from cltool.runs.run import Run
 
 OPTIONS = "--preset table --stream start/run.h5 --device cpu --set train.steps=2 --set model.width=32"
 COMMANDS = {

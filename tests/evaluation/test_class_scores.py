@@ -1,8 +1,8 @@
 import pytest
 import torch
+from cltool.neural.networks.decision import Answers, Decision
 
 from cltool.evaluation.class_scores import Baseline, Scores, confusion
-from cltool.neural.networks.decision import Answers, Decision
 
 P = torch.tensor([0.1, 0.4, 0.4, 0.8, 0.3, 0.9])
 Y = torch.tensor([0, 0, 1, 1, 0, 0])

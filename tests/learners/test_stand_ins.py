@@ -82,5 +82,5 @@ def test_damaged_arrays_are_refused(damage):
     arrays = make_stand_ins(*table(100), INPUTS, CLASSES, 0).to_arrays()
     assert StandIns.from_arrays(arrays).rows == 100
     damage(arrays)
-    with pytest.raises(ValueError):  # noqa: PT011
+    with pytest.raises(ValueError):
         StandIns.from_arrays(arrays)

@@ -11,7 +11,6 @@ from helpers import ROOT, snapshot
 
 import cltool
 from cltool.data.reader import open_stream
-from cltool.runs.folder import Run
 
 SETTINGS = {"model.width": 4, "train.steps": 5, "memory.size": 6}
 SETTINGS |= {"method.discriminator_width": 2, "method.discriminator_depth": 1}
@@ -32,9 +31,6 @@ def test_a_run_of_format_1_is_continued_and_shares_a_row_with_a_new_one(old):
         cltool.train("udil", "hdballs-tiny", stream=old / "stream.h5", out=out, seed=seed, settings=SETTINGS)
     assert cltool.evaluate(old / "run", device="cpu").matrix[:2] == MATRIX
     assert [row.n for row in cltool.report([old / "run", "new"]).rows] == [2]
-    assert (
-        Run(Path("new")).info().fingerprint.startswith("72d4b8fe4fa59d7c")
-    )  # by which a sweep finds a trial
 
 
 def test_a_stream_of_format_1_is_made_again_to_the_bit(old):
@@ -88,8 +84,8 @@ def test_the_commands_of_0_2_0_find_their_streams_and_continue_their_run(format_
 def test_a_run_of_0_3_0_keeps_its_schema_and_knows_its_rows(monkeypatch, caplog):
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/0.3.0", "old"))
     assert cltool.evaluate("run", device="cpu").matrix == stored_matrix("run")
-    assert cltool.update("run", "history.csv", device="cpu").saved
-    assert "24 of the 24 rows are known" in caplog.text
+    assert not cltool.update("run", "history.csv", device="cpu").saved
+    assert "has learned all 24 rows" in caplog.text
 
 
 def test_a_stream_of_format_2_and_its_updated_run_with_text_and_a_target(monkeypatch):

@@ -11,7 +11,7 @@ from helpers import PICTURES, RESNET, assert_same, flip_byte, make_stream, snaps
 import cltool
 from cltool import InputError, RunError
 from cltool.neural.methods.er import Er
-from cltool.runs.folder import Run
+from cltool.runs.run import Run
 
 
 @pytest.fixture(autouse=True)
@@ -89,8 +89,9 @@ def test_another_stream_is_named(command):
 
 def test_eval_scores_the_weights_and_trusts_no_stored_figure(monkeypatch):
     honest = train_small(out="honest")
-    monkeypatch.setattr("cltool.runs.training.score_test", lambda *_: [1.0] * 3)
-    assert train_small().matrix[0] == [1, 1, 1]
+    with monkeypatch.context() as patch:
+        patch.setattr("cltool.runs.eval_data.EvalData.score", lambda *_: 1.0)
+        assert train_small().matrix[0] == [1, 1, 1]
     again = cltool.evaluate("run", device="cpu")
     assert (again.matrix, again.fwt) == (honest.matrix, honest.fwt)
 

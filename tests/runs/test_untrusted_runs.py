@@ -42,7 +42,7 @@ def test_a_run_cannot_declare_a_model_that_it_does_not_hold(settings):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"learned": 10**12}, "does not fit"), ({"attachments": {"../../../stream.h5": ""}}, "damaged")],
+    [({"learned": 10**12}, "does not fit"), ({"parts": {"../../../stream.h5": ""}}, "damaged")],
 )
 def test_a_record_cannot_declare_domains_or_name_files_elsewhere(change, message):
     train_small(stream=make_stream())

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import cltool
 from cltool.config.presets import load_preset
-from cltool.runs.folder import Run
+from cltool.runs.run import Run
 from cltool.sweeps.plan import Design, plan_trials
 
 SWEEP = "sweep --preset hdballs-tiny --device cpu --out sweep --set train.steps=4"
@@ -41,7 +41,7 @@ def test_an_ablation_reports_every_cell_on_all_the_training_data(cli):
     line = f"{SWEEP} --methods er --ablate memory.size=0,30 --ablate model.depth=0,1"
     result = cli(f"{line} --json").json
     assert (len(result["rows"]), result["best"]) == (4, [])
-    assert {Run(Path(each["run"])).info().settings["train.validation"] for each in result["trials"]} == {0}
+    assert {Run(Path(each["run"])).info.settings["train.validation"] for each in result["trials"]} == {0}
     assert cli(line).stdout.count("memory.size=") == 4
     assert "Tune first" in cli(f"{line} --grid train.lr=1,2", exits=2).stderr
 

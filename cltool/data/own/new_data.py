@@ -16,7 +16,6 @@ from cltool.data.own.known_rows import KnownRows
 from cltool.data.settings import STREAMS, Dialect
 from cltool.data.source import S, Source
 from cltool.data.stream_data import StreamData
-from cltool.data.texts import values_of
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
 
@@ -102,25 +101,16 @@ def reader_for(manifest: Manifest, data: DataSource) -> type[UserData[Any]]:
     return STREAMS.find(READERS[manifest.inputs.kind]).load()
 
 
-def as_learned(x: NDArray[Any], manifest: Manifest) -> NDArray[Any]:
-    """With each category that the run has not learned taken as a missing value."""
-    if not (columns := manifest.inputs.columns):
-        return x
-    known = [np.inf if each.categories is None else len(each.categories) for each in columns]
-    values = values_of(x := x.copy())
-    values[values >= np.array(known, values.dtype)] = np.nan
-    return x
-
-
 def sample_inputs(
     path: DataSource, manifest: Manifest, dialect: Dialect, most: int, seed: int
-) -> NDArray[Any]:
-    """Up to `most` inputs, drawn evenly from a file of any length."""
+) -> tuple[NDArray[Any], Inputs]:
+    """Up to `most` inputs, drawn evenly from a file of any length, and their form."""
+    inputs = manifest.inputs
     random, keys, x = np.random.default_rng(derive_seed(seed, "later")), np.empty(0), np.empty(0)
     for batch in reader_for(manifest, path).read_inputs(path, manifest, dialect):
-        keys = np.append(keys, random.random(len(batch.x)))
+        keys, inputs = np.append(keys, random.random(len(batch.x))), batch.inputs
         x = np.concatenate([x, batch.x]) if len(x) else batch.x
         if len(keys) > most:
             lowest = keys.argsort()[:most]
             keys, x = keys[lowest], x[lowest]
-    return x
+    return x, inputs

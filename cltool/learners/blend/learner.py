@@ -1,6 +1,6 @@
 """`blend`: trees and a ridge, fitted to the newest rows and to stand-ins for all earlier ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 

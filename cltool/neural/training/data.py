@@ -7,7 +7,8 @@ import torch
 
 from cltool.config.settings import MOST_CALIBRATION_ROWS, TrainSettings
 from cltool.data.manifest import Part
-from cltool.data.reader import SLAB_BYTES, Selection, Stream
+from cltool.data.reader import SLAB_BYTES, Selection
+from cltool.learners.base import Readable
 from cltool.neural.methods.parts.samples import Domain, Samples
 
 
@@ -22,13 +23,13 @@ class DomainData(Domain):
     calibration: Samples | None = None
 
 
-def step_budget(stream: Stream, numbers: Sequence[int], settings: TrainSettings) -> int:
+def step_budget(stream: Readable, numbers: Sequence[int], settings: TrainSettings) -> int:
     rows = (settings.training_rows(stream.manifest.domains[number]) for number in numbers)
     return sum(map(settings.steps_for, rows))
 
 
 def load_domain(
-    stream: Stream, numbers: Sequence[int], settings: TrainSettings, device: torch.device
+    stream: Readable, numbers: Sequence[int], settings: TrainSettings, device: torch.device
 ) -> DomainData:
     """One domain, or several pooled into one."""
     manifest = stream.manifest
@@ -95,11 +96,11 @@ def exact_batch_rows(domain: Domain, seed: int) -> Iterator[torch.Tensor]:
         yield from torch.randperm(count, generator=generator, device=device).tensor_split(starts)
 
 
-def read_samples(stream: Stream, number: int, part: Part, rows: Selection = slice(None)) -> Samples:
+def read_samples(stream: Readable, number: int, part: Part, rows: Selection = slice(None)) -> Samples:
     x, y = map(torch.from_numpy, stream.read(number, part, rows))
     return Samples.of(x, y, torch.full_like(y, number) if stream.manifest.tasks else None)
 
 
-def read_validation(stream: Stream, number: int, settings: TrainSettings) -> Samples:
+def read_validation(stream: Readable, number: int, settings: TrainSettings) -> Samples:
     domain = stream.manifest.domains[number]
     return read_samples(stream, number, "train", slice(domain.train - settings.validation_rows(domain), None))

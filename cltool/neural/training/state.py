@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cltool.data.names import natural, some
+from cltool.errors import StateMismatch
 from cltool.neural.pretrained.base import Pretrained
 
 if TYPE_CHECKING:
@@ -15,10 +16,6 @@ if TYPE_CHECKING:
 
 Tensors = Mapping[str, Tensor]
 BASE, FROZEN = "base.", "frozen."
-
-
-class StateMismatch(Exception):
-    """Its message names the keys."""
 
 
 class FrozenWeights:

@@ -1,7 +1,7 @@
 """Learning one domain is the basic operation; a run is a series of them."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from time import perf_counter
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from cltool.config.networks import ModelSettings
-from cltool.config.registry import MethodEntry, require_ability
+from cltool.config.registry import MethodEntry
 from cltool.config.settings import RunSettings
 from cltool.data.manifest import Inputs
 from cltool.errors import InputError, Unsuited
@@ -21,11 +21,9 @@ from cltool.neural.methods.parts.average import MovingAverage
 from cltool.neural.methods.parts.probe import fit_model_head
 from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.networks.calibration import Calibration
-from cltool.neural.networks.decision import Decision
 from cltool.neural.networks.deployed import Deployed
 from cltool.neural.networks.network import Network, padded
 from cltool.neural.networks.objectives import Regression
-from cltool.neural.networks.predictor import Predictor
 from cltool.neural.networks.self_supervised import SelfSupervisedNetwork
 from cltool.neural.training.augmentation import Augmentation
 from cltool.neural.training.cuda_graph import CudaRecorder
@@ -73,8 +71,6 @@ class Trainer(nn.Module):
             if self.settings.is_balanced:
                 raise InputError("train.class_weights is about classes, not a numeric target.")
             self.settings = self.settings.model_copy(update={"calibration": 0})  # a number has no confidence
-        kind = "representations" if settings.model.objective else "classes" if classes else "numbers"
-        require_ability(method, kind, self.is_adopted)
         if self.settings.exact_epochs and self.settings.is_balanced:
             raise InputError("train.class_weights repeats rare samples, which train.exact_epochs forbids.")
         settings = replace(settings, model=method.load().model_settings(settings.model))
@@ -130,15 +126,8 @@ class Trainer(nn.Module):
         return Deployed(self.method.model, module, unseen) if self.domains_grown else self.method.model
 
     @property
-    def predictor(self) -> Predictor:
-        return Predictor(self.deployed, self.featurizer)
-
-    @property
     def is_calibrated(self) -> bool:
         return self.method.calibrates or bool(self.calibration and self.calibration.is_fitted)
-
-    def decision(self, thresholds: Mapping[int, float] | None = None) -> Decision:
-        return Decision(self.calibration, len(self.deployed.head), thresholds or {})
 
     def split_state(self) -> tuple[Tensors, Tensors]:
         """What predictions need, and what only further training does."""

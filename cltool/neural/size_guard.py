@@ -8,7 +8,6 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from cltool.errors import InputError
-from cltool.runs.checkpoint import Checkpoint
 
 SPARE_BYTES = 2**28
 """For the temporary tensors of building a model."""
@@ -18,11 +17,11 @@ FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
 
 
 class SizeGuard(TorchFunctionMode):
-    """Within this, new tensors may together take about twice what `checkpoint` does on disk."""
+    """Within this, new tensors may together take about twice the `stored_bytes`."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, stored_bytes: int) -> None:
         super().__init__()
-        self.checkpoint, self.left = checkpoint.folder, SPARE_BYTES + 2 * checkpoint.size
+        self.left = SPARE_BYTES + 2 * stored_bytes
 
     def __torch_function__(
         self,
@@ -37,7 +36,5 @@ class SizeGuard(TorchFunctionMode):
             itemsize = (kwargs.get("dtype") or torch.float32).itemsize
             self.left -= TENSOR_BYTES + (0 if str(kwargs.get("device")) == "meta" else prod(shape) * itemsize)
             if self.left < 0:
-                raise InputError(
-                    f"The run's settings declare a far larger model than {self.checkpoint} holds."
-                )
+                raise InputError("The run's settings declare a far larger model than its files hold.")
         return func(*args, **kwargs)

@@ -1,35 +1,36 @@
-"""JSON files that carry a checksum of their own content, so that damage cannot pass for a result."""
+"""JSON that carries a checksum of its own content, so that damage cannot pass for a result."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from cltool.data.manifest import Stored
 from cltool.errors import InputError
 
-RUN_FORMAT_VERSION = 3
-"""Each version only adds files and fields, so an earlier run is read as it is."""
-
-T = TypeVar("T", bound=Stored)
+RUN_FORMAT_VERSION = 4
 
 
-def write_checked(path: Path, value: Stored) -> None:
+def sealed(value: Stored) -> bytes:
     content = {"format_version": RUN_FORMAT_VERSION} | value.model_dump(mode="json")
-    path.write_text(json.dumps(content | {"checksum": checksum(content)}, indent=1) + "\n", encoding="utf-8")
+    return (json.dumps(content | {"checksum": checksum(content)}, indent=1) + "\n").encode()
 
 
-def read_checked(path: Path, kind: type[T], remedy: str) -> T:
+@contextmanager
+def unsealed(data: bytes | None, path: Path, remedy: str) -> Iterator[dict[str, Any]]:
+    """The content. Whatever goes wrong while the caller validates it counts as damage too."""
     try:
-        content = dict(json.loads(path.read_bytes()))
+        content = dict(json.loads(data or b""))
         if content["format_version"] > RUN_FORMAT_VERSION:
             raise InputError(
                 f"{path} has run format {content['format_version']}, which needs a newer cltool."
             )
         if content.pop("checksum") != checksum(content):
             raise ValueError("wrong checksum")
-        return kind.model_validate(content)
-    except (OSError, KeyError, RecursionError, TypeError, ValueError) as error:
+        yield content
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise InputError(f"{path} is missing, damaged or edited. {remedy}") from error
 
 
