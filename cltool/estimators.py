@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
@@ -20,7 +21,7 @@ from cltool.config.registry import find_method
 from cltool.data.alignment import extended
 from cltool.data.cache import held_stream
 from cltool.data.names import loose, tidy
-from cltool.data.own.frame import Frame, as_source
+from cltool.data.own.frame import Frame
 from cltool.data.own.new_data import reader_for
 from cltool.data.settings import Dialect
 from cltool.errors import InputError
@@ -185,8 +186,8 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
 
     def _table(self, X: Any, reset: bool, fewest: int = 1) -> pd.DataFrame:
         """A frame keeps its columns' kinds, and after `fit` they are found by name, as in any table."""
-        if hasattr(X, "__arrow_c_stream__") and isinstance(frame := as_source(X), Frame):
-            X = frame.table
+        if hasattr(X, "__arrow_c_stream__") and not isinstance(X, pd.DataFrame):
+            X = pa.table(X).to_pandas()
         is_named = isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
         if is_named and not reset and hasattr(self, "feature_names_in_"):
             return X

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from cltool.config.methods import UdilPlusSettings
 from cltool.config.networks import ENCODERS
 from cltool.config.registry import MethodEntry, find_method, parent_of
 from cltool.config.settings import SECTIONS, RunSettings
@@ -15,6 +16,7 @@ from cltool.schema import dotted, require_sections, under
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has the presets inside the package, and a checkout beside it.
 FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
+MEMORY_WITHOUT_SKETCHES = 200
 BUDGETS = {"train.epochs", "train.steps"}
 GOES_WITH = {
     "stream.angles": "stream.kind",
@@ -97,7 +99,14 @@ def resolve(
         if "stream.seed" in layer and not any("stream.angles" in values for values in own):
             merged.pop("stream.angles", None)  # a shipped preset's are one draw
         merged |= layer
-    return RunSettings.read(merged, method, with_stream)
+    settings = RunSettings.read(merged, method, with_stream)
+    is_memory_preset = not any("memory.size" in values for values in own)
+    if isinstance(settings.method, UdilPlusSettings) and is_memory_preset and not settings.memory.size:
+        # A preset leaves the memory out for the sake of sketches, and the user's settings may rule those out.
+        on_tokens = settings.model.hub_name and not settings.model.on_features
+        if not settings.method.sketch_mb or settings.method.coefficients != "off" or on_tokens:
+            return RunSettings.read(merged | {"memory.size": MEMORY_WITHOUT_SKETCHES}, method, with_stream)
+    return settings
 
 
 def given_keys(preset: Preset, method: MethodEntry, overrides: Mapping[str, Any] | None = None) -> list[str]:
