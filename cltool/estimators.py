@@ -1,5 +1,6 @@
 """scikit-learn's interface to a run on a table, which stays in memory until it is saved."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -24,7 +25,7 @@ from cltool.data.names import loose, tidy
 from cltool.data.own.frame import Frame
 from cltool.data.own.new_data import reader_for
 from cltool.data.settings import Dialect
-from cltool.errors import InputError
+from cltool.errors import InputError, Unsuited
 from cltool.evaluation.results import Results
 from cltool.learners.registry import AUTO, best_method, require_effect
 from cltool.model import Model
@@ -38,6 +39,8 @@ from cltool.runs.store import MemoryStore
 from cltool.runs.training import run_training
 from cltool.runs.updating import Terms, update_run
 from cltool.schema import dotted
+
+log = logging.getLogger(__name__)
 
 DOMAIN = "(domain)"
 
@@ -107,8 +110,7 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
                     request = Request.of(
                         preset, best_method(request.settings, stream.manifest), given, with_stream=True
                     )
-                else:
-                    require_effect(entry, given)
+                _require_effect(request, is_chosen=self.method != AUTO)
                 info = request.info(self._seed(), stream).changed(label_type=y_checked.dtype.name)
                 run_training(run := Run(MemoryStore()), info, stream, self.device)
         return self._holding(run)
@@ -272,6 +274,16 @@ class ContinualRegressor(RegressorMixin, _Continual):  # type: ignore[misc]
     def predict(self, X: Any) -> NDArray[np.float64]:
         predicted = self._answers(X).predicted
         return predicted + self._fitted.model.manifest.target_offset
+
+
+def _require_effect(request: Request, is_chosen: bool) -> None:
+    """A search over methods passes the same settings to all, so under `auto` those of a network are only named."""
+    try:
+        require_effect(find_method(request.method), request.given.keys)
+    except Unsuited as error:
+        if is_chosen:
+            raise
+        log.warning("%s", error)
 
 
 def _numbered(count: int) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
 
+from cltool.analysis.accuracy import estimated_accuracy
 from cltool.analysis.columns import ColumnDrift, column_drifts
 from cltool.analysis.h_divergence import (
     CONFIDENCE,
@@ -24,7 +24,6 @@ from cltool.data.manifest import Inputs
 from cltool.data.names import some
 from cltool.data.texts import values_of
 from cltool.errors import InputError
-from cltool.evaluation.answers import ClassAnswers
 from cltool.evaluation.gates import Gate, Gated
 from cltool.evaluation.uncertainty import Estimate
 from cltool.progress import progress_bar
@@ -33,7 +32,6 @@ from cltool.runs.eval_data import NONE_KEPT, halves
 log = logging.getLogger(__name__)
 
 FEW_SAMPLES = 60
-FEWEST_FORECASTS, RECENT_FORECASTS = 2, 24
 
 
 @dataclass(frozen=True)
@@ -106,10 +104,11 @@ def drift_of(
     values, lower, upper = (
         [figures[n][part] if n in figures else None for n in range(len(names))] for part in range(3)
     )
+    accuracy = estimated_accuracy(space.eval_data.loaded, x) if space.eval_data else None
     return Drift(
         [] if limit is None else [_gate(limit, figures[nearest], names[nearest] in few)],
         names, values, lower, upper, CONFIDENCE, names[nearest], len(x), space.name, kind,
-        columns.get(against or ""), against, *(_estimated_acc(space, x) or (None, None, None)),
+        columns.get(against or ""), against, *(accuracy or (None, None, None)),
     )  # fmt: skip
 
 
@@ -138,26 +137,3 @@ def _columns(
     new = np.random.default_rng(seed).permutation(values_of(raw))
     shared = united(known, without_rare(inputs, new))
     return column_drifts(shared.columns or [], aligned(old, form, shared), aligned(new, inputs, shared))
-
-
-def _estimated_acc(space: Space, x: NDArray[Any]) -> Estimate | None:
-    """With Student's prediction interval, from how far the confidence was off on each domain before it was learned."""
-    if not space.eval_data or space.manifest.tasks or space.manifest.target:
-        return None
-    loaded = space.eval_data.loaded
-    forecasts = [record.forecast for record in loaded.run.records[-RECENT_FORECASTS:] if record.forecast]
-    errors = [forecast.overconfidence or 0 for forecast in forecasts]
-    if not loaded.model.predictor.is_calibrated or len(errors) < FEWEST_FORECASTS:
-        log.info(
-            "Accuracy is estimated once the run has calibrated confidence, and has tried that on %d new domains.",
-            FEWEST_FORECASTS,
-        )
-        return None
-    answers = loaded.model.answers(x)
-    assert isinstance(answers, ClassAnswers)
-    confidence = 100 * float(answers.confidence.mean())
-    spread = np.sqrt(np.square(errors).mean() + confidence * (100 - confidence) / len(x))
-    margin = float(
-        stats.t.ppf(0.975, len(errors)) * spread
-    )  # errors have heavier tails than a normal distribution
-    return Estimate(confidence, max(0, confidence - margin), min(100, confidence + margin))

@@ -59,12 +59,11 @@ def train(
     run, request = request_for(
         entry
     )  # a run of other settings is refused before a stream is prepared in vain
-    if not is_auto:
-        require_effect(entry, request.given.keys)
     with request.open_stream(stream, source, for_run=run) as data:
         if is_auto:
             run, request = request_for(best_method(request.settings, data.manifest))
             log.info("auto takes the method %s.", request.method)
+        require_effect(find_method(request.method), request.given.keys)
         results = run_training(
             run,
             request.info(seed, data),

@@ -1,0 +1,178 @@
+"""Default gates, intervals, aims and estimated accuracy, period by period on the eleven real tables."""
+
+import json
+import logging
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import typer
+from tables import NAMES, Table, load_table
+
+import cltool
+from cltool.analysis.accuracy import estimated_accuracy
+from cltool.data.own.frame import Frame
+from cltool.data.own.new_data import sample_inputs
+from cltool.data.settings import Dialect
+from cltool.runs.loaded_run import LoadedRun
+
+COVERAGE, RECALL = 90, 80
+Line = dict[str, Any]
+
+
+def broken(table: Table, rows: pd.DataFrame, important: list[str]) -> Iterator[tuple[str, pd.DataFrame]]:
+    """The same period, as each of several broken pipelines would deliver it."""
+    target = rows.target
+    yield "shuffled", rows.assign(target=np.random.default_rng(0).permutation(target))
+    if table.is_numeric:
+        yield "other units", rows.assign(target=target * 3.6)
+    else:
+        classes = target.value_counts().index.tolist()
+        yield (
+            "flipped or recoded",
+            rows.assign(target=target.map(dict(zip(classes, np.roll(classes, 1), strict=True)))),
+        )
+    first, second = [name for name in important if pd.api.types.is_numeric_dtype(rows[name])][:2]
+    yield "columns swapped", rows.assign(**{first: rows[second], second: rows[first]})
+
+
+def missed(update: Any) -> list[str]:
+    return [
+        f"{gate.name} {gate.value:.1f}: {gate.reason}"
+        for gate in update.gates
+        if not gate.passed and gate.name.startswith("default")
+    ]
+
+
+def faults(table: Table, run: Path, rows: pd.DataFrame) -> Line:
+    reasons = cltool.predict(run, rows[:300], explain=len(rows.columns))
+    effects = Counter[str]()
+    for rank in range(1, len(reasons.filter(like="reason_").columns) + 1):
+        effects.update(reasons[f"effect_{rank}"].abs().groupby(reasons[f"reason_{rank}"]).sum().to_dict())
+    important = [name for name, _ in effects.most_common()]
+    return {
+        name: missed(cltool.update(run, data, dry_run=True)) for name, data in broken(table, rows, important)
+    }
+
+
+def quantile_regression(earlier: list[pd.DataFrame], rows: pd.DataFrame) -> dict[str, list[float]]:
+    """LightGBM's 5% and 95% quantiles from every earlier row."""
+    both = pd.concat([*earlier, rows])
+    x = both.drop(columns="target").apply(
+        lambda column: column if column.dtype.kind in "fi" else column.astype("category")
+    )
+    known = len(both) - len(rows)
+    models = (lightgbm.LGBMRegressor(objective="quantile", alpha=alpha, verbose=-1) for alpha in (0.05, 0.95))
+    lower, upper = (model.fit(x[:known], both.target[:known]).predict(x[known:]) for model in models)
+    return {
+        "lower": np.minimum(lower, upper).tolist(),
+        "upper": np.maximum(lower, upper).tolist(),
+        "truth": rows.target.tolist(),
+    }
+
+
+def before_learning(table: Table, run: Path, number: int) -> Line:
+    rows = table.periods[number]
+    if table.is_numeric:
+        said = cltool.predict(run, rows, interval=COVERAGE)
+        held, width = rows.target.between(said.lower, said.upper), (said.upper - said.lower).mean()
+        return {
+            "coverage": 100 * held.mean(),
+            "width": width,
+            "rival": quantile_regression(table.periods[:number], rows),
+        }
+    loaded, scored = LoadedRun.open(run), cltool.evaluate(run, rows, include_known=True)
+    estimate = estimated_accuracy(
+        loaded, loaded.model.encode(*sample_inputs(Frame(rows), loaded.manifest, Dialect(), 4000, 0))
+    )
+    line: Line = {"acc": scored.acc, "estimate": estimate}
+    return line | ({"recall": scored.recall[scored.classes.index("yes")]} if table.name == "flights" else {})
+
+
+def follow(table: Table, folder: Path) -> Iterator[Line]:
+    """The faults are tried on the second period, when the run knows least, and on the last."""
+    shutil.rmtree(run := folder / table.name, ignore_errors=True)
+    stream = cltool.prepare(
+        "table", source=table.periods[0], out=run.with_suffix(".h5"), force=True, **table.aim
+    ).path
+    cltool.train(
+        "blend",
+        stream=stream,
+        out=run,
+        settings={"train.aim": f"recall:yes={RECALL}"} if table.name == "flights" else None,
+    )
+    for number, rows in enumerate(table.periods[1:], 1):
+        line = {"table": table.name, "period": number} | before_learning(table, run, number)
+        if number in (1, len(table.periods) - 1):
+            line["faults"] = faults(table, run, rows)
+        if reasons := missed(cltool.update(run, rows, name=str(number))):
+            cltool.update(run, rows, name=str(number), no_default_gates=True)
+        yield line | {"rejected": reasons}
+
+
+def rival_width(lines: list[Line], coverage: float) -> float:
+    """Of the quantile regression's intervals, stretched about their middles until they have that coverage."""
+    parts = [pd.DataFrame(line["rival"]) for line in lines]
+    halves = [((part.upper - part.lower) / 2).clip(lower=1e-9) for part in parts]
+    needed = [
+        (part.truth - (part.upper + part.lower) / 2).abs() / half
+        for part, half in zip(parts, halves, strict=True)
+    ]
+    stretch = next(
+        s
+        for s in np.arange(0.2, 50, 0.005)
+        if 100 * np.mean([(need <= s).mean() for need in needed]) >= coverage
+    )
+    return float(2 * stretch * np.mean([half.mean() for half in halves]))
+
+
+def summarise(lines: list[Line]) -> None:
+    rejected = [line for line in lines if line["rejected"]]
+    print(f"Real updates that pass the default gates: {len(lines) - len(rejected)} of {len(lines)}")
+    for line in rejected:
+        print(f"  {line['table']}, period {line['period']}: {'; '.join(line['rejected'])}")
+    tried = [(name, line, found) for line in lines for name, found in line.get("faults", {}).items()]
+    for fault, count in Counter(name for name, _, _ in tried).items():
+        passed = [
+            f"{line['table']} {line['period']}" for name, line, found in tried if name == fault and not found
+        ]
+        print(
+            f"{fault}: {count - len(passed)} of {count} stopped. Let through: {', '.join(passed) or 'none'}"
+        )
+    for name in dict.fromkeys(line["table"] for line in lines if "coverage" in line):
+        own = [line for line in lines if line["table"] == name]
+        coverage, width = (np.mean([line[key] for line in own]) for key in ("coverage", "width"))
+        print(
+            f"{name}: coverage {coverage:.1f}%, at {width / rival_width(own, coverage):.2f} of the quantile regression's width"
+        )
+    if estimated := [line for line in lines if line.get("estimate")]:
+        held = sum(line["estimate"][1] <= line["acc"] <= line["estimate"][2] for line in estimated)
+        width = np.median([line["estimate"][2] - line["estimate"][1] for line in estimated])
+        print(
+            f"The interval of estimated_acc holds the truth in {held} of {len(estimated)} periods; its median width is {width:.1f}."
+        )
+    if recalls := [line["recall"] for line in lines if "recall" in line]:
+        print(
+            f"With an aim of {RECALL}%, the next month's recall on flights averages {np.mean(recalls):.1f} ({min(recalls):.0f} to {max(recalls):.0f})."
+        )
+
+
+def main(data: Path, out: Path, tables: str = ",".join(NAMES)) -> None:
+    """DATA holds the tables. A table whose results are in OUT already is not run again."""
+    logging.disable(logging.WARNING)
+    out.mkdir(exist_ok=True)
+    lines = []
+    for name in tables.split(","):
+        if not (results := out / f"{name}.json").exists():
+            results.write_text(json.dumps(list(follow(load_table(data, name), out))))
+        lines += json.loads(results.read_text())
+    summarise(lines)
+
+
+if __name__ == "__main__":
+    typer.run(main)
