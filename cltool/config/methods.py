@@ -25,15 +25,18 @@ class MethodSettings(Section):
     """The base of a method's own settings, and those of a method that has none."""
 
 
-class DerppSettings(MethodSettings):
+class ReplaySettings(MethodSettings):
+    shift: float = Field(0, ge=0)
+    """A replayed image is moved and stretched by up to this many pixels, as a view of udil-plus is."""
+
+
+class DerppSettings(ReplaySettings):
     alpha: float = Field(0.5, ge=0)
     """Weight of the squared error against the stored logits."""
     beta: float = Field(0.5, ge=0)
     """Weight of the cross-entropy against the stored labels."""
     shared_draw: bool = False
     """Use one replay batch for both terms, as the UDIL paper's code does, in place of two."""
-    shift: float = Field(0, ge=0)
-    """A replayed image is moved and stretched by up to this many pixels, as a view of udil-plus is."""
 
 
 FixedCoefficients = Literal["lwf", "er", "derpp", "icarl", "clser", "esmer", "bic"]
@@ -99,7 +102,8 @@ class UdilPlusSettings(UdilTermsSettings):
     anchor_width: int = Field(1024, ge=1)
     """A layer with more inputs or outputs goes without the anchor, whose size grows with their square."""
     sketch_mb: NonNegativeFloat | Literal["auto"] = "auto"
-    """Megabytes for all old domains' Gaussian sketches. auto is 3 for a table or frozen features, else 0."""
+    """Megabytes for all old domains' Gaussian sketches. auto is 3 for a table or frozen features, and
+    without a memory also for numbers and for pixels from which an encoder learns from scratch."""
     sketch_features: bool = True
     """With model.adapter on images and memory.size=0, sketch the features and anchor the adapter."""
     sketch_directions: int = Field(48, ge=1, le=1024)
@@ -262,12 +266,12 @@ class GemSettings(MethodSettings):
     """ε, added to the diagonal of the quadratic programme."""
 
 
-class IcarlSettings(MethodSettings):
+class IcarlSettings(ReplaySettings):
     herding: bool = False
     """Store the samples that best keep the mean feature of each domain and class, in place of random ones."""
 
 
-class ClserSettings(MethodSettings):
+class ClserSettings(ReplaySettings):
     consistency: float = Field(1, ge=0)
     """λ, the weight of the squared error against the averaged models' logits."""
     plastic_decay: float = Field(0.99, ge=0, lt=1)
@@ -280,7 +284,7 @@ class ClserSettings(MethodSettings):
     """Probability that a step updates the stable average."""
 
 
-class EsmerSettings(MethodSettings):
+class EsmerSettings(ReplaySettings):
     consistency: float = Field(0.15, ge=0)
     """λ, the weight of the squared error against the stable model's logits."""
     decay: float = Field(0.99, ge=0, lt=1)

@@ -18,7 +18,7 @@ _BUILT_IN: list[tuple[str, str, type[s.MethodSettings], str]] = [
     ("lwf", "lwf:Lwf", s.LwfSettings, "LwF: distils the previous model on the new domain"),
     ("gem", "gem:Gem", s.GemSettings, "GEM: no step may raise an old domain's loss"),
     ("agem", "agem:Agem", s.MethodSettings, "A-GEM: no step may raise the memory's mean loss"),
-    ("er", "er:Er", s.MethodSettings, "Experience replay of stored samples"),
+    ("er", "er:Er", s.ReplaySettings, "Experience replay of stored samples"),
     ("derpp", "derpp:Derpp", s.DerppSettings, "DER++: replay of stored labels and logits"),
     ("clser", "clser:Clser", s.ClserSettings, "CLS-ER: replay guided by a fast and a slow average"),
     ("esmer", "esmer:Esmer", s.EsmerSettings, "ESM-ER: replay that damps surprising samples"),

@@ -1,6 +1,5 @@
 """DER++, dark experience replay (Buzzega et al., NeurIPS 2020)."""
 
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -12,7 +11,6 @@ from cltool.neural.methods.parts.memory import Memory
 from cltool.neural.methods.parts.rehearsal import Rehearsal
 from cltool.neural.methods.parts.reservoir import Reservoir
 from cltool.neural.methods.parts.samples import Domain, Samples
-from cltool.neural.networks.augment import moved
 from cltool.neural.networks.network import padded
 
 
@@ -30,10 +28,7 @@ class Derpp(Rehearsal[DerppSettings]):
         self.logits = padded(self.logits, 1, classes, self.logits.mean(1, keepdim=True))
 
     def replay(self, batch: Samples | None = None) -> Samples | None:
-        drawn = self.memory.draw(times=1 if self.settings.shared_draw else 2)
-        if drawn and self.settings.shift and self.model.inputs.kind == "image":
-            return replace(drawn, x=moved(drawn.x, self.settings.shift))
-        return drawn
+        return self.shifted(self.memory.draw(times=1 if self.settings.shared_draw else 2))
 
     def loss(self, step: Pass) -> Tensor:
         current, replayed = step.split(step.out.logits)

@@ -1,10 +1,12 @@
 """The base of the methods that replay stored samples."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from cltool.config.methods import ReplaySettings
 from cltool.errors import InputError
 from cltool.neural.methods.base import Method, Pass, S, Setup
 from cltool.neural.methods.parts.memory import Memory
@@ -12,6 +14,7 @@ from cltool.neural.methods.parts.optimizers import Optimizer
 from cltool.neural.methods.parts.reservoir import Reservoir
 from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.methods.parts.teacher import Teacher
+from cltool.neural.networks.augment import moved
 
 
 class Rehearsal(Method[S]):
@@ -20,6 +23,8 @@ class Rehearsal(Method[S]):
     def __init__(self, setup: Setup[S]) -> None:
         super().__init__(setup)
         inputs, tasks = setup.model.inputs, setup.model.tasks
+        settings, is_image = setup.settings, inputs.kind == "image"
+        self.replay_shift = settings.shift if is_image and isinstance(settings, ReplaySettings) else 0
         self.memory = (
             Reservoir(setup.memory, inputs, tasks, self.objective.dtype)
             if setup.memory.policy == "reservoir"
@@ -31,7 +36,10 @@ class Rehearsal(Method[S]):
         return isinstance(self.memory, Memory) or self.memory.batch_size == self.memory.settings.full_batch
 
     def replay(self, batch: Samples | None = None) -> Samples | None:
-        return self.memory.draw()
+        return self.shifted(self.memory.draw())
+
+    def shifted(self, drawn: Samples | None) -> Samples | None:
+        return replace(drawn, x=moved(drawn.x, self.replay_shift)) if drawn and self.replay_shift else drawn
 
     def update(self, step: Pass, optimizer: Optimizer) -> None:
         optimizer.step()
@@ -76,7 +84,7 @@ class Rehearsal(Method[S]):
 
     def previous_model(self, domain: Domain) -> Teacher:
         """The model as it is now, frozen. Call this when `domain` begins."""
-        if isinstance(self.memory, Reservoir) or self.augment:
+        if isinstance(self.memory, Reservoir) or self.augment or self.replay_shift:
             return Teacher(self.model)
         return Teacher(self.model, domain, self.memory.x)
 

@@ -136,10 +136,11 @@ class Sketches(nn.Module):
 
 
 def sketches_for(setup: Setup[UdilPlusSettings]) -> Sketches | None:
-    """With auto, only where they take nothing from the current batch, and nothing stands against them."""
+    """With auto, where they take nothing from the current batch, or where no memory holds old domains."""
     kind, wish = setup.model.inputs.kind, setup.settings.sketch_mb
     is_weighed = setup.settings.coefficients != "off"
-    if not wish or (wish == "auto" and (kind not in UNPROJECTED or is_weighed)):
+    is_suitable = kind in UNPROJECTED or not (setup.memory.size or setup.model.trained)
+    if not wish or (wish == "auto" and (is_weighed or not is_suitable)):
         return None
     if is_weighed:
         raise InputError(
