@@ -1,11 +1,14 @@
 """Small streams, learners and passes for the tests."""
 
+import itertools
 import json
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from safetensors.torch import load_file
 
@@ -188,3 +191,37 @@ def flip_byte(path, position=None):
     data = bytearray(Path(path).read_bytes())
     data[len(data) // 2 if position is None else position] ^= 1
     Path(path).write_bytes(data)
+
+
+def cases(values, typical):
+    """For parametrize: all but the `typical` values are slow."""
+    return [value if value in typical else pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+class Killed(BaseException):
+    pass
+
+
+def killed_at_each_rename(monkeypatch, command, folder="run"):
+    """Run `command` on the same run again and again, and stop it one change to the disk later each time."""
+    shutil.copytree(folder, "pristine")
+    for allowed in itertools.count():
+        shutil.rmtree(folder)
+        shutil.copytree("pristine", folder)
+        with monkeypatch.context() as patch:
+            calls = itertools.count()
+            for name, real in (("rename", Path.rename), ("replace", Path.replace)):
+
+                def failing(*paths, real=real, calls=calls, allowed=allowed):
+                    if next(calls) == allowed:
+                        raise Killed
+                    return real(*paths)
+
+                patch.setattr(Path, name, failing)
+            try:
+                command()
+            except Killed:
+                pass
+            else:
+                return
+        yield

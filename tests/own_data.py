@@ -39,9 +39,8 @@ def table_stream(sites=(1, 2), out="sites.h5", **options):
 
 def table_run(method="er", sites=(1, 2), settings=None, out="run", **options):
     stream = table_stream(sites, f"{out}.h5", **options)
-    return cltool.train(
-        method, "table", stream=stream, out=out, device="cpu", settings=QUICK | (settings or {})
-    )
+    settings = (QUICK if method != "blend" else {}) | (settings or {})
+    return cltool.train(method, "table", stream=stream, out=out, device="cpu", settings=settings)
 
 
 def paint(folder, classes=("blue", "red"), count=10, seed=0):
@@ -72,5 +71,32 @@ def demand(site, rows=300, scale=1, seed=0):
 def demand_run(method="udil-plus", settings=None, out="run", scales=(1, 1)):
     frames = [demand(site, scale=scale) for site, scale in enumerate(scales, 1)]
     stream = cltool.prepare("table", source=frames, target="sales", out=f"{out}.h5").path
-    settings = QUICK | {"train.steps": 150} | (settings or {})
+    settings = (QUICK | {"train.steps": 150} if method != "blend" else {}) | (settings or {})
     return cltool.train(method, "table", stream=stream, out=out, device="cpu", settings=settings)
+
+
+def month(seed, rows=400, noise=0.3):
+    """`y` follows `a` and, less so, `b`. `idle` and `region` tell nothing."""
+    random = np.random.default_rng(seed)
+    a, b, idle = random.normal(size=(3, rows)).round(4)
+    y = (2 * a + 0.7 * b + random.normal(0, noise, rows) > 0).astype(int)
+    return pd.DataFrame({"a": a, "b": b, "idle": idle, "region": random.choice(["NA", "EU"], rows), "y": y})
+
+
+def run_on(*frames, method="auto", out="run", settings=None, **flags):
+    """A domain of each frame, named m1, m2, ... The stream is deleted."""
+    files = [save(frame, f"m{number}.csv") for number, frame in enumerate(frames, 1)]
+    flags = flags if flags.keys() & {"label", "target"} else flags | {"label": "y"}
+    stream = cltool.prepare("table", source=files, **flags).path
+    results = cltool.train(
+        method, stream=stream, out=out, settings=(QUICK if method != "auto" else {}) | (settings or {})
+    )
+    for file in (stream, *files):
+        Path(file).unlink()
+    return results
+
+
+def stored_bytes(*folders):
+    return b"".join(
+        file.read_bytes() for folder in folders for file in Path(folder).rglob("*") if file.is_file()
+    )

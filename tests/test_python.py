@@ -1,6 +1,7 @@
 """DataFrames in place of files, and the estimators for scikit-learn."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 from helpers import snapshot
 from hub_models import reviews, text_encoder
-from own_data import QUICK, demand, readings, save, table_run
+from own_data import QUICK, demand, month, readings, save, table_run
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -48,9 +49,54 @@ def test_each_row_of_a_dataframe_gets_an_answer_and_other_objects_a_message():
         cltool.predict("run", np.zeros((2, 3)))
 
 
-@parametrize_with_checks([ContinualClassifier(settings=SMALL), ContinualRegressor(settings=SMALL)])
+@parametrize_with_checks([ContinualClassifier(), ContinualRegressor()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks(
+    [ContinualClassifier("ranpac", settings=SMALL), ContinualRegressor("udil-plus", settings=SMALL)]
+)
+def test_scikit_learns_checks_with_networks(estimator, check):
+    check(estimator)
+
+
+def test_labels_of_another_type_are_the_same_classes():
+    first, second = month(0), month(1)
+    estimator = ContinualClassifier().fit(*parted(first)).partial_fit(second.drop(columns="y"), second.y == 1)
+    assert (estimator.classes_.tolist(), estimator.predict(second).dtype) == ([0, 1], np.int64)
+    assert estimator.predict_proba(second).sum(1) == pytest.approx(1)
+    flags = ContinualClassifier().fit(first.drop(columns="y"), first.y == 1)
+    assert flags.predict(second).dtype == bool
+    assert flags.partial_fit(second.drop(columns="y"), second.y + (second.a > 1)).classes_.tolist() == [
+        0,
+        1,
+        2,
+    ]
+
+
+def test_partial_fit_learns_whatever_it_gets():
+    flipped = month(1).assign(y=lambda rows: 1 - rows.y)
+    estimator = (
+        ContinualClassifier()
+        .fit(*parted(month(0)))
+        .partial_fit(*parted(flipped))
+        .partial_fit(*parted(flipped))
+    )
+    assert estimator.results_.learned == 3
+
+
+def test_estimators_in_threads_give_what_they_give_in_turn():
+    def fitted(seed):
+        return (
+            ContinualClassifier("er", settings=SMALL, random_state=seed)
+            .fit(*parted(month(0)))
+            .predict_proba(month(1))
+        )
+
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_array_equal(list(pool.map(fitted, range(3))), list(map(fitted, range(3))))
 
 
 def parted(table):
@@ -85,7 +131,7 @@ def test_an_estimator_touches_no_disk_until_it_saves_a_run_that_the_command_line
 
 def test_in_a_pipeline_with_domains():
     table = pd.concat([demand(1), demand(2, scale=2)]).drop(columns="shift")
-    pipeline = make_pipeline(StandardScaler(), ContinualRegressor(settings=QUICK, random_state=0))
+    pipeline = make_pipeline(StandardScaler(), ContinualRegressor(random_state=0))
     pipeline.fit(*parted(table), continualregressor__domains=table.drift // 1)
     assert pipeline.score(*parted(table)) > 0.7
     assert pipeline[-1].results_.domains == ["1", "2"]
@@ -94,13 +140,13 @@ def test_in_a_pipeline_with_domains():
 @pytest.mark.parametrize("labels", [[10, 9], [True, False], [1.0, -2.0], ["01", "1"], ["NA", "b"]])
 def test_labels_keep_their_type_through_a_saved_run(labels):
     x, y = np.arange(60.0)[:, None] % 2 + np.random.default_rng(0).random((60, 1)) / 9, np.array(labels * 30)
-    ContinualClassifier(settings=QUICK).fit(x, y).save("run")
+    ContinualClassifier().fit(x, y).save("run")
     said = ContinualClassifier.load("run").predict(x)
     assert (said.tolist(), said.dtype) == (y.tolist(), y.dtype)
 
 
 def test_a_class_that_is_announced_has_a_column_before_it_comes():
-    estimator = ContinualClassifier(settings=QUICK)
+    estimator = ContinualClassifier()
     estimator.partial_fit(*parted(readings(1)), classes=["low", "broken", "high"])
     p = estimator.partial_fit(*parted(readings(2))).predict_proba(readings(2, 2))
     assert (estimator.classes_.tolist(), p.round().tolist()) == (
@@ -111,7 +157,7 @@ def test_a_class_that_is_announced_has_a_column_before_it_comes():
 
 def test_an_estimator_reads_text():
     text_encoder()
-    settings = QUICK | {"stream.text": "review", "model.encoder": "Tiny-Bert"}
+    settings = {"stream.text": "review", "model.encoder": "Tiny-Bert"}
     estimator = ContinualClassifier(preset="text", settings=settings).fit(*parted(reviews(0)))
     assert estimator.partial_fit(*parted(reviews(1))).score(*parted(reviews(1, seed=1))) > 0.9
     assert not Path("home").exists()

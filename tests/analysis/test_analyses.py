@@ -14,7 +14,7 @@ import cltool
 from cltool import InputError
 from cltool.analysis.complexity import Complexity
 from cltool.analysis.flatness import worst_nearby
-from cltool.evaluation.metrics import transfer_over_scratch
+from cltool.evaluation.metrics import Transfer
 
 
 def worst(risk, radius, steps=10):
@@ -54,8 +54,8 @@ def test_the_complexity_terms_by_hand():
 
 
 def test_forward_transfer_over_scratch_by_hand():
-    assert transfer_over_scratch([[70, 50, 50], [90, 80, 50], [60, 70, 85]], [0, 70, 89]) == 3
-    assert transfer_over_scratch([[70]], [70]) is None
+    assert Transfer([[70, 50, 50], [90, 80, 50], [60, 70, 85]]).over_scratch([0, 70, 89]) == 3
+    assert Transfer([[70]]).over_scratch([70]) is None
 
 
 def test_eval_adds_what_is_asked_and_only_reads_the_run(cli):

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from own_data import readings, save, table_run
 
 import cltool
@@ -11,9 +10,9 @@ COLUMNS = [Column(name="number"), Column(name="category", categories=[])]
 
 
 def drifts(rows, shift=0.0, categories=(300, 300)):
-    torch.manual_seed(rows)
+    random = np.random.default_rng(rows)
     old, new = (
-        torch.stack([torch.randn(rows) + moved, torch.randint(count, [rows]).float()], 1)
+        np.c_[random.normal(moved, 1, rows), random.integers(count, size=rows)]
         for moved, count in zip((0, shift), categories, strict=True)
     )
     return {each.name: each.drift for each in column_drifts(COLUMNS, old, new)}
@@ -35,7 +34,7 @@ def test_columns_are_ranked_against_the_domain_that_the_data_is_most_like(cli):
         ["shift", "level", "drift"],
     )
     assert [(each.missing_before, each.missing_now) for each in result.columns] == [(0, 0), (0, 0.3), (0, 0)]
-    assert "Estimated accuracy" in cli("divergence run --against table.csv").stdout
+    assert "columns that differ most from 1" in cli("divergence run --against table.csv").stdout
 
 
 def test_the_report_shows_history_scores_and_drift_as_text():

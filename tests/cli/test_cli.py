@@ -3,9 +3,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import METHOD_NAMES, flip_byte, make_stream, train_small
+from helpers import flip_byte, make_stream, train_small
 
 from cltool.config.presets import load_preset, preset_names
+from cltool.config.registry import METHODS
 
 RESULT_KEYS = "run method acc bwt fwt forgetting matrix parameters state_bytes steps train_seconds"
 TRAIN = "train er --preset hdballs-tiny"
@@ -41,7 +42,7 @@ def test_help_and_lists_do_without_torch(line):
 
 
 def test_lists(cli):
-    assert [row["name"] for row in cli("list methods --json").json["methods"]] == METHOD_NAMES
+    assert [row["name"] for row in cli("list methods --json").json["methods"]] == METHODS.names
     presets, settings = (
         cli("list presets --json").json["presets"],
         cli("list settings --json").json["settings"],

@@ -1,7 +1,7 @@
-from pathlib import Path
-
+import numpy as np
+import pandas as pd
 import pytest
-from own_data import readings, save, table_run
+from own_data import month, readings, run_on, save, table_run
 
 import cltool
 
@@ -20,14 +20,23 @@ def test_new_data_needs_no_labels_and_is_near_only_its_own_site(target, cli):
     )
 
 
-def test_kept_samples_stand_in_for_a_stream_that_is_gone(cli):
-    table_run(rows=600)
-    table_run(settings={"train.keep_test": 0}, out="bare")
-    Path("run.h5").unlink()
-    Path("bare.h5").unlink()
-    far, near = cltool.divergence("run", against=save(readings(2, seed=1))).divergence
-    assert far > 1.8 > 0.7 > near
-    assert "--stream" in cli("divergence bare --against table.csv", exits=2).stderr
+@pytest.mark.parametrize("method", ["auto", "er"])
+def test_with_the_stream_gone_a_month_that_was_learned_shows_no_drift(method):
+    days = pd.date_range("2025-01-01", periods=1400, freq="h")
+    table = month(0, 1400).assign(time=days, idle=np.linspace(0, 5, 1400).round(3))
+    run_on(table, method=method, time="time", every="month")
+    january, february = cltool.divergence("run", against=table[days.month == 1]).divergence
+    assert january < 0.3 < 1.5 < february
+
+
+def test_accuracy_is_estimated_only_with_an_interval_from_the_runs_own_errors(cli):
+    run_on(month(0, noise=2), month(1, noise=2))
+    new = month(9, 2000, noise=2)
+    assert cltool.divergence("run", against=new).estimated_acc is None
+    cltool.update("run", month(2, noise=2))
+    found = cltool.divergence("run", against=save(new))
+    assert 60 < found.estimated_acc_lower < cltool.evaluate("run", new).acc < found.estimated_acc_upper < 95
+    assert "in nine cases of ten" in cli("divergence run --against table.csv").stdout
 
 
 def test_a_gate_needs_data_and_data_needs_rows(cli):

@@ -3,10 +3,11 @@
 import json
 from dataclasses import asdict
 
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import snapshot
-from own_data import QUICK, image_stream, paint, readings, save, table_run
+from own_data import QUICK, image_stream, paint, readings, save, table_run, table_stream
 
 import cltool
 from cltool import InputError
@@ -17,13 +18,13 @@ def inverted(site=2, seed=5):
 
 
 def values(result):
-    return {gate.name: gate.value for gate in result.gates}
+    return {gate.name: gate.value for gate in result.gates if not gate.name.startswith("default")}
 
 
 def test_inverted_labels_pass_the_means_and_miss_the_newest_domain(caplog):
     table_run("ranpac", sites=[2] * 4 + [1, 3, 4, 5], rows=400)
     result = cltool.update("run", inverted(), min_acc=75, max_forgetting=5, at_least={"new.acc": 60})
-    assert [gate.passed for gate in result.gates] == [True, True, False]
+    assert [gate.passed for gate in result.gates[:3]] == [True, True, False]
     assert not result.saved
     assert "On 'inverted' the model is no better than the baseline" in caplog.text
 
@@ -31,7 +32,7 @@ def test_inverted_labels_pass_the_means_and_miss_the_newest_domain(caplog):
 def test_each_scope_is_its_part_of_the_matrix():
     table_run("finetune")
     keys = ["acc", "new.acc", "worst.acc", "gain.acc", "forgetting", "worst.forgetting", "worst.test_rows"]
-    result = cltool.update("run", inverted(), at_most=dict.fromkeys(keys, 1000))
+    result = cltool.update("run", inverted(), at_most=dict.fromkeys(keys, 1000), no_default_gates=True)
     first, second, last = result.matrix
     falls = [max(first[0], second[0]) - last[0], second[1] - last[1]]
     expected = [result.acc, last[2], min(last), last[2] - second[2], result.forgetting, max(falls), 30]
@@ -58,10 +59,28 @@ def test_a_gate_on_an_undefined_value_is_missed_and_says_why(key, why):
     assert (gate.value, gate.passed, why in gate.reason) == (None, False, True)
 
 
-def test_without_kept_samples_only_the_newest_domain_can_be_gated():
-    table_run(settings={"train.keep_test": 0})
-    result = cltool.update("run", save(readings(3)), at_least={"new.acc": 50, "acc": 50})
-    assert [gate.passed for gate in result.gates] == [True, False]
+def test_a_gate_passes_only_on_evidence(cli):
+    stream = table_stream((1, 2, 3))
+    cltool.train("er", stream=stream, out="run", settings=QUICK, stop_after=2)
+    assert "unfinished" in cli("eval run --min-acc 50", exits=3).stderr
+    cltool.train("er", stream=stream, out="run", settings=QUICK)
+    assert "in percent" in cli("eval run --min-acc 0.9", exits=2).stderr
+    save(readings(2, rows=6, seed=1), "six.csv"), save(readings(2, rows=20, seed=1), "twenty.csv")
+    assert "6 test row(s) are too few" in cli("eval run six.csv --min-acc 50", exits=3).stderr
+    assert "too few" in cli("divergence run --against twenty.csv --max 1.9", exits=3).stderr
+    cli("eval run twenty.csv --min-acc 95", exits=3)
+    (gate,) = cli("eval run twenty.csv --min-acc 80 --json").json["gates"]
+    assert (gate["lower"], gate["upper"]) == pytest.approx((83.9, 100), abs=0.1)
+
+
+def test_only_rows_that_the_run_has_not_met_are_scored(cli):
+    table_run()
+    assert "--include-known" in cli(f"eval run {save(readings(1))} --min-acc 80", exits=2).stderr
+    assert cli("eval run table.csv --include-known --json").json["rows"] == 150
+    shuffled = readings(2, seed=1).assign(state=np.random.default_rng(0).choice(["high", "low"], 150))
+    grown = save(pd.concat([readings(1), readings(2), shuffled]))
+    result = cli(f"update run {grown} --at-least new.acc=80 --json", exits=3).json
+    assert result["matrix"][-1][-1] < 70
 
 
 @pytest.mark.parametrize(
@@ -118,7 +137,7 @@ def test_new_data_is_scored_as_predict_answers_it(cli, caplog):
     frame = pd.concat([readings(9, 200, ("high", "low", "odd")), readings(1)[:7]], ignore_index=True)
     data, before = save(frame), snapshot("run")
     said = pd.DataFrame(cltool.predict("run", data).predictions).prediction
-    result = cltool.evaluate("run", data, at_least={"recall:odd": 2})
+    result = cltool.evaluate("run", data, at_least={"recall:odd": 2}, include_known=True)
     assert (result.rows, result.known_rows, result.classes) == (207, 7, ["high", "low", "odd"])
     assert result.acc == pytest.approx(100 * (said == frame.state).mean())
     assert result.baseline.acc == pytest.approx(100 * frame.state.value_counts().max() / 207)
@@ -143,18 +162,6 @@ def test_new_images_are_scored():
     cltool.train("er", "images", stream=image_stream(8), out="run", settings=QUICK | {"model.encoder": "mlp"})
     result = cltool.evaluate("run", paint("new", seed=7))
     assert (result.rows, result.acc, result.known_rows) == (20, 100, 0)
-
-
-def test_exports_that_overlap_never_put_a_row_on_both_sides(caplog):
-    old, new = readings(1, 200), readings(1, 200, seed=1)
-    sources = [save(old, "a.csv"), save(pd.concat([old[:120], new, new[:9]]), "b.csv")]
-    stream = cltool.prepare("table", source=sources, label="state").path
-    cltool.train("er", "table", stream=stream, out="run", settings=QUICK)
-    assert "repeat a training row" not in caplog.text
-    given = save(pd.concat([old.assign(part="train"), pd.concat([old[:5], new]).assign(part="test")]))
-    stream = cltool.prepare("table", source=given, label="state", split="part").path
-    cltool.train("er", "table", stream=stream, out="given", settings=QUICK)
-    assert "5 of the 205 test rows repeat a training row" in caplog.text
 
 
 def test_rows_that_repeat_by_nature_are_all_used():

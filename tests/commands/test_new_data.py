@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 from helpers import snapshot
@@ -10,13 +9,14 @@ from own_data import QUICK, readings, save, table_run
 from safetensors.numpy import load_file
 
 import cltool
+from cltool.runs.run import Run
 
 SHORT = {"train.steps": 2}
 
 
 def run_on(frame, **flags):
     stream = cltool.prepare("table", source=save(frame, "old.csv"), label="state", **flags)
-    cltool.train("ranpac", "table", stream=stream.path, out="run", settings=QUICK)
+    cltool.train("ranpac", "table", stream=stream.path, out="run", settings=QUICK | {"train.keep_test": 1000})
     stream.path.unlink()
 
 
@@ -73,14 +73,12 @@ def test_one_field_too_many_is_no_row_name_and_no_row_is_lost(cli):
     assert cltool.predict("run", "new.csv").rows == 2
 
 
-def test_known_rows_stay_on_their_side_of_the_split(cli):
+def test_known_rows_are_left_out_and_counted(cli):
     table_run(settings=SHORT)
     save(pd.concat([readings(2), readings(3, rows=20)]).sample(frac=1, random_state=0))
-    assert "150 of the 170 rows are known" in cli("update run table.csv").stderr
-    old, new = (load_file(f"run/checkpoints/00{n}/rows-{n}.safetensors") for n in (2, 3))
-    assert (len(new["train"]), len(new["test"])) == (136, 34)
-    assert not np.isin(new["train"], old["test"]).any()
-    assert not np.isin(new["test"], old["train"]).any()
+    assert "150 of the 170 rows" in cli("update run table.csv --no-default-gates").stderr
+    added = Run("run").manifest.domains[-1]
+    assert added.train + added.test == 20
 
 
 def test_rows_that_repeat_by_nature_are_learned(cli):
@@ -89,17 +87,11 @@ def test_rows_that_repeat_by_nature_are_learned(cli):
     assert (result.json["saved"], "are known" in result.stderr) == (True, False)
 
 
-def test_a_run_that_keeps_no_test_samples_keeps_no_hashes():
-    table_run(settings=SHORT | {"train.keep_test": 0})
-    cltool.update("run", save(readings(3)))
-    assert not list(Path("run").rglob("rows-*"))
-
-
-def test_starting_again_names_the_updates_and_keeps_them(caplog):
+def test_starting_again_keeps_the_updates(caplog):
     table_run(settings=SHORT)
     cltool.update("run", save(readings(3)), name="March")
     before = list(snapshot("run/checkpoints").values())
     assert cltool.train("er", "table", stream="run.h5", out="run", settings=SHORT, force=True).learned == 2
-    assert "without its updates 'March'" in caplog.text
+    assert "with any updates, is now run/replaced-1" in caplog.text
     assert sorted(snapshot("run/replaced-1/checkpoints").values()) == sorted(before)
     assert cltool.evaluate("run/replaced-1").learned == 3

@@ -55,9 +55,6 @@ def test_calibration_brings_an_overfitted_models_confidence_down_to_its_accuracy
         gaps.append(said.confidence.mean() - (said.prediction == new.label).mean())
     assert gaps[0] > 0.12
     assert abs(gaps[1]) < 0.05
-    drift = cltool.divergence("run0.3", against="new.csv")
-    assert drift.estimated_acc == pytest.approx(100 * said.confidence.mean(), abs=0.01)
-    assert cltool.divergence("run0", against="new.csv").estimated_acc is None
 
 
 def test_a_threshold_gives_the_same_answers_in_predict_eval_and_export():

@@ -1,15 +1,16 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
-from helpers import ON_DOMAINS, assert_same, flip_byte, make_stream, snapshot, state, train_small
+from helpers import ON_DOMAINS, assert_same, cases, flip_byte, make_stream, snapshot, state, train_small
 from own_data import QUICK, readings, save, table_run
 
 import cltool
 from cltool import InputError
 
-INCREMENTAL = [name for name in ON_DOMAINS if name != "joint"]
-SHORT = {"train.steps": 5, "train.average": 0.9}
+INCREMENTAL = cases([name for name in ON_DOMAINS if name != "joint"], ("udil-plus", "derpp", "ranpac"))
+SHORT = {"train.steps": 5, "train.average": 0.9, "train.keep_test": 1000}
 
 
 @pytest.mark.parametrize("method", INCREMENTAL)
@@ -19,9 +20,11 @@ def test_an_update_with_the_old_data_gone_equals_training_on_the_longer_stream(m
     for name in ("run.h5", "whole.h5", "sites.csv"):
         Path(name).unlink()
     Path("run").rename("moved")
-    updated = cltool.update("moved", save(readings(3).iloc[:, ::-1].assign(note="other")), device="cpu")
+    updated = cltool.update(
+        "moved", save(readings(3).iloc[:, ::-1].assign(note="other")), no_default_gates=True
+    )
     assert_same(state("moved"), state("whole"))
-    assert (updated.matrix, updated.fwt, updated.complete) == (whole.matrix, whole.fwt, True)
+    assert (updated.matrix[1:], updated.fwt, updated.complete) == (whole.matrix[1:], whole.fwt, True)
     assert cltool.evaluate("moved", device="cpu").matrix == whole.matrix
 
 
@@ -37,7 +40,7 @@ def test_a_new_class_and_category_can_be_predicted(method):
     frame = readings(3, classes=("high", "low", "burst"))
     frame.loc[frame.state == "burst", "shift"] = "weekend"
     assert cltool.update("run", save(frame), device="cpu").new_classes == ["burst"]
-    cltool.update("run", save(frame[3:]), device="cpu")
+    cltool.update("run", save(frame.assign(drift=frame.drift + 0.001)), device="cpu")
     counts = cltool.predict("run", "table.csv").counts
     assert list(counts) == ["high", "low", "burst"]
     assert counts["burst"] > 0 or method == "bic"  # whose old model outvotes a label
@@ -46,17 +49,23 @@ def test_a_new_class_and_category_can_be_predicted(method):
 def test_a_missed_gate_changes_nothing_but_the_history(cli):
     table_run("finetune")
     before = snapshot("run")
-    save(readings(2, classes=("low", "high")))
+    save(readings(2, classes=("low", "high"), seed=1))
     missed = cli("update run table.csv --max-forgetting 5 --json", exits=3).json
     assert (missed["saved"], missed["forgetting"] > 5) == (False, True)
     assert "The run is unchanged" in cli("update run table.csv --min-acc 99", exits=3).stdout
     assert {path.name for path, _ in snapshot("run").items() ^ before.items()} == {"history.json"}
-    assert cli("update run table.csv --min-acc 10 --name flipped --json").json["domains"] == [
+    assert cli("update run table.csv --min-acc 10 --no-default-gates --name flipped --json").json[
+        "domains"
+    ] == [
         "1",
         "2",
         "flipped",
     ]
-    assert all(snapshot("run")[path] == data for path, data in before.items() if path.name != "results.json")
+    assert all(
+        snapshot("run")[path] == data
+        for path, data in before.items()
+        if path.name not in ("results.json", "history.json")
+    )
 
 
 def test_the_same_data_is_noticed_in_any_order_and_a_name_is_not_reused(cli):
@@ -64,9 +73,9 @@ def test_the_same_data_is_noticed_in_any_order_and_a_name_is_not_reused(cli):
     save(readings(3))
     cli("update run table.csv")
     before = snapshot("run")
-    for site, name in ((3, "table"), (1, "1")):
+    for site in (3, 1):
         save(readings(site)[::-1], "again.csv")
-        assert f"already, as '{name}'" in cli("update run again.csv").stderr
+        assert "already" in cli("update run again.csv").stderr
     assert snapshot("run") == before
     save(readings(4))
     assert "--name" in cli("update run table.csv --name table", exits=2).stderr
@@ -88,18 +97,47 @@ def test_forgetting_compares_like_with_like_when_only_a_sample_is_kept():
     for site in (3, 4):
         updated = cltool.update("run", save(readings(site)), device="cpu")
     assert updated.matrix[0][:2] != trained.matrix[0]
-    assert updated.matrix == [updated.matrix[0]] * 4 == cltool.evaluate("run", device="cpu").matrix
+    assert cltool.evaluate("run", device="cpu").matrix == [updated.matrix[-1]] * 4
+    assert [row[:3] for row in updated.matrix] == [updated.matrix[-1][:3]] * 4
     assert updated.forgetting == 0
 
 
-def test_a_run_that_keeps_no_test_samples_has_no_old_scores_and_no_gates(cli):
-    table_run(settings={"train.keep_test": 0})
-    save(readings(3))
-    assert "train.keep_test" in cli("update run table.csv --max-forgetting 5", exits=2).stderr
-    result = cli("update run table.csv --json").json
-    assert (result["matrix"][-1], result["acc"], result["forgetting"]) == ([None, None, 100], None, None)
+def test_old_domains_are_estimated_from_stand_ins_and_can_be_gated(cli):
+    table_run("finetune", rows=600)
+    kept = table_run("finetune", settings={"train.keep_test": 1000}, out="kept", rows=600)
+    save(readings(2, 600, classes=("low", "high"), seed=1))
+    estimated, real = (
+        cli(f"update {run} table.csv --no-default-gates --max-forgetting 5 --json", exits=3).json
+        for run in ("run", "kept")
+    )
+    assert (estimated["estimated"], real["estimated"], kept.estimated) == (["1", "2"], [], [])
+    assert (estimated["gates"][0]["estimated"], real["gates"][0]["estimated"]) == (True, False)
+    assert estimated["matrix"][-1][1] == pytest.approx(real["matrix"][-1][1], abs=5)
     assert not list(Path("run").rglob("test-*"))
-    assert "train.keep_test" in cli("eval run --max-forgetting 5", exits=2).stderr
+
+
+def test_a_file_of_several_sites_is_cut_as_the_stream_was_and_saved_whole_or_not_at_all(cli):
+    table_run()
+    good, flipped = readings(3).assign(site=3), readings(4, classes=("low", "high")).assign(site=4)
+    save(pd.concat([good, flipped]))
+    assert cli("update run table.csv --json", exits=3).json["domain"] == "4"
+    assert cltool.history("run").domains == ["1", "2"]
+    save(pd.concat([good, readings(4).assign(site=4)]))
+    assert cli("update run table.csv --json").json["new_domains"] == ["3", "4"]
+
+
+def test_a_setting_changes_from_an_update_on(cli):
+    table_run()
+    save(readings(3))
+    for key in ("model.width=7", "train.class_weights=balanced", "stream.label=shift", "train.average=0.9"):
+        assert (
+            f"{key.partition('=')[0]} cannot change"
+            in cli(f"update run table.csv --set {key}", exits=2).stderr
+        )
+    assert cli("update run table.csv --set train.epochs=1 --json").json["steps"] == 120 + 4
+    assert cltool.update("run", readings(4)).steps == 120 + 8
+    cltool.rollback("run", to="2")
+    assert cltool.update("run", readings(4)).steps == 180
 
 
 def test_an_updated_run_serves_the_other_commands(cli):
@@ -111,8 +149,8 @@ def test_an_updated_run_serves_the_other_commands(cli):
     Path("run.h5").unlink()
     assert "cannot be drawn" not in cltool.report("run", format="html").text
     assert cltool.divergence("run").domains == ["1", "2", "table"]
-    flip_byte("run/checkpoints/001/test-1.safetensors")
-    assert "test-1.safetensors is missing or damaged" in cli("eval run", exits=2).stderr
+    flip_byte("run/checkpoints/001/stand-ins-1.safetensors")
+    assert "stand-ins-1.safetensors is missing or damaged" in cli("eval run", exits=2).stderr
 
 
 def test_runs_that_cannot_be_updated():

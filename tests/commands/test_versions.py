@@ -1,13 +1,12 @@
 """history, rollback and forget."""
 
-import itertools
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, snapshot
+from helpers import METHOD_NAMES, ROOT, killed_at_each_rename, snapshot
 from own_data import readings, save, table_run
 
 import cltool
@@ -50,7 +49,7 @@ def test_history_lists_versions_rejections_rollbacks_and_erasures_in_order(cli):
         ("learned", "site4"),
     ]
     listed = json.loads(cli("history run --json").stdout)["events"]
-    assert [[gate["passed"] for gate in event["gates"]] for event in listed[2:4]] == [[False], [True]]
+    assert [event["gates"][0]["passed"] for event in listed[2:4]] == [False, True]
     assert [event["time"] for event in listed] == sorted(event["time"] for event in listed)
     assert "--at-least new.acc=101: missed" in cli("history run").stdout
 
@@ -65,6 +64,42 @@ def test_a_rollback_restores_the_version_to_the_bit_and_the_update_can_be_repeat
     assert update(4).matrix == first[0].matrix
 
 
+def test_what_repeated_rollbacks_undo_is_set_aside_and_comes_back():
+    table_run()
+    update(3), update(4)
+    before = predictions()
+    cltool.rollback("run"), cltool.rollback("run")
+    assert cltool.history("run").domains == ["1", "2"]
+    shutil.copytree("run/undone", "run", dirs_exist_ok=True)
+    assert (cltool.history("run").domains, predictions()) == (["1", "2", "site3", "site4"], before)
+
+
+def test_a_copy_over_an_older_copy_serves_the_version_that_the_history_names():
+    table_run()
+    update(3)
+    shutil.copytree("run", "serve")
+    cltool.rollback("run")
+    shutil.copytree("run", "serve", dirs_exist_ok=True)
+    assert cltool.predict("serve", readings(7)).equals(cltool.predict("run", readings(7)))
+    assert cltool.update("serve", readings(4), name="4").domains == ["1", "2", "4"]
+
+
+def test_where_names_are_numbers_a_position_is_not_taken_for_one(cli):
+    table_run(sites=(3, 7, 12))
+    before = snapshot("run")
+    cli("forget run 2", exits=2), cli("rollback run --to 2", exits=2)
+    assert snapshot("run") == before
+
+
+def test_starting_again_sets_a_run_aside_whose_description_is_damaged():
+    table_run()
+    update(3)
+    before = sorted(snapshot("run/checkpoints").values())
+    Path("run/run.json").write_text("{")
+    cltool.train("er", stream="run.h5", out="run", settings={"train.steps": 2}, force=True)
+    assert sorted(snapshot("run/replaced-1/checkpoints").values()) == before
+
+
 def test_a_rollback_into_the_stream_can_be_updated_or_trained_on():
     trained = table_run(sites=(1, 2, 3))
     with pytest.raises(InputError, match="no update to undo"):
@@ -75,35 +110,6 @@ def test_a_rollback_into_the_stream_can_be_updated_or_trained_on():
     updated = update(4)
     assert updated.domains == ["1", "site4"]
     assert cltool.evaluate("run").matrix == table_run(sites=(1, 2, 3)).matrix == updated.matrix
-
-
-class Killed(BaseException):
-    pass
-
-
-def killed_at_each_rename(monkeypatch, command):
-    """Run `command` on the same run again and again, and stop it one change to the disk later each time."""
-    shutil.copytree("run", "pristine")
-    for allowed in itertools.count():
-        shutil.rmtree("run")
-        shutil.copytree("pristine", "run")
-        with monkeypatch.context() as patch:
-            calls = itertools.count()
-            for name, real in (("rename", Path.rename), ("replace", Path.replace)):
-
-                def failing(*paths, real=real, calls=calls, allowed=allowed):
-                    if next(calls) == allowed:
-                        raise Killed
-                    return real(*paths)
-
-                patch.setattr(Path, name, failing)
-            try:
-                command()
-            except Killed:
-                pass
-            else:
-                return
-        yield
 
 
 def test_a_killed_rollback_has_happened_whole_or_not_at_all(monkeypatch):
@@ -126,22 +132,29 @@ def test_a_killed_forget_leaves_a_sound_run_and_is_finished_by_repeating_it(monk
     assert kills > 5
 
 
-REPLAYING = [name for name in METHODS.names if hasattr(METHODS.find(name).load(), "move_slots")]
+REPLAYING = [name for name in METHOD_NAMES if hasattr(METHODS.find(name).load(), "move_slots")]
 
 
 @pytest.mark.parametrize(
     ("method", "policy"),
-    [*((name, "balanced") for name in REPLAYING), ("derpp", "reservoir"), ("ranpac", "balanced")],
+    [
+        *(
+            pytest.param(name, "balanced", marks=[] if name == "udil-plus" else pytest.mark.slow)
+            for name in REPLAYING
+        ),
+        ("derpp", "reservoir"),
+        ("ranpac", "balanced"),
+    ],
 )
 def test_forget_erases_one_domain_and_the_run_lives_on(method, policy):
-    table_run(method, settings={"memory.policy": policy, "train.steps": 10})
-    update(3)
+    table_run(method, settings={"memory.policy": policy, "train.steps": 10, "train.keep_test": 1000})
+    update(3, no_default_gates=True)
     before, others = predictions(), (rows_stored(1), rows_stored(3))
     assert rows_stored(2) >= 30
     assert "weights still hold" in cltool.forget("run", "2").remains[0]
     assert (rows_stored(2), (rows_stored(1), rows_stored(3)), predictions()) == (0, others, before)
     assert not list(Path("run").rglob("rows-2*"))
-    result = update(4, min_acc=0, at_most={"worst.forgetting": 100})
+    result = update(4, no_default_gates=True, min_acc=0, at_most={"worst.forgetting": 100})
     assert (result.saved, result.forgotten, result.matrix[-1][1]) == (True, ["2"], None)
     assert (
         result.acc
@@ -181,7 +194,7 @@ def test_ranpac_drops_old_training_state_and_keeps_every_model():
     ]
     assert cltool.evaluate("run").matrix == results[-1].matrix
     assert cltool.history("run").rollback_to == ["site3", "site4", "site5"]
-    with pytest.raises(InputError, match="no longer its training state"):
+    with pytest.raises(InputError, match="no longer has its training state"):
         cltool.rollback("run", to=2)
     cltool.rollback("run", to="site3")
     assert update(4).matrix == results[1].matrix

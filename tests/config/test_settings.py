@@ -143,15 +143,15 @@ def test_the_papers_spellings():
 
 
 @pytest.mark.parametrize("preset", ["rmnist", "rmnist-fast"])
-def test_udils_coefficients_get_a_memory_in_place_of_the_presets_sketches(preset):
+def test_udil_plus_gets_a_memory_where_the_presets_sketches_do_not_serve(preset):
     def kept(**overrides):
         resolved = settings(preset, "udil-plus", **overrides)
         return resolved.method.sketch_mb, resolved.memory.size
 
     assert kept() == kept(method__coefficients="off") == (3, 0)
-    assert kept(method__coefficients="adaptive") == (0, 400)
-    assert kept(method__coefficients="er", memory__size=50) == (0, 50)
-    assert kept(method__coefficients="er", method__sketch_mb=1) == (1, 400)
+    assert kept(method__coefficients="adaptive") == (3, 200)
+    assert kept(method__sketch_mb=0) == (0, 200)
+    assert kept(method__sketch_mb=0, memory__size=0) == (0, 0)
 
 
 def test_udils_coefficients_keep_the_table_presets_memory():

@@ -1,15 +1,15 @@
+import numpy as np
 import pytest
-import torch
-from cltool.neural.networks.decision import Answers, Decision
 
+from cltool.evaluation.answers import ClassAnswers
 from cltool.evaluation.class_scores import Baseline, Scores, confusion
 
-P = torch.tensor([0.1, 0.4, 0.4, 0.8, 0.3, 0.9])
-Y = torch.tensor([0, 0, 1, 1, 0, 0])
+P = np.array([0.1, 0.4, 0.4, 0.8, 0.3, 0.9])
+Y = np.array([0, 0, 1, 1, 0, 0])
 
 
 def answers(p=P):
-    return Answers((p > 0.5).long(), torch.stack([1 - p, p], 1).log())
+    return ClassAnswers(np.log(np.c_[1 - p, p]))
 
 
 def test_a_case_worked_by_hand():
@@ -17,16 +17,16 @@ def test_a_case_worked_by_hand():
     assert (scores.rows, scores.recall, scores.precision) == (6, [75, 50], [75, 50])
     assert (scores.acc, scores.balanced_acc) == (pytest.approx(400 / 6), 62.5)
     assert scores.auc == pytest.approx(100 * (2.5 + 3) / 8)  # a tie counts half
-    assert confusion([(Y, answers().predicted)], 2) == [[3, 1], [1, 1]]
+    assert confusion(Y, answers().predicted, 2) == [[3, 1], [1, 1]]
 
 
 def test_what_the_rows_cannot_show_is_undefined():
-    scores = Scores.of(answers(P / 2), torch.zeros_like(Y), 3)
+    scores = Scores.of(answers(P / 2), np.zeros_like(Y), 3)
     assert (scores.auc, scores.recall, scores.precision) == (None, [100, None, None], [100, None, None])
 
 
 def test_the_baseline_is_one_constant_for_all_domains():
-    domains = [Scores.of(answers(), y, 2) for y in (Y, torch.tensor([1, 1, 1, 1, 1, 0]))]
+    domains = [Scores.of(answers(), y, 2) for y in (Y, np.array([1, 1, 1, 1, 1, 0]))]
     baseline = Baseline.of(domains, ["no", "yes"])
     assert (baseline.prediction, baseline.balanced_acc, baseline.auc) == ("yes", 50, 50)
     assert (baseline.acc, baseline.recall) == (pytest.approx(100 * 7 / 12), [0, 100])
@@ -37,7 +37,31 @@ def test_the_baseline_is_one_constant_for_all_domains():
     [({}, [0, 1, 2]), ({2: 0.15}, [2, 1, 2]), ({2: 0.7}, [0, 1, 1]), ({1: 0.25, 2: 0.15}, [1, 1, 2])],
 )
 def test_a_class_is_predicted_just_from_its_threshold_up(thresholds, expected):
-    p = torch.tensor([[0.5, 0.3, 0.2], [0.2, 0.7, 0.1], [0.1, 0.3, 0.6]])
-    decided = Decision(None, 3, thresholds)(p.log())
+    p = np.array([[0.5, 0.3, 0.2], [0.2, 0.7, 0.1], [0.1, 0.3, 0.6]])
+    decided = ClassAnswers(np.log(p), thresholds)
     assert decided.predicted.tolist() == expected
-    torch.testing.assert_close(decided.confidence, p[range(3), expected])
+    np.testing.assert_allclose(decided.confidence, p[range(3), expected])
+
+
+def test_the_intervals_of_accuracy_and_auc_hold_the_truth_about_95_times_in_100():
+    random, held = np.random.default_rng(0), []
+    for _ in range(300):
+        y = (np.arange(200) < 30).astype(int)
+        score = random.normal(y, 1)
+        scores = Scores.of(ClassAnswers(np.c_[np.zeros(200), score - 0.5]), y, 2)
+        truths = {"acc": 69.15, "auc": 76.02}  # Φ(1/2) and Φ(1/√2)
+        held.append(
+            [
+                scores.estimate(name).lower <= truth <= scores.estimate(name).upper
+                for name, truth in truths.items()
+            ]
+        )
+    assert np.mean(held, 0) == pytest.approx([0.95, 0.95], abs=0.035)
+
+
+def test_an_estimate_moves_as_the_scores_on_stand_ins_do():
+    real = Scores(counts=[80, 20], predicted=[85, 15], hits=[76, 11], auc=90)
+    before = Scores(counts=[500, 500], predicted=[500, 500], hits=[450, 450], auc=95)
+    after = Scores(counts=[500, 500], predicted=[600, 400], hits=[450, 350], auc=91)
+    moved = real.moved(before, after)
+    assert (moved.recall, moved.auc, moved.rows) == ([95, 35], 86, 100)

@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 import signal
@@ -7,9 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import PICTURES, RESNET, assert_same, flip_byte, make_stream, snapshot, state, train_small
+from own_data import readings, table_run
 
 import cltool
-from cltool import InputError, RunError
+from cltool import InputError, RunError, files
 from cltool.neural.methods.er import Er
 from cltool.runs.run import Run
 
@@ -184,3 +186,33 @@ def test_a_killed_process_continues_bit_for_bit(sent, code, cli):
     cli(f"{line} run")
     cli(f"{line} unbroken")
     assert_same(state("run"), state("unbroken"))
+
+
+def test_another_machines_draft_is_not_taken_for_a_leftover(monkeypatch):
+    train_small(stop_after=1)
+    with monkeypatch.context() as patch:
+        patch.setattr("cltool.files.node", lambda: "another node")
+        (draft := Path("run/checkpoints", f"{files._own_prefix()}live")).mkdir()
+    (draft / files.IN_USE).touch()  # its lock does not show here
+    train_small()
+    assert draft.is_dir()
+
+
+def test_a_writer_that_no_lock_kept_out_loses_nothing():
+    table_run()
+    slow = Run("run")
+    slow.versions.append(slow.head.changed(learned=3, learned_before=2))
+    cltool.update("run", readings(3))
+    before = snapshot("run")
+    with pytest.raises(InputError, match="changed run meanwhile"):
+        slow.save()
+    assert snapshot("run") == before
+
+
+def test_a_file_system_without_locks_is_named(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with pytest.raises(RunError, match="grants no locks"):
+        train_small()

@@ -1,0 +1,111 @@
+"""Operating points, intervals and reasons."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from own_data import month, run_on, save
+
+import cltool
+from cltool import InputError
+
+
+def alerts(seed, rows=3000, level=-3):
+    table = month(seed, rows)
+    is_late = np.random.default_rng(seed + 50).random(rows) < 1 / (1 + np.exp(-level - 1.5 * table.a))
+    return table.assign(y=np.where(is_late, "yes", "no"))
+
+
+def loads(seed, rows=1200):
+    """The noise is five times as large where `idle` is positive."""
+    table = month(seed, rows)
+    noise = np.random.default_rng(seed + 50).normal(0, np.where(table.idle > 0, 5, 1))
+    return table.assign(y=(60 + 8 * table.a + 3 * table.b + noise).round(2))
+
+
+def exported(table, **options):
+    cltool.export("run", out="model.onnx", by_name=True, force=True, **options)
+    session = onnxruntime.InferenceSession("model.onnx")
+    feed = {name: table[name].to_numpy(object if name == "region" else "float32") for name in list(table)[:4]}
+    return session.run(None, feed), session.get_modelmeta().custom_metadata_map
+
+
+@pytest.mark.parametrize("method", ["auto", "ranpac"])
+def test_an_aim_gives_a_threshold_that_every_command_uses_and_each_update_renews(method, cli):
+    first = run_on(alerts(0), method=method, settings={"train.aim": "recall:yes=80"}).rare_class.threshold
+    updated = cltool.update("run", alerts(1, level=-2), at_least={"new.recall:yes": 79})
+    assert (updated.saved, updated.rare_class.threshold > first) == (True, True)
+    said, scored = cltool.predict("run", new := alerts(2, level=-2), proba=True), cltool.evaluate("run", new)
+    assert scored.recall[1] == pytest.approx(80, abs=10)
+    assert scored.recall[1] == pytest.approx(100 * (said.prediction[new.y == "yes"] == "yes").mean())
+    (prediction, _, _), facts = exported(new)
+    assert (prediction == said.prediction).mean() > 0.999
+    assert (json.loads(facts["threshold"]), facts["version"]) == ({"yes": updated.rare_class.threshold}, "2")
+    assert cltool.evaluate("run", threshold={"yes": 0.5}).recall[1] < cltool.evaluate("run").recall[1] - 20
+
+
+def test_an_aim_out_of_reach_is_a_missed_gate(cli):
+    run_on(alerts(0))
+    save(alerts(1))
+    assert (
+        "no threshold reaches" in cli("update run table.csv --set train.aim=precision:yes=99", exits=3).stderr
+    )
+    assert "Unknown class" in cli("update run table.csv --set train.aim=recall:late=80", exits=2).stderr
+    assert "in percent" in cli("update run table.csv --set train.aim=recall:yes=0.8", exits=2).stderr
+    assert cli("update run table.csv --set train.aim=precision:yes=30 --json").json["gates"][0]["value"] >= 30
+
+
+def test_on_a_rare_class_results_lead_with_auc_precision_and_recall(cli):
+    said = cli(f"train auto --source {save(alerts(0))} --set stream.label=y --out run").stdout
+    assert said.split()[:6:2] == ["AUC", "precision", "recall"]
+
+
+@pytest.mark.parametrize("method", ["auto", "er"])
+def test_an_interval_covers_and_is_wider_where_the_model_is_less_sure(method):
+    run_on(loads(0), loads(1), loads(2), method=method, target="y")
+    said = cltool.predict("run", new := loads(3, 3000), interval=90)
+    width, is_noisy = said.upper - said.lower, new.idle > 0
+    assert new.y.between(said.lower, said.upper).mean() == pytest.approx(0.9, abs=0.04)
+    assert width[is_noisy].mean() > 1.7 * width[~is_noisy].mean()
+    np.testing.assert_allclose(
+        np.transpose(exported(new, interval=90)[0]), said[["prediction", "lower", "upper"]], atol=0.01
+    )
+
+
+def test_an_interval_follows_drift_from_the_errors_on_each_period_before_it_was_learned():
+    def growing(seed):
+        return loads(seed, 600).assign(y=lambda rows: rows.y + 8 * seed)
+
+    run_on(*map(growing, range(5)), target="y")
+    said = cltool.predict("run", new := growing(5), interval=90)
+    assert new.y.between(said.lower, said.upper).mean() > 0.8
+
+
+@pytest.mark.parametrize("method", ["auto", "ranpac"])
+@pytest.mark.parametrize("table", [loads, month])
+def test_reasons_find_a_planted_rule_and_add_up(method, table):
+    run_on(table(0, 1500), method=method, **{"target" if table is loads else "label": "y"})
+    said = cltool.predict("run", table(1, 300), explain=9)
+    assert list(said)[-2:] == ["reason_4", "effect_4"]
+    assert set(pd.concat([said.reason_1, said.reason_2]).value_counts().index[:2]) == {"a", "b"}
+    total = said.filter(like="effect_").sum(axis=1)
+    averages = (
+        [said.prediction - total]
+        if table is loads
+        else [part for _, part in (said.confidence - total).groupby(said.prediction)]
+    )
+    assert max(np.ptp(part) for part in averages) < 1e-3
+    assert sum(part.mean() for part in averages) == pytest.approx(60 if table is loads else 1, rel=0.02)
+
+
+def test_what_the_mathematics_does_not_allow_is_refused():
+    run_on(month(0)), run_on(loads(0, 20), target="y", out="tiny")
+    for run, options, cause in [
+        ("run", {"interval": 90}, "about a number"),
+        ("tiny", {"interval": 90}, "too few errors"),
+        ("run", {"explain": 0}, "from 1"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            cltool.predict(run, month(1), **options)
