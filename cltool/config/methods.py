@@ -132,6 +132,11 @@ class RanpacSettings(MethodSettings):
     """The largest λ is chosen whose held-out error is within this share of the least."""
 
 
+class MixtureSettings(MethodSettings):
+    parts: int = Field(8, ge=1)
+    """The most Gaussians for a class. Each domain brings one, and beyond this the nearest two are joined."""
+
+
 class L2pSettings(MethodSettings):
     pool: int = Field(10, ge=1, le=10_000)
     """M, the prompts that all domains share."""

@@ -25,6 +25,7 @@ _BUILT_IN: list[tuple[str, str, type[s.MethodSettings], str]] = [
     ("icarl", "icarl:Icarl", s.IcarlSettings, "iCaRL: distils the previous model on the memory"),
     ("bic", "bic:Bic", s.BicSettings, "BiC: labels and distillation on all samples"),
     ("ranpac", "ranpac:Ranpac", s.RanpacSettings, "RanPAC: ridge regression on random features"),
+    ("mixture", "mixture:Mixture", s.MixtureSettings, "Gaussians of frozen features: takes no steps"),
     ("ncm", "ncm:Ncm", s.MethodSettings, "SimpleCIL: the nearest class mean of frozen features"),
     ("l2p", "l2p:L2p", s.L2pSettings, "L2P: a pool of prompts, picked by keys; needs a ViT"),
     ("sprompts", "sprompts:Sprompts", s.SpromptsSettings, "S-Prompts: a prompt for each domain; needs a ViT"),

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from cltool.config.methods import MemorySettings, MethodSettings
 from cltool.config.networks import ModelSettings
+from cltool.errors import Unsuited
 from cltool.neural.methods.parts.optimizers import Optimizer
 from cltool.neural.methods.parts.samples import Domain, Samples
 from cltool.neural.networks.network import Network, Output
@@ -204,3 +205,12 @@ class Method(nn.Module, Generic[S]):
         """Samples that a plugin has made itself may carry no task."""
         tasks = (self.model.tasks_of(part.y) if part.task is None else part.task for part in parts)
         return torch.cat([task for task in tasks if task is not None])
+
+
+def without_learning(given: ModelSettings, method: str) -> ModelSettings:
+    """For a method that trains no encoder. Its MLP has no layers, which would only lose information."""
+    if given.adapter or not given.frozen or given.learners > 1:
+        raise Unsuited(
+            f"{method} trains no encoder. Set model.adapter=none, model.frozen=true and model.learners=1."
+        )
+    return given.model_copy(update={"depth": 0, "embeddings": None})

@@ -6,8 +6,7 @@ from torch.nn import functional as F
 
 from cltool.config.methods import MethodSettings
 from cltool.config.networks import ModelSettings
-from cltool.errors import Unsuited
-from cltool.neural.methods.base import Method, Setup
+from cltool.neural.methods.base import Method, Setup, without_learning
 from cltool.neural.methods.parts.probe import class_sums
 from cltool.neural.methods.parts.samples import Domain
 from cltool.neural.networks.network import Head, padded
@@ -25,13 +24,7 @@ class Ncm(Method[MethodSettings]):
 
     @classmethod
     def model_settings(cls, given: ModelSettings) -> ModelSettings:
-        if given.adapter or not given.frozen or given.learners > 1:
-            raise Unsuited(
-                "ncm trains no encoder. Set model.adapter=none, model.frozen=true and model.learners=1."
-            )
-        return given.model_copy(
-            update={"depth": 0, "embeddings": None}
-        )  # an untrained MLP only loses information
+        return without_learning(given, "ncm")
 
     def __init__(self, setup: Setup[MethodSettings]) -> None:
         super().__init__(setup)

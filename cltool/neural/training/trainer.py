@@ -102,7 +102,8 @@ class Trainer(nn.Module):
             )
         decay = self.settings.average if self.method.takes_steps else 0
         deployed = self.method.deployed
-        if not isinstance(deployed, Network) and (decay or self.settings.schedule == "plateau"):
+        has_plateau = self.settings.schedule == "plateau" and self.method.takes_steps
+        if not isinstance(deployed, Network) and (decay or has_plateau):
             raise Unsuited(
                 f"{self.entry.name} deploys a module of its own, which train.average and "
                 "train.schedule = plateau cannot follow. Set train.average=0 and another schedule."

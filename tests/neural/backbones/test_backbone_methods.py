@@ -15,13 +15,14 @@ import cltool
 from cltool.data.manifest import Inputs
 from cltool.errors import Unsuited
 from cltool.neural.methods.duct import transport_shares
+from cltool.neural.methods.parts.feature_sketches import SHRINKAGE, FeatureSketches
 from cltool.neural.methods.parts.samples import Samples
-from cltool.neural.methods.udil.feature_sketches import SHRINKAGE, FeatureSketches
 from cltool.neural.pretrained.lora import SCALE
 
 PHOTOS = Inputs(kind="image", shape=(32, 32, 3), dtype="uint8")
 ADAPTED = {"model.adapter": "lora", "model.adapted_layers": "qkv,fc1", "memory.size": 0}
 FORMS = {
+    "mixture": {},
     "ncm": {},
     "l2p": {"train.flip": True},
     "sprompts": {"train.flip": True},
@@ -55,7 +56,8 @@ def test_it_resumes_bit_for_bit_and_stores_the_backbone_once(method, vit):
 
 
 @pytest.mark.parametrize(
-    "method", ["udil-plus", *(pytest.param(name, marks=pytest.mark.slow) for name in list(FORMS)[:-1])]
+    "method",
+    ["udil-plus", "mixture", *(pytest.param(name, marks=pytest.mark.slow) for name in list(FORMS)[1:-1])],
 )
 def test_it_learns_a_new_class_in_an_update_and_exports(method, vit):
     settings = vit | RATE | FORMS[method] | {"train.steps": 20, "train.batch_size": 8}
@@ -175,8 +177,13 @@ def test_the_head_is_fitted_before_a_pretrained_encoder_learns(vit):
     assert_same(trainer.deployed.logits(domain.samples.x).argmax(1), domain.samples.y)
 
 
-def test_udil_plus_classifies_by_its_gaussians_and_stores_no_sample(vit):
-    trainer, domains = started("udil-plus", vit, **{"train.lr": 0}), [photos(0), photos(1, 48)]
+@pytest.mark.parametrize("method", ["udil-plus", "mixture"])
+def test_it_classifies_by_its_gaussians_and_stores_no_sample(method, vit):
+    trainer, domains = started(method, vit, **{"train.lr": 0}), [photos(0), photos(1, 48)]
+    if encode := trainer.featurizer:
+        domains = [
+            replace(domain, samples=replace(domain.samples, x=encode(domain.samples.x))) for domain in domains
+        ]
     for domain in domains:
         trainer.learn_domain(domain)
     groups = [

@@ -7,11 +7,10 @@ from torch import Tensor, nn
 
 from cltool.config.methods import UdilPlusSettings
 from cltool.neural.methods.base import Method, Pass, Setup
+from cltool.neural.methods.parts.feature_sketches import FeatureSketches, MixtureClassifier
 from cltool.neural.methods.parts.probe import PROBE_ROWS, fit_head
 from cltool.neural.methods.parts.samples import Domain
 from cltool.neural.methods.udil.adapter_anchor import AdapterAnchor
-from cltool.neural.methods.udil.feature_sketches import LEAST_ROWS, FeatureSketches, MixtureClassifier
-from cltool.neural.networks.backbone import Backbone
 
 ANCHOR_ROWS = 128
 """Each has many tokens."""
@@ -36,7 +35,7 @@ class AdaptedUdilPlus(Method[UdilPlusSettings]):
         super().__init__(setup)
         model = self.model
         self.sketches = FeatureSketches(model.encoder.width, self.settings.sketch_parts)
-        self.classifier = MixtureClassifier(Backbone(model), len(model.head))
+        self.classifier = MixtureClassifier(model.encode, model.encoder.width, len(model.head))
         self.anchor = AdapterAnchor(model, self.settings.anchor_width) if self.settings.anchor else None
 
     @property
@@ -82,6 +81,4 @@ class AdaptedUdilPlus(Method[UdilPlusSettings]):
         self.classifier.fit(self.sketches, len(self.model.head), None)
 
     def disclosure(self) -> str | None:
-        if not (self.sketches.count < LEAST_ROWS).any():
-            return None
-        return f"The method stores the mean features of a class that has fewer than {LEAST_ROWS} samples."
+        return self.sketches.disclosure()

@@ -1,4 +1,6 @@
-"""Sketches of a learning backbone's features: a Gaussian for each domain and class, with one covariance."""
+"""Sketches of an encoder's features: a Gaussian for each domain and class, with one covariance."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +8,6 @@ from torch.nn import functional as F
 
 from cltool.neural.methods.parts.probe import class_sums
 from cltool.neural.methods.parts.samples import Domain
-from cltool.neural.networks.backbone import Backbone
 from cltool.neural.networks.tasks import RULED_OUT
 
 SHRINKAGE, DRIFT_RIDGE = 0.5, 10
@@ -76,6 +77,11 @@ class FeatureSketches(nn.Module):
         known = len(class_weights)
         return self.count * F.pad(class_weights, (0, 1), value=1)[self.y.clamp(max=known)]
 
+    def disclosure(self) -> str | None:
+        if not (self.count < LEAST_ROWS).any():
+            return None
+        return f"The method stores the mean features of a class that has fewer than {LEAST_ROWS} samples."
+
     def keep(self, rows: Tensor) -> None:
         for name in ("domain", "y", "count", "mean"):
             setattr(self, name, getattr(self, name)[rows])
@@ -104,14 +110,14 @@ class MixtureClassifier(nn.Module):
     bias: Tensor
     """Both have a place for each class and each of its Gaussians."""
 
-    def __init__(self, backbone: Backbone, classes: int) -> None:
+    def __init__(self, encode: Callable[[Tensor], Tensor], width: int, classes: int) -> None:
         super().__init__()
-        self.backbone = backbone
-        self.register_buffer("weight", torch.zeros(classes, 1, backbone.width))
+        self.encode = encode
+        self.register_buffer("weight", torch.zeros(classes, 1, width))
         self.register_buffer("bias", torch.zeros(classes, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        scores = F.linear(self.backbone(x), self.weight.flatten(0, 1), self.bias.flatten())
+        scores = F.linear(self.encode(x), self.weight.flatten(0, 1), self.bias.flatten())
         return scores.unflatten(1, self.bias.shape).logsumexp(2)
 
     def fit(self, sketches: FeatureSketches, classes: int, class_weights: Tensor | None) -> None:

@@ -1,0 +1,50 @@
+"""Discriminant analysis of frozen features, with a Gaussian for each domain and class."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from cltool.config.methods import MixtureSettings
+from cltool.config.networks import ModelSettings
+from cltool.errors import Unsuited
+from cltool.neural.methods.base import Method, Setup, without_learning
+from cltool.neural.methods.parts.feature_sketches import FeatureSketches, MixtureClassifier
+from cltool.neural.methods.parts.samples import Domain
+
+WIDEST = 8192
+
+
+class Mixture(Method[MixtureSettings]):
+    """Bayes' rule on Gaussians that share one covariance: udil-plus for adapters, without the adapter."""
+
+    takes_steps, adopts = False, False
+
+    @classmethod
+    def model_settings(cls, given: ModelSettings) -> ModelSettings:
+        return without_learning(given, "mixture")
+
+    def __init__(self, setup: Setup[MixtureSettings]) -> None:
+        super().__init__(setup)
+        model, width = self.model.requires_grad_(False), self.model.encoder.width
+        if width > WIDEST:
+            raise Unsuited(
+                f"mixture takes at most {WIDEST:,} features, and a sample has {width:,}. "
+                "Choose a pretrained model.encoder."
+            )
+        self.sketches = FeatureSketches(width, self.settings.parts)
+        self.classifier = MixtureClassifier(model.encode, width, len(model.head))
+
+    @property
+    def deployed(self) -> nn.Module:
+        return self.classifier
+
+    def end(self, domain: Domain) -> None:
+        self.sketches.add(self.model.features(domain.samples.x), domain)
+        self.classifier.fit(self.sketches, len(self.model.head), domain.class_weights)
+
+    def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
+        self.sketches.keep(self.sketches.domain != domain)
+        self.classifier.fit(self.sketches, len(self.model.head), None)
+
+    def disclosure(self) -> str | None:
+        return self.sketches.disclosure()
