@@ -88,7 +88,7 @@ def fitting(method, settings):
         return settings | {"model.encoder": "cnn", "model.channels": 2}
     if method in ("udil", "udil-plus", "gem"):
         return settings | {"memory.policy": "balanced"}
-    return settings | {"model.learners": 1} if method in ("ranpac", "ncm") else settings
+    return settings | {"model.learners": 1} if method in ("ranpac", "ncm", "mixture") else settings
 
 
 def arrays(count, seed=0, inputs=NUMBERS, classes=3):
