@@ -49,6 +49,8 @@ class Column(Stored):
     calendar: Calendar | None = Field(default=None, exclude_if=not_)
     as_number: bool = Field(default=False, exclude_if=not_)
     """Whether a network takes the codes as numbers, since the column was empty when that was built."""
+    is_required: bool = Field(default=False, exclude_if=not_)
+    """Whether the run's model, an adopted one, fails on a missing value or a new category here."""
 
 
 ColumnKind = Literal[

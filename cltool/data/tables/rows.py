@@ -161,6 +161,7 @@ class RowReader:
                     x[place] = self._centred(column, _numbers(cells, column, mark, rows, table))
                 elif column.name not in absent:
                     x[place] = _category_codes(cells, self.categories[column.name], column)
+            self._require_values(x, rows, table)
             texts = np.empty((len(self.texts), len(rows)), object)
             for place, name in enumerate(self.texts):
                 texts[place] = [tidy(text or "") for text in as_text(block[name]).to_pylist()]
@@ -171,6 +172,17 @@ class RowReader:
             yield Chunk(with_texts(np.ascontiguousarray(x.T), texts.T), keys, dates)
         self.skipped += Counter(empty=table.file.empty_rows)
         self.decimals = marks | self.decimals
+
+    def _require_values(self, x: NDArray[np.float32], rows: NDArray[np.intp], table: Table) -> None:
+        for values, (name, column) in zip(x, self.columns.items(), strict=True):
+            known = np.inf if column.categories is None else len(column.categories)
+            if column.is_required and (is_lacking := ~(values < known)).any():
+                row = is_lacking.argmax()
+                found = "no value" if np.isnan(values[row]) else "a new category"
+                raise InputError(
+                    f"Row {rows[row]:,} of {table.path} has {found} in '{name}', which the adopted model "
+                    "cannot take.\nMend the row or leave it out, or let the model fill in NaN and adopt it again."
+                )
 
     def _centred(self, column: ColumnSchema, values: NDArray[np.float64]) -> NDArray[np.float64]:
         if column.name not in self.offsets and not np.isnan(values).all():
