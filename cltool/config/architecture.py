@@ -78,6 +78,8 @@ class Architecture(Stored):
     """The places of the stream's columns, in the order in which the model takes them."""
     codes: dict[int, list[int | None]] = Field(default_factory=dict)
     """By such a place, the model's code for each of the stream's categories."""
+    side_width: int = Field(default=0, ge=0, le=limits.SAMPLE_VALUES, exclude_if=not_)
+    """The units of the layer that learns beside an adopted model of a table."""
     outputs: Outputs | None = None
     weights_sha256: str = ""
     """Of an adopted model, as it came."""

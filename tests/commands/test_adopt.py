@@ -147,6 +147,48 @@ def test_classes_that_the_sample_lacks_are_kept():
     )
 
 
+def test_a_new_class_is_learned_though_the_model_ignores_its_column():
+    def month(seed, share):
+        random = np.random.default_rng(seed)
+        a, b = random.normal(size=(2, 600))
+        is_new = random.random(600) < share
+        y = np.where(is_new, "new", np.where(a > 0, "yes", "no"))
+        return pd.DataFrame({"a": a, "b": 100 + 30 * (b + 8 * is_new), "y": y})
+
+    weights = {"0.weight": torch.tensor([[9.0, 0]]), "1.weight": torch.ones(1, 1)}
+    save_file(weights, "own.safetensors")
+    register_model("own", classes=["no", "yes"])(
+        lambda: nn.Sequential(nn.Linear(2, 1, bias=False), nn.Linear(1, 1, bias=False))
+    )
+    stream = cltool.prepare("table", source=month(0, 0), label="y").path
+    adopt(stream=stream, settings={"train.steps": 300})
+    cltool.update("run", month(1, 0.2))
+    is_right = cltool.predict("run", new := month(2, 0.2)).prediction == new.y
+    assert is_right.groupby(new.y).mean().min() > 0.93
+
+
+def test_a_cell_that_the_model_cannot_take_is_named():
+    trained()
+    adopt()
+    for column, value, message in [
+        ("drift", None, "no value in 'drift'"),
+        ("shift", "noon", "a new category"),
+    ]:
+        (table := readings(3)).loc[6, column] = value
+        with pytest.raises(InputError, match=f"Row 7 of .* has {message}"):
+            cltool.update("run", table)
+
+
+def test_the_model_gets_large_numbers_as_the_file_has_them_and_no_calendar():
+    table = readings(1).assign(level=lambda rows: 2e8 + rows.level)[["level", "state"]]
+    table["when"] = pd.date_range("2024-01-01", periods=len(table), freq="7h")
+    stream = cltool.prepare("table", source=table, label="state").path
+    save_file({"0.weight": torch.tensor([[1e-8]]), "0.bias": torch.zeros(1)}, "own.safetensors")
+    register_model("own")(lambda: nn.Sequential(nn.Linear(1, 1)))
+    adopt(stream=stream, classes=["low", "high"])
+    assert cltool.predict("run", table, proba=True).p_high[0] == pytest.approx(1 / (1 + np.exp(-2)), abs=1e-4)
+
+
 def test_the_weights_of_a_compiled_model_are_loaded():
     weights = trained().state_dict()
     torch.save({f"_orig_mod.{key}": weight for key, weight in weights.items()}, "compiled.pt")
@@ -197,7 +239,7 @@ def test_what_would_give_wrong_answers_is_refused():
     save_file(Own().state_dict(), "own.safetensors")
     with pytest.raises(InputError, match="another model"):
         adopt()
-    with pytest.raises(InputError, match="as NaN"):
+    with pytest.raises(InputError, match="no value in 'level'"):
         cltool.predict("run", new_rows().assign(level=np.nan))
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cltool.config.architecture import Architecture, architecture_of
 from cltool.config.networks import ModelSettings
 from cltool.data.manifest import Inputs
 from cltool.errors import InputError
@@ -65,7 +66,7 @@ def preprocess_for(settings: ModelSettings, inputs: Inputs) -> Preprocess:
     if settings.resolution and inputs.kind != "image":
         raise InputError("model.resolution needs a stream of images. Set model.resolution=none.")
     if inputs.kind == "table":
-        return RawColumns(inputs) if settings.is_adopted else Columns(inputs)
+        return RawColumns(inputs, architecture_of(settings)) if settings.is_adopted else Columns(inputs)
     return Rescaled(settings, inputs)
 
 
@@ -247,13 +248,35 @@ class Columns(Preprocess):
 
 
 class RawColumns(Columns):
-    """For a model that does its own preprocessing. The scaling serves only a method's views."""
+    """For a model that does its own preprocessing: its columns, with the values that the file has.
 
-    def extend(self, x: Tensor) -> None:
-        self._scale_waiting_columns(x)
+    For any layer beside the model, the same columns follow once more, scaled.
+    """
+
+    offsets: Tensor
+    taken: Tensor
+    beside: Tensor
+
+    def __init__(self, inputs: Inputs, architecture: Architecture) -> None:
+        super().__init__(inputs)
+        taken = torch.tensor(architecture.columns)
+        buffers = {
+            "offsets": torch.tensor([float(column.offset) for column in inputs.columns or ()]),
+            "taken": taken,
+            "beside": torch.isin(self.sources, taken).nonzero()[:, 0]
+            if architecture.side_width
+            else taken[:0],
+        }
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer, persistent=False)
+        self.shape = (len(taken) + len(self.beside),)
+
+    def _place_gaps(self, x: Tensor) -> None:
+        """In a method's views, a gap must stay a gap."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return x
+        scaled = [super().forward(x).index_select(1, self.beside)] if len(self.beside) else []
+        return torch.cat([(x + self.offsets).index_select(1, self.taken), *scaled], 1)
 
 
 class ColumnsAndFeatures(Preprocess):

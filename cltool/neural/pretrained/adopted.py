@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from cltool.config.networks import ModelSettings
 from cltool.errors import InputError
@@ -11,9 +12,16 @@ from cltool.neural.pretrained.own_models import own_model
 from cltool.neural.pretrained.processors import HubPixels
 from cltool.neural.pretrained.text import by_length, model_inputs
 
+SIDE_GAIN = 4
+"""Lets the new layer learn quickly at a rate that is low enough for trained weights."""
+
 
 class Adopted(hub.HubModel):
-    """Without `outputs` in its architecture it is good only for `original`, by which those are found."""
+    """Without `outputs` in its architecture it is good only for `original`, by which those are found.
+
+    A trained model's features have lost what its classes did not need. So on a table, a layer on the scaled
+    columns adds features for new classes and new rules. The head starts with no weight on them.
+    """
 
     keeps_statistics = True
 
@@ -31,8 +39,11 @@ class Adopted(hub.HubModel):
             self.adapt = HubPixels(plan.pixels, shape[:2])
         elif plan.columns is not None:
             self.adapt = OwnColumns(plan.columns, plan.codes)
+        self.side = (
+            nn.Linear(shape[0] - len(plan.columns or ()), plan.side_width) if plan.side_width else None
+        )
         self.float().train()
-        self.width = plan.outputs.width if plan.outputs else 0
+        self.width = plan.outputs.width + plan.side_width if plan.outputs else 0
         if self.last:
             self.last.requires_grad_(False)  # the head learns in its place
         if plan.outputs and (settings.adapter or settings.frozen):
@@ -57,10 +68,10 @@ class Adopted(hub.HubModel):
     def own_head(self) -> tuple[Tensor, Tensor]:
         """The weight and bias that give the original's logits, in the order of the run's classes."""
         assert self.plan.outputs
-        weight = self.last.weight if self.last else torch.eye(self.width)
+        weight = self.last.weight if self.last else torch.eye(self.plan.outputs.width)
         bias = self.last.bias if self.last and self.last.bias is not None else weight.new_zeros(len(weight))
         order = self.plan.outputs.order
-        return as_logits(weight.T).T[order], as_logits(bias[None])[0, order]
+        return F.pad(as_logits(weight.T).T[order], (0, self.plan.side_width)), as_logits(bias[None])[0, order]
 
     def original(self, x: Tensor) -> Tensor:
         """The model's own output."""
@@ -72,7 +83,10 @@ class Adopted(hub.HubModel):
     def forward(self, x: Tensor) -> Tensor:
         if not x.shape[0]:  # which not every model takes
             return torch.zeros(0, self.width, device=x.device)
-        return by_length(self._features, x) if self.plan.tokens else self._features(x)
+        features = by_length(self._features, x) if self.plan.tokens else self._features(x)
+        if not self.side:
+            return features
+        return torch.cat([features, SIDE_GAIN * self.side(x[:, -self.side.in_features :]).relu()], 1)
 
     def _features(self, x: Tensor) -> Tensor:
         assert self.plan.outputs
@@ -101,9 +115,8 @@ def require_finite(outputs: Tensor) -> None:
 
 
 class OwnColumns(nn.Module):
-    """The model's columns in its order, with its codes. A category that it lacks is a missing value."""
+    """The model's columns, with its codes for categories. A category that it lacks is a missing value."""
 
-    columns: Tensor
     is_category: Tensor
     codes: Tensor
 
@@ -114,12 +127,11 @@ class OwnColumns(nn.Module):
             known = [torch.nan if code is None else code for code in codes.get(place, ())]
             table[: len(known), number] = torch.tensor(known)
         self.register_buffer("codes", table, persistent=False)
-        self.register_buffer("columns", torch.tensor(columns), persistent=False)
         self.register_buffer(
             "is_category", torch.tensor([place in codes for place in columns]), persistent=False
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        x, unknown = x.index_select(1, self.columns), len(self.codes) - 1
+        x, unknown = x[:, : len(self.is_category)], len(self.codes) - 1
         rows = torch.where(self.is_category & (x >= 0) & (x < unknown), x, unknown).long()
         return torch.where(self.is_category, self.codes.gather(0, rows), x)

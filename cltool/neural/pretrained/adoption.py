@@ -29,6 +29,7 @@ from cltool.neural.pretrained.own_models import MODELS, OwnModel
 log = logging.getLogger(__name__)
 
 EXAMINED_SAMPLES, BATCH_SAMPLES = 256, 16
+SIDE_WIDTH = 128
 ROUNDING, TOLERANCE = 1e-4, 0.02
 """In a probability, against the library's own. Resized pixels may be rounded otherwise."""
 
@@ -64,7 +65,13 @@ def examine(
         require_right_order(names, order, torch.cat(answers).argmax(1).numpy(), y)
     width = count if layer is None else model.layer(layer).in_features
     outputs = Outputs(layer=layer, width=width, are_probabilities=are_probabilities, order=order)
-    plan = model.plan.model_copy(update={"outputs": outputs, "weights_sha256": digest_of(model.body)})
+    has_side = plan.columns is not None and (settings.adapter or not settings.frozen)
+    found = {
+        "outputs": outputs,
+        "weights_sha256": digest_of(model.body),
+        "side_width": SIDE_WIDTH if has_side else 0,
+    }
+    plan, inputs = model.plan.model_copy(update=found), _with_required_columns(inputs, model, samples[:2])
     if (origin := manifest.origin) and plan.pixels:
         decoding = origin.image_decoding.model_copy(update={"crop": 0 if plan.pixels.squeezes else 1})
         origin = origin.model_copy(update={"decoding": decoding})
@@ -136,7 +143,8 @@ def _own(name: str, model: OwnModel, inputs: Inputs) -> tuple[Architecture, Inpu
         return Architecture(name=name), inputs
     columns, codes = list(inputs.columns), {}
     names = [column.name for column in columns]
-    used = [position_of("column", column, names) for column in model.columns or names]
+    of_file = [column.name for column in columns if not column.calendar]
+    used = [position_of("column", column, names) for column in model.columns or of_file]
     listed = {position_of("column", column, names): values for column, values in model.categories.items()}
     for place in used:
         if (known := columns[place].categories) is None and place in listed:
@@ -153,9 +161,23 @@ def _own(name: str, model: OwnModel, inputs: Inputs) -> tuple[Architecture, Inpu
             own = {vocabulary.code(tidy(str(value))): code for code, value in enumerate(listed[place])}
             codes[place] = [own.get(code) for code in range(len(vocabulary.names))]
             columns[place] = columns[place].model_copy(update={"categories": vocabulary.names})
-    if not model.columns and len(names) > 1:
-        log.info("The model gets the columns in this order: %s.", some(names))
+    if not model.columns and len(of_file) > 1:
+        log.info("The model gets the columns in this order: %s.", some(of_file))
     return Architecture(name=name, columns=used, codes=codes), inputs.model_copy(update={"columns": columns})
+
+
+@torch.no_grad()
+def _with_required_columns(inputs: Inputs, model: Adopted, samples: Tensor) -> Inputs:
+    """Mark the columns in which the model cannot take a NaN, so that such a row is named when it is read."""
+    if not (inputs.columns and model.plan.columns):
+        return inputs
+    columns = list(inputs.columns)
+    for number, place in enumerate(model.plan.columns):
+        try:
+            _outputs(model, samples.index_fill(1, torch.tensor(number), torch.nan))
+        except InputError:
+            columns[place] = columns[place].model_copy(update={"is_required": True})
+    return inputs.model_copy(update={"columns": columns})
 
 
 def _loaded(settings: ModelSettings, inputs: Inputs, x: NDArray[Any]) -> tuple[Adopted, Tensor]:
