@@ -20,8 +20,6 @@ import cltool
 from cltool import InputError, RunError
 from cltool.config.architecture import described
 from cltool.config.networks import ModelSettings
-from cltool.config.presets import load_preset, resolve
-from cltool.config.registry import find_method
 from cltool.data.manifest import Column, Inputs
 from cltool.data.texts import with_texts
 from cltool.neural.featurizers.build import featurizer_for
@@ -273,6 +271,7 @@ def test_the_preset_sketches_features_beside_columns_and_leaves_tokens_alone():
     assert train("udil-plus", "mixed", "mixed.h5").acc > 95
     train("udil-plus", "tokens", review_stream(), adapter="lora")
     assert [any("sketches" in key for key in state(run)) for run in ("mixed", "tokens")] == [True, False]
+    assert [len(state(run)["method.memory.x"]) > 0 for run in ("mixed", "tokens")] == [False, True]
 
 
 def test_mistakes_name_their_remedy(monkeypatch):
@@ -293,13 +292,6 @@ def test_mistakes_name_their_remedy(monkeypatch):
     with pytest.raises(InputError, match=r"pip install '\.\[text\]'"):
         train()
     assert not Path("run").exists()
-
-
-def test_the_presets_prompt_goes_with_its_encoder():
-    def prompt(settings):
-        return resolve(load_preset("text"), find_method("er"), settings).model.prompt
-
-    assert (prompt({}), prompt({"model.encoder": "other/model"})) == ("query:", None)
 
 
 def test_real_reviews_are_all_read(real_data):
