@@ -86,10 +86,11 @@ def test_predictions_are_the_originals(outputs, ending, to_p):
     assert said.p_high.tolist() == pytest.approx(to_p(model(as_it_takes(new_rows()))).tolist(), abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ON_DOMAINS)
 def test_every_method_adopts_without_changing_a_weight_or_refuses(method):
     model = trained()
-    if method in ("joint", "ranpac", "si", "rwalk", "agscl"):
+    if method in ("joint", "ranpac", "ncm", "si", "rwalk", "agscl"):
         with pytest.raises(InputError, match="cannot adopt"):
             adopt(method)
         return
@@ -103,11 +104,11 @@ def test_every_method_adopts_without_changing_a_weight_or_refuses(method):
         model(as_it_takes(new_rows())).softmax(1)[:, 1].tolist(), abs=1e-5
     )
     stored = state("run").get("method.memory.x")
-    assert stored is None or stored[:60, 1].min() > 50
+    assert stored is None or (stored[:60, 1] > 50).all()
     assert cltool.update("run", readings(3)).saved
 
 
-@pytest.mark.parametrize("adapter", [None, "lora"])
+@pytest.mark.parametrize("adapter", [None, pytest.param("lora", marks=pytest.mark.slow)])
 def test_an_update_protects_what_the_model_knew(adapter):
     trained()
     reversed_site = readings(3, classes=("low", "high"))
@@ -129,9 +130,9 @@ def test_the_teacher_shares_the_weights_beneath_adapters():
     model = trained()
     adopt(settings={"model.adapter": "lora"})
     cltool.update("run", readings(3, classes=("low", "high", "new")))
-    loaded = LoadedRun("run", torch.device("cpu"))
-    own = loaded.network.trained
-    teacher = cltool.plugin.Teacher(loaded.network).model.trained
+    network = LoadedRun.open("run").learner.trainer.deployed
+    own = network.trained
+    teacher = cltool.plugin.Teacher(network).model.trained
     assert set(own.parameters()) & set(teacher.parameters()) == set(own.fixed.values())
     assert_same(own.fixed, dict(model.named_parameters()))
     assert_same(own.body.body[0].running_mean, model.body[0].running_mean)
@@ -243,7 +244,10 @@ def test_what_would_give_wrong_answers_is_refused():
         cltool.predict("run", new_rows().assign(level=np.nan))
 
 
-@pytest.mark.parametrize("kind", ["BertForSequenceClassification", "GPT2ForSequenceClassification"])
+@pytest.mark.parametrize(
+    "kind",
+    ["BertForSequenceClassification", pytest.param("GPT2ForSequenceClassification", marks=pytest.mark.slow)],
+)
 def test_a_classifier_of_text_in_a_folder(kind, cli):
     model, tokenizer = text_classifier(kind=kind)
     stream = review_stream([0])

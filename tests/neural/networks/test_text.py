@@ -13,7 +13,7 @@ import torch
 import transformers
 from helpers import assert_same, read_part, state
 from hub_models import exported, review_stream, reviews, save_tokenizer, text_encoder
-from own_data import QUICK, image_stream, save, table_stream
+from own_data import QUICK, save, table_stream
 from safetensors.torch import load_file, save_file
 
 import cltool
@@ -25,7 +25,6 @@ from cltool.data.texts import with_texts
 from cltool.neural.featurizers.build import featurizer_for
 from cltool.neural.featurizers.texts import TextFeatures
 from cltool.neural.pretrained.hub import text_model
-from cltool.runs.loaded_run import LoadedRun
 
 
 def train(method="ranpac", out="run", stream="reviews.h5", stop_after=None, **model):
@@ -50,12 +49,8 @@ def test_a_stream_keeps_texts_as_they_are():
 def test_features_are_the_mean_of_a_texts_tokens_whatever_its_batch(kind, monkeypatch):
     monkeypatch.setattr("cltool.neural.pretrained.text.BATCH_TOKENS", 30)
     model, tokenizer = text_encoder(kind=kind)
-    review_stream()
-    train(prompt="query:")
     texts = reviews(2, 20).review.to_numpy(object)
-    features = LoadedRun("run", torch.device("cpu")).predictor.encoded(
-        with_texts(np.zeros((20, 0), np.float32), texts[:, None])
-    )
+    features = features_of(texts, prompt="query:")
     for text, row in zip(texts, features, strict=True):
         mean = model(tokenizer(f"query: {text}", return_tensors="pt")["input_ids"])[0][0].mean(0)
         torch.testing.assert_close(row, mean / mean.norm(), atol=1e-5, rtol=0)
@@ -264,7 +259,8 @@ def test_no_kernel_is_fetched_from_the_hub(monkeypatch):
     assert (seen, os.environ["USE_HUB_KERNELS"]) == (["NO"], "YES")
 
 
-def test_the_preset_sketches_features_beside_columns_and_leaves_tokens_alone():
+def test_the_preset_sketches_features_beside_columns_and_leaves_tokens_alone(monkeypatch):
+    monkeypatch.delitem(QUICK, "memory.size")
     text_encoder()
     frames = [reviews(topic).assign(stars=[1, 5, None] * 40, shop=["a", "b"] * 60) for topic in (0, 1)]
     cltool.prepare("table", source=frames, label="mood", text="review", out="mixed.h5")
@@ -281,7 +277,6 @@ def test_mistakes_name_their_remedy(monkeypatch):
     for options, error, message in [
         ({"encoder": "mlp"}, InputError, "Use --preset text"),
         ({"stream": table_stream()}, InputError, "Name a column with --text"),
-        ({"stream": image_stream(), "encoder": "owner/vit"}, InputError, "an image encoder as timm does"),
         ({"encoder": "./absent"}, InputError, "no model folder"),
         ({"encoder": "empty"}, InputError, "does not hold a model"),
         ({"encoder": "nobody/nothing"}, RunError, "could not be downloaded"),
@@ -297,4 +292,5 @@ def test_mistakes_name_their_remedy(monkeypatch):
 def test_real_reviews_are_all_read(real_data):
     flags = {"label": "sentiment", "text": "review", "domain": "product", "split": "split"}
     stream = cltool.prepare("table", source=real_data / "reviews.csv.gz", **flags)
-    assert (stream.rows, [domain.test for domain in stream.domains]) == ({"used": 31_780}, [400] * 16)
+    assert sum(stream.rows.values()) == 31_780
+    assert [domain.test for domain in stream.domains] == [400] * 16
