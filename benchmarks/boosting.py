@@ -1,109 +1,138 @@
-"""The `table` preset beside LightGBM, which is retrained for each period. It needs `pip install lightgbm`."""
+"""blend beside boosted trees that keep every row, on eleven real tables. It needs `pip install catboost`.
 
+docs/blend.md has the method. Each result is kept as a file in OUT, and is not measured again.
+"""
+
+import json
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean, geometric_mean, median
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import lightgbm
+import numpy as np
 import pandas as pd
-import torch
 import typer
-from cltool.evaluation.scoring import answer
-from cltool.neural.networks.decision import Answers
-from data_sets import SETS
+from sklearn.metrics import roc_auc_score
+from table_learners import Answers, Cltool, Rival, fit_catboost, fit_lightgbm
+from tables import DESIGN, NAMES, UNSEEN, Table, load_table
 
 import cltool
-from cltool.data.reader import Stream, open_stream
-from cltool.evaluation.class_scores import Scores
-from cltool.neural.methods.parts.samples import Samples
-from cltool.neural.training.data import read_samples
-from cltool.runs.loaded_run import LoadedRun
 
-OLD_ROWS, CPU = 200, torch.device("cpu")
-
-Versions = Iterator[Callable[[Samples], Answers]]
-"""The model after each period."""
-
-
-def boosted(stream: Stream, old_rows: int | None, seed: int) -> Versions:
-    manifest, old = stream.manifest, list[Samples]()
-    classes, columns = len(manifest.classes), manifest.inputs.columns or []
-    categorical = [n for n, column in enumerate(columns) if column.categories is not None]
-    objective = {"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}
-    torch.manual_seed(seed)
-    for number in range(len(manifest.domains)):
-        new = read_samples(stream, number, "train")
-        rows = Samples.joined([*(each.shuffled(old_rows and old_rows // len(old)) for each in old), new], CPU)
-        data = lightgbm.Dataset(rows.x.numpy(), rows.y.numpy(), categorical_feature=categorical)
-        model = lightgbm.train(objective | {"verbose": -1, "seed": seed}, data)
-        old.append(new)
-
-        def answers(samples: Samples, model: Any = model) -> Answers:
-            p = torch.from_numpy(model.predict(samples.x.numpy()))
-            p = torch.stack([1 - p, p], 1) if p.dim() == 1 else p
-            return Answers(p.argmax(1), p.log())
-
-        yield answers
+LEARNERS: dict[str, Callable[[Table, Path], Cltool | Rival]] = {
+    "blend": Cltool,
+    "lightgbm": lambda table, _: Rival(table, fit_lightgbm, "all"),
+    # With its defaults, LightGBM's steps on a rare one of many classes can diverge. This cures that.
+    "lightgbm-l2": lambda table, _: Rival(table, partial(fit_lightgbm, reg_lambda=1), "all"),
+    "catboost": lambda table, _: Rival(table, fit_catboost, "all"),
+    "last": lambda table, _: Rival(table, fit_lightgbm, "last"),
+    "mean": lambda table, _: Rival(table, fit_lightgbm, "each"),
+}
 
 
-def learned(stream: Stream, method: str, seed: int) -> Versions:
-    with TemporaryDirectory() as folder:
-        cltool.train(method, "table", stream=stream.path, out=folder, seed=seed, device="cpu")
-        loaded = LoadedRun(folder, CPU)
-        for checkpoint in loaded.checkpoints[1:]:
-            checkpoint.restore(loaded.trainer)
-            yield lambda samples: answer(loaded.trainer, samples)
+def scores(table: Table, answers: Answers, rows: pd.DataFrame) -> dict[str, float]:
+    """The RMSE, with the MAE or with the accuracy and the AUC (of each class against the rest, averaged)."""
+    truth = rows[["target"]].to_numpy()
+    if table.is_numeric:
+        return {"rmse": np.sqrt(np.mean((answers - truth) ** 2)), "mae": np.mean(np.abs(answers - truth))}
+    truth = truth == table.classes
+    mixed = truth.any(axis=0) & ~truth.all(axis=0)
+    return {
+        "rmse": np.sqrt(((answers - truth) ** 2).sum(axis=1).mean()),
+        "acc": 100 * truth[np.arange(len(truth)), answers.argmax(axis=1)].mean(),
+        "auc": 100 * roc_auc_score(truth[:, mixed].astype(int), answers[:, mixed]) if mixed.any() else np.nan,
+    }
 
 
-def measure(stream: Stream, versions: Versions, metric: str) -> dict[str, float]:
-    """`off` is how far the mean confidence, which `divergence --against` reports, is from the accuracy."""
-    tests = [read_samples(stream, number, "test") for number in range(len(stream.manifest.domains))]
-    figures = defaultdict(list)
-    for number, model in enumerate(versions, 1):
-        when, due = ("next", tests[number : number + 1]) if number < len(tests) else ("final", tests)
-        for test in due:
-            scores = Scores.of(answers := model(test), test.y, len(stream.manifest.classes))
-            figures[when].append(getattr(scores, metric))
-            figures[f"off {when}"].append(abs(100 * float(answers.confidence.mean()) - scores.acc))
-    return {name: fmean(values) for name, values in sorted(figures.items())}
+def next_periods(table: Table, learner: Cltool | Rival) -> dict[str, Any]:
+    """Each period is predicted before it is learned."""
+    found = []
+    for period, following in zip(table.periods, table.periods[1:], strict=False):
+        learner.learn(period)
+        found.append(scores(table, learner.predict(following), following))
+    return {**pd.DataFrame(found).mean(), "bytes": learner.bytes, "periods": found}
+
+
+def old_periods(table: Table, learner: Cltool | Rival) -> dict[str, Any]:
+    """The last model on each period's last fifth, which is never learned.
+
+    After each update, blend's estimates of the earlier periods' scores are compared with the real ones.
+    """
+    ends, estimates = [], []
+    for period in table.periods:
+        is_test = np.arange(len(period)) >= len(period) * 4 // 5
+        learner.learn(period.assign(split=np.where(is_test, "test", "train")))
+        if isinstance(learner, Cltool) and ends:
+            real = [found["mae" if table.is_numeric else "acc"] for found in _on_ends(table, learner, ends)]
+            estimates += zip(cltool.evaluate(learner.run).matrix[-1], real, strict=False)
+        ends.append(period[is_test])
+    found = _on_ends(table, learner, ends)
+    return {**pd.DataFrame(found).mean(), "periods": found, "estimates": estimates}
+
+
+def _on_ends(table: Table, learner: Cltool | Rival, ends: list[pd.DataFrame]) -> list[dict[str, float]]:
+    answers = np.split(learner.predict(pd.concat(ends)), np.cumsum(list(map(len, ends))))
+    return [scores(table, said, end) for said, end in zip(answers, ends, strict=False)]
+
+
+MEASURES = {"next": next_periods, "old": old_periods}
+
+
+def show(out: Path) -> None:
+    found = {tuple(path.stem.split(".")): json.loads(path.read_text()) for path in out.glob("*.json")}
+    for measure in MEASURES:
+        shares = pd.DataFrame(np.nan, NAMES, list(LEARNERS))
+        for (name, learner, kind), result in found.items():
+            if kind == measure and (reference := found.get((name, "lightgbm", measure))):
+                shares.loc[name, learner] = result["rmse"] / reference["rmse"]
+        summary = {
+            f"{function.__name__} of {group}": shares.loc[list(names)].dropna(axis=1).apply(function)
+            for group, names in (("design", DESIGN), ("unseen", UNSEEN), ("all", NAMES))
+            for function in (geometric_mean, median, max)
+            if shares.loc[list(names)].notna().all().any()
+        }
+        print(f"\n{measure}: RMSE as a share of LightGBM's")
+        print(pd.concat([shares, pd.DataFrame(summary).T]).round(3).to_string())
+    for figure in "auc", "mae", "bytes":
+        values = {
+            key[:2]: result[figure] for key, result in found.items() if key[2] == "next" and figure in result
+        }
+        if values:
+            print(f"\nnext: {figure}\n{pd.Series(values).unstack().round(1).to_string()}")
+    print("\nestimates of old scores that are within 2 points of accuracy, or 10% of the MAE")
+    close = {
+        name: [
+            abs(guess - real) <= (0.1 * real if "mae" in result else 2) for guess, real in result["estimates"]
+        ]
+        for (name, *_), result in sorted(found.items())
+        if result.get("estimates")
+    }
+    for name, hits in (close | {"all": [*chain(*close.values())]}).items():
+        print(f"{name}: {fmean(hits or [0]):.0%} of {len(hits)}")
 
 
 def main(
     data: Path,
-    sets: str = ",".join(SETS),
-    methods: str = "lightgbm,lightgbm-200,ranpac,udil-plus",
-    seeds: int = 3,
+    out: Path,
+    tables: str = ",".join(NAMES),
+    learners: str = ",".join(LEARNERS),
+    measures: str = ",".join(MEASURES),
 ) -> None:
-    """DATA is the folder with the files. Of the flights, every third row is used."""
+    """DATA is the folder with the tables' files."""
     logging.disable(logging.WARNING)
-    for name in sets.split(","):
-        file, metric, flags = SETS[name]
-        with TemporaryDirectory() as folder:
-            source = data / file
-            if name == "flights":
-                pd.read_csv(source, dtype=str)[::3].to_csv(source := Path(folder, "flights.csv"), index=False)
-            prepared = cltool.prepare("table", source=source, out=Path(folder, "stream.h5"), **flags)
-            with open_stream(Path(prepared.path)) as stream:
-                for method in methods.split(","):
-                    old_rows = {"lightgbm": None, "lightgbm-200": OLD_ROWS}
-                    runs = [
-                        measure(
-                            stream,
-                            boosted(stream, old_rows[method], seed)
-                            if method in old_rows
-                            else learned(stream, method, seed),
-                            metric,
-                        )
-                        for seed in range(1 if method == "lightgbm" else seeds)  # which draws nothing
-                    ]
-                    cells = {key: [run[key] for run in runs] for key in runs[0]}
-                    spread = {key: stdev(each) if len(each) > 1 else 0 for key, each in cells.items()}
-                    figures = (f"{key} {fmean(cells[key]):.2f} ± {spread[key]:.2f}" for key in cells)
-                    print(f"{name} ({metric}), {method}: {', '.join(figures)}", flush=True)
+    out.mkdir(parents=True, exist_ok=True)
+    for name in filter(None, tables.split(",")):
+        table = load_table(data, name)
+        for learner in learners.split(","):
+            for measure in measures.split(","):
+                if not (path := out / f"{name}.{learner}.{measure}.json").exists():
+                    with TemporaryDirectory() as folder:
+                        result = MEASURES[measure](table, LEARNERS[learner](table, Path(folder)))
+                    path.write_text(json.dumps(result))
+    show(out)
 
 
 if __name__ == "__main__":

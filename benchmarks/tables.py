@@ -1,7 +1,9 @@
 """Eleven real tables, each as a list of periods in order of time."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +26,18 @@ class Table:
     def is_numeric(self) -> bool:
         return self.name in NUMERIC
 
+    @cached_property
+    def classes(self) -> list[Any]:
+        return [] if self.is_numeric else sorted(pd.concat(period.target for period in self.periods).unique())
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.periods[0].columns.drop("target"))
+
+    @property
+    def categorical(self) -> list[str]:
+        return list(self.periods[0][self.columns].select_dtypes(exclude="number"))
+
     @property
     def aim(self) -> dict[str, str]:
         """As `cltool.prepare` takes it."""
@@ -31,7 +45,7 @@ class Table:
 
 
 def load_table(data: Path, name: str, most_rows: int | None = MOST_ROWS) -> Table:
-    """`data` is the folder with the files. Dates only cut the periods, so every learner sees the same columns."""
+    """`data` is the folder with the files. Dates only cut the periods: all learners see the same columns."""
     if name == "gas":
         rows = pd.read_csv(data / "gas_drift.csv.gz").rename(columns={"gas": "target", "batch": "domain"})
     elif name == "electricity":

@@ -11,7 +11,7 @@ from cltool.learners.rows import Floats, Integers, Rows, softmax
 
 MOST_FLAGS, MOST_DIRECT = 192, 1280
 SLAB_ROWS = 1024
-APPEAL = 0.4
+APPEAL = 0.5
 PENALTIES = np.logspace(-2, 6, 33)
 
 
@@ -176,7 +176,7 @@ def calibration(scores: Floats, y: Floats, weights: Floats) -> tuple[float, Floa
 
 
 def _solve(design: Floats, y: Floats, total: float, noise: float, caution: float) -> tuple[Floats, float]:
-    """The weights, under the penalty that generalised cross-validation picks, and their degrees of freedom."""
+    """The weights and their degrees of freedom, at the penalty that generalised cross-validation picks."""
     spectrum, basis = np.linalg.eigh((design.T @ design).astype(np.float64))
     spectrum = np.maximum(spectrum, 0)
     along = basis.T @ (design.T @ y.astype(np.float32))

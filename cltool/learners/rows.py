@@ -51,11 +51,11 @@ class Rows:
         return np.asarray(np.average(self.y, axis=0, weights=self.weights))
 
     def sample(self, most: int, rng: np.random.Generator) -> "Rows":
-        """At most so many, which stand for them all. A heavy row is likelier to be drawn."""
+        """About so many at most, which stand for them all. A heavy row is likelier to be drawn."""
         if len(self) <= most:
             return self
         chances = np.minimum(1, self.weights * most / self.weights.sum())
-        kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + rng.random()), prepend=0))
+        kept = rng.random(len(self)) < chances
         return Rows(self.inputs, self.classes, self.x[kept], self.y[kept], (self.weights / chances)[kept])
 
 
@@ -83,7 +83,7 @@ def by_name(inputs: Inputs) -> Inputs:
 
 
 def is_sound(y: NDArray[Any]) -> NDArray[np.bool_]:
-    """Which numbers are not absurd. A long tail has no such gap in it, and so keeps its weight in the mean."""
+    """Which numbers are not absurd. A long tail has no such gap, so it keeps its weight in the mean."""
     distances = np.abs(y.astype(np.float64) - np.median(y))
     ordinary = np.sort(distances[distances > 0])
     if len(ordinary) < FEWEST_ROWS:

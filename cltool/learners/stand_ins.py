@@ -1,4 +1,4 @@
-"""Stand-ins: made-up rows that take the place of a domain's real ones. docs/blend.md says what they reveal."""
+"""Stand-ins: made-up rows in place of a domain's real ones. docs/blend.md says what they reveal."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -28,9 +28,9 @@ class StandIns:
     rows: int
     """How many real rows it stands for."""
     outcomes: NDArray[np.float32]
-    """To score on: calibrated probabilities of its classes, or one column of numbers as noisy as real ones."""
+    """To score on: calibrated probabilities of its classes, or a column of numbers with real noise."""
     lessons: NDArray[np.float32]
-    """To learn from: (teachers, *outcomes.shape). They are closer to the real targets, and less calibrated."""
+    """To learn from: (teachers, *outcomes.shape). These are sharper, and less calibrated."""
 
     def expected(self, classes: Sequence[str]) -> NDArray[np.float64]:
         """(rows, classes) of probabilities, in the order given, or (rows,) of made-up targets."""
@@ -53,7 +53,7 @@ class StandIns:
                 and all(isinstance(name, str) for name in classes)
                 and isinstance(rows, int)
                 and 0 < rows < 2**53
-                and len(x) > 0
+                and min(len(x), len(lessons)) > 0
                 and x.shape[1:] == inputs.shape
                 and outcomes.shape == lessons.shape[1:] == (len(x), len(classes) or 1)
                 and np.isfinite(outcomes).all()
@@ -70,7 +70,7 @@ class StandIns:
 def make_stand_ins(
     x: NDArray[Any], y: NDArray[Any], inputs: Inputs, classes: Sequence[str], seed: int, count: int = COUNT
 ) -> StandIns | None:
-    """Labelled by a ridge. y holds positions among `classes`, or numbers. Too few rows to hide in get None."""
+    """Labelled by a ridge. y holds positions among `classes`, or numbers. A tiny domain gets None."""
     if len(x) < FEWEST_ROWS:
         return None
     rng = np.random.default_rng(seed)
@@ -83,7 +83,7 @@ def make_stand_ins(
     drawn = draw(rows, link(teacher(rows.x)), count, rng)
     answers = link(teacher(drawn.x))
     outcomes = answers if classes else with_noise(answers, left_out, taught.y, rows.y, rng)
-    lessons = np.empty((0, *outcomes.shape), np.float32)
+    lessons = (answers if classes else within_range(answers, rows.y)).astype(np.float32)[None]
     made = drawn.x.reshape(-1, *inputs.shape).astype(np.float32)
     return StandIns(rows.inputs, rows.classes, made, len(x), outcomes.astype(np.float32), lessons)
 

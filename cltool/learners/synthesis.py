@@ -8,12 +8,14 @@ from cltool.data.alignment import FEWEST_ROWS
 from cltool.learners.encoding import Encoding
 from cltool.learners.rows import Floats, Integers, Rows
 
-CELL_ROWS, MOST_CELLS = 32, 256
+CELL_ROWS, MOST_CELLS = 56, 256
+MOST_CUTTING_COLUMNS = 200
 DECIDING_ROWS = 400
 """A cut, or a cell's correlations, is worked out from at most this many rows."""
 LOOSENESS = 0.2
 """The noise that each column gets on its own, beside the 1 that it shares with the others."""
-ANSWER_WEIGHT = 1.0
+ANSWER_WEIGHT = 0.5
+MOST_LEADERS, SETTLED, RARE = 16, 0.25, 0.1
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,15 @@ class Drawn:
 def draw(rows: Rows, answers: Floats, count: int, rng: np.random.Generator) -> Drawn:
     """About `count` rows. Cells follow a teacher's `answers` for the real rows, as well as their columns."""
     ranks = _ranks(_sortable(rows))
-    smallest = max(CELL_ROWS, rows.x.shape[1] // 4, len(rows) // MOST_CELLS, 4 * len(rows) // count)
+    smallest = max(
+        CELL_ROWS, min(rows.x.shape[1], 400) * 3 // 4, len(rows) // MOST_CELLS, 4 * len(rows) // count
+    )
     cells = _cut(ranks, answers, smallest, rng)
     ends = np.round(np.cumsum([0, *map(len, cells)]) * count / len(rows)).astype(int)
     donors = np.vstack(
         [cell[_donors(ranks[cell], size, rng)] for cell, size in zip(cells, np.diff(ends), strict=True)]
     )
+    _follow_categories(donors, rows, ranks, rng)
     x = np.take_along_axis(rows.x, donors, axis=0)
     for place in np.setdiff1d(np.arange(x.shape[1]), np.flatnonzero(rows.inputs.is_category)):
         x[:, place] = blurred(x[:, place], rows.x[:, place], rng)
@@ -45,7 +50,7 @@ def draw(rows: Rows, answers: Floats, count: int, rng: np.random.Generator) -> D
 
 
 def blurred(drawn: Floats, real: Floats, rng: np.random.Generator) -> Floats:
-    """With each value that few `real` rows have replaced by an average of its neighbours, never by an extreme."""
+    """A value that few `real` rows have becomes an average of its neighbours, without the extremes."""
     levels, counts = np.unique(real[~np.isnan(real)], return_counts=True)
     is_common = counts >= FEWEST_ROWS
     common, rare = levels[is_common], np.repeat(levels[~is_common], counts[~is_common]).astype(np.float64)
@@ -89,6 +94,8 @@ def _cut(ranks: Floats, answers: Floats, smallest: int, rng: np.random.Generator
         answers = answers @ np.linalg.eigh(answers.T @ answers)[1][:, -32:]
     balance = np.sqrt(ANSWER_WEIGHT * ranks.var(axis=0).sum() / (answers.var(axis=0).sum() or 1))
     points = np.hstack([ranks, (answers * (balance or 1)).astype(np.float32)])
+    columns = np.sort(rng.permutation(ranks.shape[1])[:MOST_CUTTING_COLUMNS])
+    candidates = np.append(columns, np.arange(ranks.shape[1], points.shape[1]))
     cells, waiting = [], [rng.permutation(len(points))]
     while waiting:
         cell = waiting.pop()
@@ -97,7 +104,7 @@ def _cut(ranks: Floats, answers: Floats, smallest: int, rng: np.random.Generator
             continue
         own = points[cell]
         own -= own.mean(axis=0)
-        sides = own > 1e-6
+        sides = own[:, candidates] > 1e-6
         above, deciding = sides.sum(axis=0), own[:DECIDING_ROWS]
         chosen = sides[:DECIDING_ROWS].astype(np.float32)
         sums = (chosen - chosen.mean(axis=0)).T @ deciding
@@ -109,6 +116,32 @@ def _cut(ranks: Floats, answers: Floats, smallest: int, rng: np.random.Generator
         else:
             cells.append(cell)
     return cells
+
+
+def _follow_categories(donors: Integers, rows: Rows, ranks: Floats, rng: np.random.Generator) -> None:
+    """Where a category all but settles a column, as a holiday does the month, take that column from its rows.
+
+    A cell is too large to keep such ties for a rare category, so the rarest has the last word.
+    """
+    columns = list(enumerate(rows.inputs.columns or ()))
+    sizes = sorted((len(column.categories), place) for place, column in columns if column.categories)
+    leaders = [(place, rows.x[donors[:, place], place]) for _, place in sizes[-MOST_LEADERS:]]
+    ranks = ranks[:, : len(columns)].astype(np.float64)
+    settled_by = np.full((len(donors), len(columns)), len(rows))
+    for place, drawn in leaders:
+        known = np.flatnonzero(~np.isnan(rows.x[:, place]))
+        known = known[np.argsort(rows.x[known, place], kind="stable")]
+        codes, starts, counts = np.unique(rows.x[known, place], return_index=True, return_counts=True)
+        means, squares = (
+            np.add.reduceat(ranks[known] ** power, starts) / counts[:, None] for power in (1, 2)
+        )
+        settles = (squares - means**2 < SETTLED * ranks.var(axis=0)) & (counts[:, None] < RARE * len(rows))
+        groups = np.searchsorted(codes, np.nan_to_num(drawn))
+        row, column = np.nonzero(
+            settles[groups] & (counts[groups, None] < settled_by) & (drawn >= 0)[:, None]
+        )
+        settled_by[row, column] = counts[groups[row]]
+        donors[row, column] = known[starts[groups[row]] + rng.integers(counts[groups[row]])]
 
 
 def _donors(ranks: Floats, count: int, rng: np.random.Generator) -> Integers:

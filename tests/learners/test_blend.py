@@ -187,3 +187,12 @@ def test_the_model_part_alone_predicts():
     driver, other, x = Driver().learn(*table(80), NAMES[:2]), Driver(), table(10)[0]
     other.learner.load({MODEL: driver.learner.state()[MODEL]}, 1)
     np.testing.assert_array_equal(other(x), driver(x))
+
+
+def test_a_rebuilt_model_still_follows_a_flip():
+    driver = Driver()
+    for seed in range(3):
+        x, y = table(300, seed)
+        driver.learn(x, y if seed < 2 else 1 - y, NAMES[:2])
+    driver.learner.rebuild(driver.stand_ins, NAMES[:2])
+    assert np.mean(driver(x).argmax(axis=1) != y) > 0.88

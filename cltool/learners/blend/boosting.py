@@ -1,4 +1,4 @@
-"""Growing trees with LightGBM, on hard or soft targets. Its own model text is not kept: it lists extreme values."""
+"""Growing trees with LightGBM. Its own model text is not kept, since that lists the columns' extremes."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +13,7 @@ from cltool.learners.rows import Floats, Rows, softmax
 PARAMETERS = {
     "num_leaves": MOST_LEAVES,
     "min_data_in_leaf": 10,
-    "feature_fraction": 0.6,
+    "feature_fraction_bynode": 0.5,
     "max_bin": 127,
     "bin_construct_sample_cnt": 20_000,
     "feature_pre_filter": False,
@@ -35,7 +35,7 @@ def fit_trees(rows: Rows, start: Floats | None, rounds: int, rate: float, seed: 
     prior = np.log(rows.mean + 1e-9) if rows.classes else rows.mean
     bias, start = (prior, np.tile(prior, (len(rows), 1))) if start is None else (np.zeros(size), start)
     unit = 1.0
-    parameters = PARAMETERS | {"learning_rate": rate, "seed": seed, "lambda_l2": 5} | changes
+    parameters = PARAMETERS | {"learning_rate": rate, "seed": seed, "lambda_l2": 10} | changes
     data = lightgbm.Dataset(values, np.zeros(len(rows)), weight=rows.weights)
     if not rows.classes:
         unit = float((rows.y - start).std()) or 1
@@ -110,7 +110,7 @@ _GAPS_LEFT, _SAW_GAPS = 2, 8
 def _from_the_left(
     left: list[float], right: list[float]
 ) -> tuple[list[int], list[int], list[int], list[int]]:
-    """LightGBM's leaves and splits in order from the left, and each split's first and last leaf in that order."""
+    """LightGBM's leaves and splits in order from the left, and each split's first and last leaf."""
     leaves: list[int] = []
     splits, firsts, lasts = [], [0] * len(left), [0] * len(left)
 

@@ -189,7 +189,7 @@ def _total(member: str, outputs: Mapping[str, Floats]) -> Floats:
 
 
 def _slopes(start: Floats, logits: Floats, labels: NDArray[np.intp]) -> Floats:
-    """How a label's probability moves with each logit on the way from `start`, so that the moves add up exactly."""
+    """How a label's probability moves with each logit on the way from `start`. The moves add up exactly."""
     chosen, way = labels[:, None] == np.arange(len(start)), logits - start
     slopes = np.zeros_like(logits)
     for point in (np.arange(PATH_POINTS) + 0.5) / PATH_POINTS:

@@ -11,7 +11,7 @@ from cltool.learners.rows import Floats, Rows, softmax
 from cltool.learners.stand_ins import StandIns, with_noise, within_range
 from cltool.learners.synthesis import Drawn, draw
 
-MOST_VALUES = 1_000_000
+MOST_VALUES = 500_000
 PER_ROW, MOST = 2, 6000
 
 
@@ -29,9 +29,10 @@ def summarise(
         return np.stack([softmax(function(x)) if rows.classes else function(x) for function in functions])
 
     count = min(PER_ROW * len(rows), max(MOST, len(rows) // 10), MOST_VALUES // rows.x.shape[1])
-    drawn = draw(rows, answers(rows.x).mean(axis=0), max(count, 1000), rng)
+    fitted = answers(rows.x)
+    drawn = draw(rows, fitted.mean(axis=0), max(count, 1000), rng)
     taught = answers(drawn.x)
-    lessons = np.stack([_with_true_means(lesson, drawn, rows) for lesson in taught])
+    lessons = np.stack([_with_true_means(lesson, fit, drawn, rows) for lesson, fit in zip(taught, fitted)])
 
     shares = np.linspace(0, 1, 5)[:, None] * [1, -1] + [0, 1]
     mixture = min(shares[::-1], key=lambda share: ((np.tensordot(share, tried, 1) - truth) ** 2).sum())
@@ -47,12 +48,14 @@ def summarise(
     return StandIns(rows.inputs, rows.classes, x, len(rows), np.float32(outcomes), np.float32(lessons))
 
 
-def _with_true_means(lesson: Floats, drawn: Drawn, rows: Rows) -> Floats:
-    """A teacher blurs what few rows show. Each cell's own mean puts some of it back."""
-    means = _means(rows.y, drawn.real_cells, drawn.real_cells.max() + 1)
+def _with_true_means(lesson: Floats, fitted: Floats, drawn: Drawn, rows: Rows) -> Floats:
+    """A teacher blurs what few rows show. Its mean error in each cell puts some of it back."""
+    errors = _means(rows.y - fitted, drawn.real_cells, drawn.real_cells.max() + 1)
     if rows.classes:
-        return _scaled_to(lesson, drawn.cells, means)
-    return within_range(lesson + (means - _means(lesson, drawn.cells, len(means)))[drawn.cells], rows.y)
+        return _scaled_to(
+            lesson, drawn.cells, np.maximum(_means(lesson, drawn.cells, len(errors)) + errors, 1e-6)
+        )
+    return within_range(lesson + errors[drawn.cells], rows.y)
 
 
 def _scaled_to(p: Floats, cells: NDArray[np.integer], means: Floats) -> Floats:

@@ -24,7 +24,7 @@ FEW_ROWS = 32
 
 @dataclass(frozen=True)
 class Trees:
-    """The arrays are (trees, splits) or (trees, leaves). No row goes right at a split that is only padding."""
+    """The arrays are (trees, splits) or (trees, leaves). Splits that are only padding rule out nothing."""
 
     encoding: Encoding
     features: Integers
@@ -55,7 +55,7 @@ class Trees:
         return self.bias + np.bincount(self.outputs, means, len(self.bias))
 
     def effects(self, x: Floats, mixture: Floats) -> Floats:
-        """What each column adds to (outputs - average) · `mixture`: the steps in the mean along a row's paths."""
+        """What each column adds to (outputs - average) · `mixture`: the steps along a row's paths."""
         values = self.encoding(x)
         effects = np.zeros(values.shape)
         for _, trees, reached in self._reached(values, slab_rows=len(x)):
@@ -65,7 +65,7 @@ class Trees:
         return by_column(effects, self.encoding.sources, x.shape[1])
 
     def _steps(self, tree: int) -> tuple[Integers, Floats]:
-        """The features that a tree uses, and as (leaves, those features) what they add on the way to a leaf."""
+        """The features that a tree uses, and as (leaves, features) what they add on the way to a leaf."""
         sizes, firsts, ends = self.sizes[tree].astype(np.float64), self.firsts[tree], self.lasts[tree] + 1
         mass, moment = np.cumsum([np.append(0, sizes), np.append(0, sizes * self.leaves[tree])], axis=1)
         leaf = np.arange(len(sizes))[:, None]
@@ -103,7 +103,7 @@ class Trees:
                 yield rows, trees, _first_bit(remaining)
 
     def _table(self, trees: slice, feature: int, values: Floats) -> tuple[NDArray[np.uint32], Integers]:
-        """The leaves that remain between each two thresholds of a feature and at a gap, and each row's line."""
+        """The leaves that remain between a feature's thresholds and at a gap, and each row's line."""
         uses = self.features[trees] == feature
         owners, masks = np.nonzero(uses)[0], self._masks[trees][uses]
         thresholds, which = np.unique(self.thresholds[trees][uses], return_inverse=True)

@@ -1,26 +1,83 @@
-"""The members' weights, from the products of their errors: a blend's squared error is weights @ that @ weights."""
+"""The members' weights, from the products of their errors: a blend's squared error is w @ products @ w."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from cltool.learners.blend.model import MEMBERS
+from cltool.learners.blend.model import MEMBERS, Model
 from cltool.learners.rows import Floats
+from cltool.learners.stand_ins import StandIns
 
-PRIOR = np.array([0.25, 0.3, 0.25, 0.2, 0, 0, 0])
-DECAY, PULL, END_SAY, OLD_SAY = 0.8, 0.05, 1.0, 0.5
+PRIOR = np.array([0.3, 0.25, 0.2, 0.25, 0, 0, 0])
+PULL = 0.03
+MOST_FOR_THE_MEAN = 0.6
+"""The last member only tempers the others. One strange period must not leave it alone."""
 TRUSTED_ROWS = 200
+"""Errors on this many rows count half."""
+OLD_DOMAINS, OLD_ROWS = 12, 2400
 NO_ERRORS = np.zeros((len(MEMBERS), len(MEMBERS)))
 
 
-def error_products(answers: Mapping[str, Floats], truth: Floats, noise: float = 0) -> Floats:
-    """On a scale that makes all periods alike. Few rows count for less. An absent member errs as the rest do."""
-    absent = np.mean(list(answers.values()), axis=0)
-    errors = np.stack([(answers.get(member, absent) - truth).ravel() for member in MEMBERS])
-    products = errors @ errors.T + noise
-    return np.asarray(
-        products / (np.median(products.diagonal()) or 1) * len(truth) / (len(truth) + TRUSTED_ROWS)
-    )
+@dataclass(frozen=True)
+class Trial:
+    """What each member said of some rows, and the truth."""
+
+    answers: Mapping[str, Floats] = field(default_factory=dict)
+    truth: Floats = field(default_factory=lambda: np.empty((0, 1)))
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def __add__(self, other: "Trial") -> "Trial":
+        if not (self and other):
+            return self or other
+        answers = {member: np.vstack([own, other.answers[member]]) for member, own in self.answers.items()}
+        return Trial(answers, np.vstack([self.truth, other.truth]))
+
+    @classmethod
+    def on_stand_ins(cls, model: Model, domains: Sequence[StandIns]) -> "Trial":
+        places = np.linspace(0, len(domains) - 1, min(len(domains), OLD_DOMAINS)).round().astype(int)
+        trial = Trial()
+        for made in (domains[place] for place in places):
+            last = slice(-(OLD_ROWS // len(places)), None)
+            truth = made.expected(model.classes)[last]
+            trial += Trial(model.answers(made.x[last], made.inputs), truth.reshape(len(truth), -1))
+        return trial
+
+    @property
+    def products(self) -> Floats:
+        """As shares of the best member's error, so that all domains count alike."""
+        if not self:
+            return NO_ERRORS
+        absent = np.mean(list(self.answers.values()), axis=0)
+        errors = np.stack([(self.answers.get(member, absent) - self.truth).ravel() for member in MEMBERS])
+        products = errors @ errors.T
+        if self.truth.shape[1] > 1:
+            # Real labels would scatter around probabilities that stand in for them.
+            products += max(0, (1 - (self.truth**2).sum(axis=1)).sum())
+        best = max(products.diagonal().min(), 1e-3 * products.diagonal().max()) or 1
+        return np.asarray(products / best * len(self) / (len(self) + TRUSTED_ROWS))
+
+    @property
+    def shows_no_skill(self) -> bool:
+        """Whether all other members did far worse than the mean. Such a change voids their record."""
+        errors = {member: ((said - self.truth) ** 2).sum() for member, said in self.answers.items()}
+        return bool(1.25 * errors.pop("recent mean", np.inf) < min(errors.values()))
+
+    @property
+    def shows_new_concept(self) -> bool:
+        """Whether earlier domains cost the pooled members half of what there is to learn, beyond doubt."""
+        if "recent ridge" not in self.answers or len(self) < 2:
+            return False
+        errors = {member: ((said - self.truth) ** 2).sum(axis=1) for member, said in self.answers.items()}
+        pooled, recent = (
+            min((errors[member] for member in members if member in errors), key=np.mean)
+            for members in (("trees", "random trees", "ridge"), ("recent trees", "recent ridge"))
+        )
+        cost, gain = pooled - recent, errors["recent mean"] - recent
+        doubt = 3 * cost.std() / np.sqrt(len(cost))
+        return bool(cost.mean() > max(gain.mean() / 2, recent.mean() / 20, doubt))
 
 
 def best_weights(products: Floats, members: Collection[str]) -> Floats:
@@ -28,12 +85,18 @@ def best_weights(products: Floats, members: Collection[str]) -> Floats:
     from scipy.optimize import nnls
 
     present = np.array([member in members for member in MEMBERS])
-    prior = PRIOR[present] / PRIOR[present].sum()
+    own, prior = products[present][:, present], PRIOR[present] / PRIOR[present].sum()
     away = np.eye(len(prior)) - prior[:, None]
-    spectrum, basis = np.linalg.eigh(products[present][:, present] + PULL * away.T @ away)
+    # A poor member can cancel the others' errors by luck, so it pays for its weight.
+    excess = own.diagonal() / (own.diagonal().min() or np.inf)
+    spectrum, basis = np.linalg.eigh(own + np.diag(excess - excess.min()) + PULL * away.T @ away)
     root = np.sqrt(np.maximum(spectrum, 0))[:, None] * basis.T
-    # The error grows with the square of the weights' sum, so any pull of that sum to 1 leaves their ratios right.
+    # The error grows with the square of the weights' sum, so any pull of that sum to 1 keeps the ratios.
     solution = nnls(np.vstack([root, np.ones(len(prior))]), np.append(np.zeros(len(prior)), 1))[0]
     weights = np.zeros(len(MEMBERS))
     weights[present] = np.where(solution > 0.005 * solution.sum(), solution, 0)
-    return weights / weights.sum()
+    weights /= weights.sum()
+    if (spare := weights[-1] - MOST_FOR_THE_MEAN) > 0:
+        weights[-1] -= spare
+        weights += spare * best_weights(products, [member for member in members if member != "recent mean"])
+    return weights
