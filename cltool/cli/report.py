@@ -19,7 +19,15 @@ def command(
     ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: stdout.")] = None,
     layout: Annotated[str, Option(metavar="runs|paper", help="paper sets benchmarks side by side.")] = "runs",
-    columns: Annotated[str, Option(metavar="acc,forgetting", help="The figures to show.")] = "",
+    figure: Annotated[
+        str | None, Option(metavar="curves|matrix", help="Draw this to --out FILE.pdf, .svg or .png.")
+    ] = None,
+    columns: Annotated[
+        str,
+        Option(
+            metavar="acc,forgetting", help="The figures to show: any metric, domains, worst, flops and more."
+        ),
+    ] = "",
     against: Annotated[str | None, Option(metavar="METHOD", help="Add a paired test against it.")] = None,
     spans: Annotated[str, Option(metavar="1-5,6-10", help="Add the running ACC over spans of domains.")] = "",
     analyses: Annotated[bool, Option("--analyses", help="Add CoSCL's analyses to the HTML page.")] = False,
@@ -29,7 +37,7 @@ def command(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Tabulate finished runs as mean and sd over seeds."""
+    """Tabulate or draw finished runs, as mean and sd over seeds."""
     with command_runtime(as_json, debug):
         pairs = [_span(text) for text in options.parse_list(spans)]
         result = cltool.report(
@@ -37,6 +45,7 @@ def command(
             format=form,
             out=out,
             layout=layout,
+            figure=figure,
             columns=options.parse_list(columns),
             against=against,
             spans=pairs,

@@ -12,6 +12,7 @@ from cltool.analysis.analyses import Analyses, AnalysisResults
 from cltool.analysis.bounds import SAMPLES, Bound
 from cltool.analysis.drift import discrimination_over_time
 from cltool.analysis.h_divergence import Discrimination
+from cltool.analysis.networks import network_learner
 from cltool.analysis.spaces import Space
 from cltool.errors import InputError
 from cltool.neural.training.device import seeded
@@ -37,8 +38,12 @@ class Analysed(NamedTuple):
 def analyse(run: FinishedRun, analyses: Analyses, line: dict[str, Any]) -> Analysed:
     if run.results.target:
         raise InputError("They are about classifiers, and this run predicts a number.")
-    loaded = LoadedRun.open(run.results.run)
-    with open_eval_data(loaded) as eval_data, seeded(cpu := torch.device("cpu"), 0, "discriminators"):
+    loaded, cpu = LoadedRun.open(run.results.run), torch.device("cpu")
+    with (
+        network_learner(loaded).running(),
+        open_eval_data(loaded) as eval_data,
+        seeded(cpu, 0, "discriminators"),
+    ):
         stages = discrimination_over_time(Space.of_run(eval_data, cpu), "linear", SAMPLES, seed=0)
         return Analysed(stages, analyses.of(loaded, eval_data, run.results.matrix), line)
 
@@ -67,7 +72,7 @@ def overlaid(runs: Mapping[str, Analysed]) -> Chart:
 def own_charts(run: Analysed, everyone: Iterable[Analysed], analyses: Analyses) -> Iterator[Chart]:
     """Of a row's first seed. Its colours mean the same as those of `everyone`."""
     if run.relative_accuracy:
-        furthest = max(abs(value) for each in everyone for row in each.relative_accuracy for value in row)
+        furthest = max(abs(value) for other in everyone for row in other.relative_accuracy for value in row)
         yield _expertise(run.relative_accuracy, furthest)
     if run.found.bounds:
         title = f"Terms of the bounds at VC dimension {analyses.vc_dimension:,}, for the first seed"

@@ -4,25 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import floor, log10
 
-from cltool.errors import unknown
+from cltool.reports.columns import ALWAYS_SHOWN, WITHOUT_SD, column_of
 from cltool.reports.table import Row, Spread
 from cltool.text import as_typed, printable
 
-# A figure's heading, the unit that it is divided by, and its decimals.
-HEADINGS = {
-    "acc": ("ACC", 1, 2),
-    "mae": ("MAE", 1, 2),
-    "rmse": ("RMSE", 1, 2),
-    "r2": ("R2", 1, 3),
-    "validation_mae": ("validation MAE", 1, 2),
-    "forgetting": ("forgetting", 1, 2),
-    "bwt": ("BWT", 1, 2),
-    "fwt": ("FWT", 1, 2),
-    "validation_acc": ("validation ACC", 1, 2),
-    "train_seconds": ("steps (s)", 1, 1),
-    "state_bytes": ("state (MB)", 1e6, 2),
-}
 UNDEFINED = "n/a"
+GENERATED, ESTIMATED = " (generated)", " (estimated)"
+MARKS = {
+    GENERATED: "Generated: a look-alike of the data set, whose figures compare with no published ones.",
+    ESTIMATED: "Estimated: some old domains have no real rows left, and are scored on their stand-ins.",
+}
 
 
 @dataclass(frozen=True)
@@ -51,57 +42,57 @@ class Cells:
         return [
             [
                 *map(escape, names),
-                *(mark(each, self.ranks.get((row, n), 0)) for n, each in enumerate(numbers)),
+                *(mark(number, self.ranks.get((row, column), 0)) for column, number in enumerate(numbers)),
             ]
             for row, (names, numbers) in enumerate(zip(self.names, self.numbers, strict=True))
         ]
 
 
-def chosen_figures(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
-    """The user's --columns, by their keys or their headings."""
-    known = {heading_of(key)[0].lower(): key for key in rows[0].figures} | {
-        key: key for key in rows[0].figures
-    }
-    for column in columns:
-        if column.strip().lower() not in known:
-            raise unknown("column", column, list(rows[0].figures))
-    return list(dict.fromkeys(known[column.strip().lower()] for column in columns))
-
-
 def cells(rows: Sequence[Row], figures: Sequence[str] = ()) -> Cells:
-    """By default with every figure, but those on validation data only if some run has them."""
     names = [names_of(row) for row in rows]
-    shown = {"method"} | {key for key in ("preset", "data") if len({each[key] for each in names}) > 1}
+    shown = {"method"} | {key for key in ("preset", "data") if len({name[key] for name in names}) > 1}
     shown |= {"settings"} if any(row.settings for row in rows) else set()
+    shown |= {"preset"} if any(row.generated_data for row in rows) else set()
     if len({(row.preset, row.digest) for row in rows}) == len({row.preset for row in rows}):
         shown.discard("data")  # the preset tells the data already
     headings = [key for key in names[0] if key in shown]
-    optional = {"validation_acc", "validation_mae"} | ({"acc"} if "mae" in rows[0].figures else set())
     figures = figures or [
-        name for name in rows[0].figures if name not in optional or any(row.figures[name] for row in rows)
+        key for key in rows[0].figures if key in ALWAYS_SHOWN or any(row.figures[key] for row in rows)
     ]
+    for row, name in zip(rows, names, strict=True):
+        name["method"] += ESTIMATED if row.estimated else ""
     return Cells(
         headings,
-        ["n", *(heading_of(name)[0] for name in figures)],
-        [[printable(each[key]) for key in headings] for each in names],
-        [[str(row.n), *(number_of(name, row.figures[name]) for name in figures)] for row in rows],
+        ["n", *(printable(column_of(key).heading) for key in figures)],
+        [[printable(name[key]) for key in headings] for name in names],
+        [[str(row.n), *(number_of(key, row.figures[key]) for key in figures)] for row in rows],
+        notes=notes_on(rows),
     )
+
+
+def row_titles(rows: Sequence[Row]) -> list[str]:
+    return (
+        [" ".join(filter(None, names)).removesuffix(ESTIMATED) for names in cells(rows).names] if rows else []
+    )
+
+
+def notes_on(rows: Sequence[Row]) -> list[str]:
+    used = {GENERATED: any(row.generated_data for row in rows), ESTIMATED: any(row.estimated for row in rows)}
+    return [note for mark, note in MARKS.items() if used[mark]]
 
 
 def names_of(row: Row) -> dict[str, str]:
     settings = " ".join(f"{key}={as_typed(value)}" for key, value in row.settings.items())
-    return {"preset": row.preset, "data": row.digest[:8], "method": row.method, "settings": settings}
-
-
-def heading_of(figure: str) -> tuple[str, float, int]:
-    return HEADINGS.get(figure) or ("ACC {1}-{2}".format(*figure.split("_")), 1, 2)
+    preset = row.preset + GENERATED if row.generated_data else row.preset
+    return {"preset": preset, "data": row.digest[:8], "method": row.method, "settings": settings}
 
 
 def number_of(figure: str, spread: Spread | None) -> str:
     if not spread:
         return UNDEFINED
-    _, unit, decimals = heading_of(figure)
-    if figure in ("mae", "rmse", "validation_mae") and 0 < spread.mean < 1:  # in the target's own unit
-        decimals -= floor(log10(spread.mean))
-    parts = [spread.mean] if spread.sd is None or figure == "state_bytes" else [spread.mean, spread.sd]
+    _, sign, unit, decimals = column_of(figure)
+    has_any_size = sign == 0 or figure in WITHOUT_SD[1:] or figure.endswith(("mae", "rmse"))
+    if has_any_size and 0 < (size := abs(spread.mean) / unit) < 1:
+        decimals -= floor(log10(size))
+    parts = [spread.mean] if spread.sd is None or figure in WITHOUT_SD else [spread.mean, spread.sd]
     return " ± ".join(f"{part / unit:z.{decimals}f}" for part in parts)

@@ -1,11 +1,14 @@
-"""The report's pictures, each as an SVG image."""
+"""The pictures of how runs learned, for the HTML page and as files."""
 
+import warnings
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
+from math import ceil
 from statistics import fmean
+from textwrap import fill
 from typing import Any
 
 import matplotlib as mpl
@@ -13,15 +16,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from cltool.reports.table import FinishedRun
+from cltool.text import printable
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a name is a $
     "svg.fonttype": "none",
     "svg.hashsalt": "cltool",
+    "pdf.fonttype": 42,  # publishers refuse Type 3
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -35,45 +42,99 @@ Seeds = Sequence[FinishedRun]
 @dataclass
 class Chart:
     title: str
-    url: str = ""
     is_wide: bool = False
+    figure: Figure | None = None
+
+    def image(self, form: str) -> bytes:
+        """The same bytes for the same picture."""
+        assert self.figure
+        undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
+        with mpl.rc_context(STYLE), warnings.catch_warnings():
+            if form == "svg":  # whose text is set in the viewer's own fonts
+                warnings.filterwarnings("ignore", "Glyph .* missing")
+            self.figure.savefig(
+                file := BytesIO(), format=form, dpi=150 if form == "svg" else 300, metadata=undated
+            )
+        return file.getvalue()
+
+    @property
+    def url(self) -> str:
+        return f"data:image/svg+xml;base64,{b64encode(self.image('svg')).decode()}"
+
+
+def figure_of(name: str, benchmarks: Mapping[str, Mapping[str, Seeds]]) -> Chart:
+    """For a paper: `curves` has a panel for each benchmark, and `matrix` one for each method on each."""
+    if name == "curves":
+        titles = list(dict.fromkeys(title for rows in benchmarks.values() for title in rows))
+        with _panels(chart := Chart(name), len(benchmarks), (3.4, 2.6), margin=1.6) as (figure, panels):
+            lines = {}
+            for axes, (benchmark, rows) in zip(panels, benchmarks.items(), strict=True):
+                lines |= {title: _curve(axes, runs, titles.index(title)) for title, runs in rows.items()}
+                axes.set_title(fill(benchmark, 40))
+            labels = [fill(title, 28) for title in lines]
+            figure.legend(lines.values(), labels, loc="outside right center", ncols=1 + len(labels) // 14)
+        return chart
+    matrices = [
+        (benchmark, title, runs) for benchmark, rows in benchmarks.items() for title, runs in rows.items()
+    ]
+    with _panels(chart := Chart(name), len(matrices), (3.2, 2.7)) as (figure, panels):
+        for axes, (benchmark, title, runs) in zip(panels, matrices, strict=True):
+            figure.colorbar(_matrix(axes, runs, benchmarks[benchmark].values()), label=score_label(runs))
+            axes.set_title(fill(f"{title}, {benchmark}", 34))
+    return chart
+
+
+def score_label(runs: Seeds) -> str:
+    return "MAE" if runs[0].results.target else "ACC (%)"
 
 
 def accuracy_over_domains(groups: Mapping[str, Seeds]) -> Chart:
-    name, unit = ("MAE", "") if next(iter(groups.values()))[0].results.target else ("ACC", " (%)")
-    chart = Chart(f"{name} on the domains learned so far: mean ± sd over seeds", is_wide=True)
-    with drawing(chart, "domains learned", name + unit, size=(12, 4)) as axes:
-        lines = []
-        for number, runs in enumerate(groups.values()):
-            domains = list(runs[0].running_score())
-            curves = np.array([list(run.running_score().values()) for run in runs])
-            mean, sd = curves.mean(0), curves.std(0, ddof=min(1, len(runs) - 1))
-            marker = "*" if len(domains) == 1 else ""
-            lines += axes.plot(domains, mean, marker=marker, **line_style(number))
-            axes.fill_between(domains, mean - sd, mean + sd, color=f"C{number}", alpha=0.12, linewidth=0)
+    label = score_label(next(iter(groups.values())))
+    chart = Chart(f"{label} on the domains learned so far: mean ± sd over seeds", is_wide=True)
+    with drawing(chart, "", "", size=(12, 4)) as axes:
+        lines = [_curve(axes, runs, number) for number, runs in enumerate(groups.values())]
         axes.legend(lines, groups, loc="center left", bbox_to_anchor=(1, 0.5), ncols=1 + len(groups) // 25)
     return chart
 
 
-def mean_matrix(runs: Seeds) -> NDArray[np.float64]:
+def heat_map(runs: Seeds, everyone: Iterable[Seeds]) -> Chart:
+    chart = Chart(f"Test {score_label(runs)}" + (", mean over seeds" if len(runs) > 1 else ""))
+    with drawing(chart, "", "") as axes:
+        axes.figure.colorbar(_matrix(axes, runs, everyone))
+    return chart
+
+
+def _curve(axes: Axes, runs: Seeds, number: int) -> Line2D:
+    scores = [run.running_score() for run in runs]
+    domains = [learned for learned in scores[0] if all(learned in own for own in scores)]
+    curves = np.array([[own[learned] for learned in domains] for own in scores], dtype=float)
+    mean, sd = curves.mean(0), curves.std(0, ddof=min(1, len(runs) - 1))
+    axes.fill_between(domains, mean - sd, mean + sd, color=f"C{number}", alpha=0.12, linewidth=0)
+    axes.set(xlabel="domains learned", ylabel=score_label(runs))
+    axes.xaxis.set_major_locator(whole_numbers())
+    marker = "*" if len(domains) == 1 else "." if len(domains) < 10 else ""
+    return axes.plot(domains, mean, marker=marker, **line_style(number))[0]
+
+
+def _mean_matrix(runs: Seeds) -> NDArray[np.float64]:
     return np.array([run.results.matrix for run in runs], dtype=float).mean(0)  # None becomes a blank
 
 
-def heat_map(runs: Seeds, everyone: Iterable[Seeds]) -> Chart:
+def _matrix(axes: Axes, runs: Seeds, everyone: Iterable[Seeds]) -> AxesImage:
     """Its colours mean the same as those of `everyone` who has this kind of score."""
-    alike = [
-        mean_matrix(each).ravel() for each in everyone if each[0].results.target == runs[0].results.target
-    ]
-    scale = Normalize(*np.nanpercentile(np.concatenate(alike), [0, 100]))
-    chart = Chart(f"Test {'MAE' if runs[0].results.target else 'accuracy (%)'}, mean over seeds")
-    rows, columns = (matrix := mean_matrix(runs)).shape
-    with drawing(chart, "domain tested", "domains learned") as axes:
-        extent = (0.5, columns + 0.5, columns + 0.5, columns - rows + 0.5)
-        axes.figure.colorbar(
-            axes.imshow(matrix, norm=scale, extent=extent, aspect="auto", interpolation="none")
-        )
-        axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    return chart
+    results = runs[0].results
+    alike = np.concatenate(
+        [_mean_matrix(other).ravel() for other in everyone if other[0].results.target == results.target]
+    )
+    scale = Normalize(known.min(), known.max()) if len(known := alike[~np.isnan(alike)]) else None
+    rows, columns = (matrix := _mean_matrix(runs)).shape
+    extent = (0.5, columns + 0.5, results.learned + 0.5, results.learned - rows + 0.5)
+    is_reordered = len({run.repeat[1] for run in runs}) > 1
+    axes.set(xlabel="domain tested, by its place in each order" if is_reordered else "domain tested")
+    axes.set(ylabel="domains learned")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(whole_numbers())
+    return axes.imshow(matrix, norm=scale, extent=extent, aspect="auto", interpolation="none")
 
 
 def loss_curves(runs: Seeds) -> Chart:
@@ -101,17 +162,30 @@ def coefficients(runs: Seeds) -> Chart:
 @contextmanager
 def canvas(chart: Chart, size: tuple[float, float]) -> Iterator[Figure]:
     with mpl.rc_context(STYLE):
-        yield (figure := Figure(size, layout="constrained"))
-        figure.savefig(svg := BytesIO(), format="svg", dpi=150, metadata={"Date": None})
-    chart.url = f"data:image/svg+xml;base64,{b64encode(svg.getvalue()).decode()}"
+        chart.figure = Figure(size, layout="constrained")
+        yield chart.figure
+
+
+@contextmanager
+def _panels(
+    chart: Chart, count: int, size: tuple[float, float], margin: float = 0
+) -> Iterator[tuple[Figure, list[Axes]]]:
+    """Each of `size` inches, up to three in a row."""
+    across, down = min(count, 3), ceil(count / 3)
+    with canvas(chart, (across * size[0] + margin, down * size[1])) as figure:
+        yield figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
 
 
 @contextmanager
 def drawing(chart: Chart, across: str, up: str, size: tuple[float, float] = (4.2, 3.2)) -> Iterator[Axes]:
     with canvas(chart, size) as figure:
-        axes = figure.add_subplot(xlabel=across, ylabel=up)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+        axes = figure.add_subplot(xlabel=printable(across), ylabel=printable(up))
+        axes.xaxis.set_major_locator(whole_numbers())
         yield axes
+
+
+def whole_numbers() -> MaxNLocator:
+    return MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
 
 
 def line_style(number: int) -> dict[str, Any]:

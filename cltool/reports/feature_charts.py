@@ -1,21 +1,18 @@
 """The two halves of the UDIL paper's Figure 1: HD-Balls in three dimensions, and methods' features."""
 
 from collections.abc import Iterator, Mapping
+from math import ceil
 from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from cltool.analysis.networks import as_samples, network_of
 from cltool.data.benchmarks.hdballs import HdBalls
 from cltool.data.settings import BallsSettings
-from cltool.errors import InputError
 from cltool.reports.charts import Chart, canvas
-from cltool.runs.eval_data import open_eval_data
-from cltool.runs.loaded_run import LoadedRun
+from cltool.runs.eval_data import EvalData
 
 SAMPLES = 2000
 """Over all domains."""
@@ -35,24 +32,25 @@ class Points(NamedTuple):
         return Points(self.places[order], self.labels[order], self.domains[order])
 
 
-def principal_components(run: str) -> Points:
-    """Test samples of each domain, placed on the two main axes of the last model's features."""
-    loaded, parts = LoadedRun.open(run), []
+def principal_components(eval_data: EvalData) -> Points | None:
+    """Test samples of each domain, placed on the two main axes of a network's last features."""
+    from cltool.analysis.networks import as_samples, network_learner, network_of  # which need torch
+
+    loaded, parts = eval_data.loaded, []
     most = max(2, SAMPLES // loaded.learned)
-    with open_eval_data(loaded) as eval_data:
+    with network_learner(loaded).running():
         for number in range(loaded.learned):
             if batch := eval_data.test(number):
                 samples = as_samples(batch)
-                shown = samples.take(samples.index[:: -(len(samples) // -most)])
-                parts.append(
-                    (network_of(loaded).features(shown.x), shown.y, torch.full([len(shown)], number + 1))
-                )
+                shown = samples.take(samples.index[:: ceil(len(samples) / most)])
+                features = network_of(loaded).features(shown.x)
+                parts.append((features.numpy(), shown.y.numpy(), np.full(len(shown), number + 1)))
     if not parts:
-        raise InputError("The run keeps no samples.")
-    features, labels, domains = map(torch.cat, zip(*parts, strict=True))
-    centred = features - features.mean(0)
-    axes = torch.linalg.eigh(centred.T @ centred).eigenvectors[:, [-1, -min(2, centred.shape[1])]]
-    return Points((centred @ axes).numpy(), labels.numpy(), domains.numpy())
+        return None
+    places, labels, domains = map(np.concatenate, zip(*parts, strict=True))
+    centred = places - places.mean(0)
+    axes = np.linalg.eigh(centred.T @ centred).eigenvectors[:, [-1, -min(2, centred.shape[1])]]
+    return Points(centred @ axes, labels, domains)
 
 
 def feature_maps(methods: Mapping[str, Points]) -> Iterator[Chart]:
@@ -65,8 +63,8 @@ def feature_maps(methods: Mapping[str, Points]) -> Iterator[Chart]:
             for column, (title, points) in zip(grid.T, shown, strict=False):
                 column[0].set_title(fill(title, 34), fontsize=9)
                 dots = _by_domain_and_label(column, points)
-            for row, each, name in zip(grid, dots, ("domain", "label"), strict=True):
-                _legend(row[len(shown) - 1], each, name)
+            for row, scatter, name in zip(grid, dots, ("domain", "label"), strict=True):
+                _legend(row[len(shown) - 1], scatter, name)
             for axes in grid[:, len(shown) :].flat:
                 axes.set_axis_off()
         yield chart
@@ -74,7 +72,7 @@ def feature_maps(methods: Mapping[str, Points]) -> Iterator[Chart]:
 
 def balls_in_three_dimensions(seed: int) -> Chart:
     settings = BallsSettings(kind="hdballs", seed=seed, domains=3, samples=500, dimensions=3)
-    balls = [each.train for each in HdBalls(settings).build([]).domains]
+    balls = [domain.train for domain in HdBalls(settings).build([]).domains]
     places = np.concatenate([slab for ball in balls for slab in ball.slabs])
     points = Points(places, np.concatenate([ball.y for ball in balls]), np.repeat([1, 2, 3], len(balls[0].y)))
     around, down = np.meshgrid(np.linspace(0, 2 * np.pi, 25), np.linspace(0, np.pi, 13))

@@ -1,27 +1,30 @@
-"""What the report adds for a run on a user's own data: its history, its scores and its drift."""
+"""What the page shows the owner of a run on their own data. It needs neither the stream nor a real row."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
+from matplotlib.axes import Axes
+from matplotlib.ticker import AutoLocator, FuncFormatter, MaxNLocator
 
-from cltool.analysis.columns import column_drifts
-from cltool.analysis.h_divergence import HIDDEN_UNITS
-from cltool.analysis.h_divergence import pairwise as discriminate
-from cltool.analysis.spaces import Space, open_space
-from cltool.evaluation.class_scores import Baseline
-from cltool.evaluation.number_scores import NumberScores
-from cltool.neural.training.device import seeded
+from cltool.analysis.columns import ColumnDrift, column_drifts
+from cltool.evaluation.gates import Measure
+from cltool.evaluation.metrics import mean_of_known
+from cltool.evaluation.targets import AnyScores
+from cltool.model import Reasons
+from cltool.reports.charts import Chart, drawing
+from cltool.reports.columns import column_of, key_of
 from cltool.reports.table import FinishedRun
-from cltool.runs.records import headings
-from cltool.runs.rescoring import rescored
-from cltool.runs.run import Run
-from cltool.text import figure
+from cltool.runs.eval_data import EvalData
+from cltool.runs.records import Forecast, headings
+from cltool.text import figure, printable, verdict
 
-SAMPLES, SHOWN_COLUMNS = 1000, 3
+DRAWN_ROWS, EXPLAINED_ROWS, SHOWN_COLUMNS, LISTED_COLUMNS = 1000, 300, 12, 3
+NOMINAL_COVERAGE = 90
+WIDE, HALF = (12, 3.2), (5.9, 3.6)
 
 
 @dataclass(frozen=True)
@@ -33,49 +36,250 @@ class Listing:
     """The columns to set flush right."""
 
 
-def history(run: FinishedRun) -> Listing:
-    events = Run(Path(run.results.run)).events()
-    return Listing("History", headings(events), [event.cells() for event in events], (3, 4))
+class Period(NamedTuple):
+    """A domain that has not been forgotten."""
+
+    number: int
+    name: str
+    before: AnyScores | None
+    """Of the model that had not learned it yet."""
+    forecast: Forecast | None
+    now: AnyScores | None
+    is_estimated: bool
 
 
-def _scores(space: Space) -> Listing:
-    assert space.eval_data
-    manifest, rows = space.manifest, []
-    summary = rescored(space.eval_data.loaded, space.eval_data)
-    before = {record.learned: record.matrix_row for record in summary.records[1:]}
-    for number, (name, own) in enumerate(zip(manifest.names, summary.snapshot.scores, strict=False)):
-        earlier = before[number][number] if number in before else None
-        if isinstance(own, NumberScores):
-            figures = own.mae, own.of_median.mae, earlier, own.rmse, own.r2
-        elif own:
-            figures = own.acc, Baseline.of([own], manifest.classes).acc, earlier, own.balanced_acc, own.auc
+class Drift(NamedTuple):
+    period: Period
+    earlier: Period
+    columns: list[ColumnDrift]
+
+
+class OwnersView:
+    def __init__(self, run: FinishedRun) -> None:
+        self.run, self.target, self.snapshot = run, run.summary.target, run.summary.snapshot
+        versions = {version.record.learned - 1: version for version in run.summary.run.versions}
+        self.periods = [
+            Period(
+                number,
+                name,
+                versions[number].snapshot.before if number in versions else None,
+                versions[number].record.forecast if number in versions else None,
+                run.current.scores.get(name),
+                name in run.results.estimated,
+            )
+            for number, name in enumerate(run.manifest.names[: run.results.learned])
+            if name not in run.results.forgotten
+        ]
+        self.tried = [period for period in self.periods if period.before]
+        self.measures = [Measure(None, name) for name in self.target.figures]
+        """The first leads."""
+        if rare := run.rare_class:
+            of_class = [Measure(None, name, rare) for name in ("precision", "recall")]
+            self.measures = [Measure(None, "auc"), *of_class, Measure(None, "acc")]
+
+    def findings(self) -> Iterator[str]:
+        results, lead = self.run.results, self.measures[0]
+        if self.tried:
+            scores = ", ".join(
+                f"{_heading(measure)} {_shown(self._mean_before(measure))}" for measure in self.measures
+            )
+            baseline = mean_of_known(self._baseline(period.before, lead) for period in self.tried)
+            yield (
+                f"On a domain that it had not learned yet, the model averaged {scores}. "
+                f"The baseline (the best constant answer) had {_heading(lead)} {_shown(baseline)}."
+            )
+        elif results.learned == 1:
+            yield "Scores on a domain that the model has not learned yet come with its first update."
         else:
-            continue
-        rows.append([name, f"{own.rows:,}", *("" if each is None else figure(each) for each in figures)])
-    score, *others = ("MAE", "RMSE", "R²") if manifest.target else ("ACC", "balanced", "AUC")
-    titles = "domain", "test rows", score, "baseline", "before it was learned", *others
-    return Listing("Scores of the current model", titles, rows, range(1, len(titles)))
+            yield (
+                "The run has no scores from before a domain was learned. forget and merge erase them, "
+                "and each update adds one."
+            )
+        if rare := results.rare_class:
+            yield f"'{rare.name}' is the class of {rare.share:.1f}% of the scored rows."
+        for name, threshold in self.snapshot.thresholds.items():
+            yield f"The model answers '{name}' from a probability of {threshold:.3g}."
+        if self.snapshot.aim:
+            yield f"{verdict(self.snapshot.aim)}."
+        if covered := self._coverage():
+            share = fmean(covered.values())
+            yield f"Its {NOMINAL_COVERAGE}% intervals held {share:.1f}% of the next domain's values."
+
+    def score_charts(self) -> Iterator[Chart]:
+        if self.tried:
+            yield self._next_scores()
+        for name, points in self.snapshot.curves.items():
+            yield self._precision_and_recall(name, points)
+        if covered := self._coverage():
+            chart = Chart(
+                f"Coverage: how often the {NOMINAL_COVERAGE}% intervals held the next domain's values"
+            )
+            with drawing(chart, "", "rows within their interval (%)", HALF) as axes:
+                axes.plot(list(covered), list(covered.values()), marker=".")
+                axes.axhline(NOMINAL_COVERAGE, color="grey", linestyle=":")
+                axes.set_ylim(min(70, *covered.values()) - 2, 101)
+                self._name_domains(axes, 4)
+            yield chart
+
+    def importance(self, data: EvalData) -> Chart:
+        """A run of a release without stand-ins has kept test rows."""
+        model, rows = data.loaded.model, data.loaded.typical_rows()
+        if rows is None:
+            rows = data.require_test(self.periods[-1].number).x
+        reasons, x = Reasons(model, rows), rows[:EXPLAINED_ROWS]
+        sizes = np.abs(reasons(x, model.answers(x))).mean(0) * (1 if self.run.results.target else 100)
+        order = np.argsort(-sizes)[:SHOWN_COLUMNS]
+        unit = self.run.results.target or "the answer's probability, in points"
+        chart = Chart("The columns that matter: how far each moves a typical row's answer")
+        with drawing(chart, f"mean effect on {unit}", "", HALF) as axes:
+            axes.barh(range(len(order)), sizes[order], tick_label=[_label(reasons.columns[n]) for n in order])
+            axes.xaxis.set_major_locator(AutoLocator())
+            axes.invert_yaxis()
+        return chart
+
+    def drifts(self, data: EvalData) -> list[Drift]:
+        draws = ((period, data.two_draws(period.number, DRAWN_ROWS, 0)) for period in self.periods)
+        samples = ((period, np.concatenate(halves)) for period, halves in draws if halves)
+        return [
+            Drift(period, earlier, column_drifts(data.inputs.columns or (), old, new))
+            for (earlier, old), (period, new) in pairwise(samples)
+        ]
+
+    def drift_chart(self, drifts: Sequence[Drift], data: EvalData) -> Chart:
+        names = list(dict.fromkeys(column.name for column in drifts[-1].columns))
+        shares = np.full((len(names), self.run.results.learned), np.nan)
+        for drift in drifts:
+            for column in drift.columns:
+                shares[names.index(column.name), drift.period.number] = column.drift
+        order = np.argsort(-np.nanmax(shares, 1), kind="stable")[:SHOWN_COLUMNS]
+        is_real = all(
+            data.has_stream_with(period.number) or data.kept(period.number) for period in self.periods
+        )
+        title = "The columns that drifted: the share of rows that differ from the domain before"
+        chart = Chart(title if is_real else f"{title}, estimated from stand-ins", is_wide=True)
+        with drawing(chart, "", "", (WIDE[0], 1.2 + 0.22 * len(order))) as axes:
+            image = axes.imshow(shares[order], "Oranges", vmin=0, vmax=1, aspect="auto", interpolation="none")
+            axes.figure.colorbar(image, pad=0.01, aspect=10)
+            axes.set_yticks(range(len(order)), [_label(names[n]) for n in order])
+            self._name_domains(axes, 10)
+        return chart
+
+    def listings(self, drifts: Sequence[Drift]) -> list[Listing]:
+        """The newest domain comes first."""
+        lead, events = self.measures[0], self.run.summary.run.events()
+        names = list(map(_heading, self.measures))
+
+        def figures(scores: AnyScores | None) -> list[str]:
+            values = [
+                *(self._value(scores, measure) for measure in self.measures),
+                self._baseline(scores, lead),
+            ]
+            return [f"{scores.rows:,}" if scores else "", *map(_shown, values)]
+
+        titles, numbers = ["domain", "test rows", *names, f"baseline {names[0]}"], range(1, len(names) + 3)
+        before = [[period.name, *figures(period.before)] for period in reversed(self.tried)]
+        now = [
+            [
+                period.name,
+                *figures(period.now),
+                "estimated from stand-ins" if period.is_estimated else "real rows",
+            ]
+            for period in reversed(self.periods)
+            if period.now
+        ]
+        moved = [
+            [
+                drift.period.name,
+                drift.earlier.name,
+                ", ".join(f"{column.name} ({column.drift:.2f})" for column in drift.columns[:LISTED_COLUMNS]),
+            ]
+            for drift in reversed(drifts)
+        ]
+        return [
+            Listing("Scores on each domain before it was learned", titles, before, numbers),
+            Listing("Scores of the current model", [*titles, "source"], now, numbers),
+            Listing("Drift", ("domain", "against", "columns that moved most (0 to 1)"), moved, ()),
+            Listing("History", headings(events), [event.cells() for event in reversed(events)], (3, 4)),
+        ]
+
+    def _next_scores(self) -> Chart:
+        lead, places = self.measures[0], [period.number for period in self.tried]
+        drawn = self.measures[:3] if self.run.rare_class else [lead]
+        chart = Chart(
+            "Next-period scores: each domain's test rows, before the model had learned it", is_wide=True
+        )
+        with drawing(chart, "", self.run.results.target or "%", WIDE) as axes:
+            for measure in drawn:
+                values = np.array([self._value(period.before, measure) for period in self.tried], dtype=float)
+                axes.plot(
+                    places, values, marker=".", linewidth=2 if measure is lead else 1, label=_heading(measure)
+                )
+            baseline = np.array([self._baseline(period.before, lead) for period in self.tried], dtype=float)
+            axes.plot(places, baseline, ":", marker="_", color="grey", label=f"baseline {_heading(lead)}")
+            axes.set_ylim(0, None if self.run.results.target else 102)
+            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+            self._name_domains(axes, 9)
+        return chart
+
+    def _precision_and_recall(self, name: str, points: Sequence[tuple[float, float]]) -> Chart:
+        newest = next((period for period in reversed(self.periods) if period.now), None)
+        where = f" on {newest.name}" if newest else ""
+        where += ", estimated from stand-ins" if newest and newest.is_estimated else ""
+        with drawing(
+            chart := Chart(f"Precision and recall of '{name}'{where}"), "recall (%)", "precision (%)", HALF
+        ) as axes:
+            axes.plot(*np.transpose(points), label="at each threshold")
+            recall, precision = (
+                self._value(newest.now if newest else None, Measure(None, metric, name))
+                for metric in ("recall", "precision")
+            )
+            if recall is not None and precision is not None:
+                threshold = self.snapshot.thresholds.get(name)
+                rule = "the likeliest class" if threshold is None else f"threshold {threshold:.3g}"
+                axes.plot(recall, precision, "o", color="C3", label=f"operating point: {rule}")
+            if aim := self.snapshot.aim:
+                line = axes.axvline if aim["name"].startswith("aim.recall") else axes.axhline
+                line(aim["limit"], color="grey", linestyle=":", label="aim")
+            axes.set(xlim=(0, 102), ylim=(0, 102))
+            axes.legend()
+        return chart
+
+    def _coverage(self) -> dict[int, float]:
+        shares = {period.number: period.forecast.coverage for period in self.periods if period.forecast}
+        return {number: share for number, share in shares.items() if share is not None}
+
+    def _value(self, scores: AnyScores | None, measure: Measure) -> float | None:
+        label, value = measure.label(self.target), getattr(scores, measure.metric, None)
+        if value is None or label is None:
+            return value
+        return value[label] if label < len(value) else None  # the class may have come later
+
+    def _mean_before(self, measure: Measure) -> float | None:
+        return mean_of_known(self._value(period.before, measure) for period in self.tried)
+
+    def _baseline(self, scores: AnyScores | None, measure: Measure) -> float | None:
+        return getattr(self.target.baseline([scores]), measure.metric) if scores else None
+
+    def _name_domains(self, axes: Axes, most: int) -> None:
+        names = self.run.manifest.names[: self.run.results.learned]
+
+        def name(place: float, _: Any) -> str:
+            return _label(names[int(place)], 18) if 0 <= place < len(names) else ""
+
+        axes.xaxis.set(
+            major_locator=MaxNLocator(most, integer=True, min_n_ticks=1), major_formatter=FuncFormatter(name)
+        )
+        axes.set_xlim(-0.5, len(names) - 0.5)
 
 
-def _drift(space: Space) -> Listing:
-    names, columns, rows = space.manifest.names, space.manifest.inputs.columns, []
-    draws = ((name, space.two_draws(number, SAMPLES, 0)) for number, name in enumerate(names))
-    for (earlier, old), (name, new) in pairwise((name, each) for name, each in draws if each):
-        fitting, scoring = zip(map(space.place, old), map(space.place, new), strict=True)
-        divergence = discriminate(fitting, scoring, HIDDEN_UNITS["linear"], lambda steps: None)[0, 0, 1]
-        moved = column_drifts(columns, np.concatenate(old), np.concatenate(new)) if columns else []
-        listed = ", ".join(f"{each.name} ({each.drift:.2f})" for each in moved[:SHOWN_COLUMNS])
-        rows.append([name, earlier, f"{divergence:.2f}", listed])
-    titles = (
-        "domain",
-        "against",
-        "H-divergence (0 to 2)",
-        "columns that moved most (0 to 1)" if columns else "",
-    )
-    return Listing("Drift from each domain to the next", titles, rows, (2,))
+def _heading(measure: Measure) -> str:
+    return printable(column_of(key_of(measure)).heading)
 
 
-def scores_and_drift(run: FinishedRun) -> list[Listing]:
-    cpu = torch.device("cpu")
-    with open_space(Path(run.results.run), None, cpu, 0) as space, seeded(cpu, 0, "discriminators"):
-        return [_scores(space), _drift(space)]
+def _shown(value: float | None) -> str:
+    return "n/a" if value is None else figure(value)
+
+
+def _label(name: str, most: int = 28) -> str:
+    name = printable(name)
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"

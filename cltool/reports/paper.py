@@ -8,19 +8,50 @@ from statistics import fmean
 
 from cltool.config.registry import METHODS
 from cltool.errors import InputError, unknown
-from cltool.reports.cells import Cells, heading_of, number_of
-from cltool.reports.table import FinishedRun, Row
+from cltool.reports.cells import GENERATED, Cells, notes_on, number_of
+from cltool.reports.columns import OF_DOMAIN, column_of, leading_figures
+from cltool.reports.table import FinishedRun, Row, differing
 from cltool.reports.text import Line, unrounded
-from cltool.reports.titles import METHOD_TITLES, STREAM_TITLES
 from cltool.text import as_typed, printable
 
-LOWER_IS_BETTER = ("forgetting", "mae", "rmse", "validation_mae", "train_seconds", "state_bytes")
+METHOD_TITLES = {
+    "finetune": "Fine-tune",
+    "joint": "Joint",
+    "udil-plus": "UDIL+",
+    "oewc": "oEWC",
+    "lwf": "LwF",
+    "agem": "A-GEM",
+    "derpp": "DER++",
+    "clser": "CLS-ER",
+    "esmer": "ESM-ER",
+    "icarl": "iCaRL",
+    "bic": "BiC",
+    "ranpac": "RanPAC",
+    "rwalk": "RWalk",
+    "pnc": "P&C",
+    "agscl": "AGS-CL",
+    "sprompts": "S-Prompts",
+    "blend": "Blend",
+} | {
+    name: name.upper()
+    for name in ("udil", "si", "gem", "er", "ewc", "mas", "afec", "cpr", "hat", "ncm", "l2p", "duct")
+}
+STREAM_TITLES = {
+    "hdballs": "HD-Balls",
+    "pmnist": "P-MNIST",
+    "rmnist": "R-MNIST",
+    "core50": "Seq-CORe50",
+    "cifar100-sc": "CIFAR-100-SC",
+    "cifar100-rs": "CIFAR-100-RS",
+    "cub": "CUB-200-2011",
+    "tiny-imagenet": "Tiny-ImageNet",
+}
 FEWEST_SEEDS = 3
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A two-sided t-test on the differences between runs of the same seed."""
+    """A two-sided t-test on the differences between runs of the same seed and order."""
 
     benchmark: str
     method: str
@@ -38,6 +69,8 @@ class Benchmark:
     rows: dict[str, Row]
     """By their names in the table."""
     figures: Sequence[str]
+    sign: int
+    """1 where a higher score is better."""
 
 
 class PaperTable:
@@ -46,50 +79,69 @@ class PaperTable:
     ) -> None:
         self.runs = {run.results.run: run for run in runs}
         self.benchmarks = list(self._benchmarks(rows, figures))
-        named = {name: row for each in self.benchmarks for name, row in each.rows.items()}
+        named = {name: row for benchmark in self.benchmarks for name, row in benchmark.rows.items()}
         self.names = sorted(named, key=lambda name: _place(named[name].method))
         self.against = None if against is None else _reference(against, named)
         self.comparisons = {
-            (each.title, name): self._compare(each, name, self.against)
-            for each in self.benchmarks
-            for name in each.rows
-            if self.against in each.rows and self.against and name != self.against
+            (benchmark.title, name): self._compare(benchmark, name, self.against)
+            for benchmark in self.benchmarks
+            for name in benchmark.rows
+            if self.against in benchmark.rows and self.against and name != self.against
+        }
+
+    @property
+    def titled_runs(self) -> dict[str, dict[str, list[FinishedRun]]]:
+        """By benchmark and by name, in the table's order."""
+        return {
+            printable(benchmark.title): {
+                printable(name): [self.runs[path] for path in benchmark.rows[name].runs]
+                for name in self.names
+                if name in benchmark.rows
+            }
+            for benchmark in self.benchmarks
         }
 
     def cells(self) -> Cells:
         table = Cells(["Method"], [], [[printable(name)] for name in self.names], [[] for _ in self.names])
-        for each in self.benchmarks:
-            rows, start = [each.rows.get(name) for name in self.names], len(table.number_headings)
-            columns = {}
-            for column, figure in enumerate(each.figures, start):
-                columns[heading_of(figure)[0]] = [
-                    number_of(figure, row.figures[figure]) if row else "" for row in rows
-                ]
-                table.ranks.update({(line, column): rank for line, rank in _ranks(rows, figure).items()})
+        for benchmark in self.benchmarks:
+            rows, start = [benchmark.rows.get(name) for name in self.names], len(table.number_headings)
+            columns = []
+            for column, figure in enumerate(benchmark.figures, start):
+                numbers = [number_of(figure, row.figures[figure]) if row else "" for row in rows]
+                columns.append((printable(column_of(figure).heading), numbers))
+                ranks = _ranks(rows, figure, column_of(figure).sign or benchmark.sign)
+                table.ranks.update({(line, column): rank for line, rank in ranks.items()})
             if len({row.n for other in self.benchmarks for row in other.rows.values()}) > 1:
-                columns["n"] = [str(row.n) if row else "" for row in rows]
-            if self.against in each.rows:
-                columns["p"] = [_p_value(self.comparisons.get((each.title, name))) for name in self.names]
-            table.groups.append((printable(each.title), len(columns)))
-            table.number_headings.extend(columns)
-            for line, numbers in zip(table.numbers, zip(*columns.values(), strict=True), strict=True):
-                line.extend(numbers)
+                columns.append(("n", [str(row.n) if row else "" for row in rows]))
+            if self.against in benchmark.rows:
+                columns.append(
+                    ("p", [_p_value(self.comparisons.get((benchmark.title, name))) for name in self.names])
+                )
+            table.groups.append((printable(benchmark.title), len(columns)))
+            for heading, numbers in columns:
+                table.number_headings.append(heading)
+                for line, number in zip(table.numbers, numbers, strict=True):
+                    line.append(number)
         table.notes.extend(map(printable, self._notes()))
         return table
 
     def lines(self) -> Iterator[Line]:
         for name in self.names:
             line: dict[str, str | float | None] = {"method": name}
-            for each in self.benchmarks:
-                row = each.rows.get(name)
+            for benchmark in self.benchmarks:
+                row = benchmark.rows.get(name)
                 values = {"n": row.n if row else None}
-                spreads = unrounded({figure: row.figures[figure] if row else None for figure in each.figures})
+                spreads = unrounded(
+                    {figure: row.figures[figure] if row else None for figure in benchmark.figures}
+                )
                 test = (
-                    {"p": getattr(self.comparisons.get((each.title, name)), "p", None)}
+                    {"p": getattr(self.comparisons.get((benchmark.title, name)), "p", None)}
                     if self.against
                     else {}
                 )
-                line |= {f"{each.title} {key}": value for key, value in {**values, **spreads, **test}.items()}
+                line |= {
+                    f"{benchmark.title} {key}": value for key, value in {**values, **spreads, **test}.items()
+                }
             yield line
 
     def _benchmarks(self, rows: Sequence[Row], figures: Sequence[str]) -> Iterator[Benchmark]:
@@ -99,32 +151,34 @@ class PaperTable:
         firsts = [self.runs[same[0].runs[0]] for same in by_data.values()]
         titles = _told_apart(
             [
-                (
-                    STREAM_TITLES.get(run.info.settings.get("stream.kind", ""), run.info.preset),
-                    run.info.preset,
-                    run.digest[:8],
-                )
-                for run in firsts
+                (_stream_title(run, same), run.info.preset, run.digest[:8])
+                for run, same in zip(firsts, by_data.values(), strict=True)
             ]
         )
         for title, run, same in zip(titles, firsts, by_data.values(), strict=True):
             names = _told_apart([(self._name(row, same), row.preset, row.runs[0]) for row in same])
-            usual = ["mae" if run.results.target else "acc", "forgetting"]
-            yield Benchmark(title, dict(zip(names, same, strict=True)), figures or usual)
+            leading = leading_figures([self.runs[path] for row in same for path in row.runs]) or ["acc"]
+            usual = [*leading, *(["test_only"] if run.results.test_only is not None else []), "forgetting"]
+            own = [
+                key
+                for key in figures
+                if not key.startswith(OF_DOMAIN) or any(row.figures[key] for row in same)
+            ]
+            yield Benchmark(
+                title, dict(zip(names, same, strict=True)), own or figures or usual, run.summary.target.sign
+            )
 
     def _name(self, row: Row, others: Sequence[Row]) -> str:
         """With the settings that tell it from its method's other rows on this benchmark."""
 
         def title(row: Row) -> str:
             has_learners = self.runs[row.runs[0]].info.settings.get("model.learners", 1) > 1
-            return METHOD_TITLES.get(row.method, row.method) + " + CoSCL" * has_learners
+            name = METHOD_TITLES.get(row.method, row.method)
+            return f"{name} + CoSCL" if has_learners else name
 
         kin = [other.settings for other in others if (title(other), other.preset) == (title(row), row.preset)]
-        settings = [
-            f"{key}={as_typed(value)}"
-            for key, value in row.settings.items()
-            if any(other.get(key, value) != value for other in kin)
-        ]
+        settings = [f"{key}={as_typed(value)}" for key, value in differing(row.settings, kin).items()]
+        settings += ["estimated"] if row.estimated else []
         return f"{title(row)} ({', '.join(settings)})" if settings else title(row)
 
     def _compare(self, benchmark: Benchmark, name: str, against: str) -> Comparison:
@@ -132,14 +186,12 @@ class PaperTable:
 
         figure = benchmark.figures[0]
 
-        def by_seed(row: Row) -> dict[int, float]:
-            values = {
-                seed: self.runs[run].figure(figure) for seed, run in zip(row.seeds, row.runs, strict=True)
-            }
-            return {seed: value for seed, value in values.items() if value is not None}
+        def by_repeat(row: Row) -> dict[object, float]:
+            values = {self.runs[path].repeat: self.runs[path].figure(figure) for path in row.runs}
+            return {repeat: value for repeat, value in values.items() if value is not None}
 
-        own, other = by_seed(benchmark.rows[name]), by_seed(benchmark.rows[against])
-        pairs = [(own[seed], other[seed]) for seed in own if seed in other]
+        own, other = by_repeat(benchmark.rows[name]), by_repeat(benchmark.rows[against])
+        pairs = [(own[repeat], other[repeat]) for repeat in own if repeat in other]
         difference, p = fmean(a - b for a, b in pairs) if pairs else None, None
         if len(pairs) >= FEWEST_SEEDS:
             with warnings.catch_warnings(action="ignore"):  # of differences that are all the same
@@ -149,41 +201,53 @@ class PaperTable:
         )
 
     def _notes(self) -> Iterator[str]:
-        rows = [row for each in self.benchmarks for row in each.rows.values()]
+        rows = [row for benchmark in self.benchmarks for row in benchmark.rows.values()]
         counts = {row.n for row in rows}
-        seeds = (
-            "One seed"
-            if counts == {1}
-            else f"Mean and sd over {min(counts) if len(counts) == 1 else 'n'} seeds"
-        )
+        runs = {
+            benchmark.title: [self.runs[path] for row in benchmark.rows.values() for path in row.runs]
+            for benchmark in self.benchmarks
+        }
+        orders = [title for title, own in runs.items() if len({run.repeat[1] for run in own}) > 1]
         varied = [
-            each.title
-            for each in self.benchmarks
-            if self.runs[next(iter(each.rows.values())).runs[0]].info.data_family
+            title
+            for title, own in runs.items()
+            if own[0].info.data_family and len({run.info.settings.get("stream.seed") for run in own}) > 1
         ]
-        seeds += f"; each draws its own data on {', '.join(varied)}" if varied else ""
+        unit = "run" if orders else "seed"
+        seeds = f"Mean and sd over {min(counts) if len(counts) == 1 else 'n'} {unit}s"
+        seeds = f"One {unit}" if counts == {1} else seeds
+        seeds += f"; each seed draws its own data on {', '.join(varied)}" if varied else ""
+        seeds += f"; orders of the domains are pooled on {', '.join(orders)}" if orders else ""
         aside = ", leaving Joint aside" if any(row.method == "joint" for row in rows) else ""
         yield f"{seeds}. The best is in bold and the second underlined{aside}."
+        if any(run.roles.cell_of or run.roles.rerun_of for own in runs.values() for run in own):
+            yield "Of each grid, only the winner on validation data is shown."
+        yield from notes_on(rows)
         if self.against:
             yield (
                 f"p is from a two-sided paired t-test against {self.against} on each benchmark's first "
                 "column, and is not corrected for multiple tests."
             )
-        if any(each.p is None for each in self.comparisons.values()):
+        if any(test.p is None for test in self.comparisons.values()):
             yield f"Too few seeds for some tests: each needs {FEWEST_SEEDS} that both methods share."
+
+
+def _stream_title(run: FinishedRun, rows: Sequence[Row]) -> str:
+    title = STREAM_TITLES.get(run.info.settings.get("stream.kind", ""), run.info.preset)
+    return title + GENERATED if any(row.generated_data for row in rows) else title
 
 
 def _told_apart(candidates: Sequence[Sequence[str]]) -> list[str]:
     """Each one's first name, with as many of its further ones as make it unique."""
-    names = [each[0] for each in candidates]
+    names = [own[0] for own in candidates]
     for depth in range(1, len(candidates[0])):
         rivals = [
             {other[depth] for other, its in zip(candidates, names, strict=True) if its == name}
             for name in names
         ]
         names = [
-            f"{name} [{each[depth]}]" if len(differing) > 1 else name
-            for name, each, differing in zip(names, candidates, rivals, strict=True)
+            f"{name} [{own[depth]}]" if len(others) > 1 else name
+            for name, own, others in zip(names, candidates, rivals, strict=True)
         ]
     return names
 
@@ -208,11 +272,10 @@ def _reference(wanted: str, named: Mapping[str, Row]) -> str:
     return found[0]
 
 
-def _ranks(rows: Sequence[Row | None], figure: str) -> dict[int, int]:
+def _ranks(rows: Sequence[Row | None], figure: str, sign: int) -> dict[int, int]:
     """By the means as they are printed, so that a tie looks like one."""
-    sign = 1 if figure in LOWER_IS_BETTER else -1
     means = {
-        line: sign * float(number_of(figure, spread).partition(" ")[0])
+        line: -sign * float(number_of(figure, spread).partition(" ")[0])
         for line, row in enumerate(rows)
         if row and row.method != "joint" and (spread := row.figures[figure])
     }

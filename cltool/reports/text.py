@@ -19,7 +19,7 @@ LATEX = {
     "|": r"\textbar{}",
     "[": "{[}",
     "*": "{*}",
-} | {each: f"\\{each}" for each in "&%$#_{}"}
+} | {symbol: f"\\{symbol}" for symbol in "&%$#_{}"}
 
 
 Line = Mapping[str, str | float | None]
@@ -31,7 +31,7 @@ def markdown(table: Cells) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$!:@])", r"\\\1", text)
 
     titles = [f"{escape(title)} " for title, span in table.groups for _ in range(span)]
-    titled = (title + heading for title, heading in zip_longest(titles, table.number_headings, fillvalue=""))
+    titled = map("".join, zip_longest(titles, map(escape, table.number_headings), fillvalue=""))
     headings = [*table.name_headings, *titled]
     rule = ["---"] * len(table.name_headings) + ["---:"] * len(table.number_headings)
     body = table.rows(escape, lambda number, rank: ("{}", "**{}**", "<ins>{}</ins>")[rank].format(number))
@@ -54,7 +54,12 @@ def latex(table: Cells) -> str:
         ends = accumulate((span for _, span in table.groups), initial=count)
         rules = (rf"\cmidrule(lr){{{left + 1}-{right}}}" for left, right in pairwise(ends))
         lines += [line([*[""] * count, *titles]), " ".join(rules)]
-    lines += [line(table.headings), r"\midrule", *map(line, table.rows(escape, _math)), r"\bottomrule"]
+    lines += [
+        line(map(escape, table.headings)),
+        r"\midrule",
+        *map(line, table.rows(escape, _math)),
+        r"\bottomrule",
+    ]
     begin = rf"\begin{{tabular}}{{{'l' * count}{'r' * len(table.number_headings)}}}"
     return "\n".join([begin, *lines, r"\end{tabular}", *(f"% {note}" for note in table.notes), ""])
 
@@ -74,11 +79,12 @@ def comma_separated(lines: Sequence[Line]) -> str:
     return text.getvalue()
 
 
-def line_of(row: Row, figures: Sequence[str]) -> Line:
+def line_of(row: Row, figures: Sequence[str], marks_estimates: bool) -> Line:
     return {
         **names_of(row),
         "n": row.n,
         **unrounded({name: row.figures[name] for name in figures or row.figures}),
+        **({"estimated": str(row.estimated).lower()} if marks_estimates else {}),
     }
 
 

@@ -63,7 +63,7 @@ def _work(trial: Trial, device: str, version: str) -> str | None:
         return (
             f"The worker has cltool {cltool.__version__}, and the sweep {version}. Install the same on both."
         )
-    needed: list[Path] = [trial.folder, trial.info.stream_path, *trial.plugins]
+    needed: list[Path] = [trial.path.parent, trial.info.stream_path, *trial.plugins]
     if missing := [path for path in needed if not path.exists()]:
         return (
             f"The worker cannot see {missing[0]}. Put --out, CLTOOL_HOME and plugins on a shared file system."

@@ -1,25 +1,29 @@
 """From methods, seeds and a grid to trials, each of which is known to be able to start."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from cltool.config.presets import Preset
-from cltool.config.registry import METHODS, MethodEntry, find_method
-from cltool.data.own.frame import Sources
-from cltool.data.reader import Stream
-from cltool.data.settings import StreamSettings
+from cltool.config.presets import Preset, given_keys
+from cltool.config.registry import METHODS, MethodEntry, find_method, parent_of
 from cltool.errors import InputError, Unsuited
+from cltool.evaluation.aims import Aim
+from cltool.evaluation.gates import Measure
+from cltool.evaluation.targets import target_of
+from cltool.learners.registry import AUTO, abilities_of, best_method, require_effect
 from cltool.runs.loaded_run import learner_for, with_architecture
 from cltool.runs.records import RunInfo
 from cltool.runs.request import Request
 from cltool.runs.run import Run
-from cltool.schema import dotted
+from cltool.runs.sealed_json import checksum
+from cltool.sweeps.roles import GridCell, Roles
+from cltool.sweeps.streams import Streams
 from cltool.sweeps.trial import Trial
+from cltool.text import as_typed
 
 log = logging.getLogger(__name__)
 
@@ -34,116 +38,243 @@ class Design:
 
     methods: Sequence[str]
     seeds: Sequence[int]
+    settings: Mapping[str, Any]
+    """Those of --set. Their keys are dotted, as are the grid's."""
     grid: Grid
-    tunes: bool
+    tunes: bool = False
     """Whether the grid is decided on validation data. If not, it is an ablation."""
-    varies_data: bool
+    select: str | None = None
+    varies_data: bool = False
+    orders: int | None = None
+
+    def __post_init__(self) -> None:
+        flag, keys = "--grid" if self.tunes else "--ablate", {*self.settings, *self.grid}
+        if not self.methods or not self.seeds:
+            raise InputError("A sweep needs at least one of --methods and one of --seeds.")
+        for key, values in self.grid.items():
+            if isinstance(values, str) or not values:
+                raise InputError(f"{flag} {key} needs a list of values, as in train.lr=0.01,0.001.")
+            if key in self.settings:
+                raise InputError(f"{key} is in both {flag} and --set. Keep one.")
+        if self.orders is not None and (self.orders < 1 or "stream.order" in keys):
+            raise InputError("--orders is 1 or more, and chooses stream.order itself.")
+
+    @property
+    def repeats(self) -> int:
+        return len(set(self.seeds)) * (self.orders or 1)
 
 
-def plan_trials(
-    preset: Preset,
-    design: Design,
-    settings: Mapping[str, Any],
-    stream: str | Path | None,
-    source: Sources,
-    folder: Path,
-    plugins: list[Path],
-) -> list[Trial]:
-    """Seed by seed, so that a sweep that is cut short has the same seeds of every method."""
-    seeds, settings, varies = design.seeds, dotted(settings), design.varies_data
-    if not design.methods or not seeds:
-        raise InputError("A sweep needs at least one of --methods and one of --seeds.")
-    if varies and (stream is not None or "stream.seed" in settings | dotted(design.grid)):
-        raise InputError("--vary-data prepares a stream for each seed. Leave out --stream and stream.seed.")
-    settings |= {"stream.seed": seeds[0]} if varies else {}
-    takes_all = list(design.methods) == ["all"]
-    entries = METHODS if takes_all else map(find_method, design.methods)
-    requests = [
-        (point, request)
-        for entry in entries
-        for point, request in _points(preset, entry, design, settings, stream is None)
-    ]
-    streams: dict[tuple[StreamSettings | None, Path | None], Stream] = {}
+@dataclass(frozen=True)
+class Configuration:
+    """What all the trials in a row of the table share."""
 
-    def data_of(request: Request) -> Stream:
-        """Closed, since only its description is needed."""
-        if (key := (request.settings.stream, request.earlier_stream)) not in streams:
-            with request.open_stream(stream, source) as data:
-                streams[key] = data
-        return streams[key]
-
-    stored = {path: info for path, info in _stored_trials(folder).items() if bool(info.data_family) == varies}
-    requests = [(point, _as_started(request, stored, data_of)) for point, request in requests]
-    trials: dict[Path, Trial] = {}
-    left_out = set()
-    for seed, (point, request) in product(seeds, requests):
-        request = request.with_data_seed(seed) if varies else request
-        trial = Trial(request.info(seed, data_of(request), varies), point, folder, plugins)
-        try:
-            if seed == seeds[0]:  # refuses settings that do not suit the method or the data
-                learner_for(with_architecture(trial.info))
-        except Unsuited as error:
-            if not takes_all:
-                raise
-            log.warning("%s is left out: %s", request.method, str(error).partition("\n")[0])
-            left_out.add(request.method)
-        trials.setdefault(trial.run.path, trial)
-    return [trial for trial in trials.values() if trial.info.method not in left_out]
+    request: Request
+    point: dict[str, Any]
+    roles: Roles
 
 
-def _stored_trials(folder: Path) -> dict[Path, RunInfo]:
-    """One seed of each configuration in a sweep's folder."""
-    found = {}
+class Planner:
+    def __init__(self, preset: Preset, design: Design, streams: Streams, plugins: list[Path]) -> None:
+        self.preset, self.design, self.streams, self.plugins = preset, design, streams, plugins
+        self.folder, self.settings = streams.folder, dict(design.settings)
+        if design.varies_data:
+            if streams.given is not None or "stream.seed" in {*design.settings, *design.grid}:
+                raise InputError(
+                    "--vary-data prepares a stream for each seed. Leave out --stream and stream.seed."
+                )
+            self.settings["stream.seed"] = design.seeds[0]
+        self.stored = dict(_stored_trials(self.folder))
+        self.takes_all = "all" in (name.strip().lower() for name in design.methods)
+        self.entries = list(METHODS if self.takes_all else dict.fromkeys(map(self._entry, design.methods)))
+        self._require_effects()
+
+    def trials(self) -> list[Trial]:
+        configurations = {entry.name: list(self._configurations(entry)) for entry in self.entries}
+        for method, own in list(configurations.items()):
+            try:
+                configurations[method] = list(map(self._checked, own))
+            except Unsuited as error:
+                if not self.takes_all:
+                    raise
+                log.warning("%s is left out: %s", method, str(error).partition("\n")[0])
+                del configurations[method]
+        if not configurations:
+            raise InputError("No method suits this stream with these settings.")
+        return self._trials([cell for own in configurations.values() for cell in own], self.design.seeds)
+
+    def reruns(self, winners: Sequence[Trial], seeds: Sequence[int]) -> list[Trial]:
+        """The winners' settings, with no rows held out that only the choice needed."""
+        configurations = []
+        for winner in winners:
+            entry, point, info = find_method(winner.info.method), winner.point, winner.info
+            request = self._request(entry, self.settings | point)
+            if request.settings.train.validation and request.settings.train.schedule != "plateau":
+                request = self._request(entry, self.settings | point | {"train.validation": 0})
+            # The winner may have been started under an earlier release's values.
+            own = {key: value for key, value in info.settings.items() if not key.startswith("stream.")}
+            held_out = {"train.validation": request.settings.train.validation}
+            request = _on_the_same_rows(replace(request, values=request.values | own | held_out))
+            roles = Roles(rerun_of=dict.fromkeys(winner.roles.cell_of, info.fingerprint))
+            configurations.append(Configuration(request, point, roles))
+        return self._trials(configurations, seeds)
+
+    def _entry(self, name: str) -> MethodEntry:
+        if name.strip().lower() != AUTO:
+            return find_method(name)
+        values = self.settings | {key: values[0] for key, values in self.design.grid.items()}
+        general = {key: value for key, value in values.items() if not key.startswith("method")}
+        request = Request.of(self.preset, find_method("blend"), general, self.streams.given is None)
+        entry = best_method(request.settings, self.streams.of(request).manifest)
+        log.info("auto takes the method %s.", entry.name)
+        return entry
+
+    def _require_effects(self) -> None:
+        """A setting must have an effect on at least one of the methods."""
+        values = self.settings | dict.fromkeys(self.design.grid)
+        for entry in self.entries:
+            keys = given_keys(self.preset, entry, values)
+            require_effect(entry, [key for key in keys if not self._affects_any(key)])
+        for key in self.design.grid:
+            if key.startswith("methods.") and not self._affects_any(key):
+                raise InputError(f"{key} has no effect on any of --methods. Leave it out.")
+
+    def _affects_any(self, key: str) -> bool:
+        return any(_affects(key, entry) for entry in self.entries)
+
+    def _for_method(self, entry: MethodEntry, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Without the settings that only other methods have. One that none has stays, and is refused."""
+        return {
+            key: value for key, value in values.items() if _affects(key, entry) or not self._affects_any(key)
+        }
+
+    def _request(self, entry: MethodEntry, values: Mapping[str, Any]) -> Request:
+        return Request.of(self.preset, entry, self._for_method(entry, values), self.streams.given is None)
+
+    def _configurations(self, entry: MethodEntry) -> Iterator[Configuration]:
+        design, grid = self.design, self._for_method(entry, self.design.grid)
+        shared = {key: as_typed(value) for key, value in self._for_method(entry, design.settings).items()}
+        name = checksum({"method": entry.name, "preset": self.preset.name, "settings": shared})[:16]
+        cell = GridCell(select=design.select, repeats=design.repeats)
+        roles = Roles(cell_of={name: cell}) if design.tunes else Roles(is_untuned=True)
+        for values in product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            request = self._request(entry, given := self.settings | point)
+            if design.tunes and not request.settings.train.validation:
+                if "train.validation" in given:
+                    raise InputError(
+                        "A grid is decided on validation data, so train.validation must be above 0."
+                    )
+                request = self._request(entry, given | {"train.validation": GRID_VALIDATION})
+            yield Configuration(request, point, roles)
+
+    def _checked(self, configuration: Configuration) -> Configuration:
+        """Refuses settings that do not suit the method or the data."""
+        request = self._as_started(_on_the_same_rows(configuration.request))
+        info = self._infos(request, self.design.seeds[0])[0]
+        learner_for(with_architecture(info))
+        Aim.require_fit(request.settings.train.aim, info.manifest)
+        if select := self.design.select:
+            measure, target = Measure.read(select, "--select"), target_of(info.manifest)
+            if measure.scope == "gain" or measure.metric not in (*target.metrics, "forgetting"):
+                raise InputError(
+                    f"--select {select} cannot rank runs that predict {target.kind}. "
+                    f"Choose from: {', '.join(target.metrics)}, forgetting."
+                )
+            measure.label(target)
+        return replace(configuration, request=request)
+
+    def _infos(self, request: Request, seed: int) -> list[RunInfo]:
+        """One for each order."""
+        design = self.design
+        request = request.with_data_seed(seed) if design.varies_data else request
+        info = request.info(seed, stream := self.streams.of(request), design.varies_data)
+        if not design.orders:
+            return [info]
+        return [
+            request.info(seed, copy).changed(
+                settings=info.settings | {"stream.order": [domain.name for domain in copy.manifest.to_learn]},
+                data_family=checksum({"orders of": info.data}),
+            )
+            for copy in self.streams.in_orders(stream, design.orders)
+        ]
+
+    def _trials(self, configurations: Sequence[Configuration], seeds: Sequence[int]) -> list[Trial]:
+        """Seed by seed and order by order, so that a sweep that is cut short has the same of every method."""
+        places = {_identity(info): path for path, info in self.stored.items()}
+        trials: dict[Path, Trial] = {}
+        for seed in seeds:
+            for number in range(self.design.orders or 1):
+                for cell in configurations:
+                    info = self._infos(cell.request, seed)[number]
+                    name = f"{info.method}-{info.fingerprint[:8]}-s{seed}"
+                    name += f"-o{number + 1}" if self.design.orders else ""
+                    path = places.get(_identity(info), self.folder / name)
+                    trials.setdefault(path, Trial(info, path, cell.point, cell.roles, self.plugins))
+        return list(trials.values())
+
+    def _as_started(self, request: Request) -> Request:
+        """With the settings under which an earlier call started this point, for all its seeds to share."""
+        entries = find_method(request.method), request.settings.model.entry
+        matches, code = [], {entry.code_sha256 for entry in entries if entry.is_plugin}
+        is_pooled = bool(self.design.varies_data or self.design.orders)
+        for path, info in {info.fingerprint: (path, info) for path, info in self.stored.items()}.values():
+            if (info.method, set(info.plugins), bool(info.data_family)) != (request.method, code, is_pooled):
+                continue
+            if self.design.orders:
+                unordered = {key: value for key, value in info.settings.items() if key != "stream.order"}
+                order = {key: value for key, value in request.values.items() if key == "stream.order"}
+                info = info.changed(settings=unordered | order, stream_path=Path())
+            now = request.with_data_seed(info.seed) if self.design.varies_data else request
+            kept, started = now.continuing(info), now.started(info)
+            changed = kept.settings.differences(now.settings)
+            # A trial that does not say what was given may be a grid's, which held out validation data.
+            fits = not changed or (started and (info.given or "train.validation" not in changed))
+            if fits and self._infos(kept, info.seed)[0].fingerprint == info.fingerprint:
+                matches.append(((not (started and info.given), len(changed)), path, now, kept))
+        if not matches:
+            return request
+        (rank, path, now, kept), *others = sorted(matches, key=lambda match: match[0])
+        if others and others[0][0] == rank:
+            raise InputError(
+                f"{path} and {others[0][1]} may both be this sweep's trials, from an older preset.\n"
+                "Give the values that tell them apart with --set, or choose another --out."
+            )
+        now.tell_kept(kept, path)
+        return kept
+
+
+def _affects(key: str, entry: MethodEntry) -> bool:
+    section, _, name = key.partition(".")
+    if section == "methods":
+        return find_method(name.partition(".")[0]) in (entry, parent_of(entry.code))
+    if section == "method":
+        return name in entry.settings.model_fields
+    try:
+        require_effect(entry, [key])
+    except Unsuited:
+        return False
+    return True
+
+
+def _on_the_same_rows(request: Request) -> Request:
+    """No method holds out rows that another learns, or learns rows that another is only scored on."""
+    fair: dict[str, Any] = {}
+    if not request.settings.train.validation:  # otherwise those rows calibrate too
+        fair["train.calibration"] = 0.0
+    if abilities_of(find_method(request.method)).learns_held_out:
+        fair["train.learn_held_out"] = False
+    return replace(
+        request,
+        values=request.values | {key: value for key, value in fair.items() if key not in request.given.keys},
+    )
+
+
+def _stored_trials(folder: Path) -> Iterator[tuple[Path, RunInfo]]:
     for path in sorted(folder.glob("*-*-s*"), reverse=True):
         with suppress(InputError):  # damage is reported when that trial runs
-            info = Run(path).info
-            found[info.fingerprint] = path, info
-    return dict(found.values())
+            yield path, Run(path).info
 
 
-def _as_started(
-    request: Request, stored: Mapping[Path, RunInfo], data_of: Callable[[Request], Stream]
-) -> Request:
-    """With the settings under which an earlier call started this point, so that all its seeds share them."""
-    matches = []
-    for path, info in stored.items():
-        if info.method != request.method:
-            continue
-        request = request.with_data_seed(info.seed) if info.data_family else request
-        kept, started = request.continuing(info), request.started(info)
-        changed = kept.settings.differences(request.settings)
-        # A trial that does not say what was given may be a grid's, which held out validation data.
-        fits = not changed or (started and (info.given or "train.validation" not in changed))
-        if fits and data_of(kept).digest == info.stream_digest:
-            matches.append(((not (started and info.given), len(changed)), path, kept))
-    if not matches:
-        return request
-    (rank, path, kept), *others = sorted(matches, key=lambda match: match[0])
-    if others and others[0][0] == rank:
-        raise InputError(
-            f"{path} and {others[0][1]} may both be this sweep's trials, under an older form of its preset.\n"
-            "Give the values that tell them apart with --set, or choose another --out."
-        )
-    request.tell_kept(
-        kept.with_data_seed(request.values["stream.seed"]) if stored[path].data_family else kept, path
-    )
-    return kept
-
-
-def _points(
-    preset: Preset, method: MethodEntry, design: Design, settings: dict[str, Any], with_stream: bool
-) -> Iterator[tuple[dict[str, Any], Request]]:
-    grid, flag = dotted(design.grid), "--grid" if design.tunes else "--ablate"
-    for key, values in grid.items():
-        if isinstance(values, str) or not values:
-            raise InputError(f"{flag} {key} needs a list of values, as in train.lr=0.01,0.001.")
-        if key in settings:
-            raise InputError(f"{key} is in both {flag} and --set. Keep one.")
-    for values in product(*grid.values()):
-        point = dict(zip(grid, values, strict=True))
-        request = Request.of(preset, method, given := settings | point, with_stream)
-        if design.tunes and not request.settings.train.validation:
-            if "train.validation" in given:
-                raise InputError("A grid is decided on validation data, so train.validation must be above 0.")
-            request = Request.of(preset, method, given | {"train.validation": GRID_VALIDATION}, with_stream)
-        yield point, request
+def _identity(info: RunInfo) -> tuple[str, int, str]:
+    """A trial is found again by this, since a release may change how its folder would be named."""
+    return info.fingerprint, info.seed, info.stream_digest

@@ -2,21 +2,29 @@
 
 import os
 import signal
+import sys
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from threading import Thread
+from typing import Any
 
-import torch
+from joblib import cpu_count
 
-from cltool.neural.training.switches import cpu_switches
-from cltool.sweeps.processes import worker_context
 from cltool.sweeps.trial import Outcomes, Trial, run_trial
 
 
-def run_here(trials: list[Trial], device: str) -> Outcomes:
-    for trial in trials:
-        yield trial, run_trial(trial, device)
+def worker_context(with_torch: bool) -> Any:
+    """Neither CUDA nor an open HDF5 file survives a fork, so workers fork from a server that has neither."""
+    if sys.platform != "linux":
+        return get_context("spawn")
+    from multiprocessing.forkserver import ensure_running
+
+    context = get_context("forkserver")
+    context.set_forkserver_preload([__name__, "cltool.neural.learner"] if with_torch else [__name__])
+    ensure_running()
+    return context
 
 
 def run_in_pool(trials: list[Trial], devices: list[str]) -> Outcomes:
@@ -24,14 +32,15 @@ def run_in_pool(trials: list[Trial], devices: list[str]) -> Outcomes:
 
     Each process has an executor to itself: in a shared one, a process that dies takes the others' work along.
     """
-    context = worker_context()
+    context = worker_context(with_torch := any(trial.needs_torch for trial in trials))
     watched_pipe, holder = context.Pipe(duplex=False)
-    with cpu_switches():
-        threads = max(1, torch.get_num_threads() // len(devices))
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    threads = (int(allowed) if allowed.isdecimal() else cpu_count(only_physical_cores=True)) // len(devices)
+    environment = dict(os.environ, OMP_NUM_THREADS=str(max(1, threads)))
 
     def new_worker() -> ProcessPoolExecutor:
         return ProcessPoolExecutor(
-            1, context, initializer=_start_worker, initargs=(watched_pipe, threads, dict(os.environ))
+            1, context, initializer=_start_worker, initargs=(watched_pipe, environment, with_torch)
         )
 
     workers = [new_worker() for _ in devices]
@@ -64,16 +73,23 @@ def run_in_pool(trials: list[Trial], devices: list[str]) -> Outcomes:
 
 def spread_devices(device: str, jobs: int) -> list[str]:
     """A device for each job: the visible GPUs in turn, unless the user named one device."""
-    gpus = torch.cuda.device_count() if device.strip().lower() in ("auto", "cuda") else 0
-    return [f"cuda:{job % gpus}" if gpus and torch.cuda.is_available() else device for job in range(jobs)]
+    if device.strip().lower() not in ("auto", "cuda"):
+        return [device] * jobs
+    import torch
+
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [f"cuda:{job % gpus}" if gpus else device for job in range(jobs)]
 
 
-def _start_worker(watched_pipe: Connection, threads: int, environment: dict[str, str]) -> None:
+def _start_worker(watched_pipe: Connection, environment: dict[str, str], with_torch: bool) -> None:
     def exit_with_the_sweep() -> None:
         watched_pipe.poll(None)  # ends when the sweep closes its side, or is killed
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep handles Ctrl-C
     os.environ.update(environment)  # the server may be older than this sweep
-    torch.set_num_threads(threads)
+    if with_torch:  # which the server has loaded already, under its own environment
+        import torch
+
+        torch.set_num_threads(int(environment["OMP_NUM_THREADS"]))
     Thread(target=exit_with_the_sweep, daemon=True).start()

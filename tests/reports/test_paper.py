@@ -3,7 +3,6 @@
 import csv
 from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 
 import pytest
 from helpers import make_stream, train_small
@@ -11,16 +10,21 @@ from helpers import make_stream, train_small
 import cltool
 from cltool import InputError
 from cltool.config.registry import METHODS
+from cltool.reports.paper import METHOD_TITLES
 from cltool.reports.table import read_run
-from cltool.reports.titles import METHOD_TITLES
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("paper")
+    train_small(stream=make_stream(folder / "stream.h5"), out=folder / "run")
+    return read_run(folder / "run")
 
 
 @pytest.fixture
-def add(monkeypatch):
+def add(model, monkeypatch):
     """Adds a method's seeds to what `report` finds."""
-    make_stream()
-    train_small()
-    model, runs = read_run(Path("run")), []
+    runs = []
     monkeypatch.setattr(import_module("cltool.commands.report"), "find_runs", lambda paths: runs)
 
     def add(method, scores, kind="rmnist", forgetting=1, settings=None, preset="p"):
@@ -69,7 +73,7 @@ def test_the_paired_test_by_hand_and_with_too_few_seeds(add):
     add("si", [50, 60, 70])
     add("lwf", [90, 90])
     report = paper(against="ER")
-    tests = {each.method: (each.pairs, each.difference, each.p) for each in report.comparisons}
+    tests = {test.method: (test.pairs, test.difference, test.p) for test in report.comparisons}
     t = 2 * 3**0.5
     assert tests == {
         "UDIL": (3, 2, pytest.approx(1 - t / (2 + t**2) ** 0.5)),
@@ -102,7 +106,7 @@ def test_bad_requests(add):
     for options, message in [
         ({"against": "er"}, "could be any"),
         ({"against": "si"}, "si"),
-        ({"columns": ["ac"]}, "acc"),
+        ({"columns": ["forgeting"]}, "forgetting"),
     ]:
         with pytest.raises(InputError, match=message):
             paper(**options)

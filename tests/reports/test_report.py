@@ -14,13 +14,15 @@ from matplotlib.axes import Axes
 
 import cltool
 from cltool.reports.feature_charts import principal_components
+from cltool.runs.eval_data import open_eval_data
+from cltool.runs.loaded_run import LoadedRun
 
 NASTY = "=<b>a|b&$x_1$"
 
 
 @pytest.fixture(autouse=True)
 def stream(sandbox):
-    make_stream(names=["<script>alert(1)</script>", "b", "c"])
+    make_stream(names=["<script>alert(1)</script>", "b\x1b[2J|%", "c"])
 
 
 def test_mean_sd_and_spans_by_hand(cli):
@@ -87,10 +89,59 @@ def test_names_stay_text_in_the_tables(nasty_runs):
     assert f"\n'{NASTY}," in cltool.report("runs", format="csv").text
 
 
+def test_a_domains_name_stays_text_as_a_heading():
+    train_small()
+    for layout in ("runs", "paper"):
+        tables = {
+            form: cltool.report("run", format=form, layout=layout, columns=["domains"]).text
+            for form in ("md", "latex", "csv")
+        }
+        assert r"\<script\>alert(1)\</script\> | " in tables["md"]
+        assert r"b\\x1b\[2J\|% | " in tables["md"]
+        assert r"b\textbackslash{}x1b{[}2J\textbar{}\% & " in tables["latex"]
+        assert r"domain:b\x1b[2J|%_mean" in tables["csv"]
+
+
+def test_columns_take_every_metric(cli):
+    results = train_small("udil")
+    names = (
+        "worst,domain:c,balanced_acc,new.acc,worst.recall:B,auc,flops,trainable_parameters,fwt_scratch,mae"
+    )
+    (row,) = cli(f"report run --columns {names} --json").json["rows"]
+    means = {key: spread and spread["mean"] for key, spread in row["figures"].items()}
+    evaluated = cltool.evaluate("run", scratch=True, at_least={"worst.recall:b": 0, "balanced_acc": 0})
+    assert [means["worst.recall:B"], means["balanced_acc"]] == [gate.value for gate in evaluated.gates]
+    assert means["worst.acc"] == pytest.approx(min(results.matrix[-1]))
+    assert means["domain:c"] == pytest.approx(means["new.acc"]) == results.matrix[-1][2]
+    assert means["fwt_scratch"] == evaluated.scratch.fwt_scratch
+    assert (means["auc"], means["mae"]) == (results.auc, None)
+    assert (means["flops"], means["trainable_parameters"]) == (results.flops, results.trainable_parameters)
+    assert "| trainable (M) | GFLOPs |" in cli("report run").stdout
+    assert "Unknown class 'z'" in cli("report run --columns recall:z", exits=2).stderr
+
+
+def test_a_figure_is_a_file_of_the_kind_that_its_suffix_says(cli):
+    train_small()
+    for name, suffix, start in [
+        ("curves", "pdf", b"%PDF"),
+        ("matrix", "png", b"\x89PNG"),
+        ("curves", "svg", b"<?xml"),
+    ]:
+        cli(f"report run --figure {name} --out figure.{suffix}")
+        assert Path(f"figure.{suffix}").read_bytes().startswith(start)
+    assert {"ER", "rmnist-tiny", "ACC (%)"} <= set(ElementTree.parse("figure.svg").getroot().itertext())
+    cli("report run --figure curves --out figure.pdf")  # the same bytes need no --force
+    for options in ["--out a.pdf", "--out a.xlsx", "--format md --out a.pdf", "--format md --out a.csv"]:
+        assert "--out" in cli(f"report run {options}", exits=2).stderr
+    assert "FILE.pdf" in cli("report run --figure curves --out a.md", exits=2).stderr
+    assert not list(Path().glob("a.*"))
+
+
 def test_the_page_is_one_file_with_every_picture_and_names_stay_text(nasty_runs):
     cltool.report("runs", out="report.html")
     page = Page(Path("report.html").read_text())
     assert NASTY in page.text
+    assert "\x1b" not in page.text
     assert "<script>alert(1)</script>" in page.text
     assert not {"script", "b", "link"} & {tag for tag, _ in page.tags}
     images = [attributes for tag, attributes in page.tags if tag == "img"]
@@ -100,6 +151,7 @@ def test_the_page_is_one_file_with_every_picture_and_names_stay_text(nasty_runs)
     assert f"{NASTY} udil" in ElementTree.fromstring(pictures[0]).itertext()
 
 
+@pytest.mark.slow
 def test_heat_maps_share_one_colour_scale(nasty_runs, monkeypatch):
     drawn, imshow = [], Axes.imshow
     monkeypatch.setattr(
@@ -110,6 +162,7 @@ def test_heat_maps_share_one_colour_scale(nasty_runs, monkeypatch):
     assert [image.get_clim() for image in drawn] == [(values.min(), values.max())] * 2
 
 
+@pytest.mark.slow
 def test_a_page_on_hd_balls_shows_them_in_three_dimensions():
     cltool.train("er", "hdballs-tiny", out="run", settings=SMALL | {"stream.dimensions": 5})
     assert "three dimensions" in cltool.report("run", format="html").text
@@ -123,7 +176,8 @@ def test_the_page_does_without_a_stream_that_is_gone():
 
 def test_principal_components_are_uncorrelated_and_in_order():
     train_small()
-    points = principal_components("run")
+    with open_eval_data(LoadedRun.open("run")) as data:
+        points = principal_components(data)
     (first, across), (_, second) = np.cov(points.places.T)
     assert (points.domains.tolist(), points.labels.tolist()) == (
         [1] * 30 + [2] * 30 + [3] * 30,

@@ -7,6 +7,7 @@ import pytest
 from helpers import assert_same, reseal, snapshot, state
 from own_data import readings, save
 
+import cltool
 from cltool.config import presets
 
 TRAIN = "train er --preset hdballs-tiny --device cpu --set train.steps=4"
@@ -28,7 +29,13 @@ def as_of_0_2_0(folder):
         reseal(file, lambda info: info.pop("given"))
 
 
-either_age = pytest.mark.parametrize("age", [lambda folder: None, as_of_0_2_0], ids=["new", "old"])
+either_age = pytest.mark.parametrize(
+    "age",
+    [
+        pytest.param(lambda folder: None, id="new"),
+        pytest.param(as_of_0_2_0, id="old", marks=pytest.mark.slow),
+    ],
+)
 
 
 @either_age
@@ -106,6 +113,7 @@ def test_a_run_continues_on_its_cached_stream_when_its_source_is_now_read_otherw
     with monkeypatch.context() as older:
         older.setattr("cltool.data.own.new_data.UserData.revision", 0)
         older.setattr("cltool.data.tables.schema._unit", lambda *_: None)
+        cltool.prepare("table", source="table.csv", label="state", chunks=2)  # which stays in the cache
         cli(f"{line} 1")
     assert cli(f"{line} 2").json["complete"]
     assert len(list(Path("home/streams").iterdir())) == 1

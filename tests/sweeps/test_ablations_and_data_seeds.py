@@ -9,8 +9,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import cltool
 from cltool.config.presets import load_preset
+from cltool.runs.results import Summary
 from cltool.runs.run import Run
-from cltool.sweeps.plan import Design, plan_trials
+from cltool.sweeps.plan import Design, Planner
+from cltool.sweeps.streams import Streams
 
 SWEEP = "sweep --preset hdballs-tiny --device cpu --out sweep --set train.steps=4"
 
@@ -47,11 +49,41 @@ def test_an_ablation_reports_every_cell_on_all_the_training_data(cli):
 
 
 def test_all_methods_are_those_that_suit_the_stream(caplog, cli):
-    design = Design(["all"], [0, 1], {}, tunes=False, varies_data=False)
-    trials = plan_trials(load_preset("rmnist-tiny"), design, SMALL, make_stream(), (), Path("sweep"), [])
-    assert [trial.info.method for trial in trials] == 2 * ON_DOMAINS
+    with Streams(make_stream(), (), Path("sweep")) as streams:
+        trials = Planner(load_preset("rmnist-tiny"), Design(["all"], [0, 1], SMALL, {}), streams, []).trials()
+    assert [trial.info.method for trial in trials] == 2 * [*ON_DOMAINS, "blend"]
+    assert "l2p is left out" in caplog.text
     assert "hat is left out" in caplog.text
     assert "unknown at test time" in cli(f"{SWEEP} --methods er,hat", exits=2).stderr
+
+
+def test_orders_are_pooled_in_one_row_and_each_is_a_value_of_stream_order(cli):
+    cli(f"{SWEEP} --methods er --orders 2")
+    result = cli(f"{SWEEP} --methods er,finetune --orders 3 --scratch --json").json
+    own = [trial for trial in result["trials"] if trial["method"] == "er"]
+    assert len({tuple(trial["order"]) for trial in own}) == 3
+    assert len(list(Path("sweep").iterdir())) == 6
+    assert [(row["n"], row["settings"]) for row in result["rows"]] == [(3, {})] * 2
+    assert all(row["figures"]["fwt_scratch"] for row in result["rows"])
+    alone = cltool.train("er", "hdballs-tiny", settings={"train.steps": 4, "stream.order": own[2]["order"]})
+    assert Summary(Run(own[2]["run"])).results.matrix == alone.matrix
+    report = cltool.report("sweep", layout="paper", against="er", columns=["domains"])
+    assert report.comparisons[0].pairs == 3
+    assert "orders of the domains are pooled" in report.text
+    last = [Summary(Run(trial["run"])).results for trial in own]
+    name = alone.domains[0]
+    expected = fmean(results.matrix[-1][results.domains.index(name)] for results in last)
+    assert report.rows[1].figures[f"domain:{name}"].mean == expected
+    assert "only 6 order(s)" in cli(f"{SWEEP} --methods er --orders 7", exits=2).stderr
+
+
+def test_generated_data_is_marked():
+    settings = SMALL | {"stream.domains": 2}
+    (row,) = cltool.sweep("rmnist-tiny", ["er"], out="sweep", settings=settings).rows
+    assert row.generated_data
+    assert "| R-MNIST (generated) ACC |" in cltool.report("sweep", layout="paper").text
+    for form in ("md", "csv", "latex"):
+        assert "rmnist-tiny (generated)" in cltool.report("sweep", format=form).text
 
 
 def curves(folder):

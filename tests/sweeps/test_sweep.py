@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from hashlib import sha256
 from pathlib import Path
 from threading import Thread
 
@@ -15,6 +17,7 @@ from helpers import NUMBERS, SMALL, arrays, make_stream, rows, snapshot, train_s
 
 import cltool
 from cltool.data.writer import DomainRows, StreamData, save_stream
+from cltool.runs.run import Run
 from cltool.sweeps.pool import spread_devices
 
 SWEEP = "sweep --preset rmnist-tiny --stream stream.h5 --device cpu " + " ".join(
@@ -79,6 +82,7 @@ def test_trials_are_ordinary_runs_and_only_missing_ones_are_repeated(cli):
         ("derpp", 1),
     ]
     assert cltool.evaluate(runs[3], device="cpu").matrix == train_small("derpp", seed=1).matrix
+    runs[3] = shutil.move(runs[3], "out/derpp-00000000-s1")  # as another release may have named it
     shutil.rmtree(runs[1])
     shutil.rmtree(Path(runs[2], "checkpoints/003"))
     untouched = snapshot(runs[0])
@@ -98,10 +102,52 @@ def test_a_grid_is_decided_on_validation_data_whatever_the_test_labels(cli):
     by_test = max(result["rows"], key=lambda row: row["figures"]["acc"]["mean"])
     assert by_test["settings"] == {"train.lr": 0}
     assert "Chosen on validation data" in cli(f"{SWEEP} --methods er --grid train.lr=0,0.05 --out out").stdout
+    for forget_roles in (False, True):
+        for file in Path("out").glob("*/sweep.json") if forget_roles else ():
+            file.unlink()
+        shown = cltool.report("out", layout="paper").rows
+        assert [Run(row.runs[0]).info.settings["train.lr"] for row in shown] == [0.05] * 2
 
 
-def test_a_grid_for_one_method_runs_the_others_once(cli):
-    result = cli(f"{SWEEP} --methods er,derpp --grid methods.derpp.alpha=0.1,1 --out out --json").json
+def test_winners_run_again_on_all_training_data_and_take_their_place_in_the_paper(cli):
+    line = f"{SWEEP} --methods er --grid train.lr=0,0.05 --select worst.auc --out out"
+    result = cli(f"{line} --rerun-seeds 3,4 --json").json
+    (rerun,) = result["reruns"]
+    assert (result["selected_by"], rerun["seeds"]) == ("validation_worst.auc", [3, 4])
+    assert cltool.evaluate(rerun["runs"][0]).matrix == train_small(settings={"train.lr": 0.05}, seed=3).matrix
+    (row,) = cltool.report("out", layout="paper").rows
+    assert row.seeds == [3, 4]
+    cli(f"{SWEEP} --methods er --ablate model.depth=0,1 --set train.validation=0.1 --out out")
+    assert len(cltool.report("out", layout="paper").rows) == 3
+
+
+def test_an_edited_plugin_gets_a_row_of_its_own(cli):
+    for seeds, comment in (("0", "old"), ("0,1", "new")):
+        Path("mine.py").write_text(
+            f"{TROUBLE}\n@register_method('mine')\nclass Mine(Method): pass  # {comment}"
+        )
+        cli(f"{SWEEP} --plugin mine.py --methods mine --seeds {seeds} --out out")
+    report = cltool.report("out", layout="paper")
+    assert sorted(row.n for row in report.rows) == [1, 2]
+    assert f"mine (plugin={sha256(Path('mine.py').read_bytes()).hexdigest()[:8]})" in report.text
+
+
+def test_a_trial_waits_for_an_old_workers_lock():
+    def sweep():
+        return cltool.sweep("rmnist-tiny", ["er"], out="out", stream="stream.h5", settings=SMALL).trials[0]
+
+    run = Run(sweep().run)
+    shutil.rmtree(run.path / "checkpoints/003")
+    with ThreadPoolExecutor() as pool:
+        with run.writing():
+            again = pool.submit(sweep)
+            assert not wait([again], timeout=1).done
+        assert again.result().status == "trained"
+
+
+@pytest.mark.parametrize("key", ["methods.derpp.alpha", "method.alpha"])
+def test_a_grid_for_one_method_runs_the_others_once(key, cli):
+    result = cli(f"{SWEEP} --methods er,derpp --grid {key}=0.1,1 --out out --json").json
     assert [trial["method"] for trial in result["trials"]] == ["er", "derpp", "derpp"]
 
 
@@ -118,6 +164,11 @@ def test_a_grid_for_one_method_runs_the_others_once(cli):
         ("--methods er,gem --set memory.policy=reservoir", "memory.policy=balanced"),
         ("--methods er --seeds 0,one", "--seeds"),
         ("--methods er --jobs 0", "--jobs"),
+        ("--methods blend", "has no effect on blend"),
+        ("--methods er --grid methods.derpp.alpha=1,2", "no effect on any"),
+        ("--methods er --select auc", "Add --grid"),
+        ("--methods er --grid train.lr=1,2 --select mae", "cannot rank"),
+        ("--methods er --grid train.lr=1,2 --select recall:z", "Unknown class"),
     ],
 )
 def test_a_slip_fails_before_anything_starts(options, named, cli):
@@ -125,6 +176,7 @@ def test_a_slip_fails_before_anything_starts(options, named, cli):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_in_a_pool_a_trial_that_fails_or_dies_spoils_no_other(cli):
     line = f"{SWEEP} --plugin trouble.py --json --methods"
     serial = cli(f"{line} raises,er,udil --out serial", exits=1).json
@@ -138,6 +190,7 @@ def test_in_a_pool_a_trial_that_fails_or_dies_spoils_no_other(cli):
     assert accuracies(pooled) == accuracies(serial)
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_worker_and_no_dask_is_imported():
     line = f"{SWEEP} --plugin trouble.py --methods hangs --seeds 0,1,2 --jobs 2 --out out"
     with (
@@ -184,6 +237,7 @@ def cluster():
         yield address, [start("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_serial_table(cluster, cli):
     address, workers = cluster
     line = f"{SWEEP} --plugin trouble.py --methods dies-once,er,udil --seeds 0,1 --json"
@@ -196,6 +250,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_serial_table(cluster, cli):
     assert {trial["status"] for trial in again["trials"]} == {"found"}
 
 
+@pytest.mark.slow
 def test_a_cluster_without_workers_is_reported_and_a_late_one_is_used(monkeypatch, caplog):
     dask = pytest.importorskip("distributed")
     monkeypatch.setattr("cltool.sweeps.cluster.CHECK_SECONDS", 0.1)

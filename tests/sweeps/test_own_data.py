@@ -1,0 +1,78 @@
+"""Sweeps on a user's own table or images."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from own_data import paint, readings, save
+
+import cltool
+from cltool.runs.loaded_run import LoadedRun
+from cltool.runs.run import Run
+
+SITES = "--source table.csv --set stream.label=state --set stream.domain=site"
+
+
+@pytest.fixture(autouse=True)
+def table(sandbox):
+    save(pd.concat(readings(site).assign(site=site) for site in (1, 2)))
+
+
+def test_all_methods_learn_the_same_rows_and_no_copy_of_them_is_left(cli):
+    line = f"sweep {SITES} --methods auto,er --ablate train.steps=2,3 --orders 1 --out out --json"
+    trials = cli(line).json["trials"]
+    assert [(trial["method"], trial["grid"]) for trial in trials] == [
+        ("blend", {}),
+        ("er", {"train.steps": "2"}),
+        ("er", {"train.steps": "3"}),
+    ]
+    for trial in trials:
+        loaded = LoadedRun.open(trial["run"])
+        assert all(loaded.learner.training_rows(domain) == domain.train for domain in loaded.manifest.domains)
+        assert not any(record.learned_held_out for record in loaded.run.records)
+    assert not list(Path("home").rglob("*.h5"))
+    assert {trial["status"] for trial in cli(line).json["trials"]} == {"found"}
+
+
+@pytest.mark.slow
+def test_no_features_of_a_source_are_left(small_backbone):
+    for seed, domain in enumerate(["indoors", "outdoors"]):
+        paint(f"photos/{domain}", seed=seed)
+    result = cltool.sweep(
+        None, ["ncm"], out="out", source="photos", orders=2, settings=small_backbone | {"stream.size": 32}
+    )
+    assert [row.n for row in result.rows] == [2]
+    assert not [file for file in Path("home").rglob("*") if file.suffix in (".h5", ".npz")]
+
+
+def test_on_a_rare_class_auc_chooses_and_leads_and_the_warnings_show(cli):
+    random = np.random.default_rng(0)
+    level = random.normal(size=3000)
+    state = np.where(random.random(3000) < 0.1 * (level > 0.3), "yes", "no")
+    noise = {f"noise{number}": random.normal(size=3000) for number in range(3)}
+    save(pd.DataFrame({"level": level, **noise, "state": state, "site": np.arange(3000) % 2}))
+    line = f"sweep {SITES} --methods er --set train.steps=40 --grid train.lr=0,0.01 --out out"
+    result = cli(f"{line} --json")
+    assert result.json["selected_by"] == "validation_auc"
+    scores = [row["figures"]["validation_auc"]["mean"] for row in result.json["rows"]]
+    assert result.json["best"][0]["figures"]["validation_auc"]["mean"] == max(scores) > min(scores)
+    assert "The model finds no test row of 'yes'" in result.stderr
+    assert "| n | AUC | precision of yes | recall of yes | ACC |" in cli("report out").stdout
+    assert (
+        "| table AUC | table precision of yes | table recall of yes |"
+        in cli("report out --layout paper").stdout
+    )
+
+
+def test_blend_alone_needs_no_torch():
+    code = """
+import sys, cltool
+cltool.sweep(out="out", source="table.csv", settings={"stream.label": "state"})
+cltool.report("out", format="html")
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert [Run(path).info.method for path in Path("out").iterdir()] == ["blend"]
