@@ -48,17 +48,19 @@ def train(
     is_auto = method.strip().lower() == AUTO
     entry = find_method("blend" if is_auto else method)
 
-    def request_for(entry: MethodEntry) -> tuple[Run, Request]:
+    def request_for(entry: MethodEntry, is_provisional: bool = False) -> tuple[Run, Request]:
         run = Run(out or f"runs/{chosen.name}-{entry.name}-s{seed}")
         run.require_place()
         is_continued = run.exists() and not force
         entry = find_method(run.info.method) if is_auto and is_continued else entry
-        request = Request.of(chosen, entry, settings, with_stream=stream is None)
+        given = dotted(settings or {})
+        if is_provisional and not is_continued:
+            given = {key: value for key, value in given.items() if not key.startswith("method.")}
+        request = Request.of(chosen, entry, given, with_stream=stream is None)
         return run, request.for_run(run, seed) if is_continued else request
 
-    run, request = request_for(
-        entry
-    )  # a run of other settings is refused before a stream is prepared in vain
+    # A run of other settings is refused before a stream is prepared in vain.
+    run, request = request_for(entry, is_provisional=is_auto)
     with request.open_stream(stream, source, for_run=run) as data:
         if is_auto:
             run, request = request_for(best_method(request.settings, data.manifest))

@@ -10,6 +10,7 @@ import numpy as np
 from cltool.data.manifest import Column, ColumnSchema, Manifest
 from cltool.data.names import loose
 from cltool.data.tables.cells import numeric_marks
+from cltool.data.tables.dates import COUNTS
 from cltool.onnx_graph import Graph
 
 NAN = float("nan")
@@ -108,12 +109,10 @@ def _spellings(categories: Sequence[str]) -> Mapping[str, float]:
 def _calendar(graph: Graph, text: str, schema: ColumnSchema) -> dict[str, str]:
     """The hour, weekday and month of dates that come as text: as the stream's files wrote them, or else in ISO 8601."""
     op, is_blank = graph.op, _is_blank(graph, text)
-    if unit := NUMERIC_DATES.get(schema.date_format or ""):
-        seconds = op(
-            "Add",
-            op("Mul", graph.cast(_unless_blank(graph, text, "0"), np.float64), float(unit[0])),
-            unit[1] + 1e-3,
-        )
+    if schema.date_format in COUNTS:
+        *_, microseconds, start = COUNTS[schema.date_format]
+        counted = op("Mul", graph.cast(_unless_blank(graph, text, "0"), np.float64), microseconds / 1e6)
+        seconds = op("Add", counted, np.datetime64(start, "s").astype(float) + 1e-3)
         days = _whole_quotient(graph, seconds, 86_400)
         hour, month = _remainder(graph, _whole_quotient(graph, seconds, 3600), 24), _month_of(graph, days)
     else:
@@ -123,14 +122,6 @@ def _calendar(graph: Graph, text: str, schema: ColumnSchema) -> dict[str, str]:
     return {name: op("Where", is_blank, NAN, value) for name, value in parts.items()}
 
 
-NUMERIC_DATES = {
-    "unix": (1, 0.0),
-    "unix-ms": (1e-3, 0.0),
-    "unix-us": (1e-6, 0.0),
-    "unix-ns": (1e-9, 0.0),
-    "serial": (86_400, -25_569 * 86_400.0),
-}
-"""For each such format, the seconds in one unit and the Unix time of its zero."""
 MONTHS = re.findall("...", "JanFebMarAprMayJunJulAugSepOctNovDec")
 NUMBERS = {form: number for number in range(2200) for form in (str(number), f"{number:02}")}
 NUMBERS |= {

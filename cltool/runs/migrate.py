@@ -50,9 +50,10 @@ def lifted_info(info: Json) -> Json:
         former["train.keep_test"] = 1000
     else:
         settings.pop("train.keep_test", None)
-    if (
-        "stream.merge_spellings" in settings
-    ):  # it decides only how the stream was read, which its digest stands for
+    had_no_sketches = manifest["inputs"]["kind"] in ("numbers", "image") and "model.pooling" not in former
+    if had_no_sketches and (settings.get("method.sketch_mb"), settings.get("memory.size")) == ("auto", 0):
+        settings["method.sketch_mb"] = 0
+    if "stream.merge_spellings" in settings:  # it only decided how the stream was read
         settings["stream.merge_spellings"] = True
     return info | {"settings": former | settings}
 

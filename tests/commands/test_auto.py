@@ -94,6 +94,7 @@ def test_a_new_column_is_taken_up_and_a_retired_one_is_not_missed():
         lambda dates: dates.strftime("%d.%m.%Y %H:%M"),
         lambda dates: dates.strftime("%m/%d/%y %I:%M %p"),
         lambda dates: dates.as_unit("s").astype("int64"),
+        lambda dates: (dates - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1),
     ],
 )
 def test_the_exported_model_reads_dates_large_numbers_and_na_as_predict_does(written):
