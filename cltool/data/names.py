@@ -20,8 +20,8 @@ TRUTH_VALUES = {
 
 
 def tidy(name: str) -> str:
-    """Without the spaces around it, and with accents in one form: macOS stores them apart from letters."""
-    return normalize("NFC", name.strip().lstrip("\ufeff"))
+    """Without the padding around it, and with accents in one form: macOS stores them apart from letters."""
+    return normalize("NFC", name.strip("\0").strip().lstrip("\ufeff"))
 
 
 def loose(name: str) -> str:

@@ -69,6 +69,7 @@ SAVED_AS = {
     "quotes": each_line(lambda n, line: ",".join(f'"{cell}"' for cell in line.split(","))),
     "gap spelt out": lambda text: text.replace("15,,", "15,n/a,"),
     "minus sign": lambda text: text.replace("-2.25", "\u22122.25"),
+    "padded with NUL": lambda text: text.replace("Bern", "Bern\0\0"),
     "accent apart": lambda text: text.replace("ü", "u\u0308"),
     "day first": dates_as("%d/%m/%Y"),
     "month first": dates_as("%m/%d/%y"),

@@ -24,6 +24,8 @@ NUMBER = {
     m: re.compile(rf"^[-+{MINUS}]?(({WHOLE[m]})([{m}]\d*)?|[{m}]\d+)([eE][-+]?\d+)?$", re.ASCII)
     for m in GROUPING
 }
+ACCOUNTANTS_MINUS = r"^\((.*)\)$|^(.*\d)-$"
+FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY"
 WITH_UNIT = re.compile(
     rf"\(?[-+{MINUS}]?({CURRENCY})?\s*([-+{MINUS}]?[.,]?\d(?:[\d.,'\s]*\d)?)\s*([^\s\d().,][^\s()]{{0,7}})?\)?"
@@ -94,8 +96,8 @@ def marks_that_fit(number: str) -> list[str]:
 
 def split_unit(cell: str) -> tuple[str, str] | None:
     """The number in a cell such as 83.7% or $1,200, and its unit, which may be empty."""
-    if marks_that_fit(cell):
-        return cell, ""
+    if marks_that_fit(plain := re.sub(ACCOUNTANTS_MINUS, r"-\1\2", cell.translate(FULL_WIDTH))):
+        return plain, ""
     match = WITH_UNIT.fullmatch(cell)
     if match and bool(match[1]) != bool(match[3]) and marks_that_fit(match[2]):
         return match[2], match[1] or match[3]
@@ -127,7 +129,9 @@ def parse_numbers(
     text = pc.coalesce(pa.array(list(TRUTH_VALUES.values())).take(truths), text)
     if unit:
         text = pc.replace_substring_regex(text, rf"^([-+(]?)\Q{unit}\E\pZ*|\pZ*\Q{unit}\E(\)?)$", r"\1\2")
-        text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")  # an accountant's minus
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        text = pa.array([cell and cell.translate(FULL_WIDTH) for cell in text.to_pylist()], pa.string())
+    text = pc.replace_substring_regex(text, ACCOUNTANTS_MINUS, r"-\1\2")
     fits = pc.match_substring_regex(text, NUMBER[decimal].pattern)
     plain = pc.replace_substring_regex(pc.if_else(fits, text, None), f"[{GROUPING[decimal]}]", "")
     plain = pc.replace_substring(pc.replace_substring(plain, decimal, "."), MINUS, "-")
