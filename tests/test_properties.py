@@ -4,14 +4,11 @@ import json
 from collections import Counter
 from pathlib import Path
 from tempfile import mkdtemp
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from cltool.runs.checkpoint import RECORD, STATE, Checkpoint, Record
-from helpers import METHOD_NAMES, NUMBERS, assert_same, flip_byte, make_domain, rows
+from helpers import METHOD_NAMES, NUMBERS, flip_byte, make_domain, rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -25,8 +22,11 @@ from cltool.config.settings import RunSettings
 from cltool.data.manifest import Inputs
 from cltool.data.reader import open_stream
 from cltool.data.writer import DomainRows, StreamData, save_stream
-from cltool.evaluation import metrics
+from cltool.evaluation.metrics import Transfer
 from cltool.neural.methods.parts.memory import Memory
+from cltool.runs.records import Record, Snapshot
+from cltool.runs.store import FolderStore
+from cltool.runs.version import RECORD, SNAPSHOT, Version
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 numbers = st.floats(width=32, allow_nan=False, allow_infinity=False, allow_subnormal=False)
@@ -54,10 +54,10 @@ def test_the_memory_is_full_even_and_of_real_samples(size, counts):
 @given(st.integers(2, 6).flatmap(lambda n: arrays(float, (n + 1, n), elements=st.floats(0, 100))))
 def test_forgetting_bounds_backward_transfer_and_neither_sees_the_future(scores):
     untrained, *matrix = scores.tolist()
-    assert metrics.forgetting(matrix) >= -metrics.backward_transfer(matrix) - 1e-9
-    for metric in (metrics.forgetting, metrics.backward_transfer):
-        assert metric(np.tril(matrix).tolist()) == metric(matrix)
-    assert metrics.forward_transfer([untrained] * len(matrix), untrained) == 0
+    whole, past = Transfer(matrix), Transfer(np.tril(matrix).tolist())
+    assert whole.forgetting >= -whole.backward - 1e-9
+    assert (past.forgetting, past.backward) == (whole.forgetting, whole.backward)
+    assert Transfer([untrained] * len(matrix)).forward(untrained) == 0
 
 
 @settings(seeded, max_examples=300)
@@ -95,24 +95,27 @@ def test_a_stream_gives_back_what_was_written(x, name):
 
 @seeded
 @given(
-    arrays(np.float32, st.integers(0, 5), elements=numbers), st.sampled_from([STATE, RECORD]), st.integers(0)
+    arrays(np.float32, st.integers(0, 5), elements=numbers),
+    st.sampled_from(["model.safetensors", RECORD, SNAPSHOT]),
+    st.integers(0),
 )
-def test_a_checkpoint_gives_back_what_was_saved_or_is_refused(values, file, position):
-    folder, state = Path(mkdtemp(dir="."), "001"), {"weight": torch.from_numpy(values)}
-    record = Record(learned=1, accuracy=values.tolist(), parameters=1, state_bytes=1, environment={})
-    trainer = SimpleNamespace(state_dict=lambda: state, settings=SimpleNamespace(rollback_depth=None))
-    saved = Checkpoint.of(folder, record, trainer, {}).write(folder)
-    assert_same(Checkpoint.open(folder).read(STATE), state)
-    flip_byte(folder / file, position % (folder / file).stat().st_size)
+def test_a_version_gives_back_what_was_saved_or_is_refused(values, file, position):
+    saved = Version.new(Record(learned=1, matrix_row=values.tolist()), Snapshot(), {"model": {"w": values}})
+    store = FolderStore(Path(mkdtemp(dir=".")))
+    store.write(saved.folder, saved.files())
+    np.testing.assert_array_equal(Version(store, saved.folder)["model"]["w"], values)
+    damaged = Version(store, saved.folder)
+    flip_byte(damaged.path / file, position % (damaged.path / file).stat().st_size)
     try:
-        assert Checkpoint.open(folder) == saved  # as after a change to a number's 17th digit
+        damaged.verify()
+        assert damaged.record == saved.record  # as after a change to a number's 17th digit
     except InputError as error:
-        assert str(folder) in str(error)
+        assert str(damaged.path) in str(error)
 
 
 @settings(seeded, max_examples=25)
 @given(
-    st.lists(numbers, min_size=4, max_size=4),
+    st.lists(numbers, min_size=4, max_size=4, unique=True),
     st.text('01Aab.,;"= é', min_size=1, max_size=4),
     st.sampled_from([",.", ";,", ";.", "\t."]),
 )
@@ -127,5 +130,6 @@ def test_a_table_is_read_rightly_or_refused(values, name, marks):
         return
     with open_stream(path) as stream:
         x, y = stream.read(0, "train")
-        assert x[:, 0].tolist() == pytest.approx(values[:3], rel=1e-6)
+        offset = stream.manifest.inputs.columns[0].offset
+        assert (x[:, 0].astype(float) + offset).tolist() == pytest.approx(values[:3], rel=1e-6)
         assert stream.manifest.classes[y[0]] == f"<{name}>"

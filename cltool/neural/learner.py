@@ -18,7 +18,7 @@ from cltool.config.networks import ModelSettings
 from cltool.config.registry import find_method
 from cltool.config.settings import RunSettings
 from cltool.data.manifest import DomainInfo, Inputs
-from cltool.data.own.known_rows import row_hashes
+from cltool.data.own.hashing import byte_hashes
 from cltool.learners.base import (
     MODEL,
     TRAINING,
@@ -183,13 +183,13 @@ class NetworkLearner(Learner):
             f"{path}.x" for path, module in self.trainer.named_modules() if isinstance(module, Reservoir)
         ]
 
-        def stored(state: State) -> NDArray[np.int64]:
+        def stored(state: State) -> NDArray[np.uint64]:
             arrays = {**state[MODEL], **state[TRAINING]}
-            return np.concatenate([np.empty(0, np.int64), *(row_hashes(arrays[path]) for path in paths)])
+            return np.concatenate([np.empty(0, np.uint64), *(byte_hashes(arrays[path]) for path in paths)])
 
         own = np.setdiff1d(stored(after), stored(before))
         return lambda: self.trainer.method.forget(
-            number, lambda x: torch.from_numpy(np.isin(row_hashes(x.cpu().numpy()), own))
+            number, lambda x: torch.from_numpy(np.isin(byte_hashes(x.cpu().numpy()), own))
         )
 
     def disclosure(self) -> str | None:

@@ -85,6 +85,7 @@ FORMATS = {
     "table.parquet": FRAME.astype({"shift": "category"}).to_parquet,
     "table.json": lambda path: FRAME.to_json(path, orient="records"),
     "table.jsonl.gz": lambda path: FRAME.to_json(path, orient="records", lines=True),
+    "quoted.json": lambda path: FRAME.astype(str).to_json(path, orient="records"),
     "table.xlsx": lambda path: FRAME.to_excel(path, index=False),
     "table.arff": write_arff,
     "table.zip": write_zip,
@@ -97,10 +98,17 @@ FORMATS = {
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_gives_the_same_stream_and_is_refused_when_cut_short(name):
     FORMATS[name](name)
-    assert prepared(name).digest == prepared().digest
+    assert prepared(name, chunks=1).digest == prepared(chunks=1).digest
     Path(name).write_bytes(Path(name).read_bytes()[:50])
     with pytest.raises(InputError, match=name):
         prepared(name)
+
+
+def test_digits_in_json_are_names_unless_all_its_numbers_are_quoted():
+    frame = FRAME.assign(zip=["10115", "20095"] * 30)
+    for table, kind in ((frame, "category"), (frame.astype(str), "number")):
+        table.to_json("table.jsonl", orient="records", lines=True)
+        assert kinds(prepared("table.jsonl"))["zip"] == kind
 
 
 def test_standard_input(monkeypatch):

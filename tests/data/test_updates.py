@@ -101,7 +101,7 @@ def test_rows_that_repeat_by_nature_leave_no_hash_and_whole_copies_are_known_all
 
     run = Learned(coarse(0))
     assert not len(run.filters[0].slots)
-    with pytest.raises(AlreadyLearned):
+    with pytest.raises(AlreadyLearned, match="already, as 'DataFrame'"):
         run.update(coarse(0)[::-1])
     assert run.update(pd.concat([coarse(0), coarse(1)])) == {"new": 300}
     assert run.update(pd.concat([coarse(0), coarse(1), coarse(2)[:50]]), "third") == {"third": 50}
@@ -175,14 +175,6 @@ def test_a_month_that_only_its_column_names_must_come_in_order():
     assert run.update(readings(2).assign(month="2025-03")) == {"new": 150}
     with pytest.raises(InputError, match="ends on 2025-02-28"):
         run.update(readings(3).assign(month="2025-02"))
-
-
-def test_a_run_without_checksums_knows_the_same_data_again():
-    run = Learned(readings(1))
-    run.filters, origin = [], run.manifest.origin.model_copy(update={"cut": ""})
-    run.manifest = run.manifest.model_copy(update={"origin": origin})
-    with pytest.raises(AlreadyLearned, match="as 'DataFrame'"):
-        run.update(readings(1))
 
 
 def test_too_few_new_rows_are_refused():

@@ -124,16 +124,10 @@ def _is_significant(hits: int, trials: int, chance: float) -> bool:
 class KnownRows:
     """The filters of a run's domains. For data in batches, concatenate their `hashes` and call `among`."""
 
-    def __init__(self, filters: Iterable[RowFilter] = (), test: Any = None) -> None:
-        if test is not None:  # TEMPORARY
-            filters = [RowFilter.from_hashes(np.concatenate([filters, test]))]
-        self.train, self.test = np.empty(0), np.empty(0)  # TEMPORARY
+    def __init__(self, filters: Iterable[RowFilter] = ()) -> None:
         self.filters = list(filters)
         self._columns = {known.columns.tobytes(): known.columns for known in self.filters}
         self._places = [list(self._columns).index(known.columns.tobytes()) for known in self.filters]
-
-    def count_among(self, hashes: Any) -> int:  # TEMPORARY
-        return int(self.among(hashes.view(np.uint64)[:, None]).sum())
 
     def matches(self, x: NDArray[Any], inputs: Inputs) -> NDArray[np.bool_]:
         """Which rows of `x` are known. `inputs` names their columns and codes."""
@@ -180,11 +174,3 @@ class KnownRows:
             _sums(hashes[start:stop, self._places[number]], labels[start:stop]) != self.filters[number].sums
             for start, stop, number in self.copies(hashes)
         )
-
-
-def row_hashes(x: NDArray[Any]) -> Any:  # TEMPORARY
-    return byte_hashes(x).view(np.int64)
-
-
-def repeat_by_nature(first_domain: Any) -> bool:  # TEMPORARY
-    return len(np.unique(first_domain)) < 0.9 * len(first_domain)

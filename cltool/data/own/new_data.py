@@ -28,18 +28,12 @@ class Batch:
     inputs: Inputs
     """The manifest's, with the categories that are new so far after the known ones."""
 
-    def __iter__(self) -> Any:  # TEMPORARY
-        return iter((self.keys, self.x))
-
 
 @dataclass(frozen=True)
 class LabelledBatch:
     x: NDArray[Any]
     y: NDArray[Any]
     inputs: Inputs
-
-    def __iter__(self) -> Any:  # TEMPORARY
-        return iter((self.x, self.y))
 
 
 READERS = {"image": "images", "table": "table"}
@@ -85,10 +79,6 @@ class UserData(Source[S]):
         New classes, categories and, with `changes_columns`, columns follow the old ones. Data that is
         `replacing` a domain is not cut, and `known` must not hold that domain's rows.
         """
-
-    @classmethod
-    def read_domain(cls, path: Any, manifest: Manifest, name: str, dialect: Dialect, known: Any) -> Any:
-        return cls.read_domains(path, manifest, name, dialect, KnownRows(), False, True)  # TEMPORARY
 
 
 def reader_for(manifest: Manifest, data: DataSource) -> type[UserData[Any]]:

@@ -42,10 +42,6 @@ class Arrival:
     def domains(self, data: Labelled, cut: Cut, origin: Origin) -> list[DomainRows]:
         """The new rows of `cut`, in domains that are large enough and have names of their own."""
         self._require_known_label(data)
-        if not origin.cut and not self.replacing:  # a run of 0.3.0 has no checksums, but has these
-            content = f"{sum_of_hashes(data.x, data.y):x}"
-            if same := [domain.name for domain in self.manifest.domains if domain.content == content]:
-                raise AlreadyLearned(f"The run has learned {self.source} already, as '{same[0]}'.")
         cut = self._unknown_rows(data, cut)
         cut = [(cut[0][0], all_rows(cut))] if self.replacing else self._joined(data, cut)
         domains = split_domains(data, cut, origin)
@@ -95,7 +91,13 @@ class Arrival:
                 f"{self.source} has the inputs of a learned domain, with other labels.\n{REPLACE}"
             )
         if is_known.all():
-            raise AlreadyLearned(f"The run has learned all {len(is_known):,} rows of {self.source} already.")
+            content = f"{sum_of_hashes(data.x, data.y):x}"
+            named = next(
+                (f", as '{old.name}'" for old in self.manifest.domains if old.content == content), ""
+            )
+            raise AlreadyLearned(
+                f"The run has learned all {len(is_known):,} rows of {self.source} already{named}."
+            )
         if is_known.any():
             log.warning(
                 "Left out %s of the %s rows, which the run has learned already.%s",

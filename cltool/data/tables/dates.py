@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +16,14 @@ from cltool.errors import InputError
 
 NO_DATE = np.datetime64("NaT", "us")
 COUNTS = {
-    "a spreadsheet's days": (10_000, 80_000, 86_400e6, "1899-12-30"),
-    "Unix seconds": (1e8, 5e9, 1e6, "1970-01-01"),
-    "Unix milliseconds": (1e11, 5e12, 1e3, "1970-01-01"),
-    "Unix microseconds": (1e14, 5e15, 1, "1970-01-01"),
-    "Unix nanoseconds": (1e17, 5e18, 1e-3, "1970-01-01"),
+    "serial": (10_000, 80_000, 86_400e6, "1899-12-30"),
+    "unix": (1e8, 5e9, 1e6, "1970-01-01"),
+    "unix-ms": (1e11, 5e12, 1e3, "1970-01-01"),
+    "unix-us": (1e14, 5e15, 1, "1970-01-01"),
+    "unix-ns": (1e17, 5e18, 1e-3, "1970-01-01"),
 }
-"""The ways to count time: the least and the largest number, the microseconds in a unit, and the start."""
+"""The ways in which spreadsheets and Unix count time: the least and the largest number, the microseconds in
+a unit, and the start."""
 PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 DIGITS_ONLY = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)?([0-2]\d)?([0-5]\d)?([0-5]\d)?")
 
@@ -63,29 +65,35 @@ def _parsed(cells: list[str], where: str, given: str | None, usual: str | None) 
     with suppress(ValueError):
         if not cells or (not given and all(map(PLAIN_ISO.fullmatch, cells))):
             return np.array(cells, NO_DATE.dtype), None
-    if not given and usual in (None, *COUNTS) and (found := dates_in_numbers(cells)):
+    if given in (None, *COUNTS) and (found := dates_in_numbers(cells, given or usual)):
         return found
     from cltool.data.tables.date_formats import only_reading  # pandas is slow to import
 
-    return only_reading(cells, where, given, None if usual in COUNTS else usual)
+    return only_reading(cells, where, *(None if form in COUNTS else form for form in (given, usual)))
 
 
-def dates_in_numbers(cells: Sequence[str]) -> tuple[Dates, str | None] | None:
-    """Of cells such as 20250301, 45717.5 or 1740787200, with the way in which they count time."""
+def dates_in_numbers(cells: Sequence[str], usual: str | None = None) -> tuple[Dates, str] | None:
+    """Of cells such as 20250301, 45717.5 or 1740787200, with their format."""
     try:
         numbers = np.array([cell.replace(",", ".") for cell in cells], np.float64)
     except ValueError:
         return None
-    matches = [DIGITS_ONLY.fullmatch(cell.removesuffix(".0")) for cell in cells]
-    if len(found := [match.groups("") for match in matches if match]) == len(cells):
-        form = "{}-{}-{}T{:0>2}:{:0>2}:{:0>2}"
-        with suppress(ValueError):
-            written = [form.format(year, month, day or "01", *clock) for year, month, day, *clock in found]
-            return np.array(written, NO_DATE.dtype), None
+    counted = None
     for name, (least, largest, unit, start) in COUNTS.items():
         if (fits := (least <= numbers) & (numbers <= largest)).mean() > 0.5:
             milliseconds = (np.where(fits, numbers, 0) * unit / 1000).round().astype("timedelta64[ms]")
-            return np.where(fits, np.datetime64(start, "us") + milliseconds, NO_DATE), name
+            counted = np.where(fits, np.datetime64(start, "us") + milliseconds, NO_DATE), name
+    return counted if counted and counted[1] == usual else _dates_in_digits(cells) or counted
+
+
+def _dates_in_digits(cells: Sequence[str]) -> tuple[Dates, str] | None:
+    matches = takewhile(bool, (DIGITS_ONLY.fullmatch(cell.removesuffix(".0")) for cell in cells))
+    if len(found := [match.groups("") for match in matches if match]) < len(cells):
+        return None
+    form = "{}-{}-{}T{:0>2}:{:0>2}:{:0>2}"
+    written = [form.format(year, month, day or "01", *clock) for year, month, day, *clock in found]
+    with suppress(ValueError):
+        return np.array(written, NO_DATE.dtype), "%Y%m%d%H%M%S"[: 2 * sum(map(bool, found[0]))]
     return None
 
 

@@ -15,6 +15,7 @@ from cltool.data.tables.arrow_types import class_names, from_arrow, from_pandas,
 from cltool.data.tables.cells import Cells, from_values
 from cltool.data.tables.header import TableFile
 from cltool.data.tables.packing import open_text
+from cltool.errors import InputError
 
 BLOCK_CELLS, JSON_ROWS, FILE_ROWS = 2_000_000, 20_000, 256
 
@@ -62,11 +63,17 @@ class Json(TableFile):
     """One record a line, or a whole table as pandas writes it."""
 
     path: Path
-    declares_types = True
 
     def __init__(self, path: Path, has_lines: bool, encoding: str | None) -> None:
         self.path, self.has_lines, self.encoding = path, has_lines, encoding
-        self.stored = list(dict.fromkeys(name for frame in self._frames() for name in frame))
+        names: dict[Any, None] = {}
+        for frame in self._frames():
+            names |= dict.fromkeys(frame)
+            # Some programs put every number in quotes, which then say nothing.
+            self.declares_types |= bool(
+                frame[:100].map(lambda value: type(value) in (int, float) and value == value).any(axis=None)
+            )
+        self.stored = list(names)
         self.name_fields(list(map(str, self.stored)))
 
     def columns(self, places: Sequence[int], plain: Container[str]) -> Iterator[list[Cells]]:
@@ -79,9 +86,18 @@ class Json(TableFile):
         with open_text(self.path, self.encoding) as file:
             if not self.has_lines:
                 yield pd.DataFrame(json.load(file), dtype=object)
-            records = map(json.loads, filter(str.strip, file))
+            records = (self._record(number, line) for number, line in enumerate(file, 1) if line.strip())
             while block := list(islice(records, JSON_ROWS)):
                 yield pd.DataFrame(block, dtype=object)
+
+    def _record(self, number: int, line: str) -> Any:
+        try:
+            return json.loads(line)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"Line {number:,} of {self.path} is no whole JSON record: {error.msg}.\n"
+                "Mend it or, if the file is one JSON array, name it .json."
+            ) from error
 
 
 class Arff(TableFile):
