@@ -181,7 +181,8 @@ class RowReader:
                 found = "no value" if np.isnan(values[row]) else "a new category"
                 raise InputError(
                     f"Row {rows[row]:,} of {table.path} has {found} in '{name}', which the adopted model "
-                    "cannot take.\nMend the row or leave it out, or let the model fill in NaN and adopt it again."
+                    "cannot take.\nMend the row or leave it out, or let the model fill in NaN "
+                    "and adopt it again."
                 )
 
     def _centred(self, column: ColumnSchema, values: NDArray[np.float64]) -> NDArray[np.float64]:
