@@ -53,5 +53,7 @@ def files_up_to(size):
 
 def little_memory():
     """Half a gigabyte more than the libraries have reserved."""
+    import torch  # noqa: F401
+
     reserved = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (reserved + 2**29,) * 2)

@@ -45,7 +45,7 @@ def test_each_row_of_a_dataframe_gets_an_answer_and_other_objects_a_message():
     rows = readings(1, 3).drop(columns="state")
     rows.loc[1] = None
     assert cltool.predict("run", rows).row.tolist() == [1, 2, 3]
-    with pytest.raises(InputError, match="path or a pandas DataFrame, not ndarray"):
+    with pytest.raises(InputError, match="not a numpy ndarray"):
         cltool.predict("run", np.zeros((2, 3)))
 
 

@@ -4,16 +4,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from cltool.commands.train import check_data_options, preset_for
 from cltool.config.networks import ADOPTED
 from cltool.config.registry import find_method
 from cltool.data.own.frame import Sources
+from cltool.data.reader import Stream
 from cltool.errors import InputError
 from cltool.evaluation.results import Results
 from cltool.files import Paths
 from cltool.learners.registry import AUTO, require_suited
 from cltool.loading import load_plugins
-from cltool.neural.pretrained.adoption import examine
+from cltool.neural.pretrained.adoption import EXAMINED_SAMPLES, examine
 from cltool.neural.training.device import seeded, using_device
 from cltool.runs.records import RunInfo
 from cltool.runs.request import Request
@@ -21,8 +25,6 @@ from cltool.runs.results import Summary
 from cltool.runs.run import START_AGAIN, Run
 from cltool.runs.training import run_training
 from cltool.schema import dotted
-
-EXAMINED_SAMPLES = 16
 
 
 def adopt(
@@ -62,8 +64,8 @@ def adopt(
     with using_device(device) as where, request.open_stream(stream, source, for_run=run) as data:
         require_suited(entry, request.settings, data.manifest)
         with seeded(where, seed, "examine"):
-            x = data.sample(0, "train", EXAMINED_SAMPLES, 0)
-            architecture, manifest = examine(model, request.settings.model, data.manifest, x, classes)
+            x, y = _examined(data)
+            architecture, manifest = examine(model, request.settings.model, data.manifest, x, classes, y)
         info = request.info(seed, data).model_copy(
             update={"architecture": architecture, "manifest": manifest}
         )
@@ -79,3 +81,16 @@ def _require_same_model(run: Run, info: RunInfo) -> None:
     assert wanted
     if not stored or (stored.weights_sha256, stored.outputs) != (wanted.weights_sha256, wanted.outputs):
         raise InputError(f"{run.path} holds another model, or this one with other classes.\n{START_AGAIN}")
+
+
+def _examined(data: Stream) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Training samples and their labels from every domain, in random order."""
+    random, domains = np.random.default_rng(0), data.manifest.to_learn
+    count = -(-EXAMINED_SAMPLES // len(domains))
+    parts = [
+        data.read(number, "train", np.sort(random.permutation(domain.train)[:count]))
+        for number, domain in enumerate(domains)
+    ]
+    x, y = map(np.concatenate, zip(*parts, strict=True))
+    rows = random.permutation(len(y))[:EXAMINED_SAMPLES]
+    return x[rows], y[rows]

@@ -103,8 +103,10 @@ def resolve(
     is_memory_preset = not any("memory.size" in values for values in own)
     if isinstance(settings.method, UdilPlusSettings) and is_memory_preset and not settings.memory.size:
         # A preset leaves the memory out for the sake of sketches, and the user's settings may rule those out.
-        on_tokens = settings.model.hub_name and not settings.model.on_features
-        if not settings.method.sketch_mb or settings.method.coefficients != "off" or on_tokens:
+        model, method_settings = settings.model, settings.method
+        adapts_to_images = model.adapter and merged.get("stream.kind") == "images"
+        is_fine_tuned = model.is_trained and not (model.on_features or model.is_adopted or adapts_to_images)
+        if not method_settings.sketch_mb or method_settings.coefficients != "off" or is_fine_tuned:
             return RunSettings.read(merged | {"memory.size": MEMORY_WITHOUT_SKETCHES}, method, with_stream)
     return settings
 

@@ -97,12 +97,8 @@ def best_method(settings: RunSettings, manifest: Manifest) -> MethodEntry:
     is_benchmark = settings.stream is not None and not manifest.origin
     if is_benchmark or settings.model.is_adopted or not (settings.model.on_features or settings.model.is_mlp):
         return find_method("udil-plus")
-    blend = find_method("blend")
-    return (
-        find_method("ranpac")
-        if manifest.inputs.kind == "image" or refusal(blend, settings, manifest)
-        else blend
-    )
+    wanted = find_method("mixture" if manifest.inputs.kind == "image" else "blend")
+    return find_method("ranpac") if refusal(wanted, settings, manifest) else wanted
 
 
 def _neural(name: str) -> Any:

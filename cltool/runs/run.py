@@ -21,7 +21,7 @@ from cltool.runs.version import CHECKPOINTS, Version, folder_of
 
 log = logging.getLogger(__name__)
 
-INFO, HISTORY, RESULTS = "run.json", "history.json", "results.json"
+INFO, HISTORY, RESULTS, ROLES = "run.json", "history.json", "results.json", "sweep.json"
 REPLACED, UNDONE = "replaced-", "undone"
 START_AGAIN = "Choose another --out, or start again with --force."
 
@@ -134,9 +134,9 @@ class Run:
         )
         for record in self.records:
             if (record.learned, record.time) not in noted:
-                facts: dict[str, Any] = {metric: mean_of_known(record.matrix_row[: record.learned])} | record.model_dump(
-                    include={"time", "gates"}
-                )
+                facts: dict[str, Any] = {
+                    metric: mean_of_known(record.matrix_row[: record.learned])
+                } | record.model_dump(include={"time", "gates"})
                 names = manifest.names[record.learned_before : record.learned]
                 events += [
                     Event(event="learned", domain=name, version=record.learned, **facts) for name in names
@@ -171,7 +171,7 @@ class Run:
     def start(self, info: RunInfo) -> None:
         """Become a new run. One whose updates may be the last of their data is set aside, and any other deleted."""
         self._set_aside_if_irreplaceable()
-        for name in (RESULTS, *map(folder_of, reversed(self._stored_numbers())), HISTORY):
+        for name in (RESULTS, ROLES, *map(folder_of, reversed(self._stored_numbers())), HISTORY):
             self.store.delete(name)  # the last first, so that a kill leaves a shorter but sound run
         self.save_info(info)
         self._reopen()
@@ -232,8 +232,8 @@ class Run:
             version.folder: version.files() for version in self.versions if version.store is not self.store
         }
         self._delete_after(Run(self.store).head.record.learned)
-        self.store.delete(UNDONE)
-        self.store.delete(RESULTS)
+        for name in (UNDONE, RESULTS, ROLES):
+            self.store.delete(name)
         self.store.write_together([*changed.items(), (HISTORY, sealed(history)), (INFO, sealed(self.info))])
         self._reopen()
 

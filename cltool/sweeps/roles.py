@@ -5,10 +5,8 @@ from typing import Self
 from pydantic import Field
 
 from cltool.data.manifest import Stored
-from cltool.runs.run import Run
+from cltool.runs.run import ROLES, Run
 from cltool.runs.sealed_json import sealed, unsealed
-
-ROLES = "sweep.json"
 
 
 class GridCell(Stored):

@@ -93,7 +93,7 @@ def test_onnxruntime_agrees_with_predict_on_images(small_backbone):
 
 
 def test_a_missing_extra_names_its_command(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     assert "pip install '.[onnx]'" in cli("export run --out model.onnx", exits=2).stderr
 
 

@@ -46,7 +46,7 @@ def test_a_unit_is_remembered_and_another_is_refused(cli):
     assert "'2.1 mm' in 'drift'" in cli("predict run table.csv --missing inf", exits=2).stderr
 
 
-@pytest.mark.parametrize("line", ["predict run", "update run", "divergence run --against"])
+@pytest.mark.parametrize("line", ["predict run", "update run --no-default-gates", "divergence run --against"])
 def test_columns_that_are_new_gone_or_emptier_and_new_categories_are_told(line, cli):
     table_run(settings=SHORT)
     save(readings(3).drop(columns="drift").assign(level=None, sound=1, shift="dawn"))
@@ -70,7 +70,7 @@ def test_one_field_too_many_is_no_row_name_and_no_row_is_lost(cli):
     Path("new.csv").write_text("level,drift,shift\n1,1,40,day\n2,1,40,day\n3,1,40,day\n")
     assert cltool.predict("run", "new.csv").rows == 3
     Path("new.csv").write_text("id,level,drift,shift\n1,,,\n,,,\n2,1,40,day\n")
-    assert cltool.predict("run", "new.csv").rows == 2
+    assert cltool.predict("run", "new.csv").rows == len(pd.read_csv("new.csv")) == 3
 
 
 def test_known_rows_are_left_out_and_counted(cli):

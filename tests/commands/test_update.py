@@ -147,7 +147,7 @@ def test_an_updated_run_serves_the_other_commands(cli):
     assert cltool.train("er", "table", stream="run.h5", out="run", settings=QUICK).matrix == updated.matrix
     assert [row.n for row in cltool.report(["run", "same"]).rows] == [1, 1]
     Path("run.h5").unlink()
-    assert "cannot be drawn" not in cltool.report("run", format="html").text
+    assert "<li>table</li>" in cltool.report("run", format="html").text
     assert cltool.divergence("run").domains == ["1", "2", "table"]
     flip_byte("run/checkpoints/001/stand-ins-1.safetensors")
     assert "stand-ins-1.safetensors is missing or damaged" in cli("eval run", exits=2).stderr

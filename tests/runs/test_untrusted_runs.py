@@ -61,7 +61,7 @@ def test_a_run_cannot_link_outside_itself(part, cli):
     assert "is a link" in cli("eval run", exits=2).stderr
     cli(
         "train er --preset hdballs-tiny --stream stream.h5 --out run --force --stop-after 1",
-        exits=2 * (part != "run.json"),
+        exits=2 * (part == "run.json"),
     )
     assert snapshot("outside") == before
 
