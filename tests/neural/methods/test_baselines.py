@@ -16,7 +16,6 @@ from helpers import (
     train_small,
 )
 
-import cltool
 from cltool.neural.methods.parts.herding import herd
 from cltool.neural.methods.parts.optimizers import Sgd
 from cltool.neural.networks.objectives import Classification
