@@ -106,7 +106,7 @@ def test_an_exported_hat_model_has_its_tasks_masks():
     (probabilities,) = onnxruntime.InferenceSession("model.onnx").run(
         ["probabilities"], {"inputs": samples.x.numpy()}
     )
-    model = LoadedRun("run", torch.device("cpu")).network
+    model = LoadedRun.open("run").learner.trainer.deployed
     assert (model.attention.embedding[1] < 0).any()
     np.testing.assert_allclose(probabilities, model.logits(samples.x, samples.task).softmax(1), atol=1e-5)
 
