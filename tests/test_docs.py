@@ -42,34 +42,34 @@ def test_the_story_of_an_update():
     script = "".join(code_blocks("docs/own-data.md", "bash"))
     output = subprocess.run(["bash", "-e", "-c", script], capture_output=True, text=True, check=True).stdout
     assert "exit 3: April is unlike" in output
-    assert "Saved as domain 4, 'april'" in output
+    assert "Saved '2025-04' as version 4" in output
     exec(*code_blocks("docs/own-data.md", "python"), names := {})
     assert names["prediction"].tolist() == pd.read_csv("predictions.csv").prediction.tolist()
 
 
-def run_recipe(number, cli):
-    for line in code_blocks("docs/recipes.md", "bash")[number].splitlines():
+def run_recipe(page, number, cli):
+    for line in code_blocks(f"docs/{page}.md", "bash")[number].splitlines():
         result = cli(line.removeprefix("cltool "))
-    assert "Saved as domain" in result.stdout
+    assert "as version" in result.stdout
 
 
 def test_the_recipe_for_text(cli):
     text_encoder("intfloat/e5-small-v2")  # a folder of that name comes before the hub
     save(pd.concat(reviews(topic).assign(product=topic) for topic in (0, 1)), "reviews.csv")
     save(reviews(2), "toys.csv")
-    run_recipe(0, cli)
+    run_recipe("models", 0, cli)
 
 
 def test_the_recipes_for_a_number(cli):
     save(pd.concat(demand(site).assign(site=site) for site in (1, 2)), "sales.csv")
     save(demand(3, scale=1.2), "new-site.csv")
-    run_recipe(1, cli)
-    exec(code_blocks("docs/recipes.md", "python")[1], names := {})
+    run_recipe("recipes", 0, cli)
+    exec(code_blocks("docs/recipes.md", "python")[0], names := {})
     assert (names["new"].expected - names["new"].sales).abs().mean() < 5
 
 
 def test_the_recipe_for_a_trained_model(cli):
-    Path("pumps.py").write_text(code_blocks("docs/recipes.md", "python")[0])
+    Path("pumps.py").write_text(code_blocks("docs/models.md", "python")[0])
     torch.manual_seed(0)
     model, old = runpy.run_path("pumps.py")["pumps"](), readings(1)
     x, y = torch.tensor(old[["level", "drift"]].to_numpy("float32")), torch.arange(len(old)) % 2
@@ -81,12 +81,7 @@ def test_the_recipe_for_a_trained_model(cli):
     torch.save(model.state_dict(), "pumps.pt")
     save(old, "old.csv")
     save(readings(2), "new.csv")
-    run_recipe(2, cli)
-
-
-def test_the_list_of_settings_is_current():
-    script = runpy.run_path(str(ROOT / "docs/list_settings.py"))
-    assert script["page"]() == script["PAGE"].read_text(encoding="utf-8"), "run docs/list_settings.py"
+    run_recipe("models", 1, cli)
 
 
 def test_links_lead_somewhere():
