@@ -39,7 +39,7 @@ _BUILT_IN: list[tuple[str, str, type[s.MethodSettings], str]] = [
     ("agscl", "agscl:Agscl", s.AgsclSettings, "AGS-CL: holds the units in use, and frees the others"),
     ("hat", "hat:Hat", s.HatSettings, "HAT: each task masks units and locks its own; needs tasks"),
 ]
-METHODS = Registry(
+METHODS = Registry[s.MethodSettings](
     "method",
     [
         *(

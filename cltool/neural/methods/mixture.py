@@ -43,7 +43,7 @@ class Mixture(Method[MixtureSettings]):
         self.classifier.fit(self.sketches, len(self.model.head), domain.class_weights)
 
     def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
-        self.sketches.keep(self.sketches.domain != domain)
+        self.sketches.forget(domain)
         self.classifier.fit(self.sketches, len(self.model.head), None)
 
     def disclosure(self) -> str | None:

@@ -23,7 +23,9 @@ FORMULAS: dict[Any, Callable[..., int]] = {
 class FlopCounter(TorchDispatchMode):
     """It has the formulas of torch's FlopCounterMode, which itself hooks modules and decomposes kernels."""
 
-    total = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.total = 0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

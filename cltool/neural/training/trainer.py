@@ -118,10 +118,7 @@ class Trainer(nn.Module):
 
     @property
     def deployed(self) -> Network:
-        return self._deployed(self.unseen)
-
-    def _deployed(self, unseen: Tensor | None) -> Network:
-        module = self.average.model if self.average else self.method.deployed
+        module, unseen = self.average.model if self.average else self.method.deployed, self.unseen
         if isinstance(module, Network):
             return module if unseen is None else Deployed(module, module, unseen)
         return Deployed(self.method.model, module, unseen) if self.domains_grown else self.method.model
@@ -246,8 +243,13 @@ class Trainer(nn.Module):
     def _calibrate(self, domain: DomainData) -> None:
         if self.calibration and domain.class_weights is not None:
             self.calibration.undo(domain.class_weights)
-        if self.calibration and (held_out := domain.calibration):
-            self.calibration.fit(self._deployed(None).logits(held_out.x, held_out.task), held_out.y)
+        if not self.calibration or not (held_out := domain.calibration):
+            return
+        if self.unseen is not None:  # no temperature suits a class that is ruled out
+            held_out = held_out.take(held_out.index[~self.unseen[held_out.y]])
+            if not held_out or (~self.unseen).sum() < 2:
+                return
+        self.calibration.fit(self.deployed.logits(held_out.x, held_out.task), held_out.y)
 
     def restore(self, state: Tensors, learned: int, whole: bool = True) -> None:
         """Load the `state` that was saved after `learned` domains. Unless `whole`, it can only predict."""

@@ -18,7 +18,7 @@ from helpers import (
     state,
     train_small,
 )
-from own_data import image_stream
+from own_data import image_stream, paint
 from PIL import Image
 
 import cltool
@@ -29,7 +29,7 @@ from cltool.data.manifest import Inputs
 from cltool.neural.featurizers.images import ImageFeatures
 from cltool.neural.networks.network import Network
 from cltool.neural.pretrained import hub
-from cltool.plugin import Backbone, Method, register_method
+from cltool.plugin import Backbone, BackboneMethod, Method, register_method
 
 PHOTOS = Inputs(kind="image", shape=(32, 32, 3), dtype="uint8")
 X = make_domain(0, 6, inputs=PHOTOS).samples.x
@@ -167,3 +167,24 @@ def test_an_encoder_of_transformers_gives_the_librarys_features():
     (featurizer := ImageFeatures(settings, PHOTOS, torch.device("cpu"))).fetch()
     expected = model(**processor([Image.fromarray(x.numpy()) for x in X], return_tensors="pt")).pooler_output
     torch.testing.assert_close(featurizer(X), expected, atol=0.02, rtol=0)
+
+
+def test_an_adopted_model_is_a_backbone_too():
+    @register_method("tuned")
+    class Tuned(BackboneMethod):
+        def grow(self, number):
+            self.backbone.add_adapter(str(number))
+            self.names = [str(earlier) for earlier in range(number + 1)]
+
+        def forward(self, x):
+            return self.model.head(self.backbone(x, *self.names))
+
+    model, processor = tiny_dinov2()
+    model.config.id2label = {0: "blue", 1: "red"}
+    classifier = transformers.Dinov2ForImageClassification(model.config).eval()
+    for part in (classifier, processor):
+        part.save_pretrained("seer")
+    settings = {"train.steps": 20, "train.lr": 0.01}
+    cltool.adopt("tuned", "images", model="seer", stream=image_stream(), out="run", settings=settings)
+    assert cltool.update("run", paint("garden", seed=5), no_default_gates=True).matrix[-1][-1] == 100
+    assert any(tensor.any() for key, tensor in state("run").items() if key.endswith(".2.up"))

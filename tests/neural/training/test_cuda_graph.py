@@ -312,3 +312,24 @@ def test_a_run_moves_between_gpu_and_cpu():
         assert (
             train_small("udil", RESNET | {"train.steps": 6}, device=device, stop_after=stop).learned == stop
         )
+
+
+@pytest.mark.parametrize("method", ["l2p", "sprompts", "duct", "udil-plus"])
+def test_replaying_a_step_on_a_backbone_equals_eager_steps_in_exact_epochs(method):
+    settings = {
+        "model.encoder": "timm:test_vit",
+        "model.image_size": 32,
+        "memory.size": 0,
+        "train.average": 0,
+    }
+    settings |= {"train.schedule": "cosine", "train.exact_epochs": True, "train.flip": True}
+    settings |= {"model.adapter": "lora", "method.anchor": 1} if method == "udil-plus" else {}
+
+    def state_with(recorder):
+        trainer = make_trainer(method, settings, PICTURES)
+        trainer.recorder = recorder
+        for number in range(2):
+            trainer.learn_domain(make_domain(number, count=20, steps=8, inputs=PICTURES))
+        return trainer.state_dict()
+
+    assert_same(state_with(TapeRecorder()), state_with(None))

@@ -12,6 +12,8 @@ from cltool.neural.networks.tasks import RULED_OUT
 
 SHRINKAGE, DRIFT_RIDGE = 0.5, 10
 """Both are added to a diagonal, in units of its mean."""
+EMPTY = -1e30
+"""The score of a place that holds no Gaussian."""
 LEAST_ROWS = 5
 """A Gaussian of fewer samples joins the nearest one of its class, if there is any."""
 
@@ -82,7 +84,13 @@ class FeatureSketches(nn.Module):
             return None
         return f"The method stores the mean features of a class that has fewer than {LEAST_ROWS} samples."
 
-    def keep(self, rows: Tensor) -> None:
+    def forget(self, domain: int) -> None:
+        """The covariance stays as it is."""
+        kept = self.domain != domain
+        self.scatter *= self.count[kept].sum() / self.count.sum().clamp(min=1)
+        self._keep(kept)
+
+    def _keep(self, rows: Tensor) -> None:
         for name in ("domain", "y", "count", "mean"):
             setattr(self, name, getattr(self, name)[rows])
 
@@ -100,7 +108,7 @@ class FeatureSketches(nn.Module):
         self.scatter += gap.outer(gap) * (self.count[older] * self.count[newer] / total)
         self.mean[older] += gap * (self.count[newer] / total)
         self.count[older] = total
-        self.keep(torch.arange(len(self), device=rows.device) != newer)
+        self._keep(torch.arange(len(self), device=rows.device) != newer)
 
 
 class MixtureClassifier(nn.Module):
@@ -118,7 +126,8 @@ class MixtureClassifier(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         scores = F.linear(self.encode(x), self.weight.flatten(0, 1), self.bias.flatten())
-        return scores.unflatten(1, self.bias.shape).logsumexp(2)
+        log_p = scores.log_softmax(1).clamp(min=RULED_OUT / 2)  # a class that is ruled out stays below
+        return log_p.unflatten(1, self.bias.shape).logsumexp(2)
 
     def fit(self, sketches: FeatureSketches, classes: int, class_weights: Tensor | None) -> None:
         if not len(sketches):
@@ -133,7 +142,7 @@ class MixtureClassifier(nn.Module):
         self.weight = self.weight.new_zeros(*shape, len(centre)).index_put_(
             (sketches.y, places), weight.float()
         )
-        self.bias = self.bias.new_full(shape, RULED_OUT).index_put_((sketches.y, places), bias.float())
+        self.bias = self.bias.new_full(shape, EMPTY).index_put_((sketches.y, places), bias.float())
 
 
 def _with_ridge(moments: Tensor, share: float) -> Tensor:

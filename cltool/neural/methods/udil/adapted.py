@@ -77,7 +77,7 @@ class AdaptedUdilPlus(Method[UdilPlusSettings]):
             self.anchor.absorb(self.model, self.sampled.x[: min(ANCHOR_ROWS, self.settings.anchor_samples)])
 
     def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
-        self.sketches.keep(self.sketches.domain != domain)
+        self.sketches.forget(domain)
         self.classifier.fit(self.sketches, len(self.model.head), None)
 
     def disclosure(self) -> str | None:
