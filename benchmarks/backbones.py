@@ -83,7 +83,7 @@ def main(
                     )
                 scores, cost = (
                     dict(zip(order, run.matrix[-1], strict=True)),
-                    f"{run.state_bytes / 1e6:.1f} MB, ",
+                    f"{run.state_bytes / 1e6:.1f} MB, {run.flops:.2e} FLOPs, ",
                 )
             each_domain = ", ".join(f"{name} {score:.1f}" for name, score in scores.items())
             cost += f"{process_time() - start:.0f} s of CPU"

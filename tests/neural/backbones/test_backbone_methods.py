@@ -60,7 +60,7 @@ def test_it_resumes_bit_for_bit_and_stores_the_backbone_once(method, vit):
     ["udil-plus", "mixture", *(pytest.param(name, marks=pytest.mark.slow) for name in list(FORMS)[1:-1])],
 )
 def test_it_learns_a_new_class_in_an_update_and_exports(method, vit):
-    settings = vit | RATE | FORMS[method] | {"train.steps": 20, "train.batch_size": 8}
+    settings = vit | RATE | FORMS[method] | {"train.steps": 20, "train.batch_size": 8, "train.lr": 0.002}
     assert cltool.train(method, "images", stream=image_stream(), out="run", settings=settings).acc == 100
     assert cltool.update("run", paint("garden", ["green", "red"], seed=5)).acc > 99
     assert cltool.predict("run", "garden").counts == {"blue": 0, "red": 10, "green": 10}

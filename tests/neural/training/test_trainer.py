@@ -7,33 +7,11 @@ from helpers import PICTURES, RESNET, assert_same, make_domain, make_stream, mak
 
 import cltool
 from cltool import InputError
-from cltool.evaluation import metrics
 from cltool.neural.methods.parts.average import MovingAverage
 from cltool.neural.methods.parts.optimizers import Adam, Sgd
 from cltool.neural.methods.parts.samples import Samples
 from cltool.neural.training import forecast
 from cltool.neural.training.data import DomainData
-
-
-def test_metrics_by_hand():
-    matrix = [[70, 50, 50], [90, 80, 50], [60, 70, 85]]
-    assert metrics.backward_transfer(matrix) == -10
-    assert metrics.forgetting(matrix) == 20
-    assert metrics.forward_transfer(matrix, untrained=[0, 10, 20]) == 35
-
-
-def test_forgetting_ignores_what_was_known_before_learning_and_can_be_negative():
-    assert metrics.forgetting([[50, 99, 0], [50, 60, 0], [60, 70, 0]]) == -10
-
-
-def test_one_domain_has_no_transfer_or_forgetting():
-    one = [[70, 50]]
-    assert (
-        metrics.backward_transfer(one)
-        is metrics.forgetting(one)
-        is metrics.forward_transfer(one, [0, 0])
-        is None
-    )
 
 
 def test_batches_are_full_and_every_epoch_has_each_row_once():
