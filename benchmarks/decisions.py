@@ -148,17 +148,20 @@ def summarise(lines: list[Line]) -> None:
         own = [line for line in lines if line["table"] == name]
         coverage, width = (np.mean([line[key] for line in own]) for key in ("coverage", "width"))
         print(
-            f"{name}: coverage {coverage:.1f}%, at {width / rival_width(own, coverage):.2f} of the quantile regression's width"
+            f"{name}: coverage {coverage:.1f}%, "
+            f"at {width / rival_width(own, coverage):.2f} of the quantile regression's width"
         )
     if estimated := [line for line in lines if line.get("estimate")]:
         held = sum(line["estimate"][1] <= line["acc"] <= line["estimate"][2] for line in estimated)
         width = np.median([line["estimate"][2] - line["estimate"][1] for line in estimated])
         print(
-            f"The interval of estimated_acc holds the truth in {held} of {len(estimated)} periods; its median width is {width:.1f}."
+            f"The interval of estimated_acc holds the truth in {held} of {len(estimated)} periods; "
+            f"its median width is {width:.1f}."
         )
     if recalls := [line["recall"] for line in lines if "recall" in line]:
         print(
-            f"With an aim of {RECALL}%, the next month's recall on flights averages {np.mean(recalls):.1f} ({min(recalls):.0f} to {max(recalls):.0f})."
+            f"With an aim of {RECALL}%, the next month's recall on flights "
+            f"averages {np.mean(recalls):.1f} ({min(recalls):.0f} to {max(recalls):.0f})."
         )
 
 

@@ -57,7 +57,8 @@ def main(method: str = "ranpac", rows: int = 1000, keep: Path | None = None) -> 
             ("update", "predict"), np.reshape(times, (REPEATS, 2, 2)).min(0).T, strict=True
         ):
             print(
-                f"{name}: {early:.2f} s at the 12th update and {late:.2f} s at the 120th, which is {late / early:.2f} times as long"
+                f"{name}: {early:.2f} s at the 12th update and {late:.2f} s at the 120th, "
+                f"which is {late / early:.2f} times as long"
             )
 
 

@@ -277,7 +277,7 @@ class ContinualRegressor(RegressorMixin, _Continual):  # type: ignore[misc]
 
 
 def _require_effect(request: Request, is_chosen: bool) -> None:
-    """A search over methods passes the same settings to all, so under `auto` those of a network are only named."""
+    """A search passes the same settings to all methods, so `auto` only warns of a network's."""
     try:
         require_effect(find_method(request.method), request.given.keys)
     except Unsuited as error:

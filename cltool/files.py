@@ -74,7 +74,7 @@ def drafts(folder: Path) -> Iterator[Path]:
 
 
 def clear_drafts(folder: Path, only_locked: bool = False) -> None:
-    """Delete what a kill has left. A lock may hold on one node only, so other machines' drafts stay for a day."""
+    """Delete what a kill has left. A lock may hold on one node only, so others' drafts stay for a day."""
     from filelock import FileLock
 
     for draft in folder.glob(f"{PARTIAL_PREFIX}*"):

@@ -57,7 +57,8 @@ class Model:
             )
         if not self.intervals:
             raise InputError(
-                "This run has recorded too few errors on unseen rows for an interval. It has one after its next update."
+                "This run has recorded too few errors on unseen rows for an interval.\n"
+                "It has one after its next update."
             )
         return self.intervals
 
@@ -76,7 +77,8 @@ class Model:
         places = {str(n + 1): n for n in range(learned)} | {task.lower(): n for n, task in enumerate(names)}
         if (place := places.get(str(name).strip().lower())) is None:
             raise InputError(
-                f"This run has a head for each task. Choose one with --task, from 1 to {learned} or by name: {some(names)}."
+                f"This run has a head for each task. Choose one with --task, "
+                f"from 1 to {learned} or by name: {some(names)}."
             )
         return place
 
@@ -84,7 +86,7 @@ class Model:
 class Reasons:
     """What each column adds to an answer: to the number, or to the probability of the predicted class.
 
-    A row's effects add up to its answer less the average answer. `typical` holds made-up rows to average over.
+    A row's effects add up to its answer less the average over the made-up rows `typical`.
     """
 
     def __init__(self, model: Model, typical: NDArray[Any] | None) -> None:

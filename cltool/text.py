@@ -57,4 +57,5 @@ def verdict(gate: Mapping[str, Any]) -> str:
         found += ", estimated from stand-ins"
     if gate.get("left_out"):
         found += f", without the forgotten {', '.join(gate['left_out'])}"
-    return f"{flag}: {'passed' if gate['passed'] else 'missed'} ({': '.join(filter(None, [found, gate.get('reason')]))})"
+    details = ": ".join(filter(None, [found, gate.get("reason")]))
+    return f"{flag}: {'passed' if gate['passed'] else 'missed'} ({details})"

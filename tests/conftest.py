@@ -118,4 +118,8 @@ def small_backbone():
 
     torch.manual_seed(0)
     save_file(timm.create_model("test_resnet", zero_init_last=False).state_dict(), "weights.safetensors")
-    return {"model.encoder": "timm:test_resnet", "model.weights": "weights.safetensors", "model.image_size": "stored"}
+    return {
+        "model.encoder": "timm:test_resnet",
+        "model.weights": "weights.safetensors",
+        "model.image_size": "stored",
+    }

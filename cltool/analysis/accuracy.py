@@ -15,11 +15,11 @@ log = logging.getLogger(__name__)
 
 FEWEST_FORECASTS, RECENT_FORECASTS = 2, 24
 QUANTILE = 0.975
-"""Of Student's distribution. Real errors have heavier tails, so this holds the truth in about nine cases of ten."""
+"""Of Student's distribution. Real errors have heavier tails, so it holds in about nine cases of ten."""
 
 
 def estimated_accuracy(loaded: LoadedRun, x: NDArray[Any]) -> Estimate | None:
-    """On encoded rows, from the run's errors on each domain before it was learned. Without those, there is none."""
+    """On encoded rows. It needs the run's errors on earlier domains, from before they were learned."""
     if loaded.manifest.tasks or loaded.manifest.target:
         return None
     forecasts = [record.forecast for record in loaded.run.records[-RECENT_FORECASTS:] if record.forecast]

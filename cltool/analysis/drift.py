@@ -53,7 +53,7 @@ class Drift(Gated):
     columns_against: str | None
     """The domain that they are compared with: the one that they are most like."""
     estimated_acc: float | None
-    """The mean calibrated confidence, in percent. None until the run has seen how far off that tends to be."""
+    """The mean calibrated confidence, in percent. None until the run knows how far off it tends to be."""
     estimated_acc_lower: float | None
     estimated_acc_upper: float | None
     """They should hold the accuracy in nine cases of ten."""

@@ -103,7 +103,8 @@ def _print_drift(result: "Drift") -> None:
     if result.estimated_acc is not None:
         print_line()
         print_line(
-            f"Estimated accuracy {result.estimated_acc:.1f}, and in nine cases of ten from {result.estimated_acc_lower:.1f} to {result.estimated_acc_upper:.1f}",
+            f"Estimated accuracy {result.estimated_acc:.1f}, and in nine cases of ten "
+            f"from {result.estimated_acc_lower:.1f} to {result.estimated_acc_upper:.1f}",
             bold=True,
         )
         print_line(

@@ -45,9 +45,7 @@ def command(
             else f"Wrote {out}"
         )
         if result.inputs:
-            print_line(
-                f"Inputs: {some(result.inputs.values())}, each float32[rows] or, for categories and dates, string[rows]"
-            )
+            print_line(f"Inputs: {some(result.inputs.values())}, each float32[rows] or string[rows]")
         elif all(result.shape):
             print_line(f"Input: inputs, {result.dtype}[rows, {', '.join(map(str, result.shape))}]")
             if result.columns:

@@ -68,7 +68,8 @@ def print_results(results: "Results") -> None:
         print_line("These figures are of generated look-alike data, and say nothing of the real data set.")
     steps = f"{results.steps:,} steps in " if results.steps else ""
     print_line(
-        f"{results.method}, {results.learned} of {len(results.domains)} domains, {steps}{results.train_seconds:.1f} s, "
+        f"{results.method}, {results.learned} of {len(results.domains)} domains, "
+        f"{steps}{results.train_seconds:.1f} s, "
         f"{results.parameters:,} parameters, {results.state_bytes / 1e6:.1f} MB of state"
     )
     print_line(f"Run: {results.run}")

@@ -113,7 +113,8 @@ def _print_inspection(result: "Inspection") -> None:
         print_line(f"- {line}")
     for place in result.set_aside:
         print_line(
-            f"- The folder {place.folder} is set aside, with {place.rows:,} real samples in {place.bytes:,} bytes."
+            f"- The folder {place.folder} is set aside, "
+            f"with {place.rows:,} real samples in {place.bytes:,} bytes."
         )
     print_line()
     lines = ([domain.name, f"{domain.bytes:,}", "; ".join(domain.keeps)] for domain in result.domains)

@@ -148,7 +148,8 @@ def _confusion(loaded: LoadedRun, eval_data: EvalData, summary: Summary) -> list
     total, estimates = np.zeros((len(classes), len(classes))), Estimates(eval_data, summary.counted, classes)
     for number in summary.counted:
         if test := eval_data.test(number):
-            np.add.at(total, (test.y, model.answers(test.x, eval_data.inputs, test.task).predicted.astype(np.intp)), 1)
+            predicted = model.answers(test.x, eval_data.inputs, test.task).predicted
+            np.add.at(total, (test.y, predicted.astype(np.intp)), 1)
         elif number in estimates.rows and isinstance(scores := summary.snapshot.scores[number], Scores):
             total += estimates.confusion(model, number, scores)
     return total.round().astype(int).tolist()
@@ -204,7 +205,7 @@ def _on_data(
 def _rows_to_count(is_known: Any, include_known: bool, data: DataSource) -> Any:
     if is_known.all() and not include_known:
         raise InputError(
-            f"The run has met all {len(is_known):,} rows of {data} before, so a score on them would flatter it.\n"
+            f"The run has met all {len(is_known):,} rows of {data}, so a score would flatter it.\n"
             "Give it new rows, or pass --include-known."
         )
     if is_known.any():

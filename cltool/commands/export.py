@@ -57,7 +57,7 @@ def export(
     force: bool = False,
     plugin: Paths = (),
 ) -> Export:
-    """Write a model from `inputs`, or `by_name` from raw columns, to predictions. `interval` adds lower and upper."""
+    """Write a model that takes `inputs`, or `by_name` raw columns. `interval` adds lower and upper."""
     optional("onnx", "onnx", "export")
     load_plugins(plugin)
     loaded = LoadedRun.open(run)

@@ -68,7 +68,8 @@ def _holdings(loaded: LoadedRun, number: int, is_forgotten: bool) -> DomainHoldi
         keeps.append(f"{len(test['y']):,} real test samples, with their labels")
     if stand_ins := loaded.stand_ins(number):
         keeps.append(
-            f"{len(stand_ins.x):,} made-up stand-ins, which resemble its {stand_ins.rows:,} rows and copy none"
+            f"{len(stand_ins.x):,} made-up stand-ins, "
+            f"which resemble its {stand_ins.rows:,} rows and copy none"
         )
     if loaded.kept(ROWS, number):
         keeps.append("short hashes, which recognise a copy of its data and cannot be turned back into rows")

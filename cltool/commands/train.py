@@ -110,5 +110,5 @@ def check_data_options(
         )
     if stream is not None and (given := under("stream", dotted(settings or {}))):
         raise InputError(
-            f"--stream is data that is prepared already, so stream.{min(given)} would have no effect. Give it to prepare."
+            f"--stream is prepared already, so stream.{min(given)} would have no effect. Give it to prepare."
         )

@@ -78,7 +78,7 @@ class Forgotten:
 def forget(
     run: str | Path, domain: str | int | None = None, *, samples: bool = False, plugin: Paths = ()
 ) -> Forgotten:
-    """Erase a domain, by name or number from 1, from every file of a run. Under blend no trace stays in the model.
+    """Erase a domain from every file of a run. Under blend no trace stays in the model.
 
     With `samples`, erase the real samples of all domains instead, and keep the model.
     """
@@ -114,7 +114,7 @@ def _remains(loaded: LoadedRun, number: int) -> list[str]:
     if not loaded.abilities.rebuilds:
         remains = [
             f"{WEIGHTS} To be rid of that, roll back to before it, or train again without it.",
-            "The run keeps its name, its row counts, its past scores, one checksum of all its rows, and the names of its classes.",
+            "The run keeps its name, row counts, past scores and class names, and one checksum of its rows.",
             *(
                 ["The scaling of the inputs, such as each column's median, was fitted to it."]
                 if number == 0

@@ -67,15 +67,15 @@ class TrainSettings(Section):
     """What is scored after each domain but the last: all domains; that one and the next (diagonal), which
     leaves forgetting undefined; or none (final), which leaves only ACC. eval always scores all."""
     aim: Text = None
-    """Such as recall:yes=80 or precision:yes=50. Each version of a run on your own data then has a threshold for
-    that class, which predict, gates and export use."""
+    """Such as recall:yes=80 or precision:yes=50. Each version of a run on your own data then has a
+    threshold for that class, which predict, gates and export use."""
     learn_held_out: bool = True
     """blend learns a domain's held-out rows too, once it is scored on them. A sweep turns this off."""
     keep_test: int | None = Field(None, ge=0)
-    """Real test samples of each domain of your own data that the run keeps, and never learns. By default none, but
-    1,000 for pixels and tokens, which have no stand-ins."""
+    """Real test samples of each domain of your own data that the run keeps, and never learns. By default
+    none, but 1,000 for pixels and tokens, which have no stand-ins."""
     rollback_depth: int | None = Field(None, ge=0)
-    """Versions that a rollback can undo. Older ones lose their training state. By default all, or 3 for blend."""
+    """Versions that keep their training state for a rollback. By default all, or 3 for blend."""
     graphs: bool = True
     """On a GPU, record the step as a CUDA graph and replay it."""
     precision: Literal["full", "mixed", "bfloat16"] = "mixed"

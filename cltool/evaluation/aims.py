@@ -1,4 +1,4 @@
-"""The operating point: the threshold at which a class gets the recall or precision that `train.aim` asks for."""
+"""The operating point: the threshold that gives a class the recall or precision of `train.aim`."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self

@@ -169,7 +169,7 @@ def mean_auc(log_p: Floats, y: NDArray[Any], labels: Sequence[int]) -> float | N
 
 
 def auc_of(score: Floats, positive: NDArray[Any]) -> float:
-    """The chance that a positive scores above a negative, where a tie counts half. A row may be partly either."""
+    """The chance that a positive outscores a negative. A tie counts half, and a row may be partly either."""
     _, rank = np.unique(score, return_inverse=True)
     positives, negatives = np.bincount(rank, positive), np.bincount(rank, 1.0 - positive)
     return float(

@@ -52,7 +52,7 @@ class CurrentScores:
 
     @property
     def rare_class(self) -> ClassFigures | None:
-        """The class with a threshold, or the rarest where one class has nearly all rows. Accuracy then says little."""
+        """The class with a threshold, or the rarest where one class has nearly all rows."""
         if not isinstance(target := self.target, Classes) or not self.known:
             return None
         whole = Scores.pooled(self.known)
@@ -95,7 +95,8 @@ class CurrentScores:
         if self.target.sign * (own - trivial) <= ROUNDING:
             constant = baseline.prediction
             log.warning(
-                "On %s the model is no better than the baseline: its %s is %s, and always predicting %s gives %s.",
+                "On %s the model is no better than the baseline: "
+                "its %s is %s, and always predicting %s gives %s.",
                 where, METRIC_WORDS[metric], figure(own),
                 f"'{constant}'" if isinstance(constant, str) else f"{constant:g}", figure(trivial),
             )  # fmt: skip
@@ -105,7 +106,7 @@ def _warn_of_classes(classes: Sequence[str], whole: Scores) -> None:
     present = [row for row in zip(classes, whole.counts, whole.hits, strict=True) if row[1] >= 1]
     if missed := [name for name, count, hits in present if count >= FEW_OF_A_CLASS and hits < 0.5]:
         log.warning(
-            "The model finds no test row of %s. If it is rare, see train.aim, train.class_weights and --threshold.",
+            "The model finds no test row of %s. If it is rare, see train.aim and train.class_weights.",
             some(missed),
         )
     if whole.rows >= FEW_ROWS and (rare := [name for name, count, _ in present if count < FEW_OF_A_CLASS]):

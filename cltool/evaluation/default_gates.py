@@ -32,7 +32,7 @@ SWAP_ROWS, SWAP_TRIALS, MOST_COLUMNS = 500, 12, 256
 
 
 def skill_of(answers: Answers, y: NDArray[Any]) -> Estimate | None:
-    """How well the rows are ranked, from 50 for chance to 100: the AUC, or a rank correlation on its scale."""
+    """How well the rows are ranked, from 50 for chance to 100: the AUC, or a scaled rank correlation."""
     if isinstance(answers, ClassAnswers):
         is_known = y < answers.logits.shape[1]
         known = replace(answers, logits=answers.logits[is_known])
@@ -92,7 +92,8 @@ class Witness:
             yield _gate("labels", "at-least", limit if len(pairs) == 1 else limit / 2, pairs[worst], reason)
         elif len(common) == 1 and (self.y == common[0]).all():
             others = float(len(self.y) - self.answers.probabilities[:, common[0]].sum())
-            reason = f"every label is '{self.classes[common[0]]}', and the model expects {others:,.0f} of other classes"
+            name = self.classes[common[0]]
+            reason = f"every label is '{name}', and the model expects {others:,.0f} of other classes"
             yield _gate(
                 "labels", "at-most", 5, Estimate.percent(others, len(self.y)), reason, applies=others >= 30
             )
@@ -122,7 +123,7 @@ class Witness:
     def columns(
         self, columns: Sequence[Column], arrived: Sequence[Column], old: NDArray[Any]
     ) -> Iterator[Gate]:
-        """Counts the columns that are swapped or in other units. `old` holds stand-ins of the latest domains."""
+        """Counts the columns that are swapped or in other units. `old` holds recent stand-ins."""
         numeric = [
             place for place, column in enumerate(columns) if column.categories is None and not column.calendar
         ]

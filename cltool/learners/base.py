@@ -74,7 +74,7 @@ class Domain:
     classes: list[str]
     """All that the run knows. A numeric target has none."""
     inputs: Inputs
-    """The form of its rows, after any featurizer. Columns and categories may have been added since the last."""
+    """The form of its rows, after any featurizer. It may have more columns and categories than the last."""
     stream: Readable
     counts: Mapping[int, int]
     """How many training rows to take of which of the stream's domains. Only a pooled domain has several."""
@@ -99,7 +99,8 @@ class Domain:
         """All the rows that may be learned."""
         if not self.may_learn_held_out:
             return self.train
-        return Batch(np.concatenate([self.train.x, self.held_out.x]), np.concatenate([self.train.y, self.held_out.y]))
+        train, held_out = self.train, self.held_out
+        return Batch(np.concatenate([train.x, held_out.x]), np.concatenate([train.y, held_out.y]))
 
 
 @dataclass(frozen=True)
@@ -205,7 +206,7 @@ class Learner(ABC):
 
     @abstractmethod
     def load(self, state: State, learned: int) -> None:
-        """Take up the `state` that was saved after `learned` domains. Only for learning does it have TRAINING."""
+        """Take up the `state` from after `learned` domains. It has TRAINING only if learning goes on."""
 
     def fetch(self) -> None:
         """Get any pretrained weights. Only a new run does this, and then it holds them."""
@@ -257,7 +258,7 @@ class Learner(ABC):
         raise NotImplementedError
 
     def forgetter(self, number: int, before: State, after: State) -> Callable[[], None]:
-        """A call that erases a domain's samples from the loaded state, given the states on either side of that."""
+        """A call that erases a domain's samples, given the states before and after that domain."""
         return lambda: None
 
     def disclosure(self) -> str | None:
@@ -272,5 +273,5 @@ class Learner(ABC):
         return sum(array.size for array in self.state()[MODEL].values())
 
     def environment(self) -> dict[str, str | int]:
-        """What its results may depend on, besides the settings, the data and the versions of cltool and Python."""
+        """What its results may depend on, besides settings, data and the versions of cltool and Python."""
         return {}

@@ -107,7 +107,7 @@ def _spellings(categories: Sequence[str]) -> Mapping[str, float]:
 
 
 def _calendar(graph: Graph, text: str, schema: ColumnSchema) -> dict[str, str]:
-    """The hour, weekday and month of dates that come as text: as the stream's files wrote them, or else in ISO 8601."""
+    """The hour, weekday and month of dates as text, in the format of the stream's files or in ISO 8601."""
     op, is_blank = graph.op, _is_blank(graph, text)
     if schema.date_format in COUNTS:
         *_, microseconds, start = COUNTS[schema.date_format]

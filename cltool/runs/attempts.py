@@ -67,7 +67,7 @@ class Attempt:
         )
 
     def witness(self, run: Run) -> Witness:
-        """Its usual skill is the lesser of those on unseen domains and on the held-out rows of learned ones."""
+        """Its usual skill is that on unseen domains or on held-out rows, whichever is less."""
         records = [record for record in run.records[1:] if not record.forgotten][-RECENT_DOMAINS:]
         unseen = [record.forecast.skill for record in records if record.forecast and record.forecast.skill]
         held_out = [

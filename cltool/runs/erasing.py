@@ -1,4 +1,4 @@
-"""Erasing a domain, or every real sample, from a run. Versions are exchanged in memory, and saved in one step."""
+"""Erasing a domain, or every real sample, from a run. It is done in memory, and saved in one step."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -93,7 +93,7 @@ def set_aside_names(run: Run) -> set[str]:
 
 
 def make_room(loaded: LoadedRun, number: int) -> None:
-    """Erase a domain so that new data can take its name. The newest goes wholly, where the learner can rebuild."""
+    """Erase a domain so that new data can take its name. A learner that rebuilds drops the newest wholly."""
     if loaded.abilities.rebuilds and 0 < number == loaded.learned - 1:
         rebuild(loaded, Kept.all_of(loaded)[:-1], loaded.rollback_depth)
         return
@@ -151,7 +151,7 @@ def erase_from_replaced(run: Run, name: str, is_exact: bool) -> list[str]:
 
 
 def _forgetter(loaded: LoadedRun, number: int) -> Callable[[], None]:
-    """Where the versions on either side of it have lost their training state, more samples than its own count as its."""
+    """If the versions around the domain have lost their training state, it erases other samples too."""
     loaded.run.head.require_whole()
     whole = [version for version in loaded.run.versions if version.is_whole]
     earlier = [version for version in whole if version.record.learned <= number]

@@ -133,7 +133,7 @@ class EvalData:
 
 
 class Estimates:
-    """Scores of domains that have no real rows left: the last known ones, moved as those on their stand-ins move."""
+    """Scores of domains without real rows: the last known ones, moved as those on the stand-ins move."""
 
     def __init__(self, data: EvalData, numbers: Sequence[int], classes: Sequence[str]) -> None:
         numbers = [number for number in numbers if not data.has_test(number)]
@@ -167,7 +167,8 @@ class Estimates:
     def confusion(self, model: Model, number: int, scores: Scores) -> NDArray[np.float64]:
         """The domain's hits, and its misses shared out as on the stand-ins."""
         x, y, _ = self.rows[number]
-        misses = y.T @ np.eye(len(self.classes))[model.answers(x, self.inputs).predicted.astype(np.intp)] + 1e-9
+        predicted = model.answers(x, self.inputs).predicted.astype(np.intp)
+        misses = y.T @ np.eye(len(self.classes))[predicted] + 1e-9
         np.fill_diagonal(misses, 0)
         shares = misses / misses.sum(1, keepdims=True).clip(1e-12)
         return np.diag(scores.hits) + shares * np.subtract(scores.counts, scores.hits)[:, None]
@@ -210,7 +211,8 @@ def open_own_stream(run: Run, path: str | Path | None) -> Iterator[Stream]:
 def require_own_stream(run: Run, stream: Stream, remedy: str) -> None:
     if not (digest := run.info.stream_digest):
         raise InputError(
-            f"{run.path} has erased a domain or was merged, so it no longer follows from any stream.\n{START_AGAIN}"
+            f"{run.path} has erased a domain or was merged, so it no longer follows from any stream.\n"
+            f"{START_AGAIN}"
         )
     if stream.digest != digest:
         raise InputError(

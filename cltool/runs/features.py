@@ -30,7 +30,7 @@ Slab = tuple[int, Part, int]
 class Features:
     """A featurizer's outputs for a stream, a slab at a time.
 
-    A slab is cached under a hash of its own samples, so it serves an interrupted command and any order of the domains.
+    A slab is cached under a hash of its samples, so it serves a resumed command and any order of domains.
     """
 
     stream: Stream

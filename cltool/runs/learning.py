@@ -224,7 +224,7 @@ def _grown(loaded: LoadedRun, data: LearnableStream, positions: Sequence[int], i
 
 
 def _tuning_rows(loaded: LoadedRun, data: LearnableStream, domain: Domain, test: Batch) -> Batch:
-    """Unlearned rows to choose a threshold on: the validation rows, where there are any, and else the held-out ones."""
+    """Unlearned rows to choose a threshold on: any validation rows, or else the held-out ones."""
     position = max(domain.counts)
     has_validation = loaded.settings.train.validation_rows(data.raw.manifest.domains[position])
     return (
@@ -237,8 +237,8 @@ def _earlier_scores(
 ) -> dict[str, Any]:
     """How the untrained model and the previous one do on an update's domain.
 
-    `train` scored whole test sets. Where the run keeps only a part of one, its first update scores the earlier
-    versions on that part, so that forgetting compares like with like.
+    `train` scored whole test sets. Where the run keeps only a part of one, its first update scores the
+    earlier versions on that part, so that forgetting compares like with like.
     """
     versions, keep = loaded.run.versions, loaded.kept_test_samples
     stale = [
@@ -270,7 +270,7 @@ def _scored(
     estimated: dict[int, AnyScores],
     newest: Answered | None,
 ) -> tuple[list[float | None], list[AnyScores | None]]:
-    """The matrix's row and, for a user's own data and at a benchmark's end, each learned domain's scores in full."""
+    """The matrix's row and, for own data and at a benchmark's end, each learned domain's full scores."""
     manifest, train = model.manifest, loaded.settings.train
     count, is_last = len(manifest.domains), learned >= len(manifest.to_learn)
     scores: list[AnyScores | None] = []

@@ -72,7 +72,7 @@ class LoadedRun:
         to_learn: bool = False,
         changes: Mapping[str, Any] | None = None,
     ) -> "LoadedRun":
-        """At its current version. Only `to_learn` is its training state read, and the files of other versions."""
+        """At its current version. `to_learn` also reads its training state and the other versions."""
         run = place if isinstance(place, Run) else Run(place)
         changes = run.head.snapshot.settings | dict(changes or {})
         info = run.info.model_copy(update={"settings": run.info.settings | changes})

@@ -24,7 +24,8 @@ def merged(runs: Sequence[Run]) -> Run:
     for site in sites:
         if not site.abilities.rebuilds:
             raise InputError(
-                f"{site.run.path} learned with {site.info.method}, whose models cannot be merged. Train it with blend."
+                f"{site.run.path} learned with {site.info.method}, whose models cannot be merged.\n"
+                "Train it with blend."
             )
         if site.run.unlearned:
             raise InputError(f"{site.run.path} is unfinished. Repeat its train command first.")

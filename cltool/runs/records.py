@@ -133,7 +133,7 @@ class Record(Changeable):
 
 
 class Snapshot(Changeable):
-    """What the run is like while a version is its current one: snapshot.json. The next version has its own."""
+    """What the run is like while a version is its current one: snapshot.json."""
 
     manifest: Manifest | None = None
     """Of a user's own data: all domains, classes, columns and categories so far."""

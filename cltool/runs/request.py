@@ -83,7 +83,7 @@ class Request:
     ) -> Iterator[Stream]:
         """The user's --stream, or else the one that the settings define.
 
-        One that is made of a user's data `for_run` alone is deleted again, as is one that a killed command has left.
+        One that is made of a user's data `for_run` alone is deleted again, also after a killed command.
         """
         wanted = self.settings.stream
         with (

@@ -16,7 +16,7 @@ from cltool.runs.version import forgotten_in
 
 
 class Summary:
-    """Of a run as it is stored, or with other `records` and another last `snapshot`, which `eval` has computed."""
+    """Of a run as it is stored, or with the `records` and last `snapshot` that `eval` has computed."""
 
     def __init__(self, run: Run, records: Sequence[Record] = (), snapshot: Snapshot | None = None) -> None:
         self.run, self.records, self.snapshot = (

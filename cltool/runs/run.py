@@ -169,7 +169,7 @@ class Run:
             yield
 
     def start(self, info: RunInfo) -> None:
-        """Become a new run. One whose updates may be the last of their data is set aside, and any other deleted."""
+        """Become a new run. The old one is deleted, or set aside if it cannot be made again."""
         self._set_aside_if_irreplaceable()
         for name in (RESULTS, ROLES, *map(folder_of, reversed(self._stored_numbers())), HISTORY):
             self.store.delete(name)  # the last first, so that a kill leaves a shorter but sound run
@@ -181,7 +181,7 @@ class Run:
         self.info = info
 
     def save(self, rollback_depth: int | None = None) -> None:
-        """Write the new versions. They count only once the history names the last, so all of them or none do."""
+        """Write the new versions. They all count once the history names the last."""
         new = [version for version in self.versions if version.store is not self.store]
         stored = self.versions[: -len(new)]
         last = stored[-1].record.learned if stored else -1
@@ -206,7 +206,7 @@ class Run:
         self._save_history(self.head.record.learned, [*self.events(), event])
 
     def roll_back(self, event: Event) -> None:
-        """To `event.version`. Copying the folder `undone` over the run brings back all that a series of these undid."""
+        """To `event.version`. Copying the folder `undone` over the run reverses a whole series of these."""
         undone = [version for version in self.versions if version.record.learned > event.version]
         events, aside = self.events(), f"{UNDONE}/{CHECKPOINTS}"
         is_repeated = events[-1].event == "rolled_back" and self.store.read(f"{UNDONE}/{HISTORY}")

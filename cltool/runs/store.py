@@ -78,7 +78,7 @@ class MemoryStore(Store):
 
 @dataclass(frozen=True)
 class FolderStore(Store):
-    """A change of several files appears by one rename as the folder `pending`, which then overrides the rest."""
+    """A change of several files appears by one rename as the folder `pending`, which overrides the rest."""
 
     path: Path
 
@@ -144,7 +144,8 @@ class FolderStore(Store):
         for part in name.split("/"):
             if (place := place / part).is_symlink():
                 raise InputError(
-                    f"{place} is a link, which could lead outside the run. If you trust it, use a copy: cp -RL."
+                    f"{place} is a link, which could lead outside the run.\n"
+                    "If you trust it, use a copy: cp -RL."
                 )
         return place
 

@@ -41,7 +41,8 @@ def run_training(
 ) -> Results:
     """Do what remains of the run that `info` describes. With `wait`, another writer is waited for.
 
-    A finished run deletes its cached features unless it `leaves_features`, by default as a learner that cannot erase does.
+    A finished run deletes its cached features unless it `leaves_features`. By default only a learner that
+    can forget exactly deletes them.
     """
     if run.exists() and not force:
         _require_same(run, info, stream)

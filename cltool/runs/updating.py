@@ -167,7 +167,8 @@ def _require_updatable(loaded: LoadedRun) -> None:
         )
     if run.unlearned:
         raise InputError(
-            f"{run.path} has learned {loaded.learned} of its {len(manifest.to_learn)} domains.\nRepeat its train command first."
+            f"{run.path} has learned {loaded.learned} of its {len(manifest.to_learn)} domains.\n"
+            "Repeat its train command first."
         )
 
 

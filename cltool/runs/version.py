@@ -19,7 +19,7 @@ from cltool.runs.store import MemoryStore, Store
 
 RECORD, SNAPSHOT, CHECKPOINTS = "record.json", "snapshot.json", "checkpoints"
 TEST, ROWS, STAND_INS = "test", "rows", "stand-ins"
-"""What a version may keep of its own domain: test samples, a filter that knows its rows again, and stand-ins."""
+"""What a version may keep of its own domain: test samples, hashes of its rows, and stand-ins."""
 INTERVALS = "intervals"
 
 

@@ -54,7 +54,8 @@ def test_the_features_of_a_finished_default_run_leave_the_cache():
 
 def test_a_method_that_keeps_real_samples_says_so_once_and_inspect_counts_every_copy(cli):
     save(readings(1))
-    line = "train er --source table.csv --set stream.label=state --set train.steps=5 --set train.keep_test=20 --out run"
+    line = "train er --source table.csv --set stream.label=state --set train.steps=5"
+    line += " --set train.keep_test=20 --out run"
     assert ["real training" in cli(line).stderr for _ in range(2)] == [True, False]
     cltool.update("run", readings(2), no_default_gates=True)
     before = cltool.inspect("run")

@@ -33,7 +33,8 @@ assert cltool.predict("run", "second.csv", proba=True).predictions == before
 assert cltool.inspect("run").rows == 0
 print(*(event.event for event in cltool.history("run").events))
 first, second = pd.read_csv("first.csv"), pd.read_csv("second.csv")
-model = cltool.ContinualClassifier(method).fit(first[["a", "b"]], first.y).partial_fit(second[["a", "b"]], second.y)
+model = cltool.ContinualClassifier(method).fit(first[["a", "b"]], first.y)
+model.partial_fit(second[["a", "b"]], second.y)
 assert model.score(second[["a", "b"]], second.y) > 0.85
 """
 
