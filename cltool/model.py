@@ -108,11 +108,18 @@ class Reasons:
         if (own := self.model.predictor.effects(x, self.model.inputs, labels)) is None:
             return self._by_changed_rows(x, labels)
         effects = own @ self.members.T
-        if is_class:
+        if not isinstance(answers, ClassAnswers):
+            clipped = answers.predicted - self.model.predictor(x, self.model.inputs)
+            return _completed(effects, clipped)
+        if self.typical is None:
             return effects
-        return _completed(
-            effects, answers.predicted - self.model.predictor(x, self.model.inputs)
-        )  # what was clipped
+        # The predictor counts from the average logit, whose probability is not the average one.
+        return _completed(effects, answers.confidence - self._average[labels] - effects.sum(1))
+
+    @cached_property
+    def _average(self) -> Floats:
+        assert self.typical is not None
+        return self._values(self.typical).mean(0)
 
     def _by_changed_rows(self, x: NDArray[Any], labels: NDArray[np.intp]) -> Floats:
         """Shapley values against one typical row, from one order of the columns and its reverse."""
@@ -128,7 +135,7 @@ class Reasons:
             taken = self.members[order].cumsum(0).astype(bool)[:-1]
             steps = [self._values(np.where(is_own, x, start))[rows, labels] for is_own in taken]
             effects[:, order] += np.diff([first, *steps, last], axis=0).T / 2
-        return _completed(effects, first - self._values(self.typical).mean(0)[labels])
+        return _completed(effects, first - self._average[labels])
 
     def _values(self, x: NDArray[Any]) -> Floats:
         answers = self.model.answers(np.ascontiguousarray(x))

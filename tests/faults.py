@@ -14,7 +14,8 @@ from cltool.cli.app import app
 def run_with(fault, line):
     """The exit code and stderr. `fault` is one of the functions below, with its arguments."""
     context = get_context("forkserver")
-    context.set_forkserver_preload(["cltool.commands.sweep", "cltool.data.tables.source", "cltool.cli.app"])
+    modules = ("commands.sweep", "data.tables.source", "cli.app", "neural.learner")
+    context.set_forkserver_preload([f"cltool.{name}" for name in modules])
     process = context.Process(target=_child, args=(fault, line, dict(os.environ)))
     process.start()
     process.join()
@@ -53,7 +54,5 @@ def files_up_to(size):
 
 def little_memory():
     """Half a gigabyte more than the libraries have reserved."""
-    import torch  # noqa: F401
-
     reserved = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (reserved + 2**29,) * 2)

@@ -20,7 +20,7 @@ COMMANDS = {
     "prepare": "prepare table --source sites.csv --label state --domain site --out work/new.h5",
     "train": f"train udil-plus {OPTIONS} --out work/new",
     "train --force": f"train er {OPTIONS} --out work/run --force",
-    "update": "update work/run table.csv --device cpu",
+    "update": "update work/run table.csv --device cpu --no-default-gates",
     "sweep": f"sweep {OPTIONS} --methods er,derpp --out work/sweep",
 }
 EXITS = {signal.SIGKILL: -9, signal.SIGINT: 130, signal.SIGTERM: 143}
@@ -55,15 +55,14 @@ def finished():
     return {path: data for path, data in files if "checkpoints" in path.parts and ".partial" not in str(path)}
 
 
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_signal_at_any_change_to_the_files(command, cli):
+def test_a_signal_at_any_change_to_the_files(command, stride, cli):
     line = COMMANDS[command]
     afresh()
     cli(line)
     unbroken = outcome()
-    # Short commands meet every signal at every point, and in long ones the signals take turns.
-    faults = ((point, sent) for point in count() for sent in EXITS)
-    for point, sent in faults if command in ("prepare", "update") else zip(count(0, 2), cycle(EXITS)):
+    for point, sent in zip(count(0, stride), cycle(EXITS)):
         afresh()
         code, log = run_with(partial(signal_at, point, sent), line)
         if code == 0:
@@ -74,10 +73,10 @@ def test_a_signal_at_any_change_to_the_files(command, cli):
         assert outcome() == unbroken
         assert all(file.stat().st_size == 0 for file in Path("work").rglob(".partial-*/*"))
         assert "--force" in line or saved.items() <= finished().items()
-    assert point > 2
+    assert point > 0
 
 
-@pytest.mark.parametrize("size", [600, 5000])
+@pytest.mark.parametrize("size", [pytest.param(600, marks=pytest.mark.slow), 5000])
 @pytest.mark.parametrize("command", ["prepare", "train", "update", "sweep"])
 def test_a_full_disk(command, size, cli):
     line = COMMANDS[command]

@@ -97,6 +97,7 @@ def test_reasons_find_a_planted_rule_and_add_up(method, table):
         else [part for _, part in (said.confidence - total).groupby(said.prediction)]
     )
     assert max(np.ptp(part) for part in averages) < 1e-3
+    assert table is loads or averages[0].mean() == pytest.approx((said.prediction == "0").mean(), abs=0.08)
     assert sum(part.mean() for part in averages) == pytest.approx(60 if table is loads else 1, rel=0.02)
 
 
