@@ -121,8 +121,11 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
             return self.fit(X, y)
         (table, y), run = self._validated(X, y, reset=False), self._fitted.run()
         name = next(column.name for column in run.manifest.column_schemas() if column.is_predicted)
+        # Names after numbers, or the reverse, are old classes in another spelling.
+        is_alike = isinstance(y[0], str) == isinstance(getattr(self, "classes_", y)[0], str)
+        frame = Frame(table.assign(**{name: y}), "X", may_have_only_new_labels=is_alike)
         with _running():
-            update_run(run, Frame(table.assign(**{name: y}), "X"), Terms(always_learns=True), self.device)
+            update_run(run, frame, Terms(always_learns=True), self.device)
         return self._holding(run)
 
     @property

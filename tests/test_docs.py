@@ -13,6 +13,7 @@ from hub_models import reviews, text_encoder
 from own_data import demand, readings, save
 
 
+@pytest.mark.slow
 def test_a_bash_script_chains_the_four_stages():
     (script,) = code_blocks("docs/commands.md", "bash")
     output = subprocess.run(["bash", "-e", "-c", script], capture_output=True, text=True, check=True).stdout
@@ -23,7 +24,11 @@ def test_a_bash_script_chains_the_four_stages():
 
 @pytest.mark.parametrize(
     ("page", "made"),
-    [("settings", "runs/mine-derpp-s0/results.json"), ("sweeps", "table.html"), ("coscl", "five.html")],
+    [
+        ("settings", "runs/mine-derpp-s0/results.json"),
+        pytest.param("sweeps", "table.html", marks=pytest.mark.slow),
+        pytest.param("coscl", "five.html", marks=pytest.mark.slow),
+    ],
 )
 def test_commands(page, made, cli):
     Path("mine.toml").write_text(*code_blocks("docs/settings.md", "toml"))
@@ -42,7 +47,7 @@ def test_the_story_of_an_update():
     script = "".join(code_blocks("docs/own-data.md", "bash"))
     output = subprocess.run(["bash", "-e", "-c", script], capture_output=True, text=True, check=True).stdout
     assert "exit 3: April is unlike" in output
-    assert "Saved '2025-04' as version 4" in output
+    assert "Saved 'april' as version 4" in output
     exec(*code_blocks("docs/own-data.md", "python"), names := {})
     assert names["prediction"].tolist() == pd.read_csv("predictions.csv").prediction.tolist()
 

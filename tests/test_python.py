@@ -161,3 +161,10 @@ def test_an_estimator_reads_text():
     estimator = ContinualClassifier(preset="text", settings=settings).fit(*parted(reviews(0)))
     assert estimator.partial_fit(*parted(reviews(1))).score(*parted(reviews(1, seed=1))) > 0.9
     assert not Path("home").exists()
+
+
+def test_partial_fit_takes_wholly_new_classes_but_not_old_ones_in_other_words():
+    estimator, (x, y) = ContinualClassifier().fit(*parted(month(0, 100))), parted(month(1, 100))
+    with pytest.raises(ValueError, match="None of the labels"):
+        estimator.partial_fit(x, y.map({0: "no", 1: "yes"}))
+    assert estimator.partial_fit(x, y + 2).classes_.tolist() == [0, 1, 2, 3]

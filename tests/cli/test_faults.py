@@ -51,8 +51,9 @@ def outcome():
 
 
 def finished():
-    files = snapshot("work").items()
-    return {path: data for path, data in files if "checkpoints" in path.parts and ".partial" not in str(path)}
+    """The files of the versions that a run's history counts."""
+    runs = [Run(info.parent) for info in Path("work").rglob("run.json") if "/." not in str(info)]
+    return {file: file.read_bytes() for run in runs for each in run.versions for file in each.path.iterdir()}
 
 
 @pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])

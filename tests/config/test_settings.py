@@ -158,9 +158,15 @@ def test_udils_coefficients_keep_the_table_presets_memory():
     assert settings("table", "udil-plus", stream__label="y", method__coefficients="er").memory.size == 200
 
 
-def test_an_adopted_model_gets_no_sketches_unasked():
-    presets = load_preset("table"), load_preset("table").for_adopted()
-    assert [resolve(each, find_method("udil-plus"), {}, False).method.sketch_mb for each in presets] == [
-        "auto",
-        0,
-    ]
+def test_udil_plus_has_a_memory_only_where_it_has_no_sketches():
+    def size(preset, **settings):
+        return resolve(preset, find_method("udil-plus"), settings).memory.size
+
+    table, images = load_preset("table"), load_preset("images")
+    assert [
+        size(table),
+        size(table.for_adopted()),
+        size(images),
+        size(images, model={"adapter": "lora"}),
+    ] == [0] * 4
+    assert [size(table, method={"sketch_mb": 0}), size(images, model={"frozen": False})] == [200, 200]

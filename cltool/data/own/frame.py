@@ -24,6 +24,7 @@ class Frame:
     name: str = "DataFrame"
     arrow: Any = None
     """That other frame, as an Arrow table."""
+    may_have_only_new_labels: bool = False
 
     def __str__(self) -> str:
         return self.name

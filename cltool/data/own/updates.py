@@ -10,7 +10,7 @@ import numpy as np
 
 from cltool.data.manifest import DomainInfo, Manifest, Origin
 from cltool.data.names import loose, some, tidy
-from cltool.data.own.frame import DataSource
+from cltool.data.own.frame import DataSource, Frame
 from cltool.data.own.hashing import label_hashes, sum_of_hashes
 from cltool.data.own.known_rows import KnownRows
 from cltool.data.own.paths import stem
@@ -68,6 +68,8 @@ class Arrival:
         return taken[-len(parts) :]
 
     def _require_known_label(self, data: Labelled) -> None:
+        if isinstance(self.source, Frame) and self.source.may_have_only_new_labels:
+            return
         classes = self.manifest.classes
         labels = [data.classes[code] for code in np.unique(data.y)] if classes else []
         if len(classes) > 1 and len(labels) > 1 and not set(map(loose, labels)) & set(map(loose, classes)):
