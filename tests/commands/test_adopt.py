@@ -363,6 +363,10 @@ def test_weights_are_stored_under_their_published_names_whatever_the_library_cal
     stored = load_file("run/checkpoints/000/encoder.safetensors") if adapter else state("run")
     prefix = "base." if adapter else "method.model.encoder.body."
     assert {prefix + key for key in load_file("seer/model.safetensors")} <= stored.keys()
+    encoder = LoadedRun.open("run").learner.trainer.deployed.trained
+    weights = encoder.as_published(dict(encoder.named_parameters()), "body.")
+    layers = [name.rpartition(".")[0] for name in weights if "layer.0" in name]
+    assert adapter or layers == sorted(layers)
     assert all("encoder.layer.0" in key for key in state("run") if "attention" in key)
     own = model(**processor(noise(), return_tensors="pt")).logits.softmax(1)[0, 0].item()
     assert p_red() == pytest.approx(own, abs=2e-3)

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 EXAMINED_SAMPLES, BATCH_SAMPLES = 256, 16
 SIDE_WIDTH = 128
-ROUNDING, TOLERANCE = 1e-4, 0.02
+TEXT_TOLERANCE, IMAGE_TOLERANCE = 1e-3, 0.05
 """In a probability, against the library's own. Resized pixels may be rounded otherwise."""
 
 
@@ -113,25 +113,20 @@ def _agree_with_library(model: Adopted, samples: Tensor, x: NDArray[Any]) -> Non
         raise
     except Exception as error:
         raise InputError(f"transformers fails to run {plan.name}. {describe(error)}") from error
-    differences = {}
     for pads_left in (False, True) if plan.tokens else (False,):
-        model.plan = _padding(plan, pads_left)
-        found = as_logits(_outputs(model, samples)).softmax(1)[:, -expected.shape[1] :]
-        differences[pads_left] = float((found - expected).abs().max())
-        if differences[pads_left] < ROUNDING:
-            break
-    pads_left = min(differences, key=differences.__getitem__)
-    model.plan = _padding(plan, pads_left)
-    if differences[pads_left] > TOLERANCE:
-        raise InputError(
-            f"cltool cannot prepare inputs as {plan.name} needs them: its probabilities would differ from "
-            f"those of transformers' pipeline by {differences[pads_left]:.2f}.\n"
-            "Choose another model, or register this one in a plugin, with its preprocessing."
+        model.plan = plan.model_copy(
+            update={"reading": plan.reading.model_copy(update={"pads_left": pads_left})}
         )
-
-
-def _padding(plan: Architecture, pads_left: bool) -> Architecture:
-    return plan.model_copy(update={"reading": plan.reading.model_copy(update={"pads_left": pads_left})})
+        found = as_logits(_outputs(model, samples)).softmax(1)[:, -expected.shape[1] :]
+        if (difference := (found - expected).abs().max()) <= (
+            TEXT_TOLERANCE if plan.tokens else IMAGE_TOLERANCE
+        ):
+            return
+    raise InputError(
+        f"cltool cannot prepare inputs as {plan.name} needs them: its probabilities would differ from "
+        f"those of transformers' pipeline by {difference:.3f}.\n"
+        "Choose another model, or register this one in a plugin, with its preprocessing."
+    )
 
 
 def _own(name: str, model: OwnModel, inputs: Inputs) -> tuple[Architecture, Inputs]:

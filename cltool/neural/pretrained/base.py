@@ -18,7 +18,7 @@ from cltool.data.names import some
 from cltool.errors import InputError, describe
 from cltool.neural.pretrained.lora import add_adapters
 
-Named = TypeVar("Named", bound=Tensor)
+Named = TypeVar("Named")
 ADAPTED_KEY = re.compile(r"(.*)\.parametrizations\.(\w+)(\..*)")
 COMPILED = "_orig_mod."
 """What torch.compile adds to the names of a module's weights."""

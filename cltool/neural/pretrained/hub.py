@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cltool.config.architecture import Architecture, architecture_of
 from cltool.config.networks import ModelSettings
@@ -41,6 +41,20 @@ class HubModel(Pretrained):
         """`kind` names one of transformers' Auto classes."""
         self.kind, self.body = kind, untrained(self.architecture, kind)
         self.published = _published_names(self.body)
+
+    def named_modules(
+        self, memo: set[nn.Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, nn.Module]]:
+        """In the order of the published names, since methods store a value for each weight by its position.
+
+        The library's own order changes with its versions. A run that noted none was stored in that order.
+        """
+        modules = list(super().named_modules(memo, prefix, remove_duplicate))
+        if not self.architecture.versions:
+            return iter(modules)
+        firsts = {f"{path}.{min(module._parameters, default='')}": (path, module) for path, module in modules}
+        published = self.as_published(firsts, f"{prefix}.body." if prefix else "body.")
+        return (published[name] for name in sorted(published))
 
     def fetch(self) -> None:
         file = self.weights_file()
