@@ -208,6 +208,13 @@ def test_outputs_in_another_order_are_refused_with_the_right_one():
     require_right_order(["no", "yes"], [0, 1], np.ones(256, int), (y == 0).astype(int))
 
 
+def test_adopt_names_the_order_of_outputs_that_the_labels_fit():
+    trained(classes=["high", "low"])
+    with pytest.raises(InputError, match=r"--classes low,high$"):
+        adopt()
+    assert adopt(classes=["low", "high"]).acc == 100
+
+
 class Trap:
     def __reduce__(self):
         return Path.touch, (Path("ran"),)

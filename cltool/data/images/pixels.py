@@ -44,7 +44,7 @@ def decode_all(
     """Names and pixels, a batch at a time, decoded in parallel."""
     with ThreadPoolExecutor(min(MOST_THREADS, cpu_count())) as pool:
         for batch in _batches(files, int(np.prod(shape))):
-            pixels = pool.map(lambda file: decode(*file, shape, decoding, extents), batch)
+            pixels = pool.map(lambda file: decode(file[0], file[1], shape, decoding, extents), batch)
             yield [name for name, _ in batch], np.stack(list(pixels))
 
 

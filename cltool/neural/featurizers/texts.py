@@ -55,7 +55,7 @@ class Tokenizer(nn.Module):
         tokenizer, side = hub.tokenizer(self.name)
         tokenizer.no_padding()
         tokenizer.enable_truncation(self.length, direction=side)
-        steps = [normalizers.Prepend(self.prompt)] if self.prompt else []
+        steps: list[Any] = [normalizers.Prepend(self.prompt)] if self.prompt else []
         steps += [normalizers.Lowercase()] if self.reading.lowers_case else []
         if steps:
             own = [] if tokenizer.normalizer is None else [tokenizer.normalizer]

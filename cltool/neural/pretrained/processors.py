@@ -52,7 +52,8 @@ def _resize_that_gives(seen: NDArray[np.float32], stripes: NDArray[Any]) -> tupl
         for spare, resampling in product(range(size // 2 + 1), sorted(map(int, Image.Resampling)))
         for start in (spare // 2, (spare + 1) // 2)
     ]
-    return min(choices, key=lambda choice: np.abs(_resized(stripes[:, None], *choice, size).T - seen).mean())
+    errors = [np.abs(_resized(stripes[:, None], *choice, size).T - seen).mean() for choice in choices]
+    return choices[np.argmin(errors)]
 
 
 def _resized(columns: NDArray[Any], length: int, resampling: int, start: int, size: int) -> NDArray[Any]:
@@ -74,7 +75,9 @@ class HubPixels(nn.Module):
         self.pixels = pixels
         for name in ("scale", "offset"):
             self.register_buffer(name, torch.tensor(getattr(pixels, name))[:, None, None], persistent=False)
-        axes = zip(("heights", "widths"), sides, pixels.resized or (), pixels.corner, pixels.size, strict=False)
+        axes = zip(
+            ("heights", "widths"), sides, pixels.resized or (), pixels.corner, pixels.size, strict=False
+        )
         for name, side, length, start, size in axes:
             matrix = _resized(np.eye(side), length, pixels.resampling, start, size)
             self.register_buffer(name, torch.from_numpy(matrix), persistent=False)
@@ -87,9 +90,8 @@ class HubPixels(nn.Module):
             top, left = (round(self.pixels.margin * side) for side in x.shape[2:])
             x = x[:, :, top : x.shape[2] - top, left : x.shape[3] - left]
             x = F.interpolate(x, self.pixels.size, mode="bilinear")
-        return (
-            x.flip(1) if self.pixels.is_bgr else x
-        ) * self.scale + self.offset  # grey broadcasts to colour
+        x = x.flip(1) if self.pixels.is_bgr else x
+        return x * self.scale + self.offset  # grey broadcasts to colour
 
 
 def _in_8_bits(x: Tensor) -> Tensor:

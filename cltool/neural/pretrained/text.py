@@ -77,7 +77,7 @@ def over_windows(
     """
     rows, width = tokens.shape
     room = max(1, size - head - tail)
-    count = torch.sym_max(1, (width - head - tail + room - 1) // room)
+    count: Any = torch.sym_max(1, (width - head - tail + room - 1) // room)
     numbers = torch.arange(rows * count, device=tokens.device)[:, None]
     row = numbers // count
     start = (numbers - row * count) * room
