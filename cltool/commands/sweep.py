@@ -104,7 +104,7 @@ def sweep(
         raise InputError(f"--out {out} is a file. A sweep needs a folder.")
     chosen, plugins = preset_for(preset, stream, source, fixed), [path.resolve() for path in as_paths(plugin)]
 
-    with Streams(stream, source, folder) as streams:
+    with Streams(stream, source, folder, repr(design)) as streams:
         planner = Planner(chosen, design, streams, plugins)
         trials = [replace(trial, tensorboard=logs, scratch=scratch) for trial in planner.trials()]
         reports = _complete(trials, jobs, cluster, device)
@@ -118,7 +118,7 @@ def sweep(
         rerun_reports = _complete(reruns, jobs, cluster, device) if reruns else []
         reports += rerun_reports
         ran = {report.run for report in reports if report.status != "found"}
-        streams.delete_features([trial.run for trial in [*trials, *reruns] if str(trial.path) in ran])
+        streams.delete_features([trial for trial in [*trials, *reruns] if str(trial.path) in ran])
 
     rerun_rows = tabulate(rerun_runs := _finished(rerun_reports))
     _warn(rerun_rows or (best if grid else rows), [*runs, *rerun_runs])

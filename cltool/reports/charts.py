@@ -89,8 +89,9 @@ def score_label(runs: Seeds) -> str:
 
 
 def accuracy_over_domains(groups: Mapping[str, Seeds]) -> Chart:
-    label = score_label(next(iter(groups.values())))
-    chart = Chart(f"{label} on the domains learned so far: mean ± sd over seeds", is_wide=True)
+    title = f"{score_label(next(iter(groups.values())))} on the domains learned so far"
+    has_spread = any(len(runs) > 1 for runs in groups.values())
+    chart = Chart(f"{title}: mean ± sd over seeds" if has_spread else title, is_wide=True)
     with drawing(chart, "", "", size=(12, 4)) as axes:
         lines = [_curve(axes, runs, number) for number, runs in enumerate(groups.values())]
         axes.legend(lines, groups, loc="center left", bbox_to_anchor=(1, 0.5), ncols=1 + len(groups) // 25)

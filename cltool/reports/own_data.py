@@ -100,7 +100,7 @@ class OwnersView:
         for name, threshold in self.snapshot.thresholds.items():
             yield f"The model answers '{name}' from a probability of {threshold:.3g}."
         if self.snapshot.aim:
-            yield f"{verdict(self.snapshot.aim)}."
+            yield f"The gate {verdict(self.snapshot.aim)}."
         if covered := self._coverage():
             share = fmean(covered.values())
             yield f"Its {NOMINAL_COVERAGE}% intervals held {share:.1f}% of the next domain's values."
@@ -204,11 +204,12 @@ class OwnersView:
 
     def _next_scores(self) -> Chart:
         lead, places = self.measures[0], [period.number for period in self.tried]
+        target = self.run.results.target
         drawn = self.measures[:3] if self.run.rare_class else [lead]
         chart = Chart(
             "Next-period scores: each domain's test rows, before the model had learned it", is_wide=True
         )
-        with drawing(chart, "", self.run.results.target or "%", WIDE) as axes:
+        with drawing(chart, "", f"error in {target}" if target else "%", WIDE) as axes:
             for measure in drawn:
                 values = np.array([self._value(period.before, measure) for period in self.tried], dtype=float)
                 axes.plot(
@@ -216,7 +217,7 @@ class OwnersView:
                 )
             baseline = np.array([self._baseline(period.before, lead) for period in self.tried], dtype=float)
             axes.plot(places, baseline, ":", marker="_", color="grey", label=f"baseline {_heading(lead)}")
-            axes.set_ylim(0, None if self.run.results.target else 102)
+            axes.set_ylim(0, None if target else 102)
             axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
             self._name_domains(axes, 9)
         return chart

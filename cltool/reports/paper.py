@@ -32,6 +32,7 @@ METHOD_TITLES = {
     "agscl": "AGS-CL",
     "sprompts": "S-Prompts",
     "blend": "Blend",
+    "mixture": "Mixture",
 } | {
     name: name.upper()
     for name in ("udil", "si", "gem", "er", "ewc", "mas", "afec", "cpr", "hat", "ncm", "l2p", "duct")

@@ -1,8 +1,9 @@
 """The streams that a sweep trains on. A copy of the user's own data lasts only as long as the sweep."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from itertools import count
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from itertools import count, product
 from math import factorial, prod
 from pathlib import Path
 
@@ -23,67 +24,82 @@ from cltool.runs.run import Run
 from cltool.runs.sealed_json import checksum
 from cltool.schema import under
 from cltool.seeds import derive_seed
+from cltool.sweeps.trial import Trial
 
 
 class Streams(ExitStack):
-    def __init__(self, stream: str | Path | None, source: Sources, folder: Path) -> None:
+    """Copies of the user's data are named after `command`, so that no other sweep deletes or needs them."""
+
+    def __init__(self, stream: str | Path | None, source: Sources, folder: Path, command: str = "") -> None:
         super().__init__()
         self.given, self.source, self.folder = stream, source, folder
+        self._prefix = f"sweep-{checksum({'out': str(folder), 'command': command})[:8]}"
         self._prepared: dict[tuple[StreamSettings | None, Path | None], Stream] = {}
-        self._orders: dict[tuple[str, int], list[Stream]] = {}
-        self._temporary: dict[Path, Stream] = {}
+        self._orders: dict[str, list[Stream]] = {}
+        self._of_source: dict[Path, tuple[Stream, str]] = {}
+        """Each stream that was made only for --source, with the digest that it has in its own order."""
 
     def of(self, request: Request) -> Stream:
+        if request.earlier_stream and request.earlier_stream.name.startswith("sweep-"):
+            request = replace(request, earlier_stream=None)
         if (key := (request.settings.stream, request.earlier_stream)) not in self._prepared:
-            opened = request.open_stream(self.given, self.source, for_run=Run(self.folder))
-            self._prepared[key] = stream = self.enter_context(opened)
-            if stream.is_temporary:
-                self._temporary[stream.path.resolve()] = stream
+            with ExitStack() as opened:
+                stream = opened.enter_context(request.open_stream(self.given, self.source, Run(self.folder)))
+                if stream.is_temporary:
+                    stream = self.enter_context(
+                        open_stream(stream.path.replace(self._temporary(stream.digest)))
+                    )
+                    self._of_source[stream.path.resolve()] = stream, stream.digest
+                else:
+                    self.enter_context(opened.pop_all())
+            self._prepared[key] = stream
         return self._prepared[key]
 
     def in_orders(self, stream: Stream, orders: int) -> list[Stream]:
         """Copies of the stream, each as it would be with another stream.order."""
-        if (key := (stream.digest, orders)) not in self._orders:
+        if stream.digest not in self._orders:
             places = seeded_orders(len(stream.manifest.to_learn), orders)
-            self._orders[key] = [self._reordered(stream, order) for order in places]
-        return self._orders[key]
+            self._orders[stream.digest] = [self._reordered(stream, order) for order in places]
+        return self._orders[stream.digest]
 
-    def delete_features(self, runs: Sequence[Run]) -> None:
-        """Those that these runs have cached of a temporary stream. Any order of it has the same ones."""
-        alike = {}
-        for run in runs:
-            if run.exists() and run.versions[1:] and (stream := self._temporary.get(run.info.stream_path)):
-                contents = sorted(domain.content for domain in stream.manifest.domains)
-                alike[
-                    checksum(
-                        under("model", run.info.settings)
-                        | {"domains": contents, "seed": stream.recipe["settings"]["seed"]}
-                    )
-                ] = run, stream
-        cached = []
-        for run, stream in alike.values():
-            if featurizer := LoadedRun.open(run).learner.featurizer:
-                cached.append(features := Features(stream, featurizer, is_cached=True))
-                for position in range(len(run.info.manifest.domains)):
-                    for part in PARTS:
-                        features.read(
-                            position, part, slice(None, None, featurizer.slab_rows)
-                        )  # names the files
-        for features in cached:
+    def delete_features(self, trials: Sequence[Trial]) -> None:
+        """Those that these trials have cached of a --source. All orders have the same ones."""
+        cached = {}
+        for trial in trials:
+            if (path := trial.info.stream_path) in self._of_source and trial.needs_torch:
+                stream, digest = self._of_source[path]
+                key = checksum(under("model", trial.info.settings) | {"stream": digest})
+                with suppress(InputError):  # a failed trial may not open
+                    if key not in cached:
+                        cached[key] = _cached_features(trial.run, stream)
+        for features in filter(None, cached.values()):
             features.delete_files()
 
+    def _temporary(self, digest: str) -> Path:
+        path = cache_home() / "streams" / f"{self._prefix}-{digest[:16]}.h5"
+        self.callback(path.unlink, missing_ok=True)
+        return path
+
     def _reordered(self, stream: Stream, order: Sequence[int]) -> Stream:
-        key = checksum({"stream": stream.digest, "order": order})[:16]
-        path, is_own = cache_home() / "streams" / f"order-{key}.h5", stream.manifest.origin is not None
-        if is_own:
-            self.callback(path.unlink, missing_ok=True)
+        key, is_own = checksum({"stream": stream.digest, "order": order}), stream.manifest.origin is not None
+        path = self._temporary(key) if is_own else cache_home() / "streams" / f"order-{key[:16]}.h5"
         if not path.exists():
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
             save_stream(path, _rearranged(stream, order), stream.recipe, is_private=is_own)
         copy = self.enter_context(open_stream(path))
-        if stream.is_temporary:
-            self._temporary[path.resolve()] = copy
+        if stream.path.resolve() in self._of_source:
+            self._of_source[path.resolve()] = copy, stream.digest
         return copy
+
+
+def _cached_features(run: Run, stream: Stream) -> Features | None:
+    """A slab's file is known once a row of it has been read."""
+    if not (featurizer := LoadedRun.open(run).learner.featurizer):
+        return None
+    features = Features(stream, featurizer, is_cached=True)
+    for position, part in product(range(len(stream.manifest.domains)), PARTS):
+        features.read(position, part, slice(None, None, featurizer.slab_rows))
+    return features
 
 
 def seeded_orders(domains: int, orders: int) -> list[list[int]]:

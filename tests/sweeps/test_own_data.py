@@ -10,8 +10,12 @@ import pytest
 from own_data import paint, readings, save
 
 import cltool
+from cltool.config.presets import load_preset
+from cltool.config.registry import find_method
 from cltool.runs.loaded_run import LoadedRun
+from cltool.runs.request import Request
 from cltool.runs.run import Run
+from cltool.sweeps.streams import Streams
 
 SITES = "--source table.csv --set stream.label=state --set stream.domain=site"
 
@@ -35,6 +39,17 @@ def test_all_methods_learn_the_same_rows_and_no_copy_of_them_is_left(cli):
         assert not any(record.learned_held_out for record in loaded.run.records)
     assert not list(Path("home").rglob("*.h5"))
     assert {trial["status"] for trial in cli(line).json["trials"]} == {"found"}
+
+
+def test_a_sweep_that_ends_leaves_the_stream_of_another_on_the_same_source():
+    settings = {"stream.label": "state", "train.steps": 2}
+    with Streams(None, "table.csv", Path("out").resolve(), "another") as streams:
+        path = streams.of(
+            Request.of(load_preset("table"), find_method("er"), settings, with_stream=True)
+        ).path
+        cltool.sweep(None, ["er"], out="out", source="table.csv", settings=settings)
+        assert list(Path("home/streams").resolve().iterdir()) == [path]
+    assert not path.exists()
 
 
 @pytest.mark.slow
