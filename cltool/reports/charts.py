@@ -67,12 +67,12 @@ def figure_of(name: str, benchmarks: Mapping[str, Mapping[str, Seeds]]) -> Chart
     if name == "curves":
         titles = list(dict.fromkeys(title for rows in benchmarks.values() for title in rows))
         with _panels(chart := Chart(name), len(benchmarks), (3.4, 2.6), margin=1.6) as (figure, panels):
-            lines = {}
+            lines: dict[str, Line2D] = {}
             for axes, (benchmark, rows) in zip(panels, benchmarks.items(), strict=True):
                 lines |= {title: _curve(axes, runs, titles.index(title)) for title, runs in rows.items()}
                 axes.set_title(fill(benchmark, 40))
             labels = [fill(title, 28) for title in lines]
-            figure.legend(lines.values(), labels, loc="outside right center", ncols=1 + len(labels) // 14)
+            figure.legend(lines.values(), labels, loc="outside right upper", ncols=1 + len(labels) // 14)
         return chart
     matrices = [
         (benchmark, title, runs) for benchmark, rows in benchmarks.items() for title, runs in rows.items()

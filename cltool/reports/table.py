@@ -19,9 +19,9 @@ from cltool.learners.base import FIXED
 from cltool.reports.columns import OF_DOMAIN, OF_RESULTS, SPAN, VALIDATION, usual_figures
 from cltool.runs.records import Record, RunInfo
 from cltool.runs.results import Summary
+from cltool.runs.roles import Roles
 from cltool.runs.run import Run
 from cltool.runs.sealed_json import checksum
-from cltool.sweeps.roles import Roles
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from cltool.evaluation.gates import Measure
 from cltool.reports.columns import VALIDATION, column_of, key_of
 from cltool.reports.table import FinishedRun, group_runs
-from cltool.sweeps.roles import GridCell
+from cltool.runs.roles import GridCell
 
 log = logging.getLogger(__name__)
 

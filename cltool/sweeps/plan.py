@@ -18,9 +18,9 @@ from cltool.learners.registry import AUTO, abilities_of, best_method, require_ef
 from cltool.runs.loaded_run import learner_for, with_architecture
 from cltool.runs.records import RunInfo
 from cltool.runs.request import Request
+from cltool.runs.roles import GridCell, Roles
 from cltool.runs.run import Run
 from cltool.runs.sealed_json import checksum
-from cltool.sweeps.roles import GridCell, Roles
 from cltool.sweeps.streams import Streams
 from cltool.sweeps.trial import Trial
 from cltool.text import as_typed

@@ -16,9 +16,9 @@ from cltool.runs.eval_data import open_eval_data
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.records import RunInfo
 from cltool.runs.results import Summary
+from cltool.runs.roles import Roles
 from cltool.runs.run import RESULTS, Run
 from cltool.runs.training import run_training
-from cltool.sweeps.roles import Roles
 
 Outcomes = Generator[tuple["Trial", str | None], None, None]
 """Each trial as it ends, and why it failed if it did."""

@@ -82,6 +82,7 @@ def test_on_a_rare_class_auc_chooses_and_leads_and_the_warnings_show(cli):
     )
 
 
+@pytest.mark.slow
 def test_blend_alone_needs_no_torch():
     code = """
 import sys, cltool
