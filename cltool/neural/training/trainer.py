@@ -1,8 +1,6 @@
 """Learning one domain is the basic operation; a run is a series of them."""
 
-import logging
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -25,6 +23,7 @@ from cltool.neural.networks.deployed import Deployed
 from cltool.neural.networks.network import Network, padded
 from cltool.neural.networks.objectives import Regression
 from cltool.neural.networks.self_supervised import SelfSupervisedNetwork
+from cltool.neural.training import placeholders
 from cltool.neural.training.augmentation import Augmentation
 from cltool.neural.training.cuda_graph import CudaRecorder
 from cltool.neural.training.data import DomainData, batch_rows, exact_batch_rows
@@ -40,7 +39,7 @@ from cltool.neural.training.state import (
     restore_optional_buffers,
 )
 from cltool.neural.training.switches import configure_gpu
-from cltool.progress import Advance, log_level
+from cltool.progress import Advance
 from cltool.seeds import derive_seed
 
 
@@ -79,9 +78,8 @@ class Trainer(nn.Module):
             configure_gpu(self.settings)
         self.featurizer = featurizer_for(settings.model, inputs, device)
         inputs = self.featurizer.outputs if self.featurizer else inputs
-        has_graphs = (
-            device.type == "cuda" and self.settings.graphs and inputs.kind != "tokens"
-        )  # lengths vary
+        has_fixed_shapes = inputs.kind != "tokens"
+        has_graphs = device.type == "cuda" and self.settings.graphs and has_fixed_shapes
         self.recorder = CudaRecorder() if has_graphs else None
         self._blueprint = settings, inputs, classes, tasks
         self.register_buffer("unseen", None)
@@ -136,9 +134,8 @@ class Trainer(nn.Module):
         for key, original in self.frozen.originals_in(self).items():
             if torch.equal(state[key].cpu(), original):
                 del state[key]
-        return {key: state[key] for key in keys & state.keys()}, {
-            key: state[key] for key in state.keys() - keys
-        }
+        of_training = {key: state.pop(key) for key in state.keys() - keys}
+        return state, of_training
 
     @property
     def networks(self) -> list[Network]:
@@ -261,7 +258,9 @@ class Trainer(nn.Module):
         self.domains_grown = domains
         if self.entry.is_plugin and (self._lacking(state, whole) or state.keys() - self.state_dict().keys()):
             self._rebuild_if(True)
-            self._run_hooks_on_placeholders(domains)
+            for number in range(domains):
+                self._grow(number)
+                placeholders.run_hooks(self.method, number, self._blueprint[3], self.device)
             # A method that grows by the data may have grown too far.
             self._rebuild_if(bool(self._lacking(state, whole)))
         self.is_fitted, self.domains_grown = True, domains
@@ -281,31 +280,6 @@ class Trainer(nn.Module):
             fixed = self.fixed.tensors()
             self._build()
             self.fixed.load(fixed)
-
-    def _run_hooks_on_placeholders(self, domains: int) -> None:
-        """A plugin may add modules in `begin` or `end`, and only its own code can make those again."""
-        _, inputs, classes, tasks = self._blueprint
-        for number in range(domains):
-            labels = torch.tensor(
-                2 * list(tasks[number] if tasks else range(classes or 2)), device=self.device
-            )
-            x = torch.stack([torch.full(inputs.shape, label) for label in labels.tolist()])
-            samples = Samples.of(
-                x.to(self.device, getattr(torch, inputs.dtype)),
-                labels.to(self.method.objective.dtype),
-                torch.full_like(labels, number) if tasks else None,
-            )
-            self._grow(number)
-            for hook in (self.method.begin, self.method.end):
-                # If a hook fails on such data, `load_state` names what is missing.
-                with (
-                    suppress(Exception),
-                    log_level(logging.getLogger("cltool"), logging.ERROR),
-                    seeded(self.device, self.seed, "placeholder"),
-                ):
-                    hook(Domain(number, samples, steps=1, batch_size=2))
-                self.to(self.device)
-        self.zero_grad()
 
     @property
     def loop(self) -> Loop:

@@ -87,6 +87,17 @@ def test_what_would_have_no_effect_is_refused(method, settings, named, vit):
         started(method, vit, **settings)
 
 
+def test_mixture_forgets_a_domains_gaussians():
+    trainer = make_trainer("mixture")
+    for number in range(2):
+        trainer.learn_domain(make_domain(number, classes=3 - number))
+    x = make_domain(0).samples.x
+    assert 2 in trainer.deployed.logits(x).argmax(1)
+    trainer.method.forget(0, None)
+    assert trainer.method.sketches.domain.tolist() == [1, 1]
+    assert 2 not in trainer.deployed.logits(x).argmax(1)
+
+
 def test_ncm_takes_the_cosine_with_each_class_mean_over_all_domains():
     features = Inputs(kind="features", shape=(4,), dtype="float32")
     trainer = make_trainer("ncm", inputs=features)

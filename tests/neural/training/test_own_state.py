@@ -1,6 +1,5 @@
 """What a plugin's method may hold: parameters, optimisers, and state that grows with the domains."""
 
-from pathlib import Path
 
 import pytest
 import torch
@@ -119,10 +118,10 @@ def test_state_that_does_not_fit_is_named():
 
         return registered(Own)
 
-    train_small(with_buffer("old"), stream=make_stream())
+    train_small(with_buffer("old"), stream=make_stream(), stop_after=1)
     with_buffer("new")
     with pytest.raises(InputError, match=r"lacks 'method\.new'.*no place for its 'method\.old'"):
-        cltool.evaluate(Path("run"))
+        train_small("mine")
 
 
 def test_replay_may_take_the_batch_or_not_and_may_make_its_own_samples():
