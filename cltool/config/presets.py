@@ -20,7 +20,6 @@ MEMORY_WITHOUT_SKETCHES = 200
 BUDGETS = {"train.epochs", "train.steps"}
 GOES_WITH = {
     "stream.angles": "stream.kind",
-    "model.prompt": "model.encoder",
     "model.image_size": "model.encoder",
 }
 """A shipped preset's value of each key holds only as long as its value of the other does."""
