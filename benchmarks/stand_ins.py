@@ -1,6 +1,7 @@
 """How close blend's stand-ins come to real rows, and how it does after a flip, after a merge and on texts."""
 
 import logging
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -63,7 +64,7 @@ def flip(data: Path, folder: Path) -> None:
     table = load_table(data, "electricity")
     periods = table.periods[:5] + [rows.assign(target=1 - rows.target) for rows in table.periods[5:]]
     blend = Cltool(table, folder)
-    for number, (rows, following) in enumerate(zip(periods, periods[1:], strict=False), 2):
+    for number, (rows, following) in enumerate(pairwise(periods), 2):
         blend.learn(rows)
         if number > 6:
             own, other = (

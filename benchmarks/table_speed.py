@@ -21,7 +21,8 @@ import cltool
 REFIT = """
 import sys, lightgbm, pandas
 rows = pandas.read_csv(sys.argv[1], dtype=dict.fromkeys(["carrier", "origin", "dest"], "category"))
-lightgbm.LGBMClassifier(verbose=-1).fit(rows.drop(columns="target"), rows.target).booster_.save_model(sys.argv[2])
+model = lightgbm.LGBMClassifier(verbose=-1).fit(rows.drop(columns="target"), rows.target)
+model.booster_.save_model(sys.argv[2])
 """
 ROUNDS = 3
 

@@ -1,0 +1,1 @@
+"""The learner for tables that keeps no rows. docs/blend.md says how it works."""

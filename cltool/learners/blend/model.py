@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from cltool.learners.blend.trees import MOST_LEAVES, Trees
 from cltool.learners.ridge import Ridge
 from cltool.learners.rows import Floats, flat, softmax
 from cltool.learners.stand_ins import in_class_order, packed
+
+if TYPE_CHECKING:
+    from cltool.onnx_graph import Graph
 
 MEMBERS: dict[str, dict[str, float]] = {
     "trees": {"trees": 1},
@@ -103,7 +106,7 @@ class Model(Predictor):
             effects[:, places[places >= 0]] += own_effects[:, places >= 0]
         return effects
 
-    def onnx_nodes(self, graph: Any, x: str, inputs: Inputs) -> str:
+    def onnx_nodes(self, graph: "Graph", x: str, inputs: Inputs) -> str:
         from cltool.learners.blend.onnx_nodes import model_nodes
 
         return model_nodes(self, graph, x, inputs)

@@ -32,7 +32,7 @@ def summarise(
     fitted = answers(rows.x)
     drawn = draw(rows, fitted.mean(axis=0), max(count, 1000), rng)
     taught = answers(drawn.x)
-    lessons = np.stack([_with_true_means(lesson, fit, drawn, rows) for lesson, fit in zip(taught, fitted)])
+    lessons = np.stack([_with_true_means(lesson, fit, drawn, rows) for lesson, fit in zip(taught, fitted, strict=True)])
 
     shares = np.linspace(0, 1, 5)[:, None] * [1, -1] + [0, 1]
     mixture = min(shares[::-1], key=lambda share: ((np.tensordot(share, tried, 1) - truth) ** 2).sum())
@@ -45,7 +45,7 @@ def summarise(
     else:
         outcomes = with_noise(outcomes, tried, truth, rows.y, rng)
     x = drawn.x.reshape(-1, *rows.inputs.shape)
-    return StandIns(rows.inputs, rows.classes, x, len(rows), np.float32(outcomes), np.float32(lessons))
+    return StandIns(rows.inputs, rows.classes, x, len(rows), outcomes.astype(np.float32), lessons.astype(np.float32))
 
 
 def _with_true_means(lesson: Floats, fitted: Floats, drawn: Drawn, rows: Rows) -> Floats:
