@@ -32,7 +32,7 @@ class Encoding:
         coded, tables = [], []
         for place, size in sizes.items():
             slots = _slots(rows.x[:, place])
-            counts = np.bincount(slots, rows.weights, size + 1)[:, None]
+            counts = np.bincount(slots, rows.weights, size + 1).astype(np.float64)[:, None]
             sums = np.stack([np.bincount(slots, column, size + 1) for column in deviations.T], axis=1)
             for values in _main_directions(sums / (counts + PRIOR_ROWS), counts).T:
                 coded.append(place)

@@ -12,6 +12,7 @@ from cltool.learners.rows import Floats, Integers, Rows, softmax
 MOST_FLAGS, MOST_DIRECT = 192, 1280
 SLAB_ROWS = 1024
 APPEAL = 0.5
+"""A column is drawn for a feature in proportion to this power of its relevance."""
 PENALTIES = np.logspace(-2, 6, 33)
 
 
@@ -40,7 +41,12 @@ class Terms:
             kept = is_level & (counts >= FEWEST_ROWS) & (counts < len(rows))
             flags += [(-share, place, level) for share, level in zip(shares[kept], levels[kept], strict=True)]
         _, flagged, levels = np.array(sorted(flags)[:MOST_FLAGS]).reshape(-1, 3).T
-        return cls(*np.float32([centre, scale]), flagged.astype(np.int64), levels.astype(np.float32))
+        return cls(
+            centre.astype(np.float32),
+            scale.astype(np.float32),
+            flagged.astype(np.int64),
+            levels.astype(np.float32),
+        )
 
     def __call__(self, x: Floats, values: Floats) -> Floats:
         squashed = np.arcsinh((values.astype(np.float64) - self.centre) / self.scale)
@@ -214,7 +220,7 @@ def _centre_and_scale(values: Floats) -> tuple[float, float]:
     if len(values) and inner[0] == inner[-1]:
         inner = values
     if not len(values) or inner[0] == inner[-1]:
-        return 0.0, np.finfo(np.float32).max
+        return 0.0, float(np.finfo(np.float32).max)
     scale = 2 ** (np.round(2 * np.log2(2 * inner.std())) / 2)
     return np.round(8 * inner.mean() / scale) * scale / 8, np.clip(scale, 1e-30, 1e38)
 

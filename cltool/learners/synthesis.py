@@ -15,7 +15,10 @@ DECIDING_ROWS = 400
 LOOSENESS = 0.2
 """The noise that each column gets on its own, beside the 1 that it shares with the others."""
 ANSWER_WEIGHT = 0.5
-MOST_LEADERS, SETTLED, RARE = 16, 0.25, 0.1
+"""What the teacher's answers count for in a cut, beside all columns together."""
+MOST_LEADERS = 16
+SETTLED, RARE = 0.25, 0.1
+"""A category with under RARE of the rows settles a column if it leaves under SETTLED of its variance."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,7 @@ class Drawn:
 def draw(rows: Rows, answers: Floats, count: int, rng: np.random.Generator) -> Drawn:
     """About `count` rows. Cells follow a teacher's `answers` for the real rows, as well as their columns."""
     ranks = _ranks(_sortable(rows))
-    smallest = max(
-        CELL_ROWS, min(rows.x.shape[1], 400) * 3 // 4, len(rows) // MOST_CELLS, 4 * len(rows) // count
-    )
+    smallest = max(CELL_ROWS, min(rows.x.shape[1] // 2, 128), len(rows) // MOST_CELLS, 4 * len(rows) // count)
     cells = _cut(ranks, answers, smallest, rng)
     ends = np.round(np.cumsum([0, *map(len, cells)]) * count / len(rows)).astype(int)
     donors = np.vstack(
@@ -96,7 +97,8 @@ def _cut(ranks: Floats, answers: Floats, smallest: int, rng: np.random.Generator
     points = np.hstack([ranks, (answers * (balance or 1)).astype(np.float32)])
     columns = np.sort(rng.permutation(ranks.shape[1])[:MOST_CUTTING_COLUMNS])
     candidates = np.append(columns, np.arange(ranks.shape[1], points.shape[1]))
-    cells, waiting = [], [rng.permutation(len(points))]
+    cells: list[Integers] = []
+    waiting = [rng.permutation(len(points))]
     while waiting:
         cell = waiting.pop()
         if len(cell) < 2 * smallest:

@@ -13,6 +13,7 @@ from cltool.learners.rows import Floats, Rows, softmax
 PARAMETERS = {
     "num_leaves": MOST_LEAVES,
     "min_data_in_leaf": 10,
+    "lambda_l2": 10,
     "feature_fraction_bynode": 0.5,
     "max_bin": 127,
     "bin_construct_sample_cnt": 20_000,
@@ -35,7 +36,7 @@ def fit_trees(rows: Rows, start: Floats | None, rounds: int, rate: float, seed: 
     prior = np.log(rows.mean + 1e-9) if rows.classes else rows.mean
     bias, start = (prior, np.tile(prior, (len(rows), 1))) if start is None else (np.zeros(size), start)
     unit = 1.0
-    parameters = PARAMETERS | {"learning_rate": rate, "seed": seed, "lambda_l2": 10} | changes
+    parameters = PARAMETERS | {"learning_rate": rate, "seed": seed} | changes
     data = lightgbm.Dataset(values, np.zeros(len(rows)), weight=rows.weights)
     if not rows.classes:
         unit = float((rows.y - start).std()) or 1
@@ -90,8 +91,9 @@ def _read(text: str, encoding: Encoding, bias: Floats, unit: float) -> Trees:
     near = np.clip(thresholds, -largest, largest).astype(np.float32)
     below = np.where(near > thresholds, np.nextafter(near, -largest), near)
     outputs = np.ones(len(blocks), np.int64) if len(bias) == 2 else np.arange(len(blocks)) % len(bias)
-    arrays = features, below, gap_goes_right, firsts, lasts, leaves, sizes, outputs
-    return Trees(encoding, *(array[sizes[:, 1] > 0] for array in arrays), bias)  # type: ignore[call-arg]
+    arrays: list[Any] = [features, below, gap_goes_right, firsts, lasts, leaves, sizes, outputs]
+    grown: list[Any] = [array[sizes[:, 1] > 0] for array in arrays]
+    return Trees(encoding, *[*grown, bias])
 
 
 _FIELDS = (

@@ -40,6 +40,8 @@ class Blend(Learner):
         self.newest: Rows | None = None
         self.end = Trial()
         """On the end of the newest domain, before it was learned."""
+        self.details: dict[str, Any] = {}
+        """For the domain's record, which the run reads once the held-out rows are learned too."""
 
     def work(self, domain: Domain) -> int:
         return 2 * STEPS
@@ -59,12 +61,14 @@ class Blend(Learner):
         if not domain.may_learn_held_out:
             model = self._fit(x, y, domain, advance)
         self.model = self._weighed(model)
-        return Outcome(details={"weights": self.model.members})
+        self.details = {"weights": self.model.members}
+        return Outcome(details=self.details)
 
     def learn_held_out(self, domain: Domain, advance: Advance) -> None:
         assert self.model
         self.end += _trial(self.model, domain.held_out.x, domain.held_out.y, domain)
         self.model = self._weighed(self._fit(domain.whole.x, domain.whole.y, domain, advance))
+        self.details["weights"] = self.model.members
 
     def stand_ins(self, domain: Domain) -> StandIns | None:
         assert self.model

@@ -122,8 +122,8 @@ class Model(Predictor):
             }
             for (name, part), form in zip(self.parts.items(), forms, strict=True)
         }
-        arrays = {"names": packed({"classes": self.classes, "inputs": distinct, "parts": parts})}
-        arrays["weights"] = self.weights
+        names = packed({"classes": self.classes, "inputs": distinct, "parts": parts})
+        arrays: dict[str, NDArray[Any]] = {"names": names, "weights": self.weights}
         if self.class_bias is not None:
             arrays["class_bias"] = self.class_bias
         for name, part in self.parts.items():

@@ -12,7 +12,9 @@ from cltool.learners.stand_ins import StandIns, with_noise, within_range
 from cltool.learners.synthesis import Drawn, draw
 
 MOST_VALUES = 500_000
-PER_ROW, MOST = 2, 6000
+PER_ROW, FEWEST, MOST = 2, 1000, 6000
+"""Stand-ins. A very large domain still gets one for every ten rows."""
+FEWEST_TO_CALIBRATE = 50
 
 
 def summarise(
@@ -30,22 +32,29 @@ def summarise(
 
     count = min(PER_ROW * len(rows), max(MOST, len(rows) // 10), MOST_VALUES // rows.x.shape[1])
     fitted = answers(rows.x)
-    drawn = draw(rows, fitted.mean(axis=0), max(count, 1000), rng)
+    drawn = draw(rows, fitted.mean(axis=0), max(count, FEWEST), rng)
     taught = answers(drawn.x)
-    lessons = np.stack([_with_true_means(lesson, fit, drawn, rows) for lesson, fit in zip(taught, fitted, strict=True)])
+    lessons = np.stack(
+        [_with_true_means(lesson, fit, drawn, rows) for lesson, fit in zip(taught, fitted, strict=True)]
+    )
 
+    # The outcomes come from whichever mixture of the two teachers did best on rows that they had not learned.
     shares = np.linspace(0, 1, 5)[:, None] * [1, -1] + [0, 1]
     mixture = min(shares[::-1], key=lambda share: ((np.tensordot(share, tried, 1) - truth) ** 2).sum())
     tried, outcomes = np.tensordot(mixture, tried, 1), np.tensordot(mixture, taught, 1)
     if rows.classes:
-        slope = calibration(np.log(tried + 1e-6), truth, np.ones(len(truth)))[0] if len(truth) >= 50 else 1
+        slope = 1.0
+        if len(truth) >= FEWEST_TO_CALIBRATE:
+            slope = calibration(np.log(tried + 1e-6), truth, np.ones(len(truth)))[0]
         outcomes = _scaled_to(
             softmax(slope * np.log(outcomes + 1e-6)), np.zeros(len(outcomes), int), rows.mean[None]
         )
     else:
         outcomes = with_noise(outcomes, tried, truth, rows.y, rng)
     x = drawn.x.reshape(-1, *rows.inputs.shape)
-    return StandIns(rows.inputs, rows.classes, x, len(rows), outcomes.astype(np.float32), lessons.astype(np.float32))
+    return StandIns(
+        rows.inputs, rows.classes, x, len(rows), outcomes.astype(np.float32), lessons.astype(np.float32)
+    )
 
 
 def _with_true_means(lesson: Floats, fitted: Floats, drawn: Drawn, rows: Rows) -> Floats:
@@ -59,6 +68,7 @@ def _with_true_means(lesson: Floats, fitted: Floats, drawn: Drawn, rows: Rows) -
 
 
 def _scaled_to(p: Floats, cells: NDArray[np.integer], means: Floats) -> Floats:
+    """Probabilities whose mean in each cell is about the one given, by iterative proportional fitting."""
     p = p + 1e-6
     for _ in range(8):
         p = p * (means / (_means(p, cells, len(means)) + 1e-30))[cells]

@@ -16,7 +16,7 @@ MOST_FOR_THE_MEAN = 0.6
 TRUSTED_ROWS = 200
 """Errors on this many rows count half."""
 OLD_DOMAINS, OLD_ROWS = 12, 2400
-NO_ERRORS = np.zeros((len(MEMBERS), len(MEMBERS)))
+NO_ERRORS: Floats = np.zeros((len(MEMBERS), len(MEMBERS)))
 
 
 @dataclass(frozen=True)
