@@ -42,10 +42,9 @@ def reordered(x):
 class Driver:
     """Takes a Blend through domains as a run does."""
 
-    def __init__(self, by_time=True, balanced=False, seed=0):
+    def __init__(self, balanced=False, seed=0):
         settings = SimpleNamespace(train=SimpleNamespace(is_balanced=balanced), method=BlendSettings())
-        manifest = SimpleNamespace(origin=SimpleNamespace(by_time=by_time))
-        self.learner, self.stand_ins = Blend(Setup("blend", settings, manifest, seed)), []
+        self.learner, self.stand_ins = Blend(Setup("blend", settings, None, seed)), []
 
     def learn(self, x, y, classes=(), inputs=INPUTS, name=None, may_learn_held_out=True):
         cut = max(1, len(x) * 4 // 5)

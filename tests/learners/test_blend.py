@@ -69,9 +69,18 @@ def test_it_remembers_domains_whose_rows_are_gone():
     assert np.abs(driver(x) - 10 * np.sin(x[:, 2])).mean() < 1.2
 
 
-@pytest.mark.parametrize("by_time", [True, False])
-def test_it_follows_labels_that_flip(by_time):
-    driver = Driver(by_time)
+def test_a_strange_end_does_not_make_it_forget():
+    old = table(400, classes=0, shift=8)[0]
+    driver = Driver().learn(old, 100 + old[:, 2])
+    x, y = table(400, 1, classes=0)
+    x[320:, 0] += 8  # these look like the old rows, and are not
+    x[320:, 2] += 4
+    y[320:] = y[:80]
+    assert np.abs(driver.learn(x, y)(old) - 100 - old[:, 2]).mean() < 15
+
+
+def test_it_follows_labels_that_flip():
+    driver = Driver()
     for seed in range(4):
         x, y = table(500, seed)
         driver.learn(x, y if seed < 3 else 1 - y, NAMES[:2])

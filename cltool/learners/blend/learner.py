@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cltool.data.alignment import FEWEST_ROWS, positions
-from cltool.learners.base import MODEL, TRAINING, Abilities, Domain, Learner, Outcome, Setup, State
+from cltool.learners.base import MODEL, TRAINING, Abilities, Batch, Domain, Learner, Outcome, Setup, State
 from cltool.learners.blend.fitting import STEPS, Parts, fit_parts, refit_parts
 from cltool.learners.blend.model import MEMBERS, Model
 from cltool.learners.blend.teaching import summarise
@@ -60,14 +60,16 @@ class Blend(Learner):
         self.end = _trial(model, x[cut:], y[cut:], domain)
         if not domain.may_learn_held_out:
             model = self._fit(x, y, domain, advance)
-        self.model = self._weighed(model)
+        self.model = self._weighed(model, domain.train, domain)
         self.details = {"weights": self.model.members}
         return Outcome(details=self.details)
 
     def learn_held_out(self, domain: Domain, advance: Advance) -> None:
         assert self.model
         self.end += _trial(self.model, domain.held_out.x, domain.held_out.y, domain)
-        self.model = self._weighed(self._fit(domain.whole.x, domain.whole.y, domain, advance))
+        self.model = self._weighed(
+            self._fit(domain.whole.x, domain.whole.y, domain, advance), domain.whole, domain
+        )
         self.details["weights"] = self.model.members
 
     def stand_ins(self, domain: Domain) -> StandIns | None:
@@ -120,11 +122,14 @@ class Blend(Learner):
         parts = fit_parts(self.newest, self.earlier, domain.inputs, self._seed("fit", domain.name), advance)
         return _unweighed(parts, domain.classes)
 
-    def _weighed(self, model: Model) -> Model:
-        past = NO_ERRORS
-        if not self.end.shows_new_concept:
-            past = self.record + OLD_SAY * Trial.on_stand_ins(model, self.earlier).products
-        return self._finished(model, past + self.end.products)
+    def _weighed(self, model: Model, learned: Batch, domain: Domain) -> Model:
+        old = Trial.on_stand_ins(model, self.earlier)
+        # A strange end alone is no new concept. The domain must oppose the old ones, or not fit in with them.
+        if self.end.shows_new_concept and (
+            old.opposes_the_recent or _trial(model, learned.x, learned.y, domain).shows_new_concept
+        ):
+            return self._finished(model, self.end.products)
+        return self._finished(model, self.record + OLD_SAY * old.products + self.end.products)
 
     def _finished(self, model: Model, products: NDArray[Any]) -> Model:
         model = replace(model, weights=best_weights(products, model.members))

@@ -9,6 +9,7 @@ from cltool.learners.blend.model import MEMBERS, Model
 from cltool.learners.rows import Floats
 from cltool.learners.stand_ins import StandIns
 
+POOLED, RECENT = ("trees", "random trees", "ridge"), ("recent trees", "recent ridge")
 PRIOR = np.array([0.3, 0.25, 0.2, 0.25, 0, 0, 0])
 PULL = 0.03
 MOST_FOR_THE_MEAN = 0.6
@@ -66,6 +67,12 @@ class Trial:
         return bool(1.25 * errors.pop("recent mean", np.inf) < min(errors.values()))
 
     @property
+    def opposes_the_recent(self) -> bool:
+        """Whether the truth falls where the answers of the recent members rise."""
+        said = [self.answers[member] for member in RECENT if member in self.answers]
+        return bool(said) and all((own * (self.truth - self.truth.mean(axis=0))).sum() < 0 for own in said)
+
+    @property
     def shows_new_concept(self) -> bool:
         """Whether earlier domains cost the pooled members half of what there is to learn, beyond doubt."""
         if "recent ridge" not in self.answers or len(self) < 2:
@@ -73,7 +80,7 @@ class Trial:
         errors = {member: ((said - self.truth) ** 2).sum(axis=1) for member, said in self.answers.items()}
         pooled, recent = (
             min((errors[member] for member in members if member in errors), key=np.mean)
-            for members in (("trees", "random trees", "ridge"), ("recent trees", "recent ridge"))
+            for members in (POOLED, RECENT)
         )
         cost, gain = pooled - recent, errors["recent mean"] - recent
         doubt = 3 * cost.std() / np.sqrt(len(cost))
