@@ -124,10 +124,14 @@ class Blend(Learner):
 
     def _weighed(self, model: Model, learned: Batch, domain: Domain) -> Model:
         old = Trial.on_stand_ins(model, self.earlier)
-        # A strange end alone is no new concept. The domain must oppose the old ones, or not fit in with them.
-        if self.end.shows_new_concept and (
-            old.opposes_the_recent or _trial(model, learned.x, learned.y, domain).shows_new_concept
-        ):
+        # A strange end alone is no new concept. The domain must oppose the old ones, or not fit beside them.
+        if old.opposes_the_recent:
+            is_new_concept = self.end.pooling_costs(0)
+        else:
+            is_new_concept = self.end.pooling_costs(0.5) and _trial(
+                model, learned.x, learned.y, domain
+            ).pooling_costs(0.5)
+        if is_new_concept:
             return self._finished(model, self.end.products)
         return self._finished(model, self.record + OLD_SAY * old.products + self.end.products)
 

@@ -14,6 +14,8 @@ PRIOR = np.array([0.3, 0.25, 0.2, 0.25, 0, 0, 0])
 PULL = 0.03
 MOST_FOR_THE_MEAN = 0.6
 """The last member only tempers the others. One strange period must not leave it alone."""
+OPPOSED = -0.25
+"""A correlation."""
 TRUSTED_ROWS = 200
 """Errors on this many rows count half."""
 OLD_DOMAINS, OLD_ROWS = 12, 2400
@@ -68,13 +70,16 @@ class Trial:
 
     @property
     def opposes_the_recent(self) -> bool:
-        """Whether the truth falls where the answers of the recent members rise."""
-        said = [self.answers[member] for member in RECENT if member in self.answers]
-        return bool(said) and all((own * (self.truth - self.truth.mean(axis=0))).sum() < 0 for own in said)
+        """Whether the truth clearly falls where the answers of the recent members rise."""
+        if not (said := [self.answers[member] for member in RECENT if member in self.answers]):
+            return False
+        truth, *said = (values - values.mean(axis=0) for values in (self.truth, *said))
+        return all(
+            (own * truth).sum() < OPPOSED * np.linalg.norm(own) * np.linalg.norm(truth) for own in said
+        )
 
-    @property
-    def shows_new_concept(self) -> bool:
-        """Whether earlier domains cost the pooled members half of what there is to learn, beyond doubt."""
+    def pooling_costs(self, share: float) -> bool:
+        """Whether earlier domains cost the pooled members this `share` of what can be learned, beyond doubt."""
         if "recent ridge" not in self.answers or len(self) < 2:
             return False
         errors = {member: ((said - self.truth) ** 2).sum(axis=1) for member, said in self.answers.items()}
@@ -84,7 +89,7 @@ class Trial:
         )
         cost, gain = pooled - recent, errors["recent mean"] - recent
         doubt = 3 * cost.std() / np.sqrt(len(cost))
-        return bool(cost.mean() > max(gain.mean() / 2, recent.mean() / 20, doubt))
+        return bool(cost.mean() > max(share * gain.mean(), recent.mean() / 20, doubt))
 
 
 def best_weights(products: Floats, members: Collection[str]) -> Floats:
