@@ -16,6 +16,7 @@ from cltool.named_numbers import named_numbers
 
 FEWEST_ROWS = 5
 CURVE_POINTS = 50
+MARGIN_RATE = 0.3
 USAGE = "train.aim takes recall:CLASS=PERCENT or precision:CLASS=PERCENT"
 
 
@@ -79,7 +80,18 @@ class Aim:
             raise InputError("train.aim chooses a threshold between classes, on a stream of your own data.")
         cls.read(text).measure.label(target_of(manifest))
 
-    def choose(self, curve: Curve) -> tuple[float | None, Gate]:
+    def margin_after(self, margin: float, flagged: NDArray[np.bool_]) -> float:
+        """The recall to ask for beyond the aim, given which positives of a new domain were `flagged`.
+
+        Recall tends to be lower in a new period than at the end of a learned one. As in adaptive conformal
+        inference (Gibbs and Candès 2021), each shortfall raises the next demand and each excess lowers it.
+        """
+        if self.measure.metric != "recall" or len(flagged) < FEWEST_ROWS:
+            return margin
+        moved = margin + MARGIN_RATE * (self.percent - 100 * flagged.mean())
+        return float(np.clip(moved, 0, 0.8 * (100 - self.percent)))
+
+    def choose(self, curve: Curve, margin: float = 0) -> tuple[float | None, Gate]:
         """The threshold, unless the aim cannot be reached, and the gate that says which."""
         name, is_recall = (
             f"aim.{self.measure.metric}:{self.measure.class_name}",
@@ -89,7 +101,7 @@ class Aim:
             reason = f"{curve.hits[-1]:.0f} unlearned row(s) of that class are too few to choose a threshold"
             return None, Gate(name, self.percent, None, False, "at-least", reason)
         if is_recall:
-            place = int((curve.recall >= self.percent - 1e-9).argmax())
+            place = int((curve.recall >= min(100, self.percent + margin) - 1e-9).argmax())
         else:
             precision = np.where(curve.flagged >= 2 * FEWEST_ROWS, curve.precision, 0)
             reaching = np.flatnonzero(precision >= self.percent)

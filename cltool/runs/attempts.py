@@ -118,9 +118,13 @@ def with_operating_point(snapshot: Snapshot, aim_text: str | None, attempts: Seq
     curve = Curve.of(*map(np.concatenate, zip(*pairs, strict=True)))
     changes: dict[str, Any] = {"curves": {classes[label]: curve.points()} if counts[label] else {}}
     if aim:
-        threshold, gate = aim.choose(curve)
         earlier = {name: value for name, value in snapshot.thresholds.items() if name == classes[label]}
+        margin = snapshot.recall_margin if earlier else 0
+        for unseen in attempts[1:] if earlier else ():
+            margin = aim.margin_after(margin, unseen.answers.predicted[unseen.positives(label)] == label)
+        threshold, gate = aim.choose(curve, margin)
         changes |= {
+            "recall_margin": margin,
             "aim": asdict(gate),
             "thresholds": earlier if threshold is None else {classes[label]: threshold},
         }

@@ -201,6 +201,7 @@ def _next_snapshot(loaded: LoadedRun, manifest: Manifest, domain: Domain) -> Sna
         settings=loaded.changes,
         signs=sorted({*last.signs, *_signs(domain)}),
         thresholds=last.thresholds if loaded.settings.train.aim else {},
+        recall_margin=last.recall_margin,
     )
 
 

@@ -141,6 +141,8 @@ class Snapshot(Changeable):
     """Those that updates have changed."""
     signs: list[int] = Field(default_factory=lambda: [-1, 1])
     thresholds: dict[str, float] = Field(default_factory=dict)
+    recall_margin: float = 0
+    """How much more recall than train.aim the threshold was chosen for."""
     aim: dict[str, Any] | None = None
     """The gate that says whether train.aim was reached."""
     curves: dict[str, list[tuple[float, float]]] = Field(default_factory=dict)

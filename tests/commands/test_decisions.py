@@ -110,3 +110,13 @@ def test_what_the_mathematics_does_not_allow_is_refused():
     ]:
         with pytest.raises(InputError, match=cause):
             cltool.predict(run, month(1), **options)
+
+
+def test_recall_that_falls_short_on_new_domains_raises_the_demand():
+    def fading(number):
+        table = alerts(number, 1500, level=-1)
+        return table.assign(a=table.a - 0.5 * number)
+
+    run_on(fading(0), method="ranpac", settings={"train.aim": "recall:yes=80"})
+    demands = [cltool.update("run", fading(number)).gates[0].value for number in (1, 2)]
+    assert all(84 < demand < 98 for demand in demands)
