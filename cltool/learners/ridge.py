@@ -77,7 +77,8 @@ class Ridge:
         for start in range(0, len(x), SLAB_ROWS):
             slab = x[start : start + SLAB_ROWS]
             terms = self.terms(slab, self.encoding(slab))
-            features = np.maximum(terms @ self.projection + self.shift, 0)
+            features = terms @ self.projection
+            np.maximum(np.add(features, self.shift, out=features), 0, out=features)
             outputs[start : start + SLAB_ROWS] = terms @ self.direct + features @ self.hidden + self.bias
         return outputs
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from cltool.data.alignment import aligned
 from cltool.learners.blend.model import MEMBERS, Model
 from cltool.learners.rows import Floats
 from cltool.learners.stand_ins import StandIns
@@ -40,13 +41,14 @@ class Trial:
 
     @classmethod
     def on_stand_ins(cls, model: Model, domains: Sequence[StandIns]) -> "Trial":
+        if not domains:
+            return Trial()
         places = np.linspace(0, len(domains) - 1, min(len(domains), OLD_DOMAINS)).round().astype(int)
-        trial = Trial()
-        for made in (domains[place] for place in places):
-            last = slice(-(OLD_ROWS // len(places)), None)
-            truth = made.expected(model.classes)[last]
-            trial += Trial(model.answers(made.x[last], made.inputs), truth.reshape(len(truth), -1))
-        return trial
+        chosen, last = [domains[place] for place in places], slice(-(OLD_ROWS // len(places)), None)
+        inputs = model.parts["ridge"].inputs
+        x = np.concatenate([aligned(made.x[last], made.inputs, inputs) for made in chosen])
+        truth = np.concatenate([made.expected(model.classes)[last] for made in chosen])
+        return Trial(model.answers(x, inputs), truth.reshape(len(x), -1))
 
     @property
     def products(self) -> Floats:
@@ -79,7 +81,7 @@ class Trial:
         )
 
     def pooling_costs(self, share: float) -> bool:
-        """Whether earlier domains cost the pooled members this `share` of what can be learned, beyond doubt."""
+        """Whether old domains clearly cost the pooled members this `share` of what can be learned."""
         if "recent ridge" not in self.answers or len(self) < 2:
             return False
         errors = {member: ((said - self.truth) ** 2).sum(axis=1) for member, said in self.answers.items()}
