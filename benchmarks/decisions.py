@@ -67,7 +67,10 @@ def quantile_regression(earlier: list[pd.DataFrame], rows: pd.DataFrame) -> dict
         lambda column: column if column.dtype.kind in "fi" else column.astype("category")
     )
     known = len(both) - len(rows)
-    models = (lightgbm.LGBMRegressor(objective="quantile", alpha=alpha, verbose=-1) for alpha in (0.05, 0.95))
+    models = (
+        lightgbm.LGBMRegressor(objective="quantile", alpha=alpha, n_jobs=1, verbose=-1)
+        for alpha in (0.05, 0.95)
+    )
     lower, upper = (model.fit(x[:known], both.target[:known]).predict(x[known:]) for model in models)
     return {
         "lower": np.minimum(lower, upper).tolist(),

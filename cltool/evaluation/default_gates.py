@@ -155,7 +155,7 @@ class Witness:
         for a, b in likely[:SWAP_TRIALS]:
             moved = min(own[a], own[b])
             is_alone = sum(distance > 0.8 * moved for distance in own.values()) <= max(4, len(own) / 4)
-            if (moved > 0.7 and crossed[a, b] < moved / 2 and is_alone) or (
+            if (moved > max(0.4, noise) and crossed[a, b] < moved / 2 and is_alone) or (
                 crossed[a, b] < min(0.95, max(own[a], own[b]) + noise) and self._is_better_swapped(a, b)
             ):
                 yield a, b
