@@ -93,7 +93,6 @@ def test_what_needs_a_classifier_says_so_and_the_rest_works(cli):
 @pytest.mark.parametrize(
     ("method", "settings", "inputs", "tasks", "message"),
     [
-        ("derpp", {}, PICTURES, TASKS, "not representations. Choose from: finetune, joint, si, er"),
         ("er", {}, PICTURES, (), "stream of tasks"),
         ("er", {}, NUMBERS, TASKS, "views of images"),
         ("er", {"train.schedule": "plateau", "train.validation": 0.1}, PICTURES, TASKS, "sees no labels"),
@@ -102,3 +101,8 @@ def test_what_needs_a_classifier_says_so_and_the_rest_works(cli):
 def test_what_cannot_learn_without_labels_is_refused(method, settings, inputs, tasks, message):
     with pytest.raises(InputError, match=message):
         make_trainer(method, UNLABELLED | settings, inputs, 9, tasks=tasks)
+
+
+def test_a_method_that_needs_labels_names_those_that_do_not(cli):
+    said = cli("train derpp --preset cifar100-rs-unsupervised-tiny --set stream.domains=1", exits=2).stderr
+    assert "not representations. Choose from: finetune, joint, si, er" in " ".join(said.split())
