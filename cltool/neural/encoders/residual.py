@@ -85,7 +85,16 @@ class _Basic(nn.Module):
         return self.residual(x).add_(self.shortcut(x)).relu_()
 
 
+class _NarrowShortcut(nn.Conv2d):
+    """A 1 x 1 convolution of stride 2. With few channels, torch's own backward pass can crash on a CPU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x[:, :, ::2, ::2])
+
+
 def _convolution(inputs: int, outputs: int, size: int, stride: int, learners: int) -> nn.Conv2d:
+    if (size, stride, learners) == (1, 2, 1) and inputs < 16:
+        return _NarrowShortcut(inputs, outputs, 1, bias=False)
     return nn.Conv2d(
         learners * inputs, learners * outputs, size, stride, size // 2, groups=learners, bias=False
     )

@@ -264,3 +264,9 @@ def test_udil_plus_keeps_a_first_domain_that_has_one_class():
     for number in range(2):
         trainer.learn_domain(month(number))
     assert trainer.deployed.logits(month(0).samples.x).argmax(1).float().mean() < 0.05
+
+
+def test_a_narrow_residual_network_learns_large_images():
+    inputs = PICTURES.model_copy(update={"shape": (64, 64, 3)})
+    trainer = make_trainer("finetune", {"model.encoder": "wrn", "model.channels": 8}, inputs)
+    assert trainer.learn_domain(make_domain(0, count=8, steps=2, inputs=inputs)).steps == 2
