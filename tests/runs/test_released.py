@@ -122,3 +122,11 @@ def test_a_pickled_estimator_of_0_3_0_predicts_as_it_did_and_learns_more(format_
     model, new = pickle.loads(Path("estimator.pickle").read_bytes()), pd.read_csv("site4.csv")
     assert model.predict_proba(new) == pytest.approx(pd.read_csv("estimator.csv").to_numpy(), abs=1e-5)
     assert model.partial_fit(new.drop(columns="state"), new.state).results_.learned == 3
+
+
+@pytest.mark.parametrize(("run", "options"), [("classes", {"proba": True}), ("number", {"interval": 90})])
+def test_a_run_of_format_4_predicts_as_it_did_and_learns_more(run, options, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/0.4.0", "old"))
+    cltool.predict(run, f"{run}-new.csv", out="now.csv", **options)
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv(f"{run}.csv"), atol=1e-4)
+    assert cltool.update(run, f"{run}-new.csv").learned == 3
