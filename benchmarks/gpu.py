@@ -22,6 +22,7 @@ import cltool
 from cltool.config.networks import ENCODERS, GROUPED
 from cltool.config.registry import METHODS
 from cltool.errors import Unsuited, describe
+from cltool.learners.registry import is_network
 from cltool.neural.training.cuda_graph import WARM_UP_STEPS
 from cltool.neural.training.device import environment
 
@@ -31,7 +32,7 @@ BACKBONES = ("vit_tiny_patch16_224", "resnet18")
 USES = {"frozen": {}, "adapters": {"model.adapter": "lora"}, "fine-tuned": {"model.frozen": False}}
 # Enough steps to record a graph and replay it.
 FEW_STEPS = {"train.steps": WARM_UP_STEPS + 2, "train.batch_size": 4, "memory.batch_size": 4}
-FEW_SAMPLES = {"stream.domains": 2, "stream.max_train": 100, "stream.max_test": 20}
+FEW_SAMPLES = {"stream.domains": 2, "stream.max_train": 50, "stream.max_test": 10}
 
 Device = Annotated[str, typer.Option(help="cpu rehearses this part.")]
 app = typer.Typer(help=__doc__, add_completion=False)
@@ -85,11 +86,11 @@ def paper(
 
 @app.command()
 def methods(device: Device = "cuda") -> None:
-    """Take a few steps of every method, on the first kind of stream and model that it accepts."""
+    """Take a few steps of each method for networks, on the first stream and model that it accepts."""
     with TemporaryDirectory() as folder:
         train = partial(train_briefly, Path(folder), device)
-        adapted = random_backbone(BACKBONES[0], Path(folder)) | {"model.frozen": False}
-        forms = [("rmnist-tiny", {}), ("cifar100-sc-tiny", {}), ("core50-tiny", adapted)]
+        backbone = random_backbone(BACKBONES[0], Path(folder)) | {"train.flip": False}
+        forms = [("rmnist-tiny", {}), ("cifar100-sc-tiny", {}), ("core50-tiny", backbone)]
 
         def on_first_suited(method: str) -> None:
             for preset, settings in forms:
@@ -99,7 +100,8 @@ def methods(device: Device = "cuda") -> None:
                     refusal = error
             raise refusal
 
-        run_all({name: partial(on_first_suited, name) for name in METHODS.names})
+        networks = [entry.name for entry in METHODS if is_network(entry)]
+        run_all({name: partial(on_first_suited, name) for name in networks})
 
 
 @app.command()
@@ -112,7 +114,7 @@ def encoders(device: Device = "cuda") -> None:
 
 def encoder_forms(folder: Path) -> Iterator[tuple[Any, ...]]:
     """A name for each, and the arguments of `train_briefly`."""
-    pictures = FEW_SAMPLES | {"stream.size": 64, "model.channels": 8}
+    pictures = FEW_SAMPLES | {"stream.size": 64, "model.channels": 16}
     for name in ENCODERS.names:
         for learners in (1, 5) if name in ("mlp", *GROUPED) else (1,):
             settings = pictures | {"model.encoder": name, "model.learners": learners}
