@@ -58,6 +58,7 @@ def run_recipe(page, number, cli):
     assert "as version" in result.stdout
 
 
+@pytest.mark.slow
 def test_the_recipe_for_text(cli):
     text_encoder("intfloat/e5-small-v2")  # a folder of that name comes before the hub
     save(pd.concat(reviews(topic).assign(product=topic) for topic in (0, 1)), "reviews.csv")
@@ -65,6 +66,7 @@ def test_the_recipe_for_text(cli):
     run_recipe("models", 0, cli)
 
 
+@pytest.mark.slow
 def test_the_recipes_for_a_number(cli):
     save(pd.concat(demand(site).assign(site=site) for site in (1, 2)), "sales.csv")
     save(demand(3, scale=1.2), "new-site.csv")

@@ -19,6 +19,7 @@ def examples(sandbox):
         Path(name).write_text(code)
 
 
+@pytest.mark.slow
 def test_the_examples_run_as_the_docs_say(cli):
     lines = "".join(code_blocks(PAGE, "bash")).splitlines()
     (table,) = [out for line in lines if "| pin" in (out := cli(line.removeprefix("cltool ")).stdout)]

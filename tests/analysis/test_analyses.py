@@ -58,6 +58,7 @@ def test_forward_transfer_over_scratch_by_hand():
     assert Transfer([[70]]).over_scratch([70]) is None
 
 
+@pytest.mark.slow
 def test_eval_adds_what_is_asked_and_only_reads_the_run(cli):
     make_tasks()
     trained = train_small("ewc", COSCL)
@@ -100,6 +101,7 @@ def test_theorem_3_4_takes_the_runs_coefficients_and_the_memory_that_it_replayed
         ("er", {"memory.size": 0}, "lwf", 1),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_a_run_without_coefficients_takes_its_methods_row_of_the_table(method, settings, own, beta):
     make_stream(sizes=[400] * 3)
     train_small(method, settings)
@@ -142,6 +144,7 @@ def test_discrimination_is_followed_as_domains_accumulate(cli):
     assert "as domains accumulate" in cli("divergence run --over-time").stdout
 
 
+@pytest.mark.slow
 def test_the_report_draws_them():
     make_tasks()
     train_small("ewc", COSCL)
@@ -171,6 +174,7 @@ def test_bad_requests_are_named(line, message, cli):
     assert message in cli(line, exits=2).stderr
 
 
+@pytest.mark.slow
 def test_predict_and_export_need_the_task_and_agree_with_eval():
     make_tasks()
     trained = train_small("er", COSCL)

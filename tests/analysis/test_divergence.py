@@ -29,6 +29,7 @@ def known(distance):
 
 @pytest.mark.parametrize("discriminator", ["linear", "mlp"])
 @pytest.mark.parametrize("counts", [[4000] * 5, [16_000, 2000, 2000, 16_000, 2000]], ids=["equal", "8 to 1"])
+@pytest.mark.slow_after(1)
 def test_unit_gaussians_give_the_known_answer(counts, discriminator):
     centres = [0, 0, 1, 2, 12]
     result = gaussians(centres, counts, discriminator)

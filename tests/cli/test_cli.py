@@ -22,6 +22,7 @@ TRAIN = "train er --preset hdballs-tiny"
         ("cifar100-rs-tiny", 50),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_a_tiny_preset_learns_offline_through_the_installed_command(preset, least, installed, server):
     result, log = installed(f"train udil --preset {preset}")
     assert result.keys() >= set(RESULT_KEYS.split())

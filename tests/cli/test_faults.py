@@ -79,6 +79,7 @@ def test_a_signal_at_any_change_to_the_files(command, stride, cli):
 
 @pytest.mark.parametrize("size", [pytest.param(600, marks=pytest.mark.slow), 5000])
 @pytest.mark.parametrize("command", ["prepare", "train", "update", "sweep"])
+@pytest.mark.slow_after(1)
 def test_a_full_disk(command, size, cli):
     line = COMMANDS[command]
     afresh()

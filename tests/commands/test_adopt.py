@@ -109,6 +109,7 @@ def test_every_method_adopts_without_changing_a_weight_or_refuses(method):
 
 
 @pytest.mark.parametrize("adapter", [None, pytest.param("lora", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_an_update_protects_what_the_model_knew(adapter):
     trained()
     reversed_site = readings(3, classes=("low", "high"))
@@ -255,6 +256,7 @@ def test_what_would_give_wrong_answers_is_refused():
     "kind",
     ["BertForSequenceClassification", pytest.param("GPT2ForSequenceClassification", marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_a_classifier_of_text_in_a_folder(kind, cli):
     model, tokenizer = text_classifier(kind=kind)
     stream = review_stream([0])
@@ -380,6 +382,7 @@ def test_weights_are_stored_under_their_published_names_whatever_the_library_cal
 
 
 @pytest.mark.parametrize("method", ["udil", "udil-plus"])
+@pytest.mark.slow_after(1)
 def test_adapters_in_a_pretrained_encoder_of_images(method, small_backbone):
     settings = QUICK | small_backbone | {"model.adapter": "lora", "train.steps": 30, "train.lr": 2e-3}
     assert cltool.train(method, "images", stream=image_stream(), out="run", settings=settings).acc == 100

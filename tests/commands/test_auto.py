@@ -99,6 +99,7 @@ def test_a_new_column_is_taken_up_and_a_retired_one_is_not_missed():
         lambda dates: (dates - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_the_exported_model_reads_dates_large_numbers_and_na_as_predict_does(written):
     dates = pd.date_range("2024-02-20", periods=600, freq="h")
     table = month(0, 600).assign(

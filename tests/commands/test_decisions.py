@@ -33,6 +33,7 @@ def exported(table, **options):
 
 
 @pytest.mark.parametrize("method", ["auto", "ranpac"])
+@pytest.mark.slow_after(1)
 def test_an_aim_gives_a_threshold_that_every_command_uses_and_each_update_renews(method, cli):
     first = run_on(alerts(0), method=method, settings={"train.aim": "recall:yes=80"}).rare_class.threshold
     updated = cltool.update("run", alerts(1, level=-2), at_least={"new.recall:yes": 79})
@@ -46,6 +47,7 @@ def test_an_aim_gives_a_threshold_that_every_command_uses_and_each_update_renews
     assert cltool.evaluate("run", threshold={"yes": 0.5}).recall[1] < cltool.evaluate("run").recall[1] - 20
 
 
+@pytest.mark.slow
 def test_an_aim_out_of_reach_is_a_missed_gate(cli):
     run_on(alerts(0))
     save(alerts(1))
@@ -63,6 +65,7 @@ def test_on_a_rare_class_results_lead_with_auc_precision_and_recall(cli):
 
 
 @pytest.mark.parametrize("method", ["auto", "er"])
+@pytest.mark.slow_after(1)
 def test_an_interval_covers_and_is_wider_where_the_model_is_less_sure(method):
     run_on(loads(0), loads(1), loads(2), method=method, target="y")
     said = cltool.predict("run", new := loads(3, 3000), interval=90)
@@ -74,6 +77,7 @@ def test_an_interval_covers_and_is_wider_where_the_model_is_less_sure(method):
     )
 
 
+@pytest.mark.slow
 def test_an_interval_follows_drift_from_the_errors_on_each_period_before_it_was_learned():
     def growing(seed):
         return loads(seed, 600).assign(y=lambda rows: rows.y + 8 * seed)

@@ -66,6 +66,7 @@ def test_a_broken_month_is_stopped(runs, fault):
 
 
 @pytest.mark.parametrize("table", TABLES)
+@pytest.mark.slow_after(1)
 def test_drift_and_small_months_pass(runs, table):
     drifted = TABLES[table](1).assign(idle=lambda rows: rows.idle + 3, a=lambda rows: rows.a + 0.3)
     for rows in (drifted, *(TABLES[table](seed, 15) for seed in range(2, 6))):

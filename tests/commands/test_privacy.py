@@ -31,6 +31,7 @@ def arrays_in(run):
 
 
 @pytest.mark.parametrize("method", ["auto", "udil-plus"])
+@pytest.mark.slow_after(1)
 def test_a_default_run_holds_no_row_no_extreme_and_no_rare_name(method, cli):
     first, second = month(0), month(1)
     first.loc[0, ["a", "region"]], second.loc[:8, "region"] = (-4321.5, "ann@example.org"), "bob@example.org"
@@ -144,6 +145,7 @@ def test_a_network_forgets_the_names_that_only_that_domain_had():
 
 
 @pytest.mark.parametrize("name", ["m1", "m2"])
+@pytest.mark.slow_after(1)
 def test_replacing_leaves_no_trace_of_what_was_there(name):
     for run, seed in (("one", 11), ("other", 12)):
         run_on(*(peculiar(seed) if own == name else month(5) for own in ("m1", "m2")), out=run)
@@ -160,6 +162,7 @@ def test_corrected_labels_replace_a_networks_domain(cli):
     assert (result["domains"][-1], result["forgotten"]) == ("2", ["2 (replaced at 3)"])
 
 
+@pytest.mark.slow
 def test_a_replacement_that_misses_a_gate_or_is_killed_happens_whole_or_not_at_all(monkeypatch):
     run_on(month(0, 150), peculiar(11))
     before, arrays = answers("run").to_json(), arrays_in("run")

@@ -28,6 +28,7 @@ def predictions(run, frame, **options):
 
 
 @pytest.mark.parametrize("method", ["finetune", "udil", "ranpac"])
+@pytest.mark.slow_after(1)
 def test_class_weights_find_the_rare_class_and_leave_its_probability_honest(method):
     new = cases(20_000, 0.01, 1)
     train(method, cases(12_000, 0.01, 0), {"train.class_weights": "balanced"})

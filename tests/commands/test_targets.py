@@ -17,6 +17,7 @@ ABLE = ["finetune", "joint", "er", "derpp", "udil-plus", "ranpac", "blend"]
 
 
 @pytest.mark.parametrize("method", ABLE)
+@pytest.mark.slow_after(1)
 def test_a_method_learns_numbers(method):
     results = demand_run(method)
     assert (results.acc, results.auc, results.target) == (None, None, "sales")
@@ -38,12 +39,14 @@ def test_the_other_methods_refuse():
 
 
 @pytest.mark.parametrize("scales", [(1, 30), (1e-5, 1e-5), (1e9, -1e9)])
+@pytest.mark.slow_after(1)
 def test_targets_may_have_any_scale_and_leave_their_first_range(scales):
     results = demand_run("finetune", {"train.steps": 400}, scales=scales)
     assert results.matrix[0][0] < 3 * abs(scales[0])
     assert results.matrix[1][1] < 6 * abs(scales[1])
 
 
+@pytest.mark.slow
 def test_forgetting_is_a_rise_in_error_and_replay_lessens_it():
     plain = demand_run("finetune", out="plain", scales=(1, 2))
     (first, before), (after, _) = plain.matrix
@@ -76,6 +79,7 @@ def test_scores_on_new_data_are_those_of_scikit_learn(cli):
     assert "baseline MAE" in cli(f"eval run {path}").stdout
 
 
+@pytest.mark.slow
 def test_gates_know_that_lower_is_better(cli):
     demand_run()
     path = save(demand(3, scale=1.5))
@@ -100,6 +104,7 @@ def test_a_useless_model_is_called_so(caplog):
     assert "no better than the baseline: its MAE is" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_rest_of_a_runs_life(cli):
     demand_run()
     new = demand(3)

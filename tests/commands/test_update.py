@@ -14,6 +14,7 @@ SHORT = {"train.steps": 5, "train.average": 0.9, "train.keep_test": 1000}
 
 
 @pytest.mark.parametrize("method", INCREMENTAL)
+@pytest.mark.slow_after(1)
 def test_an_update_with_the_old_data_gone_equals_training_on_the_longer_stream(method):
     whole = table_run(method, (1, 2, 3), SHORT, out="whole")
     table_run(method, (1, 2), SHORT)
@@ -29,6 +30,7 @@ def test_an_update_with_the_old_data_gone_equals_training_on_the_longer_stream(m
 
 
 @pytest.mark.parametrize("method", INCREMENTAL)
+@pytest.mark.slow_after(1)
 def test_a_new_class_and_category_can_be_predicted(method):
     pliable = {
         "lwf.strength": 0.01,

@@ -112,6 +112,7 @@ def test_a_rollback_into_the_stream_can_be_updated_or_trained_on():
     assert cltool.evaluate("run").matrix == table_run(sites=(1, 2, 3)).matrix == updated.matrix
 
 
+@pytest.mark.slow
 def test_a_killed_rollback_has_happened_whole_or_not_at_all(monkeypatch):
     table_run()
     update(3), update(4)
@@ -171,6 +172,7 @@ def test_a_run_that_has_forgotten_everything_can_still_learn(policy):
     assert update(2).acc == 100
 
 
+@pytest.mark.slow
 def test_forget_reaches_a_replaced_run_and_every_command_still_works(cli):
     table_run(sites=(1, 2, 3))
     update(4)

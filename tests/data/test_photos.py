@@ -135,5 +135,6 @@ def test_the_download_is_checked(kind, source, sets, server, monkeypatch):
         ("cifar100-rs-unsupervised", 20),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_a_tiny_form_learns_offline(preset, chance):
     assert cltool.train("er", f"{preset}-tiny", device="cpu").acc > chance + 25

@@ -25,6 +25,7 @@ def trained(request):
     return Model(model.parts, np.full(len(MEMBERS), 1 / len(MEMBERS)), model.classes), x
 
 
+@pytest.mark.slow_after(1)
 def test_an_answer_depends_on_its_own_row_and_on_names(trained):
     model, x = trained
     together = model(x, INPUTS)
@@ -89,6 +90,7 @@ def test_it_follows_labels_that_flip():
     assert np.mean(driver.scored(x, INPUTS).argmax(axis=1) != y) > 0.85
 
 
+@pytest.mark.slow
 def test_a_rebuilt_model_has_no_trace_of_an_erased_domain():
     first, last, x = table(200, 1), table(200, 2), table(100, 3)[0]
     plain = (
@@ -126,6 +128,7 @@ def test_a_class_that_only_the_held_out_end_has_is_learned():
 
 
 @pytest.mark.parametrize("place", [5, 470, 599])
+@pytest.mark.slow_after(1)
 def test_an_absurd_target_spoils_nothing(place):
     x, y = table(600, classes=0)
     y[place] = 9_999_999
@@ -143,6 +146,7 @@ def test_predictions_of_a_target_that_is_mostly_zero_add_up():
 
 
 @pytest.mark.parametrize("before", ["absent", "constant", "full"])
+@pytest.mark.slow_after(1)
 def test_it_takes_up_a_column_that_starts_to_matter(before):
     def rows(seed):
         x, y = table(500, seed, classes=0)

@@ -50,6 +50,7 @@ def picture(pictures, start):
     return texts
 
 
+@pytest.mark.slow
 def test_a_rare_class_with_the_stream_gone_and_after_forget():
     train("run", [1, 2])
     update = cltool.update("run", month(3), name="m3")

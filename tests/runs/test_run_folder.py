@@ -28,6 +28,7 @@ def test_repeating_a_finished_run_reprints_it_and_changes_nothing():
     assert snapshot("run") == before
 
 
+@pytest.mark.slow
 def test_resnet_resumes_bit_for_bit():
     make_stream(inputs=PICTURES, sizes=[12, 12])
     train_small("udil", RESNET, out="unbroken")
@@ -171,6 +172,7 @@ def test_a_disk_that_fills_at_any_write_loses_no_domain(writes, monkeypatch):
 @pytest.mark.parametrize(
     ("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
+@pytest.mark.slow_after(1)
 def test_a_killed_process_continues_bit_for_bit(sent, code, cli):
     line = "train udil --preset hdballs-tiny --device cpu --set train.steps=100 --out"
     with subprocess.Popen(

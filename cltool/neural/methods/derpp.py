@@ -1,6 +1,5 @@
 """DER++, dark experience replay (Buzzega et al., NeurIPS 2020)."""
 
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F

@@ -44,6 +44,7 @@ def photos(number, count=24, **options):
 
 
 @pytest.mark.parametrize("method", FORMS)
+@pytest.mark.slow_after(1)
 def test_it_resumes_bit_for_bit_and_stores_the_backbone_once(method, vit):
     make_stream(inputs=PHOTOS, sizes=[24] * 3)
     settings = vit | RATE | FORMS[method] | ({"model.rank": 2} if method == "duct" else {})
@@ -59,6 +60,7 @@ def test_it_resumes_bit_for_bit_and_stores_the_backbone_once(method, vit):
     "method",
     ["udil-plus", "mixture", *(pytest.param(name, marks=pytest.mark.slow) for name in list(FORMS)[1:-1])],
 )
+@pytest.mark.slow_after(1)
 def test_it_learns_a_new_class_in_an_update_and_exports(method, vit):
     settings = vit | RATE | FORMS[method] | {"train.steps": 20, "train.batch_size": 8, "train.lr": 0.002}
     assert cltool.train(method, "images", stream=image_stream(), out="run", settings=settings).acc == 100

@@ -78,6 +78,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, form):
 
 
 @pytest.mark.parametrize("method", quick_for(METHOD_NAMES, (*TYPICAL, "hat", "pnc", "esmer")))
+@pytest.mark.slow_after(1)
 def test_it_learns_and_resumes_tasks_with_gated_learners_under_the_plateau_schedule(method):
     make_tasks()
     settings = fitting(
@@ -172,6 +173,7 @@ def test_it_forgets_less_than_finetune(method, on_turning_digits):
         if case.values != ("ncm", "hdballs-tiny")  # one mean for each class cannot fit domains so far apart
     ],
 )
+@pytest.mark.slow_after(1)
 def test_it_ends_well_above_chance(method, preset):
     assert cltool.train(method, preset, device="cpu").acc > LEAST_ACC[preset]
 

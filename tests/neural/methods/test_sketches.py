@@ -278,6 +278,7 @@ def test_auto_follows_the_kind_of_input(inputs, coefficients, is_sketched):
 
 @pytest.mark.parametrize("memory", [0, 10])
 @pytest.mark.parametrize(("rows", "categories", "cause"), [(9, 0, "least_rows"), (100, 3000, "too small")])
+@pytest.mark.slow_after(1)
 def test_auto_warns_of_a_missing_sketch_only_without_a_memory(memory, rows, categories, cause, caplog):
     x = torch.cat([torch.zeros(rows, categories), torch.randn(rows, 2)], 1)
     settings = AUTO | {"memory.size": memory, "method.anchor": 0}

@@ -92,6 +92,7 @@ def test_an_absurd_target_spoils_neither_the_scale_nor_the_fit(method):
 
 @pytest.mark.parametrize("method", ["ranpac", "udil-plus"])
 @pytest.mark.parametrize(("statistic", "least", "most"), [("mean", 0.85, 1.15), ("median", -0.1, 0.65)])
+@pytest.mark.slow_after(1)
 def test_predictions_of_a_target_that_is_mostly_zero_add_up_to_its_total(method, statistic, least, most):
     table, random = month(0, 3000)
     table["y"] = (random.random(3000) < 0.25) * random.lognormal(3 + table.a / 2, 0.7)

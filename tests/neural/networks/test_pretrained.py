@@ -21,6 +21,7 @@ def train(settings, method="ranpac", out="run", stream="photos.h5", **options):
     )
 
 
+@pytest.mark.slow
 def test_frozen_features_are_computed_once_and_the_weights_stored_once(small_backbone, monkeypatch):
     image_stream()
     assert train(small_backbone).acc == 100
@@ -80,12 +81,14 @@ def test_fine_tuning_starts_from_the_weights_in_every_copy_of_the_model(small_ba
 
 
 @pytest.mark.parametrize("name", ["test_vit", "test_efficientnet", "vit_small_patch14_dinov2.lvd142m"])
+@pytest.mark.slow_after(1)
 def test_other_architectures_take_the_streams_size_and_grey_images(name):
     inputs = Inputs(kind="image", shape=(32, 32, 1), dtype="uint8")
     encoder = ImageFeatures(ModelSettings(encoder=f"timm:{name}"), inputs, torch.device("cpu"))
     assert encoder(torch.zeros(3, 32, 32, 1, dtype=torch.uint8)).shape == (3, *encoder.outputs.shape)
 
 
+@pytest.mark.slow
 def test_weights_come_by_name_from_a_hub(small_backbone, server, installed, monkeypatch):
     (folder := server.folder / "timm/test_resnet.r160_in1k/resolve/main").mkdir(parents=True)
     shutil.copy("weights.safetensors", folder / "model.safetensors")

@@ -58,6 +58,7 @@ def test_the_nearest_neighbours_vote_by_their_cosine(monkeypatch):
         ("si", RESNET_LEARNERS | {"model.objective": "barlow"}),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_shuffled_labels_and_a_break_change_no_weight(method, settings):
     make_tasks()
     make_tasks("shuffled.h5", relabel=np.random.default_rng(0).permutation)

@@ -315,6 +315,7 @@ def test_a_run_moves_between_gpu_and_cpu():
 
 
 @pytest.mark.parametrize("method", ["l2p", "sprompts", "duct", "udil-plus"])
+@pytest.mark.slow_after(1)
 def test_replaying_a_step_on_a_backbone_equals_eager_steps_in_exact_epochs(method):
     settings = {
         "model.encoder": "timm:test_vit",

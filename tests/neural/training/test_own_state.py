@@ -1,6 +1,5 @@
 """What a plugin's method may hold: parameters, optimisers, and state that grows with the domains."""
 
-
 import pytest
 import torch
 from helpers import (
@@ -153,7 +152,7 @@ def test_a_method_that_lacks_the_streams_objective_is_refused():
         objectives = ("numbers",)
 
     with pytest.raises(InputError, match="mine learns numbers, not classes"):
-        make_trainer(registered(Regressor))
+        cltool.train(registered(Regressor), "hdballs-tiny")
 
 
 class Awkward(nn.Module):
