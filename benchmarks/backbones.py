@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from time import process_time
@@ -58,7 +59,8 @@ def main(
     folder: Path,
     jobs: Annotated[list[str], typer.Argument(help="Each is METHOD[,KEY=VALUE]..., or ridge.")],
     preset: str = "pacs",
-    orders: Annotated[str, typer.Option(help="Seeds. Order 0 is alphabetical, and others are drawn.")] = "0",
+    orders: Annotated[str, typer.Option(help="Order k starts at the k-th domain of the alphabet.")] = "0",
+    seeds: str = "0",
     size: int = 112,
     rows: int = TRAIN_ROWS,
     validation: Annotated[bool, typer.Option(help="Score the validation samples, for tuning.")] = False,
@@ -69,8 +71,8 @@ def main(
     for job in jobs:
         method, *changes = job.split(",")
         settings = {"train.scoring": "final"} | dict(change.split("=") for change in changes)
-        for seed in map(int, orders.split(",")):
-            order = np.random.default_rng(seed).permutation(names).tolist() if seed else names
+        for first, seed in product(map(int, orders.split(",")), map(int, seeds.split(","))):
+            order = names[first:] + names[:first]
             start, cost = process_time(), ""
             if method == "ridge":
                 scores = dict(zip(names, frozen_ridge(domains, preset), strict=True))
@@ -88,7 +90,8 @@ def main(
             each_domain = ", ".join(f"{name} {score:.1f}" for name, score in scores.items())
             cost += f"{process_time() - start:.0f} s of CPU"
             print(
-                f"{job}, order {seed}: ACC {fmean(scores.values()):.2f} ({each_domain}), {cost}", flush=True
+                f"{job}, order {first}, seed {seed}: ACC {fmean(scores.values()):.2f} ({each_domain}), {cost}",
+                flush=True,
             )
 
 
