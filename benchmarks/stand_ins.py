@@ -98,9 +98,9 @@ def merge(data: Path, folder: Path) -> None:
 
 
 def texts(data: Path, folder: Path) -> None:
-    """150 training and 100 test reviews of each product, under the default encoder."""
+    """100 training and 50 test reviews of each product, under the default encoder."""
     stream = folder / "reviews.h5"
-    cltool.prepare("table", source=reviews(data, 150, 100), domain="product", out=stream, **REVIEWS)
+    cltool.prepare("table", source=reviews(data, 100, 50), domain="product", out=stream, **REVIEWS)
     for method in "blend", "ranpac":
         results = cltool.train(method, stream=stream, out=folder / method)
         print(f"reviews, {method}: accuracy {results.acc:.2f}", flush=True)

@@ -137,7 +137,9 @@ def _follow_categories(donors: Integers, rows: Rows, ranks: Floats, rng: np.rand
         means, squares = (
             np.add.reduceat(ranks[known] ** power, starts) / counts[:, None] for power in (1, 2)
         )
-        settles = (squares - means**2 < SETTLED * ranks.var(axis=0)) & (counts[:, None] < RARE * len(rows))
+        # The ties of a still smaller category would put its stand-ins too close to its rows.
+        is_rare = (counts >= 2 * FEWEST_ROWS) & (counts < RARE * len(rows))
+        settles = (squares - means**2 < SETTLED * ranks.var(axis=0)) & is_rare[:, None]
         groups = np.searchsorted(codes, np.nan_to_num(drawn))
         row, column = np.nonzero(
             settles[groups] & (counts[groups, None] < settled_by) & (drawn >= 0)[:, None]
