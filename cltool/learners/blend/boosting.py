@@ -92,8 +92,8 @@ def _read(text: str, encoding: Encoding, bias: Floats, unit: float) -> Trees:
     below = np.where(near > thresholds, np.nextafter(near, -largest), near)
     outputs = np.ones(len(blocks), np.int64) if len(bias) == 2 else np.arange(len(blocks)) % len(bias)
     arrays: list[Any] = [features, below, gap_goes_right, firsts, lasts, leaves, sizes, outputs]
-    grown: list[Any] = [array[sizes[:, 1] > 0] for array in arrays]
-    return Trees(encoding, *[*grown, bias])
+    arrays = [*(array[sizes[:, 1] > 0] for array in arrays), bias]  # without the trees that found no split
+    return Trees(encoding, *arrays)
 
 
 _FIELDS = (
