@@ -77,8 +77,9 @@ class CurrentScores:
         for where, domains in groups.items():
             self._warn_of_baseline(where, domains, metric)
         if newest and self.before and self.newest not in self.estimated:
+            metric = "auc" if has_threshold else metric  # each model has a threshold of its own
             now, old = getattr(newest, metric), getattr(self.before, metric)
-            if target.sign * (now - old) < 0:
+            if None not in (now, old) and target.sign * (now - old) < 0:
                 log.warning(
                     "On '%s' the model is worse than the one before it: its %s is %s, and was %s.",
                     self.newest, METRIC_WORDS[metric], figure(now), figure(old),

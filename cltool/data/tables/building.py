@@ -118,7 +118,7 @@ def later_domains(arrival: Arrival, dialect: Dialect, changes_columns: bool) -> 
         )
         fresh = [column.name for column in learned]
         rows = LabelledRows(new.tables, reader, time if rule in cuts.PERIODS else None, fresh)
-    new.tell_differences(reader, "The update learns the new %s in '%s'.")
+    new.tell_differences(reader, "The update learns the new %s in '%s', unless too few rows have it.")
     time = time or rows.column_of_time()
     if rule in cuts.PERIODS and time:
         cut = cuts.by_time(rows.dates[time], rule)
