@@ -89,10 +89,8 @@ def main(
                 )
             each_domain = ", ".join(f"{name} {score:.1f}" for name, score in scores.items())
             cost += f"{process_time() - start:.0f} s of CPU"
-            print(
-                f"{job}, order {first}, seed {seed}: ACC {fmean(scores.values()):.2f} ({each_domain}), {cost}",
-                flush=True,
-            )
+            title = f"{job}, order {first}, seed {seed}"
+            print(f"{title}: ACC {fmean(scores.values()):.2f} ({each_domain}), {cost}", flush=True)
 
 
 if __name__ == "__main__":
