@@ -43,7 +43,7 @@ class Scale:
         """A gamma regression of the absolute errors, by Fisher scoring."""
         rows = slice(None, None, -(-len(x) // MOST_ROWS))
         x, predicted, sizes = x[rows], predicted[rows], np.abs(errors[rows])
-        sizes = sizes.clip(max=3 * np.quantile(sizes, 0.99, method="lower") or None)
+        sizes = sizes.clip(max=3 * np.quantile(sizes, 0.99, method="lower") or np.inf)
         is_category = [False, *(inputs.is_category or [False] * x.shape[1])[: _width(inputs)]]
         ramps = [
             (place, *ramp)

@@ -24,7 +24,7 @@ class FlopCounter(TorchDispatchMode):
     """It has the formulas of torch's FlopCounterMode, which itself hooks modules and decomposes kernels."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.total = 0
 
     @classmethod
