@@ -188,10 +188,8 @@ def _new_domains(
 ) -> Iterator[Stream]:
     """A table stays in memory. Images may not fit there, and wait in a private folder."""
     old = loaded.manifest.model_copy(update={"domains": loaded.manifest.domains[: loaded.learned]})
-    known, changes_columns = (
-        KnownRows() if terms.always_learns else loaded.known_rows(),
-        loaded.abilities.changes_columns,
-    )
+    known = KnownRows() if terms.always_learns else loaded.known_rows()
+    changes_columns = loaded.abilities.changes_columns and bool(old.inputs.columns)  # not for texts alone
     is_forced = is_replacing or terms.always_learns
     with ExitStack() as stack:
         with reader_for(old, data).read_domains(
