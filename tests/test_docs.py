@@ -75,6 +75,7 @@ def test_the_recipes_for_a_number(cli):
     assert (names["new"].expected - names["new"].sales).abs().mean() < 5
 
 
+@pytest.mark.slow
 def test_the_recipe_for_a_trained_model(cli):
     Path("pumps.py").write_text(code_blocks("docs/models.md", "python")[0])
     torch.manual_seed(0)
@@ -93,7 +94,8 @@ def test_the_recipe_for_a_trained_model(cli):
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        prose = re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8"))
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / (file or page.name)
             assert target.is_file()
             if anchor:

@@ -74,6 +74,7 @@ def test_forgetting_bounds_backward_transfer_and_neither_sees_the_future(scores)
         st.lists(st.text(max_size=2)),
     ),
 )
+@pytest.mark.slow
 def test_a_setting_is_refused_clearly_or_survives_being_stored(method, preset, key, value):
     try:
         resolved = resolve(load_preset(preset), find_method(method), {key: value})

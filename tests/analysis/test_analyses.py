@@ -133,6 +133,7 @@ def test_a_bound_can_be_informative():
     assert (bound.status, bound.measured <= bound.total < 1) == ("informative", True)
 
 
+@pytest.mark.slow
 def test_discrimination_is_followed_as_domains_accumulate(cli):
     make_stream(sizes=[200] * 3)
     train_small()

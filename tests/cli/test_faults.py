@@ -58,6 +58,7 @@ def finished():
 
 @pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.slow_after(1)
 def test_a_signal_at_any_change_to_the_files(command, stride, cli):
     line = COMMANDS[command]
     afresh()

@@ -78,6 +78,7 @@ def new_rows():
         (1, nn.Sigmoid(), lambda out: out[:, 0]),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_predictions_are_the_originals(outputs, ending, to_p):
     model = trained(outputs, ending)
     results = adopt(settings={"train.average": 0.5, "train.class_weights": "balanced"})

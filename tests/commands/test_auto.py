@@ -106,7 +106,7 @@ def test_the_exported_model_reads_dates_large_numbers_and_na_as_predict_does(wri
         time=written(dates), counter=1_700_000_000 + np.random.default_rng(0).integers(60, size=600)
     )
     table["y"] = (
-        (dates.hour > 11) ^ (table.region == "NA") | (dates.weekday == 6) | (table.counter % 100 > 50)
+        (dates.hour > 11) ^ (table.region == "NA") | (dates.day_of_week == 6) | (table.counter % 100 > 50)
     )
     run_on(table, time="time", every="year")
     said, exported = cltool.predict("run", save(table), proba=True, as_frame=True), by_the_recipe(table)

@@ -94,6 +94,7 @@ def test_only_rows_that_the_run_has_not_met_are_scored(cli):
         ("recall:hihg=5", "Did you mean 'high'"),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_a_mistyped_gate_is_refused(gate, message):
     table_run()
     with pytest.raises(InputError, match=message):

@@ -47,6 +47,7 @@ def test_a_unit_is_remembered_and_another_is_refused(cli):
 
 
 @pytest.mark.parametrize("line", ["predict run", "update run --no-default-gates", "divergence run --against"])
+@pytest.mark.slow_after(1)
 def test_columns_that_are_new_gone_or_emptier_and_new_categories_are_told(line, cli):
     table_run(settings=SHORT)
     save(readings(3).drop(columns="drift").assign(level=None, sound=1, shift="dawn"))

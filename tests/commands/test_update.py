@@ -142,6 +142,7 @@ def test_a_setting_changes_from_an_update_on(cli):
     assert cltool.update("run", readings(4)).steps == 180
 
 
+@pytest.mark.slow
 def test_an_updated_run_serves_the_other_commands(cli):
     for out in ("run", "same"):
         table_run(out=out)

@@ -147,6 +147,7 @@ REPLAYING = [name for name in METHOD_NAMES if hasattr(METHODS.find(name).load(),
         ("ranpac", "balanced"),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_forget_erases_one_domain_and_the_run_lives_on(method, policy):
     table_run(method, settings={"memory.policy": policy, "train.steps": 10, "train.keep_test": 1000})
     update(3, no_default_gates=True)

@@ -108,6 +108,7 @@ def test_validation_images_may_have_been_sorted_into_class_folders(sets):
         ("tiny-imagenet", lambda root: shutil.rmtree(root / "val/images"), "has 0"),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_bad_files_are_named(kind, damage, message, sets):
     damage(next(path for path in Path(shutil.copytree(sets[kind][0], "copy")).iterdir() if path.is_dir()))
     with pytest.raises(InputError, match=message):

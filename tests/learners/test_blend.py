@@ -61,6 +61,7 @@ def test_damaged_arrays_are_refused(trained):
             Model.from_arrays(arrays | {name: arrays[name] + 1000})
 
 
+@pytest.mark.slow
 def test_it_remembers_domains_whose_rows_are_gone():
     driver = Driver()
     for shift in -4, 0, 4:
@@ -80,6 +81,7 @@ def test_a_strange_end_does_not_make_it_forget():
     assert np.abs(driver.learn(x, y)(old) - 100 - old[:, 2]).mean() < 15
 
 
+@pytest.mark.slow_after(1)
 def test_it_follows_labels_that_flip():
     driver = Driver()
     for seed in range(4):
@@ -137,6 +139,7 @@ def test_an_absurd_target_spoils_nothing(place):
     assert np.abs(driver.learn(*table(300, 2, classes=0))(x) - y).mean() < 1.3
 
 
+@pytest.mark.slow
 def test_predictions_of_a_target_that_is_mostly_zero_add_up():
     rng = np.random.default_rng(0)
     x = table(3000)[0]

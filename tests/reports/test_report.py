@@ -137,6 +137,7 @@ def test_a_figure_is_a_file_of_the_kind_that_its_suffix_says(cli):
     assert not list(Path().glob("a.*"))
 
 
+@pytest.mark.slow
 def test_the_page_is_one_file_with_every_picture_and_names_stay_text(nasty_runs):
     cltool.report("runs", out="report.html")
     page = Page(Path("report.html").read_text())

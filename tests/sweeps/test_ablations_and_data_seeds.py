@@ -17,6 +17,7 @@ from cltool.sweeps.streams import Streams
 SWEEP = "sweep --preset hdballs-tiny --device cpu --out sweep --set train.steps=4"
 
 
+@pytest.mark.slow
 def test_each_seed_draws_its_own_data_and_the_report_averages_over_them(cli):
     cli(f"{SWEEP} --methods er --seeds 1 --vary-data")
     result = cli(f"{SWEEP} --methods er,lwf --seeds 0,1 --vary-data --json").json
@@ -57,6 +58,7 @@ def test_all_methods_are_those_that_suit_the_stream(caplog, cli):
     assert "unknown at test time" in cli(f"{SWEEP} --methods er,hat", exits=2).stderr
 
 
+@pytest.mark.slow
 def test_orders_are_pooled_in_one_row_and_each_is_a_value_of_stream_order(cli):
     cli(f"{SWEEP} --methods er --orders 2")
     result = cli(f"{SWEEP} --methods er,finetune --orders 3 --scratch --json").json

@@ -93,6 +93,7 @@ def test_prompts_join_the_tokens_of_every_block(backbone):
     ]
 
 
+@pytest.mark.slow
 def test_the_routed_example_learns_resumes_without_placeholders_and_exports(vit, monkeypatch):
     Path("routed.py").write_text(code := code_blocks("docs/plugins.md", "python")[1])
     assert len(code.splitlines()) < 40

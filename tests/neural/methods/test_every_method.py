@@ -66,6 +66,7 @@ def in_first_form_or_typical(methods, forms):
 
 
 @pytest.mark.parametrize(("method", "form"), in_first_form_or_typical(ON_DOMAINS, FORMS))
+@pytest.mark.slow_after(1)
 def test_a_resumed_run_equals_an_unbroken_one(method, form):
     inputs, settings = form_for(method, form)
     make_stream(inputs=inputs, sizes=[12] * 3)
@@ -105,6 +106,7 @@ def test_odd_sizes(method, form):
 
 
 @pytest.mark.parametrize("method", quick_for(ON_DOMAINS, (*TYPICAL, "joint", "ranpac")))
+@pytest.mark.slow_after(1)
 def test_test_samples_change_no_weight(method):
     for name, shift in (("a", 0), ("b", 1)):
         x, y = arrays(30)
@@ -179,6 +181,7 @@ def test_it_ends_well_above_chance(method, preset):
 
 
 @pytest.mark.parametrize("method", quick_for([name for name in STEPPING if name != "agscl"], TYPICAL))
+@pytest.mark.slow_after(1)
 def test_it_trains_resnet(method):
     trainer = make_trainer(method, RESNET, PICTURES)
     before = trainer.deployed.encoder.body.conv1.weight.clone()

@@ -64,6 +64,7 @@ def learned(method, first, settings=None, **predicted):
 
 
 @pytest.mark.parametrize("method", ["ranpac", "udil-plus"])
+@pytest.mark.slow_after(1)
 def test_a_column_that_was_constant_and_a_gap_that_comes_late_are_learned(method):
     def changed(seed):
         table, random = month(seed)

@@ -145,6 +145,7 @@ def test_the_weights_may_be_a_models_own_file_with_a_head():
         features_of(["great"], weights="Wide/model.safetensors")
 
 
+@pytest.mark.slow
 def test_features_are_computed_once_and_a_run_needs_no_encoder_later(monkeypatch, caplog):
     text_encoder()
     review_stream()

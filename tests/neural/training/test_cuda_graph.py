@@ -137,6 +137,7 @@ ON_TASKS = [
 
 
 @pytest.mark.parametrize(("method", "settings"), ON_TASKS)
+@pytest.mark.slow_after(1)
 def test_a_step_on_tasks_needs_nothing_from_the_host(method, settings):
     trainer = make_trainer(method, settings, PICTURES, 9, tasks=TASKS)
     trainer.learn_domain(make_task(0))
