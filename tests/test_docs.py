@@ -26,7 +26,7 @@ def test_a_bash_script_chains_the_four_stages():
     ("page", "made"),
     [
         ("settings", "runs/mine-derpp-s0/results.json"),
-        pytest.param("sweeps", "table.html", marks=pytest.mark.slow),
+        pytest.param("sweeps", "curves.pdf", marks=pytest.mark.slow),
         pytest.param("coscl", "five.html", marks=pytest.mark.slow),
     ],
 )
