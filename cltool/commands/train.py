@@ -8,7 +8,7 @@ from typing import Any
 from cltool.config.presets import Preset, load_preset
 from cltool.config.registry import MethodEntry, find_method
 from cltool.data.own.frame import Sources, as_sources
-from cltool.data.reader import open_stream
+from cltool.data.reader import inputs_of
 from cltool.errors import InputError
 from cltool.evaluation.results import Results
 from cltool.files import Paths
@@ -91,8 +91,7 @@ def preset_for(
     if preset is not None:
         return load_preset(preset)
     if stream is not None:
-        with open_stream(Path(stream)) as data:
-            inputs = data.manifest.inputs
+        inputs = inputs_of(Path(stream))
         return load_preset("text" if inputs.texts else "images" if inputs.kind == "image" else "table")
     if not as_sources(source):
         raise InputError("Name the data: a benchmark with --preset, or your own with --stream or --source.")

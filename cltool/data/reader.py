@@ -19,6 +19,7 @@ from cltool.data.manifest import (
     FORMAT_VERSION,
     PARTS,
     STAND_IN,
+    Inputs,
     Manifest,
     Part,
     TableSchema,
@@ -76,15 +77,24 @@ class Stream:
 @contextmanager
 def open_stream(path: Path) -> Iterator[Stream]:
     """Open and verify a stream, in bounded memory."""
+    with _opened(path) as file:
+        with _reporting_damage(path):
+            stream = verified(path, file)
+        yield stream
+
+
+def inputs_of(path: Path) -> Inputs:
+    """What a stream says that its samples are. They are neither read nor verified."""
+    with _opened(path) as file, _reporting_damage(path):
+        return _manifest(path, file).inputs
+
+
+def _opened(path: Path) -> h5py.File:
     if not path.is_file():
         raise InputError(f"There is no stream file at {path}. `cltool prepare` makes one.")
     with _reporting_damage(path):
         # A published stream never changes, and network file systems refuse locks.
-        file = h5py.File(path, "r", locking=False)
-    with file:
-        with _reporting_damage(path):
-            stream = verified(path, file)
-        yield stream
+        return h5py.File(path, "r", locking=False)
 
 
 def content_digest(file: h5py.File, manifest: Manifest) -> str:
@@ -122,12 +132,16 @@ def _text_slabs(file: h5py.File, number: int, part: Part, shape: tuple[int, int]
     yield from _slabs(file, array_path(number, part, "text"), (end,), "uint8")
 
 
-def verified(path: Path, file: h5py.File) -> Stream:
+def _manifest(path: Path, file: h5py.File) -> Manifest:
     if _attribute(file, "format") != FORMAT:
         raise ValueError("it is an HDF5 file of another program")
     if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
         raise InputError(f"{path} has stream format {version}, which needs a newer cltool.")
-    manifest = Manifest.model_validate_json(_text(file, "manifest"))
+    return Manifest.model_validate_json(_text(file, "manifest"))
+
+
+def verified(path: Path, file: h5py.File) -> Stream:
+    manifest = _manifest(path, file)
     rows, inputs = sum(domain.train + domain.test for domain in manifest.domains), manifest.inputs
     # One array may stand under many names, so each one's size alone proves nothing.
     row_bytes = prod(inputs.shape) * np.dtype(inputs.dtype).itemsize + 8 * len(inputs.texts)

@@ -34,6 +34,8 @@ class Abilities:
     inputs: tuple[str, ...] = ("table", "numbers", "features")
     """The kinds of `Inputs` that it takes, after any featurizer."""
     most_classes: int | None = None
+    fewest_rows: int = 0
+    """It forgets a smaller domain when it learns the next."""
     tasks: bool = False
     """Whether it can learn a stream of tasks."""
     adopts: bool = False

@@ -1,16 +1,19 @@
 """From a method's name to its learner, and every refusal that follows from what a learner declares."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pkgutil import resolve_name
 from typing import Any
 
 from cltool.config.registry import METHODS, MethodEntry, find_method
 from cltool.config.settings import RunSettings
-from cltool.data.manifest import Manifest
+from cltool.data.manifest import DomainInfo, Manifest
+from cltool.data.names import some
 from cltool.errors import Unsuited
 from cltool.learners.base import Abilities, Learner, Setup
 
 AUTO = "auto"
+REMNANT = 0.05
+"""Of all rows, as where a table ends on the first day of a month."""
 NETWORK_SETTINGS = ("memory.", "model.", "train.")
 OF_ANY_LEARNER = (
     *(
@@ -83,6 +86,18 @@ def refusal(entry: MethodEntry, settings: RunSettings, manifest: Manifest) -> st
     if able.most_classes and len(manifest.classes) > able.most_classes:
         return f"takes at most {able.most_classes:,} classes, and there are {len(manifest.classes):,}"
     return None
+
+
+def require_remembered(entry: MethodEntry, domains: Sequence[DomainInfo]) -> None:
+    """Refuse domains that are too small for the method to remember, unless they are a mere remnant."""
+    fewest = abilities_of(entry).fewest_rows
+    rows = {domain.name: domain.train + domain.test for domain in domains}
+    small = [name for name, count in rows.items() if count < fewest]
+    if sum(rows[name] for name in small) > REMNANT * sum(rows.values()):
+        raise Unsuited(
+            f"{entry.name} keeps no rows, and would forget a domain of fewer than {fewest}: {some(small)}.\n"
+            "Gather more rows into each domain, as with a longer --every, or take the method ranpac."
+        )
 
 
 def require_effect(entry: MethodEntry, keys: Iterable[str]) -> None:

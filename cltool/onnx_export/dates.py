@@ -5,16 +5,16 @@ import re
 import numpy as np
 
 from cltool.data.manifest import ColumnSchema
+from cltool.data.own.periods import MONTHS
 from cltool.data.tables.dates import COUNTS
 from cltool.onnx_export.cells import NAN, is_blank, looked_up, string, unless_blank
 from cltool.onnx_graph import Graph
 
-MONTHS = "January February March April May June July August September October November December"
 NUMBERS = {form: number for number in range(2200) for form in (str(number), f"{number:02}")}
 NUMBERS |= {
     form[:length]: number
-    for number, name in enumerate(MONTHS.split(), 1)
-    for form in (name, name.lower(), name.upper())
+    for number, name in enumerate(MONTHS, 1)
+    for form in (name, name.title(), name.upper())
     for length in (3, None)
 }
 Date = tuple[str, str, str, str]

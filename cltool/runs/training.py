@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from time import perf_counter
 
+from cltool.config.registry import find_method
 from cltool.data.alignment import without_categories
 from cltool.data.reader import Stream
 from cltool.errors import InputError
@@ -11,6 +12,7 @@ from cltool.evaluation.aims import Aim
 from cltool.evaluation.results import Results
 from cltool.evaluation.targets import target_of
 from cltool.files import IN_MEMORY
+from cltool.learners.registry import require_remembered
 from cltool.progress import progress_bar
 from cltool.runs.eval_data import require_own_stream
 from cltool.runs.features import LearnableStream
@@ -47,6 +49,8 @@ def run_training(
     if run.exists() and not force:
         _require_same(run, info, stream)
         info = info.changed(architecture=run.info.architecture)  # so no hub is needed
+    elif len(info.manifest.to_learn) > 1:
+        require_remembered(find_method(info.method), info.manifest.to_learn)
     if not info.read_settings().model.is_adopted:  # whose categories are the model's own
         info = info.changed(
             manifest=info.manifest.model_copy(update={"inputs": without_categories(info.manifest.inputs)})

@@ -25,7 +25,7 @@ from cltool.evaluation.results import Results
 from cltool.evaluation.targets import target_of
 from cltool.files import IN_MEMORY, cache_home, drafts
 from cltool.learners.base import Learner
-from cltool.learners.registry import require_effect, require_suited
+from cltool.learners.registry import require_effect, require_remembered, require_suited
 from cltool.progress import progress_bar
 from cltool.runs import erasing, rebuilding
 from cltool.runs.features import LearnableStream
@@ -222,8 +222,9 @@ def _new_domains(
 
 def _learn(loaded: LoadedRun, stream: Stream, terms: Terms) -> list[Gate]:
     """Each domain in turn, up to the first that misses a gate. Returns the gates of the last one tried."""
-    run, gates = loaded.run, []
-    require_suited(find_method(run.info.method), loaded.settings, stream.manifest)
+    run, entry, gates = loaded.run, find_method(loaded.run.info.method), []
+    require_suited(entry, loaded.settings, stream.manifest)
+    require_remembered(entry, stream.manifest.domains)
     terms.limits.require_fit(target_of(stream.manifest))
     if new_classes := stream.manifest.classes[len(loaded.manifest.classes) :]:
         log.warning("New classes: %s.", some(new_classes))

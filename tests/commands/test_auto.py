@@ -157,3 +157,13 @@ def test_a_name_cannot_steer_a_terminal_or_a_spreadsheet(cli):
     run_on(month(0).rename(columns={"a": "=a"}).assign(y=lambda rows: rows.y.map({0: "\x1b[2Jno", 1: "yes"})))
     said = cli(f"predict run {save(month(1).rename(columns={'a': '=a'}))} --proba --explain 1").stdout
     assert ("\x1b" in said, r"\x1b[2Jno" in said, ",'=a," in said) == (False, True, True)
+
+
+def test_domains_too_small_to_remember_are_refused_but_a_remnant_is_not():
+    table = month(0, 244).assign(time=pd.date_range("2025-01-02", periods=244, freq="3h"))
+    with pytest.raises(InputError, match="would forget a domain of fewer than 10: '2025-01-02'"):
+        run_on(table, time="time", every="day")
+    assert not Path("run").exists()
+    assert len(run_on(table, time="time", every="month").domains) == 2  # February has four rows
+    with pytest.raises(InputError, match="would forget a domain of fewer than 10"):
+        cltool.update("run", month(1, 5).assign(time="2025-03-01"))

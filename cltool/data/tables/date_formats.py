@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cltool.data.own.periods import MONTHS
 from cltool.data.own.splits import Dates
 from cltool.errors import InputError
 
 ZONE = r"(?i)(:\d\d(?:\.\d+)?) ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)$"
 THREE_PARTS = r"^(\d{1,2})([-./ ]) ?(\d{1,2}|[A-Za-z]{3})[-./ ] ?(\d{4}|\d{2})\b,?(.*)$"
 SPELT_OUT = r"[A-Za-z]{3}.*\b\d{4}\b|\b\d{4}\b.*(?:[A-Za-z]{3}|[AaPp][Mm]$)|^\d\d?[-./]\d{4}$"
-MONTHS = {name: str(n) for n, name in enumerate(re.findall("...", "janfebmaraprmayjunjulaugsepoctnovdec"), 1)}
+MONTH_NUMBERS = {name[:3]: str(number) for number, name in enumerate(MONTHS, 1)}
 ORDERS = ("dmy", "mdy", "ymd")
 
 
@@ -85,7 +86,7 @@ def _is_sorted(dates: Dates) -> bool:
 def _in_order(order: str, parts: pd.DataFrame, cells: "pd.Series[str]") -> Dates:
     year, month, day = (parts[(0, 2, 3)[order.index(part)]] for part in "ymd")
     year = year.mask(year.str.len() == 2, (year >= "69").map({True: "19", False: "20"}) + year)
-    iso = year + "-" + month.str.lower().replace(MONTHS).str.zfill(2) + "-" + day.str.zfill(2)
+    iso = year + "-" + month.str.lower().replace(MONTH_NUMBERS).str.zfill(2) + "-" + day.str.zfill(2)
     valid = iso.where(iso.str.fullmatch(r"\d{4}-(0\d|1[0-2])-\d\d"), "?")
     return _year_first_or_spelt_out((valid + parts[4]).reindex(cells.index).fillna(cells))
 

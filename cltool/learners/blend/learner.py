@@ -29,7 +29,9 @@ FEWEST_TO_SPARE = 100
 
 
 class Blend(Learner):
-    abilities = Abilities(most_classes=100, learns_held_out=True, changes_columns=True, rebuilds=True)
+    abilities = Abilities(
+        most_classes=100, fewest_rows=FEWEST_ROWS, learns_held_out=True, changes_columns=True, rebuilds=True
+    )
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
