@@ -1,7 +1,8 @@
 """One search of equal size for each of five replay methods, in the bytes that udil-plus takes.
 
 Each setting has a ladder of values. A trial is an untried neighbour of the best trial that still has one,
-so the search moves as far as it gains. Trials are judged on a short stream's validation data.
+so the search moves as far as it gains. It goes beyond its trials until the winner has no such neighbour.
+Trials are judged on a short stream's validation data.
 """
 
 import logging
@@ -113,9 +114,13 @@ class Search:
                 if 0 <= rung < sizes[axis]:
                     yield axis, (*point[:axis], rung, *point[axis + 1 :])
 
+    def is_at_an_edge(self, scores: dict[Point, float]) -> bool:
+        """Whether the best trial has an untried neighbour."""
+        return any(point not in scores for _, point in self.neighbours(max(scores, key=scores.get)))
+
     def run(self, trials: int) -> dict[Point, float]:
         scores, axis = {self.start: self.score(self.start)}, 0
-        while len(scores) < trials:
+        while len(scores) < trials or self.is_at_an_edge(scores):
             axis, point = next(
                 (moved_axis, point)
                 for parent in sorted(scores, key=scores.get, reverse=True)
@@ -139,9 +144,8 @@ def main(
         search = Search(preset, method, out, source)
         scores = search.run(trials)
         winner = max(scores, key=scores.get)
-        untried = sum(point not in scores for _, point in search.neighbours(winner))
         flags = " ".join(f"--set {key}={value}" for key, value in search.settings(winner).items())
-        print(f"# Validation ACC {scores[winner]:.2f}, with {untried} of its neighbours untried")
+        print(f"# Validation ACC {scores[winner]:.2f}, the best of {len(scores)} trials")
         print(f"cltool train {method} --preset {preset} {flags}", flush=True)
 
 
