@@ -43,6 +43,11 @@ def photos(number, count=24, **options):
     return make_domain(number, count, steps=3, inputs=PHOTOS, **options)
 
 
+def tinted(number, **options):
+    domain = photos(number, **options)
+    return replace(domain, samples=replace(domain.samples, x=domain.samples.x * torch.eye(3)[number].byte()))
+
+
 @pytest.mark.parametrize("method", FORMS)
 @pytest.mark.slow_after(1)
 def test_it_resumes_bit_for_bit_and_stores_the_backbone_once(method, vit):
@@ -127,12 +132,6 @@ def test_l2p_trains_the_nearest_keys_and_their_prompts_alone(vit):
 
 
 def test_sprompts_routes_by_the_nearest_centre_and_forgets_nothing(vit):
-    def tinted(number):
-        domain = photos(number)
-        return replace(
-            domain, samples=replace(domain.samples, x=domain.samples.x * torch.eye(3)[number].byte())
-        )
-
     trainer, red, green = started("sprompts", vit), tinted(0), tinted(1)
     trainer.learn_domain(red)
     before = trainer.deployed.logits(red.samples.x)
@@ -210,9 +209,51 @@ def test_it_classifies_by_its_gaussians_and_stores_no_sample(method, vit):
     x = domains[0].samples.x
     joint = gaussians.log_prob(trainer.deployed.features(x)[:, None]) + torch.tensor([8, 16] * 3).log()
     expected = joint.view(-1, 3, 2).logsumexp(2).log_softmax(1).float()
-    torch.testing.assert_close(trainer.deployed.logits(x).log_softmax(1), expected, rtol=1e-2, atol=1e-2)
+    torch.testing.assert_close(trainer.method.classifier(x), expected, rtol=1e-2, atol=1e-2)
     assert (trainer.method.stored_samples(), trainer.method.disclosure()) == (0, None)
     assert not any(tensor.shape[1:] == PHOTOS.shape for tensor in trainer.state_dict().values())
+
+
+@pytest.fixture
+def three_experts(vit):
+    """A trainer, a sample of each domain, and each one's logits by its expert while that was the newest."""
+    trainer, samples, opinions = started("udil-plus", vit, **{"train.lr": 0.001}), [], []
+    for number in range(3):
+        trainer.learn_domain(domain := tinted(number, classes=2 if number == 1 else 3))
+        experts, x = trainer.method.experts, domain.samples.x[:1]
+        samples.append(x)
+        opinions.append(F.linear(trainer.deployed.features(x), experts.weight[-1], experts.bias[-1]))
+    return trainer, torch.cat(samples), torch.cat(opinions)
+
+
+def test_a_sample_gets_a_second_opinion_from_the_adapter_of_its_own_domain(three_experts):
+    trainer, x, opinions = three_experts
+    experts = trainer.method.experts
+    torch.testing.assert_close(experts.opinion(x, torch.arange(3)), opinions, rtol=1e-3, atol=1e-2)
+    pooled, found = trainer.method.classifier(x), trainer.deployed.logits(x)
+    expected = ((opinions + pooled) / 2).log_softmax(1)
+    expected[1, :2] += pooled[1, :2].logsumexp(0)
+    expected[1, 2] = pooled[1, 2]  # the second domain lacks this class
+    torch.testing.assert_close(found, expected, rtol=1e-2, atol=1e-2)
+
+
+def test_a_forgotten_domain_loses_its_expert_and_the_others_keep_theirs(three_experts):
+    trainer, x, opinions = three_experts
+    experts = trainer.method.experts
+    for domain in (0, 2):
+        trainer.method.forget(domain, None)
+    assert experts.domain.tolist() == [1, 2]
+    assert not experts.weight[-1].any()
+    torch.testing.assert_close(
+        experts.opinion(x[1:2], torch.tensor([0])), opinions[1:2], rtol=1e-3, atol=1e-2
+    )
+    trainer.method.forget(1, None)
+    assert trainer.deployed.logits(x).isfinite().all()
+
+
+def test_an_adapter_of_convolutions_predicts_in_one_pass(vit):
+    method = started("udil-plus", vit, **{"model.adapted_layers": "proj"}).method
+    assert method.deployed is method.classifier
 
 
 def test_the_adapters_anchor_is_its_formula_and_holds_old_logits(vit):
@@ -245,5 +286,5 @@ def test_feature_sketches_follow_a_drift_and_keep_their_moments_when_they_join()
     x = torch.cat(parts)
     torch.testing.assert_close(sketches.scatter + (sketches.mean.T * sketches.count) @ sketches.mean, x.T @ x)
     before = sketches.mean.clone()
-    sketches.follow(torch.eye(4), 12 * torch.eye(4))  # the ridge leaves an eleventh of the drift
+    sketches.follow(torch.eye(4), 5 * torch.eye(4))  # the ridge leaves a quarter of the drift
     torch.testing.assert_close(sketches.mean, 2 * before)

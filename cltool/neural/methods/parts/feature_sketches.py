@@ -10,7 +10,7 @@ from cltool.neural.methods.parts.probe import class_sums
 from cltool.neural.methods.parts.samples import Domain
 from cltool.neural.networks.tasks import RULED_OUT
 
-SHRINKAGE, DRIFT_RIDGE = 0.5, 10
+SHRINKAGE, DRIFT_RIDGE = 0.5, 3
 """Both are added to a diagonal, in units of its mean."""
 EMPTY = -1e30
 """The score of a place that holds no Gaussian."""
@@ -79,6 +79,19 @@ class FeatureSketches(nn.Module):
         known = len(class_weights)
         return self.count * F.pad(class_weights, (0, 1), value=1)[self.y.clamp(max=known)]
 
+    def discriminants(self, class_weights: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Each Gaussian's weighted log density as a weight and a bias, less a term that all share."""
+        centre = self.mean.double().mean(0)  # which keeps the scores small
+        means = self.mean - centre
+        weight = torch.linalg.solve(self.covariance(SHRINKAGE), means.T).T
+        bias = self.weights(class_weights).log() - (weight * (means / 2 + centre)).sum(1)
+        return weight.float(), bias.float()
+
+    def places(self) -> Tensor:
+        """Each Gaussian's place among those of its class."""
+        earlier = (self.y[:, None] == self.y).tril(-1)
+        return earlier.sum(1)
+
     def disclosure(self) -> str | None:
         if not (self.count < LEAST_ROWS).any():
             return None
@@ -125,24 +138,22 @@ class MixtureClassifier(nn.Module):
         self.register_buffer("bias", torch.zeros(classes, 1))
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.posterior(x).logsumexp(2)
+
+    def posterior(self, x: Tensor) -> Tensor:
+        """(rows, classes, places): the log probability of each Gaussian."""
         scores = F.linear(self.encode(x), self.weight.flatten(0, 1), self.bias.flatten())
         log_p = scores.log_softmax(1).clamp(min=RULED_OUT / 2)  # a class that is ruled out stays below
-        return log_p.unflatten(1, self.bias.shape).logsumexp(2)
+        return log_p.unflatten(1, self.bias.shape)
 
     def fit(self, sketches: FeatureSketches, classes: int, class_weights: Tensor | None) -> None:
         if not len(sketches):
             self.weight, self.bias = torch.zeros_like(self.weight), torch.zeros_like(self.bias)
             return
-        centre = sketches.mean.double().mean(0)  # which keeps the scores small
-        means = sketches.mean - centre
-        weight = torch.linalg.solve(sketches.covariance(SHRINKAGE), means.T).T
-        bias = sketches.weights(class_weights).log() - (weight * (means / 2 + centre)).sum(1)
-        places = F.one_hot(sketches.y).cumsum(0).gather(1, sketches.y[:, None])[:, 0] - 1
+        (weight, bias), places = sketches.discriminants(class_weights), sketches.places()
         shape = classes, int(places.max()) + 1
-        self.weight = self.weight.new_zeros(*shape, len(centre)).index_put_(
-            (sketches.y, places), weight.float()
-        )
-        self.bias = self.bias.new_full(shape, EMPTY).index_put_((sketches.y, places), bias.float())
+        self.weight = weight.new_zeros(*shape, weight.shape[1]).index_put_((sketches.y, places), weight)
+        self.bias = bias.new_full(shape, EMPTY).index_put_((sketches.y, places), bias)
 
 
 def _with_ridge(moments: Tensor, share: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""udil-plus for a pretrained backbone with an adapter. It stores no sample, and predicts in one pass."""
+"""udil-plus for a pretrained backbone with an adapter. It stores no sample."""
 
 from collections.abc import Callable
 
@@ -11,6 +11,7 @@ from cltool.neural.methods.parts.feature_sketches import FeatureSketches, Mixtur
 from cltool.neural.methods.parts.probe import PROBE_ROWS, fit_head
 from cltool.neural.methods.parts.samples import Domain
 from cltool.neural.methods.udil.adapter_anchor import AdapterAnchor
+from cltool.neural.methods.udil.experts import Experts
 
 ANCHOR_ROWS = 128
 """Each has many tokens."""
@@ -19,7 +20,8 @@ ANCHOR_ROWS = 128
 class AdaptedUdilPlus(Method[UdilPlusSettings]):
     """L = CE(B) + (t - 1) CE(the head on draws from the sketches) + 2κ anchor.
 
-    When a domain ends, the old sketches follow the features' drift. The sketches are also the classifier.
+    When a domain ends, the old sketches follow the features' drift. The sketches are also the classifier,
+    and they pick the expert that gives a sample a second opinion.
     """
 
     @staticmethod
@@ -36,11 +38,12 @@ class AdaptedUdilPlus(Method[UdilPlusSettings]):
         model = self.model
         self.sketches = FeatureSketches(model.encoder.width, self.settings.sketch_parts)
         self.classifier = MixtureClassifier(model.encode, model.encoder.width, len(model.head))
+        self.experts = Experts(model, self.classifier) if Experts.suit(model) else None
         self.anchor = AdapterAnchor(model, self.settings.anchor_width) if self.settings.anchor else None
 
     @property
     def deployed(self) -> nn.Module:
-        return self.classifier
+        return self.experts or self.classifier
 
     @property
     def probes_first(self) -> bool:
@@ -73,12 +76,17 @@ class AdaptedUdilPlus(Method[UdilPlusSettings]):
         self.sketches.follow(self.before, features[self.sampled.index])
         self.sketches.add(features, domain)
         self.classifier.fit(self.sketches, len(self.model.head), domain.class_weights)
+        if self.experts:
+            self.experts.add(features, domain)
+            self.experts.follow(self.sketches)
         if self.anchor:
             self.anchor.absorb(self.model, self.sampled.x[: min(ANCHOR_ROWS, self.settings.anchor_samples)])
 
     def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
         self.sketches.forget(domain)
         self.classifier.fit(self.sketches, len(self.model.head), None)
+        if self.experts:
+            self.experts.follow(self.sketches)
 
     def disclosure(self) -> str | None:
         return self.sketches.disclosure()

@@ -1,0 +1,124 @@
+"""A second opinion on each sample, from the adapter as it was when it had just learned that sample's domain."""
+
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cltool.neural.methods.parts.feature_sketches import EMPTY, LEAST_ROWS, FeatureSketches, MixtureClassifier
+from cltool.neural.methods.parts.samples import Domain
+from cltool.neural.networks.network import Network, padded
+from cltool.neural.pretrained.lora import SCALE, adapted_weights
+
+
+class Snapshots(nn.Module):
+    """One layer's adapter at the end of each domain. The last one is that which the layer has now."""
+
+    up: Tensor
+    down: Tensor
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        adapter = adapted_weights(layer)["weight"]
+        self.register_buffer("up", torch.empty(0, *adapter.up.T.shape))
+        self.register_buffer("down", torch.empty(0, *adapter.down.shape))
+
+    def add(self, layer: nn.Module) -> None:
+        adapter = adapted_weights(layer)["weight"]
+        self.up = torch.cat([self.up, adapter.up.detach().T[None]])
+        self.down = torch.cat([self.down, adapter.down.detach()[None]])
+
+    def apply_to(self, shares: Tensor, layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        """A forward hook, which adds the snapshots to the layer in each sample's own `shares`."""
+        low = F.linear(inputs[0], self.down.flatten(0, 1))
+        by_sample = low.reshape(shares.shape[0], -1, *self.down.shape[:2]) * shares[:, None, :, None]
+        return output + SCALE * by_sample.reshape(low.shape) @ self.up.flatten(0, 1)
+
+
+class Experts(nn.Module):
+    """An expert is a domain's snapshot of the adapter, with Bayes' rule on that domain's features alone.
+
+    The `classifier` tells a sample's domain. Its probabilities of the classes that this domain's expert knows
+    are then shared out again, by the geometric mean of both opinions.
+    """
+
+    domain: Tensor
+    weight: Tensor
+    bias: Tensor
+    """Both have a place for each expert and class."""
+    owners: Tensor
+    """For each of the classifier's Gaussians, a one-hot row that names its expert."""
+
+    @staticmethod
+    def suit(model: Network) -> bool:
+        """Whether hooks can change the adapter sample by sample: each adapted layer is linear, and is called."""
+        layers, called = _adapted_layers(model), set()
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_hook(lambda layer, *_: called.add(layer)))
+            model.features(model.head.weight.new_zeros(1, *model.inputs.shape))
+        return all(isinstance(layer, nn.Linear) and layer in called for layer in layers)
+
+    def __init__(self, model: Network, classifier: MixtureClassifier) -> None:
+        super().__init__()
+        self.classifier, self.layers = classifier, _adapted_layers(model)
+        self.of_layers = [Snapshots(layer) for layer in self.layers]
+        self.snapshots = nn.ModuleList(self.of_layers)
+        self.register_buffer("domain", torch.empty(0, dtype=torch.long))
+        self.register_buffer("weight", torch.empty(0, len(model.head), model.encoder.width))
+        self.register_buffer("bias", torch.empty(0, len(model.head)))
+        self.register_buffer("owners", torch.empty(0, 0))
+
+    def forward(self, x: Tensor) -> Tensor:
+        of_gaussians = self.classifier.posterior(x)
+        pooled = of_gaussians.logsumexp(2)
+        if not len(self.domain):
+            return pooled
+        own = self.opinion(x, (of_gaussians.flatten(1).exp() @ self.owners).argmax(1))
+        is_known = own > EMPTY / 2
+        of_known = torch.where(is_known, pooled, EMPTY)
+        together = ((own.log_softmax(1) + of_known) / 2).log_softmax(1) + of_known.logsumexp(1, keepdim=True)
+        return torch.where(is_known, together, pooled)
+
+    def opinion(self, x: Tensor, experts: Tensor) -> Tensor:
+        """The logits that its own expert gives each sample, all in one pass."""
+        places = torch.arange(len(self.domain), device=x.device)
+        chosen = (experts[:, None] == places).float()
+        shares = chosen - (places == len(places) - 1).float()
+        with ExitStack() as hooks:
+            for layer, snapshots in zip(self.layers, self.of_layers, strict=True):
+                hooks.enter_context(layer.register_forward_hook(partial(snapshots.apply_to, shares)))
+            features = self.classifier.encode(x)
+        logits = F.linear(features, self.weight.flatten(0, 1), self.bias.flatten())
+        return (logits.unflatten(1, self.bias.shape) * chosen[..., None]).sum(1)
+
+    def add(self, features: Tensor, domain: Domain) -> None:
+        """The adapter as it is, for the `features` that it gives the domain's samples."""
+        for layer, snapshots in zip(self.layers, self.of_layers, strict=True):
+            snapshots.add(layer)
+        own = FeatureSketches(features.shape[1], most=1).to(features.device)
+        own.add(features, domain)
+        weights, biases = own.discriminants(domain.class_weights)
+        classes, is_large = len(self.classifier.bias), own.count >= LEAST_ROWS
+        self.domain = F.pad(self.domain, (0, 1), value=domain.number)
+        self.weight = padded(padded(self.weight, 1, classes), 0, len(self.domain))
+        self.bias = F.pad(self.bias, (0, classes - self.bias.shape[1], 0, 1), value=EMPTY)
+        self.weight[-1, own.y[is_large]], self.bias[-1, own.y[is_large]] = weights[is_large], biases[is_large]
+
+    def follow(self, sketches: FeatureSketches) -> None:
+        """Drop the experts whose domains have no Gaussian left. Of the last one, the snapshot stays."""
+        is_used = torch.isin(self.domain, sketches.domain)
+        self.weight[~is_used], self.bias[~is_used] = 0, EMPTY
+        is_used[-1:] = True
+        self.domain, self.weight, self.bias = self.domain[is_used], self.weight[is_used], self.bias[is_used]
+        for snapshots in self.of_layers:
+            snapshots.up, snapshots.down = snapshots.up[is_used], snapshots.down[is_used]
+        owners = self.bias.new_zeros(*self.classifier.bias.shape, len(self.domain))
+        owners[sketches.y, sketches.places()] = (sketches.domain[:, None] == self.domain).float()
+        self.owners = owners.flatten(0, 1)
+
+
+def _adapted_layers(model: Network) -> list[nn.Module]:
+    return [layer for layer in model.modules() if adapted_weights(layer)]
