@@ -1,4 +1,4 @@
-"""A second opinion on each sample, from the adapter as it was when it had just learned that sample's domain."""
+"""A second opinion on each sample, from the adapter as it was just after that sample's domain."""
 
 from contextlib import ExitStack
 from functools import partial
@@ -53,7 +53,7 @@ class Experts(nn.Module):
 
     @staticmethod
     def suit(model: Network) -> bool:
-        """Whether hooks can change the adapter sample by sample: each adapted layer is linear, and is called."""
+        """Whether each adapted layer is linear and is called, so that hooks can adapt it sample by sample."""
         layers, called = _adapted_layers(model), set()
         with ExitStack() as hooks:
             for layer in layers:
