@@ -8,10 +8,11 @@ from cltool.config.methods import MixtureSettings
 from cltool.config.networks import ModelSettings
 from cltool.errors import Unsuited
 from cltool.neural.methods.base import Method, Setup, without_learning
+from cltool.neural.methods.parts.experts import Experts
 from cltool.neural.methods.parts.feature_sketches import FeatureSketches, MixtureClassifier
 from cltool.neural.methods.parts.samples import Domain
 
-WIDEST = 8192
+WIDEST, PRIOR_ROWS = 8192, 10
 
 
 class Mixture(Method[MixtureSettings]):
@@ -32,19 +33,24 @@ class Mixture(Method[MixtureSettings]):
                 "Choose a pretrained model.encoder."
             )
         self.sketches = FeatureSketches(width, self.settings.parts)
-        self.classifier = MixtureClassifier(model.encode, width, len(model.head))
+        self.classifier = MixtureClassifier(model.encode, width, len(model.head), PRIOR_ROWS)
+        self.experts = Experts(model, self.classifier)
 
     @property
     def deployed(self) -> nn.Module:
-        return self.classifier
+        return self.experts
 
     def end(self, domain: Domain) -> None:
-        self.sketches.add(self.model.features(domain.samples.x), domain)
+        features = self.model.features(domain.samples.x)
+        self.sketches.add(features, domain)
         self.classifier.fit(self.sketches, len(self.model.head), domain.class_weights)
+        self.experts.add(features, domain)
+        self.experts.follow(self.sketches)
 
     def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
         self.sketches.forget(domain)
         self.classifier.fit(self.sketches, len(self.model.head), None)
+        self.experts.follow(self.sketches)
 
     def disclosure(self) -> str | None:
         return self.sketches.disclosure()

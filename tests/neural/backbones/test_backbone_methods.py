@@ -105,6 +105,20 @@ def test_mixture_forgets_a_domains_gaussians():
     assert 2 not in trainer.deployed.logits(x).argmax(1)
 
 
+def test_an_expert_of_mixture_knows_the_spread_of_its_own_domain():
+    features = Inputs(kind="features", shape=(3,), dtype="float32")
+    trainer, y, parts = make_trainer("mixture", inputs=features), torch.arange(600) % 2, []
+    for number, spread in enumerate(torch.tensor([[0.1, 3, 0.1], [3, 0.1, 0.1]])):
+        parts.append(spread * torch.randn(600, 3) + y[:, None] * torch.tensor([2, 2, 0]))
+        parts[-1][:, 2] += 20 * number
+        trainer.learn_domain(replace(make_domain(number, inputs=features), samples=Samples.of(parts[-1], y)))
+    for x in parts:
+        pooled, routed = (
+            logits(x).argmax(1) == y for logits in (trainer.method.classifier, trainer.deployed.logits)
+        )
+        assert routed.sum() > pooled.sum() + 30
+
+
 def test_ncm_takes_the_cosine_with_each_class_mean_over_all_domains():
     features = Inputs(kind="features", shape=(4,), dtype="float32")
     trainer = make_trainer("ncm", inputs=features)
@@ -205,18 +219,23 @@ def test_it_classifies_by_its_gaussians_and_stores_no_sample(method, vit):
     ]
     covariance = torch.cat([group - group.mean(0) for group in groups]).T.cov(correction=0)
     covariance += SHRINKAGE * covariance.diagonal().mean() * torch.eye(64)
-    gaussians = torch.distributions.MultivariateNormal(torch.stack([g.mean(0) for g in groups]), covariance)
+    means, counts = torch.stack([g.mean(0) for g in groups]).view(3, 2, -1), torch.tensor([[8], [16]])
+    of_class = (means * counts).sum(1, keepdim=True) / 24
+    prior, rows = of_class + (means - of_class).mean(0), 10 if method == "mixture" else 0
+    means = (counts * means + rows * prior) / (counts + rows)
+    gaussians = torch.distributions.MultivariateNormal(means.flatten(0, 1), covariance)
     x = domains[0].samples.x
     joint = gaussians.log_prob(trainer.deployed.features(x)[:, None]) + torch.tensor([8, 16] * 3).log()
     expected = joint.view(-1, 3, 2).logsumexp(2).log_softmax(1).float()
-    torch.testing.assert_close(trainer.method.classifier(x), expected, rtol=1e-2, atol=1e-2)
+    torch.testing.assert_close(trainer.deployed.logits(x), expected, rtol=1e-2, atol=1e-2)
     assert (trainer.method.stored_samples(), trainer.method.disclosure()) == (0, None)
     assert not any(tensor.shape[1:] == PHOTOS.shape for tensor in trainer.state_dict().values())
 
 
 @pytest.fixture
-def three_experts(vit):
+def three_experts(vit, monkeypatch):
     """A trainer, a sample of each domain, and each one's logits by its expert while that was the newest."""
+    monkeypatch.setattr("cltool.neural.methods.parts.experts.LEAST_DOMAIN_ROWS", 24)
     trainer, samples, opinions = started("udil-plus", vit, **{"train.lr": 0.001}), [], []
     for number in range(3):
         trainer.learn_domain(domain := tinted(number, classes=2 if number == 1 else 3))
@@ -242,7 +261,7 @@ def test_a_forgotten_domain_loses_its_expert_and_the_others_keep_theirs(three_ex
     experts = trainer.method.experts
     for domain in (0, 2):
         trainer.method.forget(domain, None)
-    assert experts.domain.tolist() == [1, 2]
+    assert experts.domain.tolist() == [1, -1]
     assert not experts.weight[-1].any()
     torch.testing.assert_close(
         experts.opinion(x[1:2], torch.tensor([0])), opinions[1:2], rtol=1e-3, atol=1e-2

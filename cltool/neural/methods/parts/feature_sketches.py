@@ -79,10 +79,16 @@ class FeatureSketches(nn.Module):
         known = len(class_weights)
         return self.count * F.pad(class_weights, (0, 1), value=1)[self.y.clamp(max=known)]
 
-    def discriminants(self, class_weights: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Each Gaussian's weighted log density as a weight and a bias, less a term that all share."""
-        centre = self.mean.double().mean(0)  # which keeps the scores small
-        means = self.mean - centre
+    def discriminants(self, class_weights: Tensor | None, prior_rows: int = 0) -> tuple[Tensor, Tensor]:
+        """Each Gaussian's weighted log density as a weight and a bias, less a term that all share.
+
+        A mean is drawn, as if by `prior_rows` more samples, to its class's mean plus its domain's offset.
+        """
+        of_class = self._averaged(self.mean, self.y)
+        expected = of_class + self._averaged(self.mean - of_class, self.domain)
+        means = self.mean.lerp(expected, (prior_rows / (self.count + prior_rows))[:, None])
+        centre = means.double().mean(0)  # which keeps the scores small
+        means = means - centre
         weight = torch.linalg.solve(self.covariance(SHRINKAGE), means.T).T
         bias = self.weights(class_weights).log() - (weight * (means / 2 + centre)).sum(1)
         return weight.float(), bias.float()
@@ -102,6 +108,12 @@ class FeatureSketches(nn.Module):
         kept = self.domain != domain
         self.scatter *= self.count[kept].sum() / self.count.sum().clamp(min=1)
         self._keep(kept)
+
+    def _averaged(self, values: Tensor, groups: Tensor) -> Tensor:
+        """For each Gaussian, the mean of `values` over the samples of its group."""
+        distinct, positions = groups.unique(return_inverse=True)
+        members = F.one_hot(positions, len(distinct)) * self.count[:, None]
+        return ((members / members.sum(0)).T @ values)[positions]
 
     def _keep(self, rows: Tensor) -> None:
         for name in ("domain", "y", "count", "mean"):
@@ -131,9 +143,11 @@ class MixtureClassifier(nn.Module):
     bias: Tensor
     """Both have a place for each class and each of its Gaussians."""
 
-    def __init__(self, encode: Callable[[Tensor], Tensor], width: int, classes: int) -> None:
+    def __init__(
+        self, encode: Callable[[Tensor], Tensor], width: int, classes: int, prior_rows: int = 0
+    ) -> None:
         super().__init__()
-        self.encode = encode
+        self.encode, self.prior_rows = encode, prior_rows
         self.register_buffer("weight", torch.zeros(classes, 1, width))
         self.register_buffer("bias", torch.zeros(classes, 1))
 
@@ -150,7 +164,7 @@ class MixtureClassifier(nn.Module):
         if not len(sketches):
             self.weight, self.bias = torch.zeros_like(self.weight), torch.zeros_like(self.bias)
             return
-        (weight, bias), places = sketches.discriminants(class_weights), sketches.places()
+        (weight, bias), places = sketches.discriminants(class_weights, self.prior_rows), sketches.places()
         shape = classes, int(places.max()) + 1
         self.weight = weight.new_zeros(*shape, weight.shape[1]).index_put_((sketches.y, places), weight)
         self.bias = bias.new_full(shape, EMPTY).index_put_((sketches.y, places), bias)

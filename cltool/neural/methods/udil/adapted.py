@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from cltool.config.methods import UdilPlusSettings
 from cltool.neural.methods.base import Method, Pass, Setup
+from cltool.neural.methods.parts.experts import Experts
 from cltool.neural.methods.parts.feature_sketches import FeatureSketches, MixtureClassifier
 from cltool.neural.methods.parts.probe import PROBE_ROWS, fit_head
 from cltool.neural.methods.parts.samples import Domain
 from cltool.neural.methods.udil.adapter_anchor import AdapterAnchor
-from cltool.neural.methods.udil.experts import Experts
 
 ANCHOR_ROWS = 128
 """Each has many tokens."""

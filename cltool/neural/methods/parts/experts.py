@@ -1,4 +1,4 @@
-"""A second opinion on each sample, from the adapter as it was just after that sample's domain."""
+"""A second opinion on each sample, from a classifier of its own domain, under the adapter of that time."""
 
 from contextlib import ExitStack
 from functools import partial
@@ -11,6 +11,9 @@ from cltool.neural.methods.parts.feature_sketches import EMPTY, LEAST_ROWS, Feat
 from cltool.neural.methods.parts.samples import Domain
 from cltool.neural.networks.network import Network, padded
 from cltool.neural.pretrained.lora import SCALE, adapted_weights
+
+LEAST_DOMAIN_ROWS = 200
+"""The expert of a smaller domain would do worse than all domains together, so it knows no class."""
 
 
 class Snapshots(nn.Module):
@@ -38,7 +41,7 @@ class Snapshots(nn.Module):
 
 
 class Experts(nn.Module):
-    """An expert is a domain's snapshot of the adapter, with Bayes' rule on that domain's features alone.
+    """An expert is Bayes' rule on one domain's features alone, with a snapshot of the adapter, if any.
 
     The `classifier` tells a sample's domain. Its probabilities of the classes that this domain's expert knows
     are then shared out again, by the geometric mean of both opinions.
@@ -101,7 +104,8 @@ class Experts(nn.Module):
         own = FeatureSketches(features.shape[1], most=1).to(features.device)
         own.add(features, domain)
         weights, biases = own.discriminants(domain.class_weights)
-        classes, is_large = len(self.classifier.bias), own.count >= LEAST_ROWS
+        classes = len(self.classifier.bias)
+        is_large = (own.count >= LEAST_ROWS) & (len(features) >= LEAST_DOMAIN_ROWS)
         self.domain = F.pad(self.domain, (0, 1), value=domain.number)
         self.weight = padded(padded(self.weight, 1, classes), 0, len(self.domain))
         self.bias = F.pad(self.bias, (0, classes - self.bias.shape[1], 0, 1), value=EMPTY)
@@ -110,7 +114,7 @@ class Experts(nn.Module):
     def follow(self, sketches: FeatureSketches) -> None:
         """Drop the experts whose domains have no Gaussian left. Of the last one, the snapshot stays."""
         is_used = torch.isin(self.domain, sketches.domain)
-        self.weight[~is_used], self.bias[~is_used] = 0, EMPTY
+        self.domain[~is_used], self.weight[~is_used], self.bias[~is_used] = -1, 0, EMPTY
         is_used[-1:] = True
         self.domain, self.weight, self.bias = self.domain[is_used], self.weight[is_used], self.bias[is_used]
         for snapshots in self.of_layers:
