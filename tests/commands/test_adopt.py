@@ -91,7 +91,7 @@ def test_predictions_are_the_originals(outputs, ending, to_p):
 @pytest.mark.parametrize("method", ON_DOMAINS)
 def test_every_method_adopts_without_changing_a_weight_or_refuses(method):
     model = trained()
-    if method in ("joint", "ranpac", "ncm", "si", "rwalk", "agscl"):
+    if method in ("joint", "ranpac", "ncm", "mixture", "si", "rwalk", "agscl"):
         with pytest.raises(InputError, match="cannot adopt"):
             adopt(method)
         return
