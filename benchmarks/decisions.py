@@ -1,9 +1,8 @@
-"""Default gates, intervals, aims and estimated accuracy, period by period on the eleven real tables."""
+"""Intervals, aims and estimated accuracy, period by period on the eleven real tables."""
 
 import json
 import logging
 import shutil
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,41 +22,6 @@ from cltool.runs.loaded_run import LoadedRun
 
 COVERAGE, RECALL = 90, 80
 Line = dict[str, Any]
-
-
-def broken(table: Table, rows: pd.DataFrame, important: list[str]) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The same period, as each of several broken pipelines would deliver it."""
-    target = rows.target
-    yield "shuffled", rows.assign(target=np.random.default_rng(0).permutation(target))
-    if table.is_numeric:
-        yield "other units", rows.assign(target=target * 3.6)
-    else:
-        classes = target.value_counts().index.tolist()
-        yield (
-            "flipped or recoded",
-            rows.assign(target=target.map(dict(zip(classes, np.roll(classes, 1), strict=True)))),
-        )
-    first, second = [name for name in important if pd.api.types.is_numeric_dtype(rows[name])][:2]
-    yield "columns swapped", rows.assign(**{first: rows[second], second: rows[first]})
-
-
-def missed(update: Any) -> list[str]:
-    return [
-        f"{gate.name} {gate.value:.1f}: {gate.reason}"
-        for gate in update.gates
-        if not gate.passed and gate.name.startswith("default")
-    ]
-
-
-def faults(table: Table, run: Path, rows: pd.DataFrame) -> Line:
-    reasons = cltool.predict(run, rows[:300], explain=len(rows.columns))
-    effects = Counter[str]()
-    for rank in range(1, len(reasons.filter(like="reason_").columns) + 1):
-        effects.update(reasons[f"effect_{rank}"].abs().groupby(reasons[f"reason_{rank}"]).sum().to_dict())
-    important = [name for name, _ in effects.most_common()]
-    return {
-        name: missed(cltool.update(run, data, dry_run=True)) for name, data in broken(table, rows, important)
-    }
 
 
 def quantile_regression(earlier: list[pd.DataFrame], rows: pd.DataFrame) -> dict[str, list[float]]:
@@ -98,7 +62,6 @@ def before_learning(table: Table, run: Path, number: int) -> Line:
 
 
 def follow(table: Table, folder: Path) -> Iterator[Line]:
-    """The faults are tried on the second period, when the run knows least, and on the last."""
     shutil.rmtree(run := folder / table.name, ignore_errors=True)
     stream = cltool.prepare(
         "table", source=table.periods[0], out=run.with_suffix(".h5"), force=True, **table.aim
@@ -110,12 +73,8 @@ def follow(table: Table, folder: Path) -> Iterator[Line]:
         settings={"train.aim": f"recall:yes={RECALL}"} if table.name == "flights" else None,
     )
     for number, rows in enumerate(table.periods[1:], 1):
-        line = {"table": table.name, "period": number} | before_learning(table, run, number)
-        if number in (1, len(table.periods) - 1):
-            line["faults"] = faults(table, run, rows)
-        if reasons := missed(cltool.update(run, rows, name=str(number))):
-            cltool.update(run, rows, name=str(number), no_default_gates=True)
-        yield line | {"rejected": reasons}
+        yield {"table": table.name, "period": number} | before_learning(table, run, number)
+        cltool.update(run, rows, name=str(number), no_default_gates=True)
 
 
 def rival_width(lines: list[Line], coverage: float) -> float:
@@ -135,18 +94,6 @@ def rival_width(lines: list[Line], coverage: float) -> float:
 
 
 def summarise(lines: list[Line]) -> None:
-    rejected = [line for line in lines if line["rejected"]]
-    print(f"Real updates that pass the default gates: {len(lines) - len(rejected)} of {len(lines)}")
-    for line in rejected:
-        print(f"  {line['table']}, period {line['period']}: {'; '.join(line['rejected'])}")
-    tried = [(name, line, found) for line in lines for name, found in line.get("faults", {}).items()]
-    for fault, count in Counter(name for name, _, _ in tried).items():
-        passed = [
-            f"{line['table']} {line['period']}" for name, line, found in tried if name == fault and not found
-        ]
-        print(
-            f"{fault}: {count - len(passed)} of {count} stopped. Let through: {', '.join(passed) or 'none'}"
-        )
     for name in dict.fromkeys(line["table"] for line in lines if "coverage" in line):
         own = [line for line in lines if line["table"] == name]
         coverage, width = (np.mean([line[key] for line in own]) for key in ("coverage", "width"))

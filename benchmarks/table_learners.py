@@ -1,4 +1,4 @@
-"""blend and its rivals behind one interface: learn a period, predict rows, and say what is kept."""
+"""blend and its rivals behind one interface: learn a domain, predict rows, and say what is kept."""
 
 import pickle
 from collections.abc import Callable
@@ -9,42 +9,44 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from tables import Table
+from tables import Table, how_to_cut
 
 import cltool
 
-Answers = NDArray[np.float64]
+Predictions = NDArray[np.float64]
 """(rows, classes) of probabilities, or one column of numbers."""
-
-CATBOOST_ROUNDS = 300
 
 
 class Cltool:
-    """Through the public functions, with no settings. The test rows of a column `split` are not learned."""
+    """Through the public functions, with no settings. The data checks are off, so that all is learned."""
 
     def __init__(self, table: Table, folder: Path, seed: int = 0) -> None:
-        self.table, self.folder, self.run, self.seed = table, folder, folder / "run", seed
+        self.table = table
+        self.folder = folder
+        self.run = folder / "run"
+        self.seed = seed
         self.learned = 0
 
     def learn(self, rows: pd.DataFrame) -> None:
         self.learned += 1
+        cut = how_to_cut(rows)
         if self.learned > 1:
-            cltool.update(self.run, rows, name=f"period {self.learned}", no_default_gates=True)
+            name = None if cut else f"period {self.learned}"
+            cltool.update(self.run, rows, name=name, no_default_gates=True)
             return
-        flags: dict[str, Any] = self.table.aim | ({"split": "split"} if "split" in rows else {})
         stream = self.folder / "stream.h5"
-        cltool.prepare("table", source=rows, out=stream, chunks=1, **flags)
+        cltool.prepare("table", source=rows, out=stream, **(cut or {"chunks": 1}), **self.table.aim)
         cltool.train("blend", stream=stream, out=self.run, seed=self.seed)
         stream.unlink()
 
-    def predict(self, rows: pd.DataFrame) -> Answers:
-        inputs = rows.drop(columns=["target", "split"], errors="ignore")
-        answers = cltool.predict(self.run, inputs, proba=not self.table.is_numeric)
+    def predict(self, rows: pd.DataFrame) -> Predictions:
+        inputs = rows.drop(columns="target")
+        predictions = cltool.predict(self.run, inputs, proba=not self.table.is_numeric)
         if self.table.is_numeric:
-            return answers[["prediction"]].to_numpy(float)
-        return answers.reindex(columns=[f"p_{name}" for name in self.table.classes], fill_value=0).to_numpy(
-            float
-        )
+            return predictions[["prediction"]].to_numpy(float)
+        return predictions.reindex(
+            columns=[f"p_{name}" for name in self.table.classes], fill_value=0
+        ).to_numpy(float)
 
     @property
     def bytes(self) -> int:
@@ -53,39 +55,43 @@ class Cltool:
 
 @dataclass(frozen=True)
 class Fitted:
-    predict: Callable[[pd.DataFrame], Answers]
+    predict: Callable[[pd.DataFrame], Predictions]
     bytes: int
 
 
-def fit_lightgbm(table: Table, rows: pd.DataFrame, **changes: Any) -> Fitted:
+def inputs_of(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return what a careful user would give a rival: categories as such, and the parts of a date."""
+    inputs = rows.drop(columns=["target", "date"], errors="ignore")
+    if "date" in rows:
+        date = pd.to_datetime(rows.date)
+        elapsed = (date - pd.Timestamp("1970")).dt.days
+        week = date.dt.isocalendar().week.astype(int)
+        inputs = inputs.assign(month=date.dt.month, week=week, day=date.dt.day, elapsed=elapsed)
+    return inputs.astype(dict.fromkeys(inputs.select_dtypes(exclude="number"), "category"))
+
+
+def fit_lightgbm(table: Table, rows: pd.DataFrame) -> Fitted:
     import lightgbm
 
-    def typed(rows: pd.DataFrame) -> pd.DataFrame:
-        return rows[table.columns].astype(dict.fromkeys(table.categorical, "category"))
-
-    if table.is_numeric:
-        model = lightgbm.LGBMRegressor(verbose=-1, n_jobs=0, **changes).fit(typed(rows), rows.target)
-    else:
-        model = lightgbm.LGBMClassifier(verbose=-1, n_jobs=0, **changes).fit(typed(rows), rows.target)
-    return _fitted(table, model, typed)
+    kind = lightgbm.LGBMRegressor if table.is_numeric else lightgbm.LGBMClassifier
+    return _fitted(table, kind(verbose=-1, n_jobs=0).fit(inputs_of(rows), rows.target), inputs_of)
 
 
-def fit_catboost(table: Table, rows: pd.DataFrame) -> Fitted:
+def fit_catboost(table: Table, rows: pd.DataFrame, threads: int = 1) -> Fitted:
     import catboost
 
-    def typed(rows: pd.DataFrame) -> pd.DataFrame:
-        return rows[table.columns].fillna(dict.fromkeys(table.categorical, ""))
+    names = list(inputs_of(rows).select_dtypes("category"))
 
-    # Given no other setting, CatBoost fits its learning rate to the number of rounds.
+    def typed(rows: pd.DataFrame) -> pd.DataFrame:
+        return inputs_of(rows.fillna(dict.fromkeys(names, "")))
+
     kind = catboost.CatBoostRegressor if table.is_numeric else catboost.CatBoostClassifier
-    model = kind(
-        CATBOOST_ROUNDS, cat_features=table.categorical, verbose=0, allow_writing_files=False, thread_count=1
-    )
+    model = kind(cat_features=names, verbose=0, allow_writing_files=False, thread_count=threads)
     return _fitted(table, model.fit(typed(rows), rows.target), typed)
 
 
 def _fitted(table: Table, model: Any, typed: Callable[[pd.DataFrame], pd.DataFrame]) -> Fitted:
-    def predict(rows: pd.DataFrame) -> Answers:
+    def predict(rows: pd.DataFrame) -> Predictions:
         if table.is_numeric:
             return np.asarray(model.predict(typed(rows)))[:, None]
         chances = pd.DataFrame(model.predict_proba(typed(rows)), columns=model.classes_)
@@ -95,24 +101,23 @@ def _fitted(table: Table, model: Any, typed: Callable[[pd.DataFrame], pd.DataFra
 
 
 class Rival:
-    """Its scope is `all` rows, the `last` period, or `each` period, whose models it averages."""
+    """Keeps every row, and is fitted anew to all of them when a prediction is due."""
 
-    def __init__(self, table: Table, fit: Callable[[Table, pd.DataFrame], Fitted], scope: str) -> None:
-        self.table, self.fit, self.scope = table, fit, scope
-        self.periods: list[pd.DataFrame] = []
-        self.models: list[Fitted] = []
+    def __init__(self, table: Table, fit: Callable[[Table, pd.DataFrame], Fitted]) -> None:
+        self.table = table
+        self.fit = fit
+        self.domains: list[pd.DataFrame] = []
+        self.model: Fitted | None = None
 
     def learn(self, rows: pd.DataFrame) -> None:
-        self.periods.append(rows[rows.split == "train"] if "split" in rows else rows)
-        self.models = [*self.models, self.fit(self.table, self.periods[-1])] if self.scope == "each" else []
+        self.domains.append(rows)
+        self.model = None
 
-    def predict(self, rows: pd.DataFrame) -> Answers:
-        if not self.models:
-            self.models = [self.fit(self.table, pd.concat(self.periods[-1 if self.scope == "last" else 0 :]))]
-        return np.asarray(np.mean([model.predict(rows) for model in self.models], axis=0))
+    def predict(self, rows: pd.DataFrame) -> Predictions:
+        self.model = self.model or self.fit(self.table, pd.concat(self.domains))
+        return self.model.predict(rows)
 
     @property
     def bytes(self) -> int:
-        """Its models, and as Parquet any rows that it needs for the next fit."""
-        rows = len(pd.concat(self.periods).to_parquet(index=False)) if self.scope == "all" else 0
-        return rows + sum(model.bytes for model in self.models)
+        """Its model, and as Parquet the rows that it needs for the next fit."""
+        return len(pd.concat(self.domains).to_parquet(index=False)) + (self.model.bytes if self.model else 0)

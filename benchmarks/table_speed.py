@@ -1,10 +1,16 @@
-"""What blend costs in time, memory and disk, as ratios. The runs that it starts from are kept in WORK."""
+"""What blend costs in time and memory, as whole commands, beside another checkout and beside its rivals.
+
+The parts can be run one at a time. The runs that they start from are kept in WORK. The part `catboost` needs
+`pip install catboost`, and is not run by default: its fits to many classes take minutes each.
+"""
 
 import logging
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import chdir
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -12,125 +18,159 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 import typer
-from common import timed_command
-from table_learners import fit_lightgbm
-from tables import load_table
+from common import Timed, timed_command
+from table_learners import fit_catboost
+from tables import NAMES, PANELS, SITES, Table, how_to_cut, load_table
 
-import cltool
-
-REFIT = """
-import sys, lightgbm, pandas
-rows = pandas.read_csv(sys.argv[1], dtype=dict.fromkeys(["carrier", "origin", "dest"], "category"))
-model = lightgbm.LGBMClassifier(verbose=-1).fit(rows.drop(columns="target"), rows.target)
-model.booster_.save_model(sys.argv[2])
-"""
+CHECKOUT = Path(__file__).resolve().parents[1]
 ROUNDS = 3
+LIGHTGBM = """
+import sys, lightgbm, pandas
+job, data, model, *out = sys.argv[1:]
+rows = pandas.read_csv(data, dtype=dict.fromkeys(["carrier", "origin", "dest"], "category"))
+inputs = rows.drop(columns=["target", "period"])
+if job == "fit":
+    lightgbm.LGBMClassifier(verbose=-1).fit(inputs, rows.target).booster_.save_model(model)
+else:
+    p = lightgbm.Booster(model_file=model).predict(inputs)
+    pandas.DataFrame({"prediction": p > 0.5, "p_no": 1 - p, "p_yes": p}).to_csv(out[0], index=False)
+"""
 
 
-def seconds(job: Callable[[], object], before: Callable[[], object] = lambda: None) -> float:
-    times = []
-    for _ in range(ROUNDS):
-        before()
-        start = perf_counter()
-        job()
-        times.append(perf_counter() - start)
-    return median(times)
-
-
-def python(*words: object) -> None:
-    subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True)
-
-
-def grown(run: Path, periods: list[pd.DataFrame]) -> Path:
-    """A run that has learned these periods."""
-    if not run.exists():
-        stream = cltool.prepare(
-            "table", source=periods[0], label="target", chunks=1, out=f"{run}.h5", force=True
-        )
-        cltool.train("blend", stream=stream.path, out=run)
-    for number in range(cltool.evaluate(run).learned, len(periods)):
-        cltool.update(run, periods[number], name=f"period {number + 1}", no_default_gates=True)
-    return run
-
-
-def update_seconds(run: Path, rows: pd.DataFrame, as_command: bool) -> float:
-    """The updated run is left beside the other, as `updated`."""
-    copy, file = run.with_name("updated"), run.with_name("new.csv")
-    rows.to_csv(file, index=False)
-
-    def reset() -> None:
-        shutil.rmtree(copy, ignore_errors=True)
-        shutil.copytree(run, copy)
-
-    if as_command:
-        return seconds(lambda: python("-m", "cltool", "update", copy, file, "--no-default-gates"), reset)
-    return seconds(lambda: cltool.update(copy, file, no_default_gates=True), reset)
+@dataclass(frozen=True)
+class Options:
+    data: Path
+    work: Path
+    tables: list[str]
+    other: Path | None
 
 
 def report(what: str, own: float, other: float) -> None:
     print(f"{what}: {own:.2f} / {other:.2f} = {own / other:.2f}", flush=True)
 
 
-def twelfth(data: Path, work: Path) -> None:
-    table = load_table(data, "flights", None)
-    run, rows = grown(work / "months", table.periods[:-1]), pd.concat(table.periods)
-    rows.to_csv(work / "year.csv", index=False)
-    report(
-        "12th update / LightGBM's refit, as calls",
-        update_seconds(run, table.periods[-1], as_command=False),
-        seconds(lambda: fit_lightgbm(table, rows)),
-    )
-    report(
-        "12th update / LightGBM's refit, as commands",
-        update_seconds(run, table.periods[-1], as_command=True),
-        seconds(lambda: python("-c", REFIT, work / "year.csv", work / "model.txt")),
-    )
-    size = sum(path.stat().st_size for path in (work / "updated").rglob("*") if path.is_file())
-    print(f"twelve months take {size / 1e6:.1f} MB")
-    rows[:1].to_csv(work / "row.csv", index=False)
-    report(
-        "predict of one row / import torch",
-        seconds(lambda: python("-m", "cltool", "predict", work / "updated", work / "row.csv")),
-        seconds(lambda: python("-c", "import torch")),
-    )
+def seconds(job: Callable[[], object]) -> float:
+    start = perf_counter()
+    job()
+    return perf_counter() - start
 
 
-def hundred_and_twentieth(data: Path, work: Path) -> None:
-    rows = pd.concat(load_table(data, "flights", None).periods)
-    pieces = [piece for _, piece in rows.groupby(np.arange(len(rows)) * 120 // len(rows))]
-    early = grown(work / "11 pieces", pieces[:11])
-    if not (work / "119 pieces").exists():
-        shutil.copytree(early, work / "119 pieces")
-    report(
-        "120th update / 12th, as calls, with flights in 120 pieces",
-        update_seconds(grown(work / "119 pieces", pieces[:119]), pieces[119], as_command=False),
-        update_seconds(early, pieces[11], as_command=False),
-    )
+def command(*words: object, checkout: Path = CHECKOUT) -> Timed:
+    with chdir(checkout):  # Python then imports that folder's cltool.
+        return timed_command(*words)
 
 
-def scaling(_: Path, work: Path) -> None:
-    def cost(count: int, width: int) -> tuple[float, float]:
-        x = np.random.default_rng(0).normal(size=(count, width)).astype(np.float32)
-        rows = pd.DataFrame(x).add_prefix("x").assign(target=x[:, 0] * x[:, 1] + x[:, 2] > x[:, 3])
-        stream = cltool.prepare("table", source=rows, label="target", out=work / "wide.h5", force=True)
-        timed = timed_command("train", "blend", "--stream", stream.path, "--out", work / "wide", "--force")
-        return timed.seconds, timed.peak_bytes / 1e9
+def train_seconds(table: Table, run: Path, checkout: Path = CHECKOUT) -> float:
+    """Time `train auto` on the whole table. Its file is left beside the run."""
+    rows = pd.concat(table.periods)
+    cut = how_to_cut(rows)
+    if not cut:
+        rows = pd.concat(own.assign(period=f"{2000 + number}-01") for number, own in enumerate(table.periods))
+        cut = {"domain": "period"}
+    file = run.with_suffix(".csv")
+    stream = run.with_suffix(".h5")
+    rows.to_csv(file, index=False)
+    flags = [word for option, value in (cut | table.aim).items() for word in (f"--{option}", value)]
+    command("prepare", "table", "--source", file, "--out", stream, "--force", *flags, checkout=checkout)
+    shutil.rmtree(run, ignore_errors=True)
+    return command("train", "auto", "--stream", stream, "--out", run, checkout=checkout).seconds
 
-    small = cost(20_000, 20)
-    for what, large in ("rows", cost(200_000, 20)), ("columns", cost(20_000, 200)):
-        report(f"ten times the {what} of 20,000 by 20, seconds", large[0], small[0])
-        report(f"ten times the {what} of 20,000 by 20, GB", large[1], small[1])
+
+def train(options: Options) -> None:
+    for name in options.tables:
+        table = load_table(options.data, name)
+        own = train_seconds(table, options.work / name)
+        if options.other:
+            other = train_seconds(table, options.work / "other", options.other)
+            report(f"train on {name} / the other checkout, seconds", own, other)
+        else:
+            print(f"train on {name}: {own:.2f} s", flush=True)
 
 
-PARTS = {"12th": twelfth, "scaling": scaling, "120th": hundred_and_twentieth}
+def catboost(options: Options) -> None:
+    for name in options.tables:
+        table = load_table(options.data, name)
+        start = perf_counter()
+        fit_catboost(table, pd.concat(table.periods), threads=-1)
+        fit = perf_counter() - start
+        report(f"train on {name} / CatBoost's fit, seconds", train_seconds(table, options.work / name), fit)
 
 
-def main(data: Path, work: Path, parts: str = ",".join(PARTS)) -> None:
-    """DATA is the folder with the flights. Each time is the median of three, but for the scaling."""
+def predict(options: Options) -> None:
+    """Both models are fitted to all 327,346 flights, and then read, predict and write them."""
+    run = options.work / "all-flights"
+    file = run.with_suffix(".csv")
+    model = options.work / "lightgbm.txt"
+    out = options.work / "predictions.csv"
+
+    def lightgbm(job: str) -> None:
+        subprocess.run([sys.executable, "-c", LIGHTGBM, job, file, model, out], check=True)
+
+    if not model.exists():
+        train_seconds(load_table(options.data, "flights", None), run)
+        lightgbm("fit")
+    own = [command("predict", run, file, "--proba", "--out", out, "--force").seconds for _ in range(ROUNDS)]
+    other = [seconds(lambda: lightgbm("predict")) for _ in range(ROUNDS)]
+    report("predict of all flights / LightGBM, seconds", median(own), median(other))
+
+
+def made_up_sites(count: int, rows: int, first: int = 0) -> Table:
+    rng = np.random.default_rng(first)
+    sites = []
+    for number in range(first, first + count):
+        x = rng.normal(size=(rows, 5)).round(3)
+        target = (x[:, 0] * x[:, 1] + x[:, 2] + rng.normal() + rng.normal(size=rows)).round(3)
+        sites.append(pd.DataFrame(x).add_prefix("x").assign(site=f"site {number}", target=target))
+    return Table("made_up", sites)
+
+
+def tiny(options: Options) -> None:
+    few, many = (train_seconds(made_up_sites(count, 50), options.work / "tiny") for count in (4, 40))
+    report("train on 40 domains of 50 rows / on 4, seconds", many, few)
+
+
+def sites(options: Options) -> None:
+    """An update adds one site, and a prediction is for the rows of five."""
+    new = options.work / "new-site.csv"
+    batch = options.work / "five-sites.csv"
+    pd.concat(made_up_sites(1, 50, first=5000).periods).to_csv(new, index=False)
+    pd.concat(made_up_sites(5, 50).periods).to_csv(batch, index=False)
+    costs = {}
+    for count in 10, 1000:
+        run = options.work / f"{count}-sites"
+        copy = options.work / "updated"
+        if not run.exists():
+            train_seconds(made_up_sites(count, 50), run)
+        updates = []
+        for _ in range(ROUNDS):
+            shutil.rmtree(copy, ignore_errors=True)
+            shutil.copytree(run, copy)
+            updates.append(command("update", copy, new, "--no-default-gates"))
+        costs[count] = {"update": updates, "predict": [command("predict", run, batch) for _ in range(ROUNDS)]}
+    for job in "update", "predict":
+        many = costs[1000][job]
+        few = costs[10][job]
+        what = f"{job} with 1,000 sites / with 10"
+        report(f"{what}, seconds", *(median(each.seconds for each in own) for own in (many, few)))
+        report(f"{what}, MB", *(median(each.peak_bytes / 1e6 for each in own) for own in (many, few)))
+
+
+PARTS = {part.__name__: part for part in (train, catboost, predict, tiny, sites)}
+
+
+def main(
+    data: Path,
+    work: Path,
+    parts: str = "train,predict,tiny,sites",
+    tables: str = ",".join(SITES + PANELS + NAMES),
+    other: Path | None = None,
+) -> None:
+    """DATA is the folder with the tables' files. --other is a checkout of another release to compare."""
     logging.disable(logging.WARNING)
     work.mkdir(parents=True, exist_ok=True)
+    options = Options(data.resolve(), work.resolve(), tables.split(","), other and other.resolve())
     for part in parts.split(","):
-        PARTS[part](data, work)
+        PARTS[part](options)
 
 
 if __name__ == "__main__":

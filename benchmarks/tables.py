@@ -1,4 +1,4 @@
-"""Eleven real tables, each as a list of periods in order of time."""
+"""Real tables of three families: sites, panels, and eleven in order of time. Each is a list of domains."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +12,22 @@ DESIGN = ("hotel_cancel", "metro_traffic", "melbourne_housing", "electricity", "
 """The tables on which the design of `blend` was chosen."""
 UNSEEN = ("diabetes_readmit", "hotel_rates", "bike", "bank", "gas")
 NAMES = DESIGN + UNSEEN
-NUMERIC = ("metro_traffic", "melbourne_housing", "hotel_rates", "bike")
-MOST_ROWS = 40_000
+SITES = ("car_makes", "emg_gestures", "solar_sites")
+"""Their rows name their site in the column `site`."""
+PANELS = ("store_sales", "household_churn")
+"""Their rows have a `date`, and their domains are months."""
+NUMERIC = (
+    "metro_traffic",
+    "melbourne_housing",
+    "hotel_rates",
+    "bike",
+    "car_makes",
+    "solar_sites",
+    "store_sales",
+    "made_up",
+)
+MAX_ROWS = 40_000
+MAX_SITES = 8
 
 
 @dataclass(frozen=True)
@@ -31,22 +45,20 @@ class Table:
         return [] if self.is_numeric else sorted(pd.concat(period.target for period in self.periods).unique())
 
     @property
-    def columns(self) -> list[str]:
-        return list(self.periods[0].columns.drop("target"))
-
-    @property
-    def categorical(self) -> list[str]:
-        return list(self.periods[0][self.columns].select_dtypes(exclude="number"))
-
-    @property
     def aim(self) -> dict[str, str]:
         """As `cltool.prepare` takes it."""
         return {"target" if self.is_numeric else "label": "target"}
 
 
-def load_table(data: Path, name: str, most_rows: int | None = MOST_ROWS) -> Table:
-    """`data` is the folder with the files. Dates only cut the periods: all learners see the same columns."""
-    if name == "gas":
+def load_table(data: Path, name: str, max_rows: int | None = MAX_ROWS) -> Table:
+    """`data` is the folder with the files. In the eleven tables, dates only cut the periods."""
+    if name in SITES:
+        rows = pd.read_csv(data / "sites" / f"{name}.csv.gz").query(f"domain < {MAX_SITES}")
+        rows["site"] = "site " + rows.domain.astype(str)
+    elif name in PANELS:
+        rows = pd.read_csv(data / "panels" / f"{name}.csv.gz")
+        rows["domain"] = pd.to_datetime(rows.date).dt.to_period("M")
+    elif name == "gas":
         rows = pd.read_csv(data / "gas_drift.csv.gz").rename(columns={"gas": "target", "batch": "domain"})
     elif name == "electricity":
         rows = _in_blocks(pd.read_csv(data / "elec2.csv.gz").rename(columns={"class": "target"}))
@@ -62,10 +74,31 @@ def load_table(data: Path, name: str, most_rows: int | None = MOST_ROWS) -> Tabl
         rows = rows.rename(columns={"cnt": "target"})
     else:
         rows = pd.read_csv(data / "tables" / f"{name}.csv.gz", keep_default_na=False, na_values=[""])
-    if most_rows and len(rows) > most_rows:
-        rows = rows.sample(most_rows, random_state=0).sort_index()
+    if max_rows and len(rows) > max_rows:
+        rows = rows.sample(max_rows, random_state=0).sort_index()
     periods = [period.drop(columns="domain").reset_index(drop=True) for _, period in rows.groupby("domain")]
     return Table(name, periods)
+
+
+def how_to_cut(rows: pd.DataFrame) -> dict[str, str]:
+    """Return the options of `cltool.prepare` for rows that name their site or their date."""
+    if "site" in rows:
+        return {"domain": "site"}
+    return {"time": "date", "every": "month"} if "date" in rows else {}
+
+
+def without_last_fifth(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[: len(rows) * 4 // 5]
+
+
+def last_fifth(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[len(rows) * 4 // 5 :]
+
+
+def flipped(table: Table) -> Table:
+    """Return electricity with its labels flipped from the sixth period on."""
+    periods = table.periods
+    return Table(table.name, periods[:5] + [rows.assign(target=1 - rows.target) for rows in periods[5:]])
 
 
 def _in_blocks(rows: pd.DataFrame) -> pd.DataFrame:

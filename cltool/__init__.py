@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cltool.errors import CltoolError, InputError, RunError
 from cltool.extras import optional
+from cltool.release import __version__ as __version__
 
 if TYPE_CHECKING:
     from cltool.commands.adopt import adopt
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from cltool.commands.versions import forget, history, merge, rollback
     from cltool.estimators import ContinualClassifier, ContinualRegressor  # noqa: F401 (they need an extra)
 
-__version__ = "0.4.0"
 __all__ = [
     "CltoolError",
     "InputError",
@@ -51,6 +51,8 @@ __all__ = [
 # Loaded on first use: importing torch takes seconds, and `cltool --help` should not.
 _MODULES = {"write_stream": "prepare"} | {name: "listing" for name in __all__ if name.startswith("list_")}
 _MODULES |= dict.fromkeys(["forget", "history", "merge", "rollback"], "versions")
+_READERS = ("divergence", "evaluate", "export", "history", "inspect", "predict", "report")
+"""These only read runs, and see one whole state of each even while another process changes it."""
 
 if not TYPE_CHECKING:
 
@@ -60,4 +62,8 @@ if not TYPE_CHECKING:
             return resolve_name(f"cltool.estimators:{name}")
         if name not in __all__:
             raise AttributeError(f"module 'cltool' has no attribute {name!r}")
-        return resolve_name(f"cltool.commands.{_MODULES.get(name, name)}:{name}")
+        command = resolve_name(f"cltool.commands.{_MODULES.get(name, name)}:{name}")
+        if name in _READERS:
+            command = globals()[name] = resolve_name("cltool.storage.reading:consistent_reader")(command)
+            command.__module__ = __name__  # where pickle looks for it
+        return command

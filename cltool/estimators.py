@@ -21,28 +21,34 @@ from cltool.config.presets import load_preset
 from cltool.config.registry import find_method
 from cltool.data.alignment import extended
 from cltool.data.cache import held_stream
+from cltool.data.manifest import ColumnKind, Manifest
 from cltool.data.names import loose, tidy
 from cltool.data.own.frame import Frame
-from cltool.data.own.new_data import reader_for
 from cltool.data.settings import Dialect
+from cltool.data.sites import domain_column_name
+from cltool.data.tables.header import find_columns
 from cltool.errors import InputError, Unsuited
 from cltool.evaluation.results import Results
-from cltool.learners.registry import AUTO, best_method, require_effect
+from cltool.learners.registry import AUTO, require_effect
 from cltool.model import Model
 from cltool.progress import quietly
-from cltool.runs import migrate
+from cltool.runs.auto import MethodChoice
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.request import Request
-from cltool.runs.results import Summary, save_results
-from cltool.runs.run import Run
-from cltool.runs.store import MemoryStore
+from cltool.runs.results import RunScores, save_results
 from cltool.runs.training import run_training
 from cltool.runs.updating import Terms, update_run
 from cltool.schema import dotted
+from cltool.storage import migrate
+from cltool.storage.reading import consistent_reader
+from cltool.storage.run import Run
+from cltool.storage.store import MemoryStore
 
 log = logging.getLogger(__name__)
 
 DOMAIN = "(domain)"
+WEIGHT = "(weight)"
+"""These name the columns that `domains` and `sample_weight` become. `domains` may bring a name of its own."""
 
 migrate.allow_old_pickles()
 
@@ -67,7 +73,7 @@ class _Fitted:
 
 
 class _Continual(BaseEstimator):  # type: ignore[misc]
-    role: ClassVar[str]
+    role: ClassVar[ColumnKind]
     """The stream's setting that names y."""
     _fitted: _Fitted
 
@@ -82,57 +88,73 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
         self.method, self.preset, self.settings = method, preset, settings
         self.random_state, self.device = random_state, device
 
-    def fit(self, X: Any, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
-        """Start afresh. `domains` names each row's, and they are learned in sorted order."""
+    def fit(
+        self, X: Any, y: ArrayLike, domains: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Start afresh. `domains` names each row's domain, and `sample_weight` says how much it counts.
+
+        The domains are learned in sorted order, or in that of an ordered Categorical.
+        """
         if self.__sklearn_is_fitted__():
             del self._fitted
         is_array = not hasattr(X, "columns") and not hasattr(X, "__arrow_c_stream__")
         name, (table, y_checked) = getattr(y, "name", None), self._validated(X, y, reset=True)
         if not isinstance(name, str) or not name.strip() or name in table:
             name = "(y)" if "y" in table else "y"
-        own: dict[str, Any] = {f"stream.{self.role}": name} | (
-            {"stream.numeric": list(table)} if is_array else {}
-        )
+        kinds: dict[str, Any] = {"stream.numeric": list(table)} if is_array else {}
+        roles = {f"stream.{self.role}": name}
         table = table.assign(**{name: y_checked})
         if domains is not None:
-            check_consistent_length(table, domains)
-            table[DOMAIN], own["stream.domain"] = column_or_1d(domains), DOMAIN
+            values = _domains(domains, table)
+            roles["stream.domain"] = _name_for(domains, values, table, name)
+            table[roles["stream.domain"]] = values
+        if sample_weight is not None:
+            roles["stream.weight"] = WEIGHT
+            table[WEIGHT] = _weights(sample_weight, table)
         with _running():
-            preset, given = (
-                load_preset(self.preset),
-                own | dotted(self.settings or {}) | {f"stream.{self.role}": name},
-            )
-            entry = find_method("blend" if self.method == AUTO else self.method)
-            request = Request.of(preset, entry, given, with_stream=True)
-            assert request.settings.stream
-            with held_stream(request.settings.stream, Frame(table, "X")) as stream:
-                if self.method == AUTO:
-                    request = Request.of(
-                        preset, best_method(request.settings, stream.manifest), given, with_stream=True
-                    )
-                _require_effect(request, is_chosen=self.method != AUTO)
+            given = kinds | dotted(self.settings or {}) | roles
+            choice = MethodChoice(self.method, load_preset(self.preset), given, with_stream=True)
+            reading = choice.provisional_request().settings.stream
+            assert reading
+            with held_stream(reading, Frame(table, "X")) as stream:
+                request = choice.request_for(stream.manifest)
+                _require_effect(request, is_chosen=not choice.is_auto)
                 info = request.info(self._seed(), stream).changed(label_type=y_checked.dtype.name)
                 run_training(run := Run(MemoryStore()), info, stream, self.device)
         return self._holding(run)
 
-    def partial_fit(self, X: Any, y: ArrayLike) -> Self:
-        """Learn one more domain, with no gate."""
+    def partial_fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        domains: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Learn one more domain, or one for each value of `domains`, with no gate."""
         if not self.__sklearn_is_fitted__():
-            return self.fit(X, y)
-        (table, y), run = self._validated(X, y, reset=False), self._fitted.run()
-        name = next(column.name for column in run.manifest.column_schemas() if column.is_predicted)
+            return self.fit(X, y, domains, sample_weight)
+        table, y = self._validated(X, y, reset=False)
+        run = self._fitted.run()
+        keys = _keys(run.manifest)
+        table = _with_domains(table.assign(**{keys[self.role]: y}), domains, keys.get("domain", DOMAIN))
+        if sample_weight is not None:
+            table[keys.get("weight", WEIGHT)] = _weights(sample_weight, table)
+        added: dict[ColumnKind, str] = {"domain": DOMAIN, "weight": WEIGHT}
+        extra_keys = {kind: name for kind, name in added.items() if kind not in keys and name in table}
         # Names after numbers, or the reverse, are old classes in another spelling.
         is_alike = isinstance(y[0], str) == isinstance(getattr(self, "classes_", y)[0], str)
-        frame = Frame(table.assign(**{name: y}), "X", may_have_only_new_labels=is_alike)
+        frame = Frame(table, "X", may_have_only_new_labels=is_alike, extra_keys=extra_keys)
+        dialect = Dialect(absent=(WEIGHT,))  # without sample_weight, each row has the weight 1
         with _running():
-            update_run(run, frame, Terms(always_learns=True), self.device)
+            update_run(run, frame, Terms(dialect=dialect, always_learns=True), self.device)
         return self._holding(run)
 
     @property
     def results_(self) -> Results:
         """On the rows of each domain that were held out when it was scored."""
         check_is_fitted(self)
-        return Summary(self._fitted.run()).results
+        return RunScores(self._fitted.run()).results
 
     def save(self, path: str | Path, force: bool = False) -> None:
         """As an ordinary run. Only `force` replaces one that is not an earlier state of this one."""
@@ -143,7 +165,7 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Open a run on a table. It changes only when it is saved there."""
-        (stored := Run.existing(path)).verify()
+        stored = _copy_in_memory(path)
         info, columns = stored.info, stored.manifest_at(stored.head).column_schemas()
         if not any(column.kind == cls.role for column in columns):
             raise InputError(f"{path} is not a run on a table with a {cls.role}, which {cls.__name__} needs.")
@@ -151,6 +173,7 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
         names = [column.name for column in columns if not column.is_key]
         is_array = names == _numbered(len(names))
         own = ("stream.label", "stream.target", "stream.domain", *(["stream.numeric"] if is_array else []))
+        own += ("stream.weight",) if info.settings.get("stream.weight") == WEIGHT else ()
         self = cls(
             method=info.method,
             preset=(info.given and info.given.extends) or "table",
@@ -160,7 +183,7 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
         self.n_features_in_, self._names = len(names), names
         if not is_array:
             self.feature_names_in_ = np.array(names, object)
-        return self._holding(stored.in_memory())
+        return self._holding(stored)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
@@ -179,15 +202,15 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
         is_number = isinstance(self.random_state, int | np.integer)
         return int(self.random_state if is_number else check_random_state(self.random_state).randint(2**31))
 
-    def _answers(self, X: Any) -> Any:
+    def _answers(self, X: Any, domains: ArrayLike | None) -> list[Any]:
+        """Return the predictions for each batch of the rows."""
         check_is_fitted(self)
-        frame = Frame(self._table(X, reset=False), "X")
+        table = self._table(X, reset=False)
         with _running():
             model = self._fitted.model
-            batches = reader_for(model.manifest, frame).read_inputs(frame, model.manifest, Dialect())
-            x = np.concatenate([model.encode(batch.x, batch.inputs) for batch in batches])
-            model.warn_if_truncated()
-            return model.answers(x)
+            if column := domain_column_name(model.manifest):
+                table = _with_domains(table, domains, column)
+            return [batch.answers for batch in model.predict(Frame(table, "X"), Dialect())]
 
     def _table(self, X: Any, reset: bool, fewest: int = 1) -> pd.DataFrame:
         """A frame keeps its columns' kinds, and after `fit` they are found by name, as in any table."""
@@ -240,23 +263,33 @@ class ContinualClassifier(ClassifierMixin, _Continual):  # type: ignore[misc]
     role = "label"
     classes_: NDArray[Any]
 
-    def partial_fit(self, X: Any, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
-        """Learn one more domain. A class may come with any. One of `classes` has probability 0 until then."""
+    def partial_fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        *,
+        domains: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Learn more domains. A class may come with any. One of `classes` has probability 0 until then."""
         announced = [
             *(self.classes_.tolist() if self.__sklearn_is_fitted__() else ()),
             *np.asarray(() if classes is None else classes).tolist(),
         ]
-        super().partial_fit(X, y)
+        super().partial_fit(X, y, domains=domains, sample_weight=sample_weight)
         return self._with_classes(self._fitted.run(), announced)
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        learned = self._answers(X).probabilities
+    def predict_proba(self, X: Any, domains: ArrayLike | None = None) -> NDArray[np.float64]:
+        """Return each class's probability. `domains` names each row's site, where that is known."""
+        learned = np.concatenate([answers.probabilities for answers in self._answers(X, domains)])
         p = np.zeros((len(learned), len(self.classes_)))
         p[:, self.classes_.searchsorted(self._labels)] = learned
         return p
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        predicted = self._answers(X).predicted
+    def predict(self, X: Any, domains: ArrayLike | None = None) -> NDArray[Any]:
+        """Return each row's class. `domains` names its site, where that is known."""
+        predicted = np.concatenate([answers.predicted for answers in self._answers(X, domains)])
         return self._labels[predicted]
 
     def _holding(self, run: Run) -> Self:
@@ -274,9 +307,67 @@ class ContinualRegressor(RegressorMixin, _Continual):  # type: ignore[misc]
 
     role = "target"
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
-        predicted = self._answers(X).predicted
-        return predicted + self._fitted.model.manifest.target_offset
+    def predict(self, X: Any, domains: ArrayLike | None = None) -> NDArray[np.float64]:
+        """Return each row's number. `domains` names its site, where that is known."""
+        return np.concatenate([answers.values for answers in self._answers(X, domains)])
+
+
+@consistent_reader
+def _copy_in_memory(path: str | Path) -> Run:
+    stored = Run.existing(path)
+    stored.verify()
+    stored.head  # noqa: B018 (a run that has learned nothing is refused under its own name)
+    return Run.in_memory(stored)
+
+
+def _keys(manifest: Manifest) -> dict[ColumnKind, str]:
+    """Return the names of the columns that are no inputs, by their kinds."""
+    return {column.kind: column.name for column in manifest.column_schemas() if column.is_key}
+
+
+def _domains(domains: Any, table: pd.DataFrame) -> Any:
+    """Return a value for each row. A single name holds for all rows, and a Categorical keeps its order."""
+    if np.isscalar(domains):
+        domains = [domains] * len(table)
+    if hasattr(domains, "to_pandas"):
+        domains = domains.to_pandas()
+    if isinstance(getattr(domains, "dtype", None), pd.CategoricalDtype):
+        values: Any = pd.Categorical(domains)
+    else:  # NumPy would turn a list's None and NaN into names
+        values = column_or_1d(np.array(domains, object) if isinstance(domains, list | tuple) else domains)
+    check_consistent_length(table, values)
+    return values
+
+
+def _name_for(domains: Any, values: Any, table: pd.DataFrame, target: str) -> str:
+    """Name the column of domains after their Series, so that a later frame can hold it.
+
+    If X has that very column, it stays an input, and its copy is named `NAME (domain)`.
+    """
+    name = getattr(domains, "name", None)
+    if not isinstance(name, str) or not name.strip() or name == target:
+        return DOMAIN
+    if not find_columns([tidy(str(each)) for each in table], [name]):
+        return name
+    is_same = name in table and table[name].astype(object).equals(pd.Series(values, table.index, object))
+    return f"{name} {DOMAIN}" if is_same else DOMAIN
+
+
+def _with_domains(table: pd.DataFrame, domains: ArrayLike | None, column: str) -> pd.DataFrame:
+    """Return the table with `domains` in that column, or else with the input that the column copies."""
+    if domains is not None:
+        return table.assign(**{column: _domains(domains, table)})
+    original = column.removesuffix(f" {DOMAIN}")
+    return table.assign(**{column: table[original]}) if original in table else table
+
+
+def _weights(sample_weight: Any, table: pd.DataFrame) -> NDArray[np.float64]:
+    """Check that there is one number for each row. The table's reader checks their values."""
+    weights = np.full(len(table), sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (len(table),):
+        raise ValueError(f"sample_weight has the shape {weights.shape}, and X has {len(table)} rows.")
+    return weights
 
 
 def _require_effect(request: Request, is_chosen: bool) -> None:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from platform import node
+from stat import S_ISCHR, S_ISFIFO
 from tempfile import mkdtemp
 from time import time
 
@@ -26,6 +27,16 @@ Paths = str | Path | Sequence[str | Path]
 
 def as_paths(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths))
+
+
+def is_pipe(value: object) -> bool:
+    """Tell whether a value names data that can be read only once, such as - for standard input."""
+    if not isinstance(value, str | Path):
+        return False
+    with suppress(OSError, ValueError):
+        mode = Path(value).stat().st_mode
+        return S_ISFIFO(mode) or S_ISCHR(mode)
+    return str(value) == "-"
 
 
 def cache_home() -> Path:

@@ -1,6 +1,6 @@
-"""From raw rows to answers. Every command and both estimators go through this."""
+"""From raw rows to predictions. Every command and both estimators go through this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,11 +11,26 @@ from numpy.typing import NDArray
 from cltool.data.alignment import aligned
 from cltool.data.manifest import Inputs, Manifest
 from cltool.data.names import some
+from cltool.data.own.frame import DataSource
+from cltool.data.own.new_data import reader_for
+from cltool.data.settings import Dialect
 from cltool.errors import InputError
 from cltool.evaluation.answers import ClassAnswers, Floats
 from cltool.evaluation.intervals import Intervals
 from cltool.evaluation.targets import Answers, Number, Target
 from cltool.learners.base import Featurizer, Predictor
+
+MAX_BATCH_OUTPUTS = 2**18
+"""A batch of predictions has at most this many numbers, which bounds its memory where classes are many."""
+
+
+@dataclass(frozen=True)
+class PredictedBatch:
+    keys: Sequence[Any]
+    """Each row's number, or each image's file."""
+    x: NDArray[Any]
+    """The rows as the predictor took them."""
+    answers: Answers
 
 
 @dataclass(frozen=True)
@@ -30,6 +45,17 @@ class Model:
     def inputs(self) -> Inputs:
         """The form of the rows that it answers, which have been through any featurizer."""
         return self.featurizer.outputs_for(self.manifest.inputs) if self.featurizer else self.manifest.inputs
+
+    def predict(
+        self, source: DataSource, dialect: Dialect, task: int | None = None
+    ) -> Iterator[PredictedBatch]:
+        """Read a user's table or images, and yield the final predictions a batch at a time."""
+        size = max(1, MAX_BATCH_OUTPUTS // max(1, len(self.manifest.classes)))
+        for batch in reader_for(self.manifest, source).read_inputs(source, self.manifest, dialect):
+            for rows in (slice(start, start + size) for start in range(0, len(batch.x), size)):
+                x = self.encode(batch.x[rows], batch.inputs)
+                yield PredictedBatch(batch.keys[rows], x, self.answers(x, task=task))
+        self.warn_if_truncated()
 
     def encode(self, x: NDArray[Any], inputs: Inputs) -> NDArray[Any]:
         """From rows as they were read. A category that the model has not learned becomes a missing value."""
@@ -86,7 +112,7 @@ class Model:
 class Reasons:
     """What each column adds to an answer: to the number, or to the probability of the predicted class.
 
-    A row's effects add up to its answer less the average over the made-up rows `typical`.
+    A row's effects add up to its answer less the average over the synthetic rows `typical`.
     """
 
     def __init__(self, model: Model, typical: NDArray[Any] | None) -> None:
@@ -125,7 +151,7 @@ class Reasons:
         """Shapley values against one typical row, from one order of the columns and its reverse."""
         if self.typical is None:
             raise InputError(
-                "--explain needs stand-ins for this method, and this run has none before its next update."
+                "--explain needs synthetic rows for this method, and this run has none until it is updated."
             )
         rows = np.arange(len(x))
         start = np.broadcast_to(_middle(self.typical, self.model.inputs.is_category), x.shape)

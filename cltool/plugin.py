@@ -1,11 +1,13 @@
 """All that a file of your own needs to add a method, an encoder, a stream or a model. See docs/plugins.md."""
 
+from cltool.arrays import MODEL
 from cltool.config.methods import MethodSettings, UdilPlusSettings, UdilSettings
 from cltool.config.networks import ModelSettings, register_encoder
 from cltool.config.registry import register_method
 from cltool.data.arrays import from_arrays
 from cltool.data.settings import StreamSettings, register_stream
 from cltool.data.source import Source
+from cltool.learners.base import Abilities, Learner, Predictor
 from cltool.neural.methods.base import Method, Pass, Setup
 from cltool.neural.methods.parts.on_backbone import BackboneMethod
 from cltool.neural.methods.parts.optimizers import Optimizer
@@ -19,14 +21,18 @@ from cltool.neural.networks.backbone import Backbone
 from cltool.neural.pretrained.own_models import register_model
 
 __all__ = [
+    "MODEL",
+    "Abilities",
     "Backbone",
     "BackboneMethod",
     "Domain",
+    "Learner",
     "Method",
     "MethodSettings",
     "ModelSettings",
     "Optimizer",
     "Pass",
+    "Predictor",
     "Rehearsal",
     "Samples",
     "Setup",

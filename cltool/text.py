@@ -2,8 +2,6 @@
 
 import json
 import re
-from collections.abc import Mapping
-from typing import Any
 
 
 def printable(text: str) -> str:
@@ -39,23 +37,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def verdict(gate: Mapping[str, Any]) -> str:
-    """Of a gate, as its JSON has it."""
-    name, limit, value, bound = gate["name"], gate["limit"], gate["value"], gate.get("bound")
+def gate_flag(name: str, bound: str | None, limit: float) -> str:
+    """Spell a gate as the user gave it, or in words if it is one of cltool's own."""
     if name.startswith(("default.", "aim.")):
-        flag = f"{name} {str(bound).replace('-', ' ')} {limit:g}"
-    else:
-        flag = (
-            f"--{name} {limit:g}"
-            if name in ("min-acc", "max-forgetting", "max")
-            else f"--{bound} {name}={limit:g}"
-        )
-    found = "undefined" if value is None else figure(value)
-    if gate.get("lower") is not None and gate["lower"] < gate["upper"]:
-        found += f", 95% interval {figure(gate['lower'])} to {figure(gate['upper'])}"
-    if gate.get("estimated"):
-        found += ", estimated from stand-ins"
-    if gate.get("left_out"):
-        found += f", without the forgotten {', '.join(gate['left_out'])}"
-    details = ": ".join(filter(None, [found, gate.get("reason")]))
-    return f"{flag}: {'passed' if gate['passed'] else 'missed'} ({details})"
+        return f"{name} {str(bound).replace('-', ' ')} {limit:g}"
+    if name in ("min-acc", "max-forgetting", "max"):
+        return f"--{name} {limit:g}"
+    return f"--{bound} {name}={limit:g}"

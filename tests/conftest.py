@@ -26,13 +26,18 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    seen = Counter()
+def pytest_collection_modifyitems(items, config):
+    """Apply `slow_after`, and refuse a test of which the default command would run no case."""
+    quick_cases = Counter()
     for item in items:
-        if mark := item.get_closest_marker("slow_after"):
-            seen[item.function] += 1
-            if seen[item.function] > mark.args[0]:
-                item.add_marker("slow")
+        limit = item.get_closest_marker("slow_after")
+        if limit and quick_cases[item.function] >= limit.args[0]:
+            item.add_marker("slow")
+        quick_cases[item.function] += not item.get_closest_marker("slow")
+    never_run = [f"{test.__module__}.{test.__name__}" for test, count in quick_cases.items() if not count]
+    names_single_cases = any("[" in argument for argument in config.args)
+    if never_run and not names_single_cases:
+        raise pytest.UsageError(f"Every case of these tests is marked slow: {', '.join(never_run)}")
 
 
 def pytest_runtest_setup(item):

@@ -25,7 +25,7 @@ from cltool.neural.networks.network import Output
 from cltool.neural.training.data import DomainData
 from cltool.neural.training.trainer import Trainer
 from cltool.plugin import register_encoder
-from cltool.runs.sealed_json import checksum
+from cltool.storage.sealed_json import checksum
 
 ROOT = Path(__file__).parents[1]
 METHOD_NAMES = [entry.name for entry in METHODS if is_network(entry) and not entry.load().needs_backbone]

@@ -13,7 +13,6 @@ from hub_models import reviews, text_encoder
 from own_data import demand, readings, save
 
 
-@pytest.mark.slow
 def test_a_bash_script_chains_the_four_stages():
     (script,) = code_blocks("docs/commands.md", "bash")
     output = subprocess.run(["bash", "-e", "-c", script], capture_output=True, text=True, check=True).stdout
@@ -47,7 +46,7 @@ def test_the_story_of_an_update():
     script = "".join(code_blocks("docs/own-data.md", "bash"))
     output = subprocess.run(["bash", "-e", "-c", script], capture_output=True, text=True, check=True).stdout
     assert "exit 3: April is unlike" in output
-    assert "Saved 'april' as version 4" in output
+    assert "Saved '2025-04' as version 4" in output
     exec(*code_blocks("docs/own-data.md", "python"), names := {})
     assert names["prediction"].tolist() == pd.read_csv("predictions.csv").prediction.tolist()
 
@@ -58,7 +57,6 @@ def run_recipe(page, number, cli):
     assert "as version" in result.stdout
 
 
-@pytest.mark.slow
 def test_the_recipe_for_text(cli):
     text_encoder("intfloat/e5-small-v2")  # a folder of that name comes before the hub
     save(pd.concat(reviews(topic).assign(product=topic) for topic in (0, 1)), "reviews.csv")
@@ -66,7 +64,6 @@ def test_the_recipe_for_text(cli):
     run_recipe("models", 0, cli)
 
 
-@pytest.mark.slow
 def test_the_recipes_for_a_number(cli):
     save(pd.concat(demand(site).assign(site=site) for site in (1, 2)), "sales.csv")
     save(demand(3, scale=1.2), "new-site.csv")
@@ -75,7 +72,6 @@ def test_the_recipes_for_a_number(cli):
     assert (names["new"].expected - names["new"].sales).abs().mean() < 5
 
 
-@pytest.mark.slow
 def test_the_recipe_for_a_trained_model(cli):
     Path("pumps.py").write_text(code_blocks("docs/models.md", "python")[0])
     torch.manual_seed(0)

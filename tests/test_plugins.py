@@ -14,12 +14,13 @@ PAGE = "docs/plugins.md"
 @pytest.fixture(autouse=True)
 def examples(sandbox):
     for name, code in zip(
-        ("pin.py", "routed.py", "smooth.py", "gelu.py", "rings.py"), code_blocks(PAGE, "python"), strict=True
+        ("pin.py", "routed.py", "smooth.py", "nearest.py", "gelu.py", "rings.py"),
+        code_blocks(PAGE, "python"),
+        strict=True,
     ):
         Path(name).write_text(code)
 
 
-@pytest.mark.slow
 def test_the_examples_run_as_the_docs_say(cli):
     lines = "".join(code_blocks(PAGE, "bash")).splitlines()
     (table,) = [out for line in lines if "| pin" in (out := cli(line.removeprefix("cltool ")).stdout)]

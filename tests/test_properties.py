@@ -24,9 +24,9 @@ from cltool.data.reader import open_stream
 from cltool.data.writer import DomainRows, StreamData, save_stream
 from cltool.evaluation.metrics import Transfer
 from cltool.neural.methods.parts.memory import Memory
-from cltool.runs.records import Record, Snapshot
-from cltool.runs.store import FolderStore
-from cltool.runs.version import RECORD, SNAPSHOT, Version
+from cltool.storage.records import Record, Snapshot
+from cltool.storage.store import FolderStore
+from cltool.storage.version import RECORD, SNAPSHOT, Version
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 numbers = st.floats(width=32, allow_nan=False, allow_infinity=False, allow_subnormal=False)
@@ -74,7 +74,6 @@ def test_forgetting_bounds_backward_transfer_and_neither_sees_the_future(scores)
         st.lists(st.text(max_size=2)),
     ),
 )
-@pytest.mark.slow
 def test_a_setting_is_refused_clearly_or_survives_being_stored(method, preset, key, value):
     try:
         resolved = resolve(load_preset(preset), find_method(method), {key: value})

@@ -16,6 +16,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import cltool
 from cltool import ContinualClassifier, ContinualRegressor, InputError
+from cltool.data.tables.source import Tables
+from cltool.storage.run import Run
 
 SMALL = {"methods.ranpac.width": 128, "train.steps": 25, "train.lr": 0.01, "model.width": 32}
 
@@ -49,14 +51,28 @@ def test_each_row_of_a_dataframe_gets_an_answer_and_other_objects_a_message():
         cltool.predict("run", np.zeros((2, 3)))
 
 
-@parametrize_with_checks([ContinualClassifier(), ContinualRegressor()])
+def unequal_to_repeated_rows(estimator):
+    reason = "Repeating a row changes the random split and the synthetic rows, which a weight does not."
+    return {"check_sample_weight_equivalence_on_dense_data": reason}
+
+
+def needing_weights(estimator):
+    checks = ["s_pandas_series", "s_not_an_array", "s_list", "s_shape", "s_not_overwritten"]
+    names = [f"check_sample_weight{name}" for name in [*checks, "_equivalence_on_dense_data"]]
+    names.append("check_classifiers_one_label_sample_weights")
+    return dict.fromkeys(names, "This method cannot weigh rows.")
+
+
+@parametrize_with_checks(
+    [ContinualClassifier(), ContinualRegressor()], expected_failed_checks=unequal_to_repeated_rows
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.slow
 @parametrize_with_checks(
-    [ContinualClassifier("ranpac", settings=SMALL), ContinualRegressor("udil-plus", settings=SMALL)]
+    [ContinualClassifier("ranpac", settings=SMALL), ContinualRegressor("udil-plus", settings=SMALL)],
+    expected_failed_checks=needing_weights,
 )
 def test_scikit_learns_checks_with_networks(estimator, check):
     check(estimator)
@@ -135,6 +151,45 @@ def test_in_a_pipeline_with_domains():
     pipeline.fit(*parted(table), continualregressor__domains=table.drift // 1)
     assert pipeline.score(*parted(table)) > 0.7
     assert pipeline[-1].results_.domains == ["1", "2"]
+
+
+def sites(*names):
+    return pd.concat(
+        [month(seed, 60).assign(site=name) for seed, name in enumerate(names)], ignore_index=True
+    )
+
+
+def test_domains_are_learned_in_the_order_of_an_ordered_categorical():
+    table, later = sites("low", "high", "mid"), sites("x", "y", "low", "z")[60:]
+    order = pd.CategoricalDtype(["z", "y", "low", "mid", "unused", "high"], ordered=True)
+    estimator = ContinualClassifier().fit(table[["a", "b"]], table.y, domains=table.site.astype(order))
+    estimator.partial_fit(later[["a", "b"]], later.y, domains=later.site.astype(order))
+    assert estimator.results_.domains == ["low", "mid", "high", "z", "y", "low (2)"]
+
+
+def test_partial_fit_takes_domains_and_weights_that_fit_did_not_have_and_the_reverse():
+    table = sites("north", "south")
+    x, weights = table[["a", "b"]].to_numpy(), np.tile([0, 1, 2], 40)
+    estimator = ContinualClassifier().fit(*parted(month(5, 60)[["a", "b", "y"]]))
+    estimator.partial_fit(table[["a", "b"]], table.y, domains=list(table.site), sample_weight=weights)
+    assert estimator.partial_fit(table[["a", "b"]], table.y).results_.domains[1:3] == ["north", "south"]
+    weighted = ContinualClassifier().fit(x, table.y, table.site.to_numpy(), sample_weight=weights)
+    weighted.partial_fit(x, table.y).save("run")
+    assert [domain.train + domain.test for domain in Run("run").manifest.domains] == [40, 40, 120]
+    assert ContinualClassifier.load("run").settings is None
+    with pytest.raises(ValueError, match="negative weight"):
+        weighted.partial_fit(x, table.y, sample_weight=-weights)
+
+
+@pytest.mark.parametrize(("inputs", "column"), [(["a"], "site"), (["a", "site"], "site (domain)")])
+def test_the_site_reaches_the_model_from_domains_or_from_the_frame(inputs, column, monkeypatch):
+    table = sites("north", "south")
+    estimator = ContinualClassifier().fit(table[inputs], table.y, domains=table.site)
+    frames, read = [], Tables.read_inputs
+    monkeypatch.setattr(Tables, "read_inputs", lambda data, *more: frames.append(data) or read(data, *more))
+    estimator.predict(table[["a", "site"]])
+    estimator.predict_proba(table[inputs], domains="south")
+    assert [frame.table[column].iloc[0] for frame in frames] == ["north", "south"]
 
 
 @pytest.mark.parametrize("labels", [[10, 9], [True, False], [1.0, -2.0], ["01", "1"], ["NA", "b"]])

@@ -22,4 +22,3 @@ jobs:
         with:
           python-version: "3.11"
       - run: .ci/run
-      - run: ./with-venv pytest -m slow

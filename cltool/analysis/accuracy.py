@@ -22,7 +22,8 @@ def estimated_accuracy(loaded: LoadedRun, x: NDArray[Any]) -> Estimate | None:
     """On encoded rows. It needs the run's errors on earlier domains, from before they were learned."""
     if loaded.manifest.tasks or loaded.manifest.target:
         return None
-    forecasts = [record.forecast for record in loaded.run.records[-RECENT_FORECASTS:] if record.forecast]
+    recent = loaded.state.summaries[-RECENT_FORECASTS:]
+    forecasts = [summary.facts.forecast for summary in recent if summary.facts.forecast]
     errors, model = [forecast.overconfidence or 0 for forecast in forecasts], loaded.model
     if not model.predictor.is_calibrated or len(errors) < FEWEST_FORECASTS:
         log.info(

@@ -4,15 +4,13 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal, Self
 
-import torch
-
 from cltool.analysis.complexity import Complexity
 from cltool.analysis.flatness import flatness
 from cltool.analysis.h_divergence import STEPS, pairwise
-from cltool.analysis.networks import as_samples, network_of, trainer_of, training_rows
+from cltool.analysis.networks import as_samples, features_of, network_of, trainer_of, training_rows
+from cltool.analysis.probes import Points
 from cltool.analysis.udil_bound import Theorem, error_of
 from cltool.errors import InputError
-from cltool.neural.training.device import seeded
 from cltool.progress import progress_bar
 from cltool.runs.eval_data import EvalData
 from cltool.runs.loaded_run import LoadedRun
@@ -82,21 +80,16 @@ def bounds(
 
 def _divergences(loaded: LoadedRun, eval_data: EvalData, last: int) -> tuple[list[float], int]:
     """Of each old domain's features from the last one's, and the fewest samples that a side was scored on."""
-    model, device = network_of(loaded), trainer_of(loaded).device
 
-    def features(number: int) -> list[torch.Tensor]:
-        return [
-            model.features(torch.from_numpy(x)) for x in eval_data.two_draws(number, SAMPLES, seed=0) or ()
-        ]
+    def features(number: int) -> list[Points]:
+        return [features_of(loaded, x) for x in eval_data.two_draws(number, SAMPLES, seed=0) or ()]
 
-    new, values = features(last), []
+    new = features(last)
     fewest = len(new[1])
-    with (
-        seeded(device, 0, "discriminators"),
-        progress_bar("Training discriminators", last * STEPS) as advance,
-    ):
+    values = []
+    with progress_bar("Training discriminators", last * STEPS) as advance:
         for old in map(features, range(last)):
             fitting, scoring = zip(old, new, strict=True)
-            values.append(pairwise(fitting, scoring, 0, advance)[0, 0, 1].item())
+            values.append(float(pairwise(fitting, scoring, hidden=0, seed=0, advance=advance)[0, 0, 1]))
             fewest = min(fewest, len(old[1]))
     return values, fewest

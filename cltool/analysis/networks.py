@@ -1,6 +1,10 @@
 """What the analyses of a network need of a run."""
 
+from typing import Any
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from cltool.errors import InputError
 from cltool.learners.base import Batch
@@ -26,6 +30,12 @@ def trainer_of(loaded: LoadedRun) -> Trainer:
 def network_of(loaded: LoadedRun) -> Network:
     """For the samples of `EvalData`, which have been through any frozen encoder."""
     return trainer_of(loaded).deployed
+
+
+def features_of(loaded: LoadedRun, x: NDArray[Any]) -> NDArray[np.float32]:
+    """Compute the features that the loaded version's network gives the samples, on the run's device."""
+    with network_learner(loaded).running():
+        return network_of(loaded).features(torch.from_numpy(x)).float().cpu().numpy()
 
 
 def as_samples(batch: Batch) -> Samples:

@@ -1,156 +1,218 @@
 """Many discriminators between domains, trained at once.
 
-Each domain's samples pass through all of its discriminators in one matrix product.
+Each domain's samples pass through all of its discriminators in one matrix product. The gradients are written
+out in NumPy, so that a run which is no network is analysed without loading torch.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+import numpy as np
+from numpy.typing import NDArray
 
-from cltool.neural.methods.parts.optimizers import Adam
+from cltool.analysis.adam import Adam
 from cltool.progress import Advance
+
+Points = NDArray[Any]
+"""A domain's samples as (rows, features), in float32, or in uint8 if they are pixels."""
+Floats = NDArray[np.float32]
 
 BATCH = 128
 """Rows of each domain in a step. Equal numbers are what balances the sides."""
 CHECK_EVERY = 20
+"""Steps between two checks of the validation loss, which at this rate cost less than the steps."""
 EARLY_CHECKS = (3, 6, 12)
-"""A faint difference is learned within a few steps, and after that noise is."""
-WIDEST_RANGE = 6
+"""Further checks, because a faint difference is learned within a few steps, and after that noise is."""
+MAX_RANGE = 6
+"""A feature is scaled to span at most this much, as a standard normal one does within three deviations."""
+MAX_MARGIN = 20
+"""Beyond this a sample's gradient is below Adam's epsilon, and would soon be a slow subnormal number."""
 SCORING_ROWS = 512
+"""Rows are scored in chunks of this size, which bounds the memory for wide images."""
 
 
 @dataclass(frozen=True)
 class Pairings:
-    """Which discriminators see each domain. All tensors are (domains, discriminators per domain)."""
+    """Which discriminators see each domain. All arrays are (domains, discriminators per domain)."""
 
     count: int
-    which: Tensor
-    side: Tensor
+    which: NDArray[np.intp]
+    side: Floats
     """+1 or -1."""
-    weight: Tensor
+    weight: Floats
     """The domain's share of the discriminator's data: each side sums to ½."""
 
     @classmethod
-    def pairs(cls, domains: int, device: torch.device) -> Self:
-        """One for each pair, in the order of itertools.combinations. The earlier domain is the + side."""
-        pairs = list(combinations(range(domains), 2))
-        which = torch.tensor([[n for n, pair in enumerate(pairs) if d in pair] for d in range(domains)])
-        side = torch.where(torch.tensor(pairs)[which, 0] == torch.arange(domains)[:, None], 1.0, -1.0)
-        return cls(len(pairs), which.to(device), side.to(device), torch.full(side.shape, 0.5, device=device))
+    def pairs(cls, domains: int) -> Self:
+        """Make one for each pair, in the order of itertools.combinations. Its + side is the earlier one."""
+        pairs = np.array(list(combinations(range(domains), 2)))
+        which = np.stack([np.flatnonzero((pairs == domain).any(1)) for domain in range(domains)])
+        side = np.where(pairs[which, 0] == np.arange(domains)[:, None], 1, -1).astype(np.float32)
+        return cls(len(pairs), which, side, np.full_like(side, 0.5))
 
     @classmethod
-    def one_against_rest(cls, domains: int, device: torch.device) -> Self:
-        own = torch.eye(domains, device=device)
-        which = torch.arange(domains, device=device).repeat(domains, 1)
-        return cls(domains, which, 2 * own - 1, (own + (1 - own) / (domains - 1)) / 2)
+    def one_against_rest(cls, domains: int) -> Self:
+        """Make one for each domain, which is its + side."""
+        own = np.eye(domains, dtype=np.float32)
+        which = np.tile(np.arange(domains), (domains, 1))
+        weight = (own + (1 - own) / (domains - 1)) / 2
+        return cls(domains, which, (2 * own - 1).astype(np.float32), weight.astype(np.float32))
 
-    def balanced(self, values: Tensor) -> Tensor:
-        """Each discriminator's mean of `values` over its domains, with the two sides weighing the same."""
-        shares = (self.weight * values).flatten()
-        return shares.new_zeros(self.count).index_add(0, self.which.flatten(), shares)
+    def balanced(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Average `values` over each discriminator's domains, with the two sides weighing the same."""
+        return np.bincount(self.which.ravel(), (self.weight * values).ravel(), self.count)
 
 
 class Scores(NamedTuple):
     """Means over each domain's samples, laid out as in `Pairings`."""
 
-    loss: Tensor
-    error: Tensor
+    loss: Floats
+    error: Floats
 
 
-class Probes(nn.Module):
-    """Linear discriminators, or ones with a layer of `hidden` units."""
+class Weights(NamedTuple):
+    """The discriminators' parameters, or their gradients. A linear one has a single unit and no `output`."""
 
-    def __init__(self, pairings: Pairings, samples: Sequence[Tensor], hidden: int, standardise: bool) -> None:
-        super().__init__()
-        self.pairings, self.hidden = pairings, hidden
-        count, features, device = pairings.count, samples[0].shape[1], samples[0].device
-        self.shift, self.scale = torch.zeros(features, device=device), torch.ones(features, device=device)
-        if samples[0].dtype == torch.uint8:
-            self.scale /= 255
+    first: Floats
+    """(discriminators, units, features)"""
+    bias: Floats
+    """(discriminators, units)"""
+    output: Floats
+    """(discriminators, hidden units)"""
+    offset: Floats
+    """(discriminators,)"""
+
+
+class Probes:
+    """Logistic discriminators: linear ones, or ones with a layer of `hidden` ReLUs."""
+
+    def __init__(
+        self,
+        pairings: Pairings,
+        samples: Sequence[Points],
+        hidden: int,
+        standardise: bool,
+        random: np.random.Generator,
+    ) -> None:
+        self.pairings = pairings
+        self.hidden = hidden
+        self.random = random
+        features = samples[0].shape[1]
         if standardise:
-            self.shift, self.scale = _scaling(samples)
+            self.shift, self.scale = _standardisation(samples)
+        else:
+            self.shift = np.zeros(features, np.float32)
+            self.scale = np.full(features, 1 / 255 if samples[0].dtype == np.uint8 else 1, np.float32)
 
         # Weights start at or near 0, so that directions without signal add no noise.
-        spread = 0.01 * features**-0.5 if hidden else 0
-        self.weight = nn.Parameter(spread * torch.randn(count, hidden or 1, features, device=device))
-        self.bias = nn.Parameter(torch.zeros(count, hidden or 1, device=device))
-        self.mix = nn.Parameter(torch.randn(count, hidden, device=device) / max(hidden, 1) ** 0.5)
-        self.offset = nn.Parameter(torch.zeros(count, device=device))
+        deviation = 0.01 * features**-0.5 if hidden else 0
+        units = (pairings.count, hidden or 1)
+        self.weights = Weights(
+            first=deviation * random.standard_normal((*units, features), np.float32),
+            bias=np.zeros(units, np.float32),
+            output=random.standard_normal((pairings.count, hidden), np.float32) / max(hidden, 1) ** 0.5,
+            offset=np.zeros(pairings.count, np.float32),
+        )
 
-    def margins(self, x: Tensor, domains: slice = slice(None)) -> Tensor:
-        """From (domains, rows, features) to (domains, rows, discriminators): above 0 on the right side."""
-        which = self.pairings.which[domains]
+    def scores(self, samples: Sequence[Points]) -> Scores:
+        """Measure each discriminator's cross-entropy and error rate on each of its domains."""
+        losses = []
+        errors = []
+        for domain, x in enumerate(samples):
+            chunks = (x[start : start + SCORING_ROWS] for start in range(0, len(x), SCORING_ROWS))
+            margins = np.hstack([self._forward(self._scaled(chunk), domain)[0] for chunk in chunks])
+            losses.append(_logistic_loss(margins).mean(1))
+            errors.append((1 - np.sign(margins)).mean(1) / 2)  # a tie is half an error
+        return Scores(np.stack(losses), np.stack(errors))
 
-        def own(parameter: Tensor) -> Tensor:
-            return parameter.index_select(0, which.flatten()).unflatten(0, which.shape)
-
-        x = (x - self.shift).mul_(self.scale)
-        units = own(self.weight).flatten(1, 2) @ x.mT
-        units = units.unflatten(1, (which.shape[1], -1)) + own(self.bias)[..., None]
-        if self.hidden:
-            units = units.relu() * own(self.mix)[..., None]
-        logits = units.sum(2) + own(self.offset)[..., None]
-        return (logits * self.pairings.side[domains, :, None]).mT
-
-    @torch.no_grad()
-    def scores(self, samples: Sequence[Tensor]) -> Scores:
-        losses, errors = [], []
-        for d, x in enumerate(samples):
-            margins = torch.cat(
-                [self.margins(rows[None], slice(d, d + 1))[0] for rows in x.split(SCORING_ROWS)]
-            )
-            losses.append(F.softplus(-margins).mean(0))
-            errors.append((1 - margins.sign()).mean(0) / 2)  # a tie is half an error
-        return Scores(torch.stack(losses), torch.stack(errors))
-
-    def fit(self, samples: Sequence[Tensor], steps: int, lr: float, advance: Advance) -> None:
+    def fit(self, samples: Sequence[Points], steps: int, lr: float, advance: Advance) -> None:
         """Take `steps` at a constant rate."""
-        optimizer = Adam(self.parameters(), lr)
-        for _, batch in zip(range(steps), _batches(samples), strict=False):
-            self._step(batch, optimizer)
+        optimizer = Adam(self.weights)
+        for _ in range(steps):
+            optimizer.step(self.gradients(self._batches(samples)), lr)
             advance(1)
 
-    def converge(self, samples: Sequence[Tensor], steps: int, advance: Advance) -> None:
+    def converge(self, samples: Sequence[Points], steps: int, advance: Advance) -> None:
         """Train on four fifths, and leave each discriminator where it did best on the rest."""
-        fitting = [x[: len(x) - len(x) // 5] for x in samples]
-        checking = [x[len(x) - max(1, len(x) // 5) :] for x in samples]
+        training = [x[: len(x) - len(x) // 5] for x in samples]
+        validation = [x[len(x) - max(1, len(x) // 5) :] for x in samples]
         # Adam moves each weight by about the rate, and so a unit by the rate times √features.
         lr = (0.1 if self.hidden else 0.3) * samples[0].shape[1] ** -0.5
-        optimizer = Adam(self.parameters(), lr)
-        best = [parameter.detach().clone() for parameter in self.parameters()]
-        best_loss = self.pairings.balanced(self.scores(checking).loss)
-        for step, batch in zip(range(1, steps + 1), _batches(fitting), strict=False):
-            self._step(batch, optimizer)
-            optimizer.lr.fill_(lr * (1 - step / steps))
+        optimizer = Adam(self.weights)
+        best = Weights(*map(np.copy, self.weights))
+        best_loss = self.pairings.balanced(self.scores(validation).loss)
+        for step in range(1, steps + 1):
+            optimizer.step(self.gradients(self._batches(training)), lr * (1 - (step - 1) / steps))
             if step % CHECK_EVERY == 0 or step in EARLY_CHECKS:
-                loss = self.pairings.balanced(self.scores(checking).loss)
-                for kept, parameter in zip(best, self.parameters(), strict=True):
-                    kept[loss < best_loss] = parameter.detach()[loss < best_loss]
-                best_loss = loss.minimum(best_loss)
+                loss = self.pairings.balanced(self.scores(validation).loss)
+                is_better = loss < best_loss
+                for kept, current in zip(best, self.weights, strict=True):
+                    kept[is_better] = current[is_better]
+                best_loss[is_better] = loss[is_better]
             advance(1)
-        for kept, parameter in zip(best, self.parameters(), strict=True):
-            parameter.data = kept
+        self.weights = best
 
-    def _step(self, batch: Tensor, optimizer: Adam) -> None:
-        self.pairings.balanced(F.softplus(-self.margins(batch)).mean(1)).sum().backward()
-        optimizer.step()
+    def gradients(self, batches: Sequence[Points]) -> Weights:
+        """Differentiate the sum of all discriminators' balanced losses on a batch of each domain."""
+        pairings = self.pairings
+        total = Weights(*(np.zeros(each.shape, np.float32) for each in self.weights))
+        for domain, batch in enumerate(batches):
+            which = pairings.which[domain]
+            x = self._scaled(batch)
+            margins, units = self._forward(x, domain)
+            share = pairings.side[domain] * pairings.weight[domain] / len(x)
+            by_logit = -share[:, None] / (1 + np.exp(np.minimum(margins, MAX_MARGIN)))
+            by_unit = by_logit[:, None]
+            if self.hidden:
+                total.output[which] += (units @ by_logit[..., None])[..., 0]
+                by_unit = by_unit * self.weights.output[which][..., None]
+                by_unit *= units > 0
+            total.first[which] += (by_unit.reshape(-1, len(x)) @ x).reshape(len(which), -1, x.shape[1])
+            total.bias[which] += by_unit.sum(2)
+            total.offset[which] += by_logit.sum(1)
+        return total
+
+    def _forward(self, x: Floats, domain: int) -> tuple[Floats, Floats]:
+        """Return the margins (discriminators, rows) and the units (discriminators, units, rows).
+
+        A margin is above 0 where the row is put on its domain's side.
+        """
+        which = self.pairings.which[domain]
+        first, bias, output, offset = (each[which] for each in self.weights)
+        units = (first.reshape(-1, x.shape[1]) @ x.T).reshape(len(which), -1, len(x))
+        units += bias[..., None]
+        if self.hidden:
+            np.maximum(units, 0, out=units)
+        logits = (output[:, None] @ units if self.hidden else units)[:, 0] + offset[:, None]
+        return logits * self.pairings.side[domain][:, None], units
+
+    def _scaled(self, x: Points) -> Floats:
+        scaled = x.astype(np.float32)
+        scaled -= self.shift
+        scaled *= self.scale
+        return scaled
+
+    def _batches(self, samples: Sequence[Points]) -> list[Points]:
+        sizes = [[len(x)] for x in samples]
+        drawn = self.random.integers(sizes, size=(len(samples), BATCH))
+        return [x.take(rows, axis=0) for x, rows in zip(samples, drawn, strict=True)]
 
 
-def _scaling(samples: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Each feature's mean, and the factor that brings it to about unit size."""
-    summaries = ((*torch.var_mean(x.float(), 0, correction=0), *x.float().aminmax(dim=0)) for x in samples)
-    variances, means, lows, highs = map(torch.stack, zip(*summaries, strict=True))
-    deviation = (variances.mean(0) + means.var(0, correction=0)).sqrt()
+def _logistic_loss(margins: Floats) -> Floats:
+    """Compute log(1 + exp(-margin)) without overflow, several times faster than np.logaddexp."""
+    return np.maximum(-margins, 0) + np.log1p(np.exp(-np.minimum(np.abs(margins), MAX_MARGIN)))
+
+
+def _standardisation(samples: Sequence[Points]) -> tuple[Floats, Floats]:
+    """Return each feature's mean, and the factor that brings it to about unit size."""
+    means = np.stack([x.mean(0, dtype=np.float64) for x in samples])
+    variances = np.stack([x.var(0, dtype=np.float64) for x in samples])
+    low = np.min([x.min(0) for x in samples], axis=0).astype(np.float64)
+    high = np.max([x.max(0) for x in samples], axis=0)
+    deviation = np.sqrt(variances.mean(0) + means.var(0))
     # By its deviation alone, a pixel that is nearly always 0 would become a huge outlier when it is not.
-    size = deviation.maximum((highs.amax(0) - lows.amin(0)) / WIDEST_RANGE)
-    return means.mean(0), torch.where(size > 0, 1 / size, 0)
-
-
-def _batches(samples: Sequence[Tensor]) -> Iterator[Tensor]:
-    while True:
-        yield torch.stack([x[torch.randint(len(x), [BATCH], device=x.device)] for x in samples])
+    size = np.maximum(deviation, (high - low) / MAX_RANGE)
+    scale = np.divide(1, size, out=np.zeros_like(size), where=size >= np.finfo(np.float32).tiny)
+    return means.mean(0).astype(np.float32), scale.astype(np.float32)

@@ -5,26 +5,28 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from cltool.analysis.networks import network_of
-from cltool.config.networks import ModelSettings
+from cltool.analysis.columns import names_the_domain
+from cltool.analysis.probes import Points
+from cltool.analysis.scaling import TableScaling
+from cltool.config.registry import find_method
+from cltool.continual.streams import LearnableStream
 from cltool.data.alignment import aligned
 from cltool.data.manifest import Inputs, Manifest
-from cltool.data.reader import open_stream
+from cltool.data.reader import Stream, open_stream
 from cltool.errors import InputError
-from cltool.neural.featurizers.texts import Words
-from cltool.neural.learner import NetworkLearner
-from cltool.neural.networks.preprocess import preprocess_for
-from cltool.neural.training.device import seeded
+from cltool.learners.registry import is_network
 from cltool.runs.eval_data import NONE_KEPT, EvalData, draws_of, open_eval_data
-from cltool.runs.features import LearnableStream
 from cltool.runs.loaded_run import LoadedRun
+
+# A table's scaling is fitted to a sample of a run's last domains, so that a long run costs no more.
+SCALING_DOMAINS = 12
+SCALING_ROWS = 200
 
 Rows = NDArray[Any]
 
@@ -38,46 +40,74 @@ class Space:
     """The form of its rows, which have been through any featurizer."""
     two_draws: Callable[[int, int, int], Sequence[Rows] | None]
     """From a domain's number, the most rows and a seed."""
-    to_points: Callable[[Tensor], Tensor]
+    to_points: Callable[[Rows], Points]
     encode: Callable[[Rows, Inputs], Rows]
     """From rows as they were read."""
     forgotten: Container[int] = ()
     eval_data: EvalData | None = None
 
     @classmethod
-    def of_run(cls, eval_data: EvalData, device: torch.device, seed: int = 0) -> Self:
-        """A network's features follow whichever version is loaded. Any other learner has its inputs."""
+    def of_run(cls, eval_data: EvalData, seed: int = 0, by_columns: bool = False) -> Self:
+        """Compare a network by the features of whichever version is loaded, and others by their inputs.
+
+        With `by_columns`, a table is compared by its inputs under any method.
+        """
         loaded = eval_data.loaded
-        if isinstance(loaded.learner, NetworkLearner):
-            name, to_points = "features", lambda x: network_of(loaded).features(x)
+        is_table = eval_data.inputs.kind == "table"
+        has_features = is_network(find_method(loaded.info.method)) and not (by_columns and is_table)
+        to_points: Callable[[Rows], Points]
+        if has_features:
+            # Loaded by name, so that torch is imported only for a network.
+            to_points = partial(resolve_name("cltool.analysis.networks:features_of"), loaded)
         else:
-            draws = filter(
-                None, (eval_data.two_draws(number, 200, seed) for number in range(loaded.learned)[-12:])
-            )
-            name, to_points = "inputs", _scaling(eval_data.inputs, [draw[0] for draw in draws], device, seed)
-        parts = (
-            eval_data.inputs,
-            eval_data.two_draws,
-            to_points,
-            loaded.model.encode,
-            eval_data.forgotten,
-            eval_data,
+            recent = range(loaded.learned)[-SCALING_DOMAINS:]
+            draws = [eval_data.two_draws(number, SCALING_ROWS, seed) for number in recent]
+            to_points = _scaling(eval_data.inputs, [draw[0] for draw in draws if draw], seed)
+        return cls(
+            name="features" if has_features else "inputs",
+            manifest=loaded.manifest,
+            learned=loaded.learned,
+            inputs=eval_data.inputs,
+            two_draws=eval_data.two_draws,
+            to_points=to_points,
+            encode=loaded.model.encode,
+            forgotten=eval_data.forgotten,
+            eval_data=eval_data,
         )
-        return cls(name, loaded.manifest, loaded.learned, *parts)
 
-    def place(self, x: Rows) -> Tensor:
-        """A date's month tells every period from the next, and is no drift."""
-        months = [
-            n
-            for n, column in enumerate(self.inputs.columns or ())
-            if column.calendar and column.calendar.part == "month"
-        ]
-        if months:
+    @classmethod
+    def of_stream(cls, raw: Stream, seed: int) -> Self:
+        """Compare a stream by its inputs. A text counts by the words that occur in it."""
+        manifest = raw.manifest
+        words = None
+        if manifest.inputs.texts:
+            words = resolve_name("cltool.neural.featurizers.texts:Words")(manifest.inputs)
+        data = LearnableStream(raw, words, is_cached=False)
+
+        def encode(x: Rows, inputs: Inputs) -> Rows:
+            x = aligned(x, inputs, manifest.inputs)
+            return words.encode(x) if words else x
+
+        first = [data.read(0, "train")[0]] if manifest.inputs.kind == "table" else []
+        return cls(
+            name="inputs",
+            manifest=manifest,
+            learned=len(manifest.to_learn),
+            inputs=data.inputs,
+            two_draws=partial(draws_of, data),
+            to_points=_scaling(data.inputs, first, seed),
+            encode=encode,
+        )
+
+    def place(self, x: Rows) -> Points:
+        """Turn rows into points, without the columns that name the domain."""
+        hidden = [n for n, column in enumerate(self.inputs.columns or ()) if names_the_domain(column)]
+        if hidden:
             x = x.copy()
-            x[:, months] = np.nan
-        return self.to_points(torch.from_numpy(x))
+            x[:, hidden] = np.nan
+        return self.to_points(x)
 
-    def draws(self, number: int, most: int, seed: int) -> list[Tensor] | None:
+    def draws(self, number: int, most: int, seed: int) -> list[Points] | None:
         draws = self.two_draws(number, most, seed)
         return list(map(self.place, draws)) if draws else None
 
@@ -85,7 +115,7 @@ class Space:
         """Of the first `domains`, those that were not forgotten."""
         return [number for number in range(domains) if number not in self.forgotten]
 
-    def train_and_test(self, domains: int, most: int, seed: int) -> tuple[list[Tensor], list[Tensor]]:
+    def train_and_test(self, domains: int, most: int, seed: int) -> tuple[list[Points], list[Points]]:
         """The two draws of each of those."""
         fitting, scoring = [], []
         for number in self.numbers(domains) or [0]:
@@ -98,45 +128,24 @@ class Space:
 
 
 @contextmanager
-def open_space(path: Path, stream: str | Path | None, device: torch.device, seed: int) -> Iterator[Space]:
+def open_space(
+    path: Path, stream: str | Path | None, device: str, seed: int, by_columns: bool = False
+) -> Iterator[Space]:
+    """Open a run folder or a stream file. Only a network's features are computed on the `device`."""
     if not path.exists():
         raise InputError(f"There is no stream or run at {path}.")
     if path.is_dir():
-        with open_eval_data(LoadedRun.open(path, str(device)), stream) as eval_data:
-            yield Space.of_run(eval_data, device, seed)
+        with open_eval_data(LoadedRun.open(path, device), stream) as eval_data:
+            yield Space.of_run(eval_data, seed, by_columns)
         return
     if stream is not None:
         raise InputError(f"{path} is a stream itself. --stream only tells where the stream of a run is.")
     with open_stream(path) as raw:
-        manifest = raw.manifest
-        data = LearnableStream(
-            raw, words := Words(manifest.inputs) if manifest.inputs.texts else None, is_cached=False
-        )
-
-        def encode(x: Rows, inputs: Inputs) -> Rows:
-            x = aligned(x, inputs, manifest.inputs)
-            return words.encode(x) if words else x
-
-        first = [data.read(0, "train")[0]] if manifest.inputs.kind == "table" else []
-        to_points = _scaling(data.inputs, first, device, seed)
-        yield Space(
-            "inputs",
-            manifest,
-            len(manifest.to_learn),
-            data.inputs,
-            partial(draws_of, data),
-            to_points,
-            encode,
-        )
+        yield Space.of_stream(raw, seed)
 
 
-def _scaling(
-    inputs: Inputs, rows: Sequence[Rows], device: torch.device, seed: int
-) -> Callable[[Tensor], Tensor]:
-    """A table is scaled and coded as a network would have it."""
+def _scaling(inputs: Inputs, rows: Sequence[Rows], seed: int) -> Callable[[Rows], Points]:
+    """Fit the scaling of a table or of frozen features to `rows`. Other samples are only flattened."""
     if not rows or inputs.kind not in ("table", "features"):
-        return lambda x: x.flatten(1).to(device)
-    with seeded(device, seed, "codes"):
-        preprocess = preprocess_for(ModelSettings.read("model", {}), inputs)
-    preprocess.fit(torch.from_numpy(np.concatenate(rows)))
-    return lambda x: preprocess(x).to(device)
+        return lambda x: x.reshape(len(x), -1)
+    return TableScaling.fit(np.concatenate(rows), inputs, seed)

@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from cltool import __version__
 from cltool.cli import (
     adopt,
     divergence,
@@ -19,6 +18,7 @@ from cltool.cli import (
     update,
     versions,
 )
+from cltool.release import __version__
 
 app = typer.Typer(
     add_completion=False,

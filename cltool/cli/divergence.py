@@ -8,8 +8,10 @@ from typer import Argument, Option
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line, print_matrix, print_table
+from cltool.cli.reading import Reading, with_reading_options
 from cltool.cli.results import exit_if_missed, percent, print_gates
 from cltool.cli.runtime import command_runtime
+from cltool.data.names import some
 
 if TYPE_CHECKING:
     from cltool.analysis.drift import Drift
@@ -19,6 +21,7 @@ PROBE_FIGURES = ["divergence", "error", "loss", "brief loss"]
 SHOWN_COLUMNS = 10
 
 
+@with_reading_options(without=["date_format", "skip_unlabelled"])
 def command(
     target: Annotated[
         Path,
@@ -34,26 +37,27 @@ def command(
         bool, Option("--over-time", help="Add how well each checkpoint tells its domains apart.")
     ] = False,
     stream: options.RunStream = None,
-    discriminator: Annotated[str, Option(metavar="linear|mlp", help="The hypothesis class H.")] = "linear",
+    discriminator: Annotated[
+        str,
+        Option(
+            metavar="auto|linear|mlp",
+            help="The hypothesis class H. auto is linear, with trees too under --against.",
+        ),
+    ] = "auto",
     samples: Annotated[
         int, Option(metavar="N", help="Rows of a domain to learn from, and to score on.")
     ] = 2000,
     seed: Annotated[int, Option(metavar="N", help="Seeds the sampling and the discriminators.")] = 0,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
-    missing: options.Missing = None,
-    sheet: options.Sheet = None,
-    absent: options.Absent = None,
+    *,
+    reading: Reading,
     device: options.Device = "auto",
     plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
     """Estimate how far each domain is from each other, or from new data."""
-    flags = options.given(
-        encoding=encoding, decimal=decimal, missing=missing, sheet=sheet, absent=absent, plugin=plugin
-    )
-    flags |= options.given(
+    flags = reading | options.given(
+        plugin=plugin,
         max=limit,
         over_time=over_time,
         stream=stream,
@@ -89,6 +93,10 @@ def _print_drift(result: "Drift") -> None:
         numbers=[0, 2],
     )
     print_line(f"Nearest to {result.samples:,} new samples: {result.nearest}", bold=True)
+    if result.columns_behind:
+        print_line(
+            f"The columns behind the divergence: {some(result.columns_behind, SHOWN_COLUMNS)}", bold=True
+        )
     if result.columns:
         print_line()
         print_line(f"The columns that differ most from {result.columns_against} (0 alike, 1 disjoint)")

@@ -7,6 +7,7 @@ import cltool
 from cltool.cli import options
 from cltool.cli.analysis_results import print_analyses
 from cltool.cli.output import print_json, print_line, print_table
+from cltool.cli.reading import Reading, with_reading_options
 from cltool.cli.results import (
     exit_if_missed,
     percent,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 MOST_COLUMNS, MOST_ROWS = 20, 100
 
 
+@with_reading_options(without=["date_format"])
 def command(
     run: options.Run,
     data: Annotated[
@@ -39,12 +41,8 @@ def command(
         bool, Option("--include-known", help="Score rows that the run has met too.")
     ] = False,
     task: options.Task = None,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
-    missing: options.Missing = None,
-    sheet: options.Sheet = None,
-    absent: options.Absent = None,
-    skip_unlabelled: options.SkipUnlabelled = False,
+    *,
+    reading: Reading,
     expertise: Annotated[bool, Option("--expertise", help="Add each learner's accuracy alone.")] = False,
     flatness: Annotated[bool, Option("--flatness", help="Add the worst loss near the weights.")] = False,
     scratch: Annotated[bool, Option("--scratch", help="Learn each domain alone, for CoSCL's FWT.")] = False,
@@ -72,10 +70,8 @@ def command(
         device=device,
         plugin=plugin,
     )
-    flags |= options.given(encoding=encoding, decimal=decimal, missing=missing, sheet=sheet, absent=absent)
-    flags |= options.given(
-        skip_unlabelled=skip_unlabelled, expertise=expertise, flatness=flatness, scratch=scratch
-    )
+    flags |= reading
+    flags |= options.given(expertise=expertise, flatness=flatness, scratch=scratch)
     flags |= options.given(
         vc_dimension=vc_dimension, learner_vc_dimension=learner_vc_dimension, delta=delta, radius=radius
     )

@@ -9,6 +9,7 @@ from cltool.errors import InputError
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
+NoDefaultGates = Annotated[bool, Option("--no-default-gates", help="Take data that looks broken too.")]
 Force = Annotated[bool, Option("--force", help="Replace what is at --out.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="Where to compute.")]
 Sources = Annotated[
@@ -64,19 +65,6 @@ VcDimension = Annotated[
     int | None, Option(metavar="D", help="Add the terms of the error bounds, at this one.")
 ]
 
-Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a table that is not UTF-8, such as cp1252.")]
-Decimal = Annotated[str | None, Option(metavar=".|,", help="A table's decimal mark, where it is ambiguous.")]
-Missing = Annotated[
-    list[str] | None, Option(metavar="TEXT", help="A value that means missing, or COLUMN=VALUE; repeatable.")
-]
-DateFormat = Annotated[str | None, Option(metavar="FORMAT", help="Of ambiguous dates, such as %d/%m/%Y.")]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
-Absent = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="Take it as missing if it is gone; repeatable.")
-]
-SkipUnlabelled = Annotated[
-    bool, Option("--skip-unlabelled", help="Leave out and count rows without a label.")
-]
 MoreSources = Annotated[list[Path] | None, Argument(hidden=True, metavar="SOURCE")]
 """A shell turns --source month*.csv into one --source, followed by the other files."""
 

@@ -7,9 +7,11 @@ from typer import Option
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line
+from cltool.cli.reading import Reading, with_reading_options
 from cltool.cli.runtime import command_runtime
 
 
+@with_reading_options(without=["date_format", "skip_unlabelled"])
 def command(
     run: options.Run,
     data: options.Data,
@@ -21,11 +23,8 @@ def command(
         int | None, Option(metavar="N", help="Add the N columns that moved each answer most.")
     ] = None,
     task: options.Task = None,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
-    missing: options.Missing = None,
-    sheet: options.Sheet = None,
-    absent: options.Absent = None,
+    *,
+    reading: Reading,
     force: options.Force = False,
     device: options.Device = "auto",
     plugin: options.Plugins = None,
@@ -34,9 +33,6 @@ def command(
 ) -> None:
     """Predict each row of a table, or each image, as CSV."""
     with command_runtime(as_json, debug):
-        reading = options.given(
-            encoding=encoding, decimal=decimal, missing=missing, sheet=sheet, absent=absent
-        )
         place = out or (None if as_json else sys.stdout)
         result = cltool.predict(
             run,

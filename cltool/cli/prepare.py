@@ -7,6 +7,7 @@ from typer import Argument, Option
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line, print_table
+from cltool.cli.reading import Reading, with_reading_options
 from cltool.cli.runtime import command_runtime
 from cltool.data.names import some
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 MOST_COLUMNS = 40
 
 
+@with_reading_options()
 def command(
     kind: Annotated[
         str,
@@ -52,14 +54,12 @@ def command(
     group: Annotated[
         str | None, Option(metavar="COLUMN", help="Rows with the same value stay on one side of the split.")
     ] = None,
+    weight: Annotated[
+        str | None, Option(metavar="COLUMN", help="How much each row counts, in learning and in scores.")
+    ] = None,
     no_header: Annotated[bool, Option("--no-header", help="Name the columns 1, 2, 3, ...")] = False,
-    skip_unlabelled: options.SkipUnlabelled = False,
-    absent: options.Absent = None,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
-    missing: options.Missing = None,
-    date_format: options.DateFormat = None,
-    sheet: options.Sheet = None,
+    *,
+    reading: Reading,
     assignments: options.Assignments = None,
     force: options.Force = False,
     plugin: options.Plugins = None,
@@ -69,11 +69,11 @@ def command(
     """Write a stream of domains to an HDF5 file."""
     with command_runtime(as_json, debug):
         settings = options.parse_assignments(assignments)
-        flags = options.given(label=label, drop=drop, categorical=categorical, sheet=sheet)
-        flags |= options.given(numeric=numeric, split=split, absent=absent, target=target, text=text)
-        flags |= options.given(no_header=no_header or None, skip_unlabelled=skip_unlabelled or None)
-        flags |= options.given(domain=domain, time=time, every=every, chunks=chunks, group=group)
-        flags |= options.given(encoding=encoding, decimal=decimal, missing=missing, date_format=date_format)
+        flags = options.given(
+            label=label, target=target, text=text, weight=weight, no_header=no_header or None
+        )
+        flags |= options.given(drop=drop, categorical=categorical, numeric=numeric, split=split, group=group)
+        flags |= options.given(domain=domain, time=time, every=every, chunks=chunks)
         stream = cltool.prepare(
             kind,
             source=options.all_sources(source, more_sources),
@@ -83,6 +83,7 @@ def command(
             force=force,
             plugin=plugin or (),
             **flags,
+            **reading,
         )
         (print_json if as_json else _print)(stream)
 
@@ -123,7 +124,8 @@ def _print_schema(columns: Sequence["ColumnSchema"]) -> None:
 def _reading(column: "ColumnSchema") -> str:
     facts = [
         column.note and f"left out: it {column.note}",
-        "hour, weekday and month" if column.is_date else "",
+        "its calendar and the time elapsed" if column.is_date else "",
+        "periods" if column.holds_periods else "",
         "empty so far" if column.is_empty else "",
         "decimal comma" if column.decimal == "," else "",
         column.unit and f"in {column.unit}",

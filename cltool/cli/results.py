@@ -9,14 +9,18 @@ from typer import Exit
 from cltool.cli.output import print_line, print_matrix, print_table
 from cltool.cli.runtime import GATE_MISSED, tell
 from cltool.data.names import some
-from cltool.text import figure, verdict
+from cltool.evaluation.verdicts import verdict
+from cltool.text import figure
 
 if TYPE_CHECKING:
     from cltool.evaluation.class_scores import Baseline
     from cltool.evaluation.current import ClassFigures
     from cltool.evaluation.gates import Gate
     from cltool.evaluation.number_scores import NumberBaseline
-    from cltool.evaluation.results import Results
+    from cltool.evaluation.results import MeanScores, Results
+
+MAX_DOMAINS = 24
+"""A table of last scores shows this many, which fit on a screen."""
 
 
 def percent(value: float | None) -> str:
@@ -28,7 +32,7 @@ def print_figures(
     baseline: "Baseline | NumberBaseline | None" = None,
     bold: bool = False,
 ) -> None:
-    parts = [f"{name} {percent(value)}" for name, value in figures.items()]
+    parts = _spelt(figures)
     match baseline and vars(baseline):
         case {"acc": acc, "prediction": constant}:
             parts.append(f"baseline ACC {percent(acc)} (always '{constant}')")
@@ -38,30 +42,36 @@ def print_figures(
 
 
 def print_rare_class(rare: "ClassFigures", auc: float | None) -> None:
+    decided = "where it is the most probable"
+    if rare.threshold is not None:
+        decided = f"from a probability of {rare.threshold:.3g} up"
+    if rare.share is None:
+        print_line(f"'{rare.name}' is predicted {decided}.")
+        return
     print_figures({"AUC": auc, "precision": rare.precision, "recall": rare.recall}, bold=True)
-    decided = (
-        "where it is the most probable"
-        if rare.threshold is None
-        else f"from a probability of {rare.threshold:.3g} up"
-    )
     print_line(
         f"Those are of '{rare.name}', which {rare.share:.1f}% of the rows have. It is predicted {decided}."
     )
 
 
 def print_results(results: "Results") -> None:
-    """On a rare class, a matrix of accuracies would only repeat the baseline."""
-    if results.rare_class:
-        print_rare_class(results.rare_class, results.auc)
-        print_figures(
-            {"ACC": results.acc, "forgetting": results.forgetting, "next": results.next}, results.baseline
+    """Lead with what matters most, and show only what was measured."""
+    if results.cut_by_time and (upcoming := results.next_period):
+        count = len(upcoming.domains)
+        periods = (
+            f"'{upcoming.domains[0]}' before it was" if count == 1 else f"{count} periods, each before it was"
         )
+        _print_means(f"Next period ({periods} learned)", upcoming, results)
+    if results.score is not None:
+        _print_on_all_domains(results)
+    elif results.newest or any(score is not None for score in results.last_scores):
+        _print_last_scores(results)
     else:
-        _print_matrix_and_means(results)
+        print_line("This model has no score yet. `eval RUN DATA` or the next update measures one.")
+        if results.rare_class:
+            print_rare_class(results.rare_class, None)
     if results.test_only is not None:
         print_line(f"On the domains that are only tested on: {figure(results.test_only)}", bold=True)
-    if results.estimated:
-        print_line(f"Estimated from stand-ins: the current scores of {some(results.estimated, 4)}")
     if results.forgotten:
         print_line(f"Not counted, as forgotten: {some(results.forgotten)}")
     if results.generated_data:
@@ -76,23 +86,73 @@ def print_results(results: "Results") -> None:
     print_gates(results.gates)
 
 
-def _print_matrix_and_means(results: "Results") -> None:
-    target = results.target
-    what, name = (f"MAE of '{target}'", "MAE") if target else ("accuracy (%)", "ACC")
-    print_line(f"Test {what} on each domain (columns) after learning each domain (rows)")
-    first = results.learned - len(results.matrix) + 1
-    labels = [str(number) for number in range(first, results.learned + 1)]
-    print_matrix(
-        labels, results.matrix, [figure, "{:.2g}".format] if target else ["{:.1f}".format, "{:.0f}".format]
-    )
-    print_line()
-    figures = {name: results.score, "forgetting": results.forgetting, "BWT": results.bwt, "FWT": results.fwt}
-    if (validation := results.validation_mae if target else results.validation_acc) is not None:
-        figures[f"validation {name}"] = validation
-    print_figures(figures, bold=True)
+def _print_means(title: str, means: "MeanScores", results: "Results") -> None:
+    figures = {"MAE": means.mae, "baseline MAE": means.baseline, "RMSE": means.rmse, "R²": means.r2}
+    if not results.target:
+        figures = {"ACC": means.acc, "baseline ACC": means.baseline, "AUC": means.auc}
+    if results.rare_class:
+        figures = {"AUC": means.auc} | figures
+    print_line(f"{title}: {'   '.join(_spelt(_measured(figures)))}", bold=True)
+
+
+def _print_on_all_domains(results: "Results") -> None:
+    """Print the scores of a model that was measured on every domain."""
+    name = "MAE" if results.target else "ACC"
+    figures = {name: results.score, "forgetting": results.forgetting}
+    upcoming = {} if results.cut_by_time else {"next": results.next}
+    if results.rare_class:  # a matrix of accuracies would only repeat the baseline
+        print_rare_class(results.rare_class, results.auc)
+        print_figures(_measured(figures | upcoming), results.baseline)
+        return
+    _print_matrix(results)
+    validation = results.validation_mae if results.target else results.validation_acc
+    figures |= {"BWT": results.bwt, "FWT": results.fwt, f"validation {name}": validation}
+    print_figures(_measured(figures), bold=True)
     if results.baseline:
-        more = {"RMSE": results.rmse, "R²": results.r2} if target else {"AUC": results.auc}
-        print_figures(more | {"next": results.next}, results.baseline)
+        more = {"RMSE": results.rmse, "R²": results.r2} if results.target else {"AUC": results.auc}
+        print_figures(_measured(more | upcoming), results.baseline)
+
+
+def _print_matrix(results: "Results") -> None:
+    """Versions that were not scored are left out."""
+    versions = enumerate(results.matrix, results.learned - len(results.matrix) + 1)
+    rows = {str(version): row for version, row in versions if any(score is not None for score in row)}
+    what = f"MAE of '{results.target}'" if results.target else "accuracy (%)"
+    print_line(f"Test {what} on each domain (columns) after learning each domain (rows)")
+    forms = [figure, "{:.2g}".format] if results.target else ["{:.1f}".format, "{:.0f}".format]
+    print_matrix(list(rows), list(rows.values()), forms)
+    print_line()
+
+
+def _print_last_scores(results: "Results") -> None:
+    """Print the scores of a model that could not be measured on its old domains."""
+    if newest := results.newest:
+        _print_means(f"On the test rows of '{newest.domains[0]}'", newest, results)
+    if results.rare_class:
+        print_rare_class(results.rare_class, newest.auc if newest else None)
+    scores = zip(results.domains[: results.learned], results.last_scores, results.measured_at, strict=False)
+    rows = [
+        [name, figure(score), f"version {version}, after '{results.domains[version - 1]}'"]
+        for name, score, version in scores
+        if score is not None and version
+    ]
+    print_line()
+    print_table(
+        ["domain", "last MAE" if results.target else "last ACC", "measured at"], rows[-MAX_DOMAINS:], [1]
+    )
+    if len(rows) > MAX_DOMAINS:
+        print_line(f"... and {len(rows) - MAX_DOMAINS:,} earlier ones, which --json lists")
+    print_line(
+        "The run has no real rows of its old domains, so forgetting is not measured (see train.keep_test)."
+    )
+
+
+def _measured(figures: Mapping[str, float | None]) -> dict[str, float | None]:
+    return {name: value for name, value in figures.items() if value is not None}
+
+
+def _spelt(figures: Mapping[str, float | None]) -> list[str]:
+    return [f"{name} {percent(value)}" for name, value in figures.items()]
 
 
 def print_coefficients(results: "Results") -> None:
@@ -112,15 +172,22 @@ def print_coefficients(results: "Results") -> None:
 
 
 def print_gates(gates: Sequence["Gate"]) -> None:
+    """The default gates that passed share one line."""
+    quiet = [gate for gate in gates if gate.passed and gate.name.startswith("default.")]
+    if names := dict.fromkeys(gate.name.removeprefix("default.") for gate in quiet):
+        print_line(f"Default gates passed: {', '.join(names)}")
     for gate in gates:
-        print_line(_verdict(gate), tint="green" if gate.passed else "red")
+        if gate not in quiet:
+            print_line(_verdict(gate), tint="green" if gate.passed else "red")
 
 
 def exit_if_missed(gates: Sequence["Gate"]) -> None:
     if missed := [gate for gate in gates if not gate.passed]:
         tell("\n".join(map(_verdict, missed)))
         if any(gate.name.startswith("default") for gate in missed):
-            tell("If the data is right and the world has changed, repeat the update with --no-default-gates.")
+            tell(
+                "If the data is right and the world has changed, repeat the command with --no-default-gates."
+            )
         raise Exit(GATE_MISSED)
 
 

@@ -5,6 +5,7 @@ from typer import Option
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line
+from cltool.cli.reading import Reading, with_reading_options
 from cltool.cli.results import exit_if_missed, print_results
 from cltool.cli.runtime import command_runtime
 from cltool.data.names import some
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from cltool.runs.updating import Update
 
 
+@with_reading_options()
 def command(
     run: options.Run,
     data: options.Data,
@@ -21,21 +23,14 @@ def command(
     max_forgetting: options.MaxForgetting = None,
     at_least: options.AtLeast = None,
     at_most: options.AtMost = None,
-    no_default_gates: Annotated[
-        bool, Option("--no-default-gates", help="Learn data that looks broken too.")
-    ] = False,
+    no_default_gates: options.NoDefaultGates = False,
     replace: Annotated[
         bool, Option("--replace", help="Put DATA in the place of the domain of that --name.")
     ] = False,
     assignments: options.Assignments = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the verdict and save nothing.")] = False,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
-    missing: options.Missing = None,
-    date_format: options.DateFormat = None,
-    sheet: options.Sheet = None,
-    absent: options.Absent = None,
-    skip_unlabelled: options.SkipUnlabelled = False,
+    *,
+    reading: Reading,
     device: options.Device = "auto",
     plugin: options.Plugins = None,
     as_json: options.Json = False,
@@ -43,15 +38,6 @@ def command(
 ) -> None:
     """Learn new data. A missed gate leaves the model as it was."""
     with command_runtime(as_json, debug):
-        reading = options.given(
-            encoding=encoding,
-            decimal=decimal,
-            missing=missing,
-            date_format=date_format,
-            sheet=sheet,
-            absent=absent,
-            skip_unlabelled=skip_unlabelled,
-        )
         result = cltool.update(
             run,
             data,

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import cltool
 from cltool.cli import options
 from cltool.cli.output import print_json, print_line, print_table
-from cltool.cli.results import print_results
+from cltool.cli.results import exit_if_missed, print_results
 from cltool.cli.runtime import command_runtime
 from cltool.data.names import some
 
@@ -31,7 +31,7 @@ def rollback(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Undo the last update, or all that came after a domain."""
+    """Undo the last update or all that came after a domain, or repair a damaged run."""
     with command_runtime(as_json, debug):
         result = cltool.rollback(run, to=to)
         if as_json:
@@ -39,7 +39,7 @@ def rollback(
             return
         undone = f"Undid {some(result.undone)}." if result.undone else "There is nothing to undo."
         print_line(f"{undone} {run} is at version {result.learned}, '{result.domains[result.learned - 1]}'.")
-        if result.undone:
+        if result.undone and (run / "undone" / "checkpoints").is_dir():
             print_line(f"To bring that back, copy what is in {run / 'undone'} over {run}.")
 
 
@@ -64,7 +64,7 @@ def forget(
         what = (
             "all real samples"
             if samples
-            else f"the samples, stand-ins, hashes and any sketch of '{result.domain}'"
+            else f"the samples, synthetic rows, hashes and any sketch of '{result.domain}'"
         )
         erased = f"'{result.domain}', and all that was learned of it," if result.exact else what
         print_line(f"Erased {erased} from {run}. What stays:", bold=True)
@@ -86,6 +86,7 @@ def inspect(
 def merge(
     runs: Annotated[list[Path], Argument(metavar="RUN RUN...", help="Runs of blend on the same columns.")],
     out: Annotated[Path, Option(metavar="RUN", help="The folder to make.")],
+    no_default_gates: options.NoDefaultGates = False,
     force: options.Force = False,
     plugin: options.Plugins = None,
     as_json: options.Json = False,
@@ -93,15 +94,23 @@ def merge(
 ) -> None:
     """Join the runs of sites that cannot share their rows."""
     with command_runtime(as_json, debug):
-        (print_json if as_json else print_results)(
-            cltool.merge(runs, out=out, force=force, plugin=plugin or ())
+        result = cltool.merge(
+            runs, out=out, no_default_gates=no_default_gates, force=force, plugin=plugin or ()
         )
+        if as_json:
+            print_json(result)
+        elif result.saved:
+            print_results(result)
+        else:
+            print_line(f"Nothing was written to {out}.")
+    exit_if_missed(result.gates)
 
 
 def _print_history(result: "History") -> None:
-    from cltool.runs.records import headings
+    from cltool.runs.history import EventTable
 
-    print_table(headings(result.events), (event.cells() for event in result.events), numbers=[3, 4])
+    table = EventTable.of(result.events, "mae" if result.target else "acc", result.cut_by_time)
+    print_table(table.headings, table.rows, table.numbers)
     if result.rollback_to:
         print_line(f"A rollback can go back as far as '{result.rollback_to[0]}'.")
 

@@ -10,21 +10,22 @@ from numpy.typing import NDArray
 from cltool.commands.train import check_data_options, preset_for
 from cltool.config.networks import ADOPTED
 from cltool.config.registry import find_method
+from cltool.data.alignment import aligned, with_basic_calendar
 from cltool.data.own.frame import Sources
 from cltool.data.reader import Stream
 from cltool.errors import InputError
 from cltool.evaluation.results import Results
-from cltool.files import Paths
-from cltool.learners.registry import AUTO, require_suited
+from cltool.files import Paths, drafts
+from cltool.learners.registry import require_suited
 from cltool.loading import load_plugins
 from cltool.neural.pretrained.adoption import EXAMINED_SAMPLES, examine
 from cltool.neural.training.device import seeded, using_device
-from cltool.runs.records import RunInfo
-from cltool.runs.request import Request
-from cltool.runs.results import Summary
-from cltool.runs.run import START_AGAIN, Run
+from cltool.runs.auto import MethodChoice
+from cltool.runs.results import RunScores, save_results
 from cltool.runs.training import run_training
 from cltool.schema import dotted
+from cltool.storage.records import RunInfo
+from cltool.storage.run import START_AGAIN, Run
 
 
 def adopt(
@@ -49,31 +50,39 @@ def adopt(
     order, where its own names are not the data's.
     """
     load_plugins(plugin)
-    entry = find_method("udil-plus" if method.strip().lower() == AUTO else method)
     own = {"model.encoder": ADOPTED} | ({"model.weights": str(weights)} if weights else {})
-    request = Request.of(
-        preset_for(preset, stream, source, settings).for_adopted(),
-        entry,
-        dotted(settings or {}) | own,
-        stream is None,
-    )
+    chosen = preset_for(preset, stream, source, settings).for_adopted()
+    request = MethodChoice(method, chosen, dotted(settings or {}) | own, stream is None).request_to_adopt()
+    entry = find_method(request.method)
     check_data_options(stream, source, settings)
     (run := Run(Path(out))).require_place()
     if run.exists() and not force:
         request = request.for_run(run, seed)
     with using_device(device) as where, request.open_stream(stream, source, for_run=run) as data:
         require_suited(entry, request.settings, data.manifest)
+        manifest = data.manifest.model_copy(update={"inputs": with_basic_calendar(data.manifest.inputs)})
         with seeded(where, seed, "examine"):
             x, y = _examined(data)
-            architecture, manifest = examine(model, request.settings.model, data.manifest, x, classes, y)
+            x = aligned(x, data.manifest.inputs, manifest.inputs)
+            architecture, manifest = examine(model, request.settings.model, manifest, x, classes, y)
         info = request.info(seed, data).model_copy(
             update={"architecture": architecture, "manifest": manifest}
         )
         if run.exists() and not force:
             _require_same_model(run, info)
-        results = run_training(run, info, data, device, force=force)
-    Summary(run).warn()
+        is_replacing = force and run.exists()
+        results = _replace(run, info, data, device) if is_replacing else run_training(run, info, data, device)
+    RunScores(run).warn()
     return results
+
+
+def _replace(run: Run, info: RunInfo, data: Stream, device: str) -> Results:
+    """Make the new run in a hidden folder, so that the old one stays until the new one is whole."""
+    with run.writing(), drafts(run.path) as folder:
+        new = Run(folder / "run")
+        run_training(new, info, data, device)
+        run.start_as(new)
+        return save_results(run)
 
 
 def _require_same_model(run: Run, info: RunInfo) -> None:

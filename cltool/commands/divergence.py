@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
-from cltool.analysis.drift import Drift, discrimination_over_time, drift_of
+from cltool.analysis.drift import LINEAR_AND_TREES, Drift, discrimination_over_time, drift_of
 from cltool.analysis.h_divergence import (
     HIDDEN_UNITS,
     Divergence,
@@ -17,7 +17,6 @@ from cltool.data.settings import Dialect
 from cltool.errors import InputError, unknown
 from cltool.files import Paths
 from cltool.loading import load_plugins
-from cltool.neural.training.device import seeded, using_device
 
 FEWEST_SAMPLES = 10
 
@@ -33,7 +32,7 @@ def divergence(
     max: float | None = None,
     over_time: bool = False,
     stream: str | Path | None = None,
-    discriminator: str = "linear",
+    discriminator: str = "auto",
     samples: int = 2000,
     seed: int = 0,
     device: str = "auto",
@@ -45,11 +44,14 @@ def divergence(
     With `against`, a table or images without labels, compare that data with each domain. `max` is a gate on
     the nearest, and `reading` takes a table's encoding, decimal, missing and sheet.
     `over_time` adds how well each checkpoint's features tell apart the domains that it has learned.
+    The `discriminator` "auto" is a linear one, which boosted trees join against new data.
     Discriminators learn from up to `samples` rows a side and are scored on as many others.
     """
     kind, dialect = discriminator.strip().lower(), Dialect.read("stream", reading)
-    if kind not in HIDDEN_UNITS:
-        raise unknown("discriminator", discriminator, HIDDEN_UNITS)
+    if kind == "auto":
+        kind = "linear" if against is None else LINEAR_AND_TREES
+    elif kind not in HIDDEN_UNITS:
+        raise unknown("discriminator", discriminator, ["auto", *HIDDEN_UNITS])
     if samples < FEWEST_SAMPLES:
         raise InputError(
             f"--samples {samples} is too few to estimate anything. Use {FEWEST_SAMPLES} or more."
@@ -63,15 +65,11 @@ def divergence(
             "--over-time follows the checkpoints of a run. It takes neither a stream nor --against."
         )
     load_plugins(plugin)
-    with (
-        using_device(device) as where,
-        open_space(Path(target), stream, where, seed) as space,
-        seeded(where, seed, "discriminators"),
-    ):
+    with open_space(Path(target), stream, device, seed, by_columns=kind == LINEAR_AND_TREES) as space:
         if against is None:
             count = len(space.manifest.to_learn)
             names = [space.manifest.names[number] for number in space.numbers(count)]
-            result = estimate(names, *space.train_and_test(count, samples, seed), kind, space.name)
+            result = estimate(names, *space.train_and_test(count, samples, seed), kind, space.name, seed)
             return (
                 replace(result, over_time=discrimination_over_time(space, kind, samples, seed))
                 if over_time

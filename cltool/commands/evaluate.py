@@ -18,15 +18,15 @@ from cltool.evaluation.current import ClassFigures, CurrentScores
 from cltool.evaluation.gates import Gated, Limits
 from cltool.evaluation.number_scores import NumberBaseline
 from cltool.evaluation.results import Results
-from cltool.evaluation.targets import Classes
+from cltool.evaluation.targets import Answered, Classes
 from cltool.files import Paths
 from cltool.loading import load_plugins
 from cltool.model import Model
 from cltool.named_numbers import NamedNumbers
-from cltool.runs.eval_data import Estimates, EvalData, open_eval_data
+from cltool.runs.eval_data import EvalData, open_eval_data
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.rescoring import rescored
-from cltool.runs.results import Summary
+from cltool.runs.results import RunScores
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class ByClass:
 
 @dataclass(frozen=True)
 class Evaluation(ByClass, AnalysisResults, Results):
-    """The figures by class are the last model's, on all learned domains together."""
+    """The figures by class are the last model's, on all the domains together that it was scored on."""
 
 
 @dataclass(frozen=True)
@@ -127,13 +127,11 @@ def _on_domains(
     loaded: LoadedRun, stream: str | Path | None, limits: Limits, wanted: Analyses, threshold: NamedNumbers
 ) -> Evaluation:
     loaded.run.verify()
-    limits.require_fit(Summary(loaded.run).target)
+    limits.require_fit(RunScores(loaded.run).target)
     with open_eval_data(loaded, stream) as eval_data:
-        summary = rescored(loaded, eval_data, threshold)
-        confused, analysed = (
-            _confusion(loaded, eval_data, summary),
-            wanted.of(loaded, eval_data, summary.matrix),
-        )
+        summary = rescored(eval_data, threshold, limits)
+        confused = _confusion(eval_data, summary)
+        analysed = wanted.of(loaded, eval_data, summary.matrix)
     summary.warn()
     results = vars(
         replace(summary.results, gates=[*limits.check(summary.current), *([] if threshold else summary.aim)])
@@ -141,18 +139,22 @@ def _on_domains(
     return Evaluation(**results, **vars(analysed), **vars(ByClass.of(summary.current, confused)))
 
 
-def _confusion(loaded: LoadedRun, eval_data: EvalData, summary: Summary) -> list[list[int]] | None:
-    classes, model = loaded.manifest.classes, loaded.model_under(summary.snapshot)
-    if not model or not 0 < len(classes) <= MOST_CONFUSED_CLASSES:
+def _confusion(eval_data: EvalData, summary: RunScores) -> list[list[int]] | None:
+    """Count the test rows by true and predicted class. It needs the rows behind every current score."""
+    classes = len(summary.manifest.classes)
+    model = eval_data.state.model
+    scored = [n for n in summary.counted if summary.current.scores[summary.manifest.domains[n].name]]
+    if not (
+        model and scored and 0 < classes <= MOST_CONFUSED_CLASSES and all(map(eval_data.has_test, scored))
+    ):
         return None
-    total, estimates = np.zeros((len(classes), len(classes))), Estimates(eval_data, summary.counted, classes)
-    for number in summary.counted:
-        if test := eval_data.test(number):
-            predicted = model.answers(test.x, eval_data.inputs, test.task).predicted
-            np.add.at(total, (test.y, predicted.astype(np.intp)), 1)
-        elif number in estimates.rows and isinstance(scores := summary.snapshot.scores[number], Scores):
-            total += estimates.confusion(model, number, scores)
-    return total.round().astype(int).tolist()
+    model = replace(model, target=summary.target)
+    total = np.zeros((classes, classes), int)
+    for test in filter(None, map(eval_data.test, scored)):
+        total += np.array(
+            confusion(test.y, model.answers(test.x, eval_data.inputs, test.task).predicted, classes)
+        )
+    return total.tolist()
 
 
 def _on_data(
@@ -164,12 +166,16 @@ def _on_data(
     include_known: bool,
     task: int | None,
 ) -> DataEvaluation:
-    manifest, vocabulary, known = model.manifest, Vocabulary(model.manifest.classes), loaded.known_rows()
+    manifest = model.manifest
+    vocabulary = Vocabulary(manifest.classes)
+    known = loaded.state.known_rows()
     batches = [
         (
             model.predictor(model.encode(batch.x, batch.inputs), model.inputs, task),
             batch.y,
+            np.ones(len(batch.y)) if batch.weights is None else batch.weights,
             known.hashes(batch.x, batch.inputs),
+            np.broadcast_to(batch.may_be_known, len(batch.y)),
         )
         for batch in reader_for(manifest, data).read_labelled(data, manifest, dialect, vocabulary)
         if len(batch.y)
@@ -177,17 +183,18 @@ def _on_data(
     model.warn_if_truncated()
     if not batches:
         raise InputError(f"No row of {data} has a label.")
-    outputs, y, hashes = map(np.concatenate, zip(*batches, strict=True))
-    counted = _rows_to_count(is_known := known.among(hashes), include_known, data)
+    outputs, y, weights, hashes, may_be_known = map(np.concatenate, zip(*batches, strict=True))
+    is_known = known.among(hashes) & may_be_known
+    counted = _rows_to_count(is_known, include_known, data)
     limits.require_fit(target := model.target.with_classes(vocabulary.names))
     if unlearned := vocabulary.names[vocabulary.known :]:
         log.warning(
             "The run has not learned the class(es) %s, so their rows count as errors.", some(unlearned)
         )
     answers, y = target.answers(outputs[counted], model.predictor.class_bias), y[counted]
-    (scores,) = target.scores([(answers, y)])
+    (scores,) = target.scores([Answered(answers, y, weights[counted] if np.ptp(weights) else None)])
     current = CurrentScores(target, {str(data): scores}, str(data), unlearned=loaded.run.unlearned)
-    current.warn(loaded.settings.train.is_balanced)
+    current.warn(loaded.state.settings.train.is_balanced)
     return DataEvaluation(
         **vars(ByClass.of(current, confusion(y, answers.predicted, len(vocabulary.names)))),
         **target.means([scores]),
@@ -205,7 +212,7 @@ def _on_data(
 def _rows_to_count(is_known: Any, include_known: bool, data: DataSource) -> Any:
     if is_known.all() and not include_known:
         raise InputError(
-            f"The run has met all {len(is_known):,} rows of {data}, so a score would flatter it.\n"
+            f"The run has met all {len(is_known):,} rows of {data}, so a score would be too optimistic.\n"
             "Give it new rows, or pass --include-known."
         )
     if is_known.any():

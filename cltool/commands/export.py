@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from cltool import __version__
 from cltool.errors import InputError
 from cltool.evaluation.targets import Classes, Number
 from cltool.extras import optional
@@ -21,6 +20,7 @@ from cltool.named_numbers import NamedNumbers
 from cltool.onnx_export.inputs import named_columns, stored_rows
 from cltool.onnx_export.outputs import OUTPUTS, add_classes, add_number
 from cltool.onnx_graph import Graph
+from cltool.release import __version__
 from cltool.runs.loaded_run import LoadedRun
 
 LARGEST_FILE = 2**31 - 2**27

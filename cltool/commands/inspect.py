@@ -1,20 +1,27 @@
 """The `inspect` command: what a run holds of people's data, as it lies on disk."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
+from cltool.arrays import MODEL, TRAINING
 from cltool.data.alignment import FEWEST_ROWS
 from cltool.errors import InputError
-from cltool.files import Paths
-from cltool.learners.base import MODEL
+from cltool.files import PARTIAL_PREFIX, Paths
+from cltool.learners.base import Learner
 from cltool.loading import load_plugins
 from cltool.runs.loaded_run import LoadedRun
-from cltool.runs.run import Run
-from cltool.runs.store import FolderStore
-from cltool.runs.version import CHECKPOINTS, RECORD, ROWS, STAND_INS, TEST, Version, domain_part, forgotten_in
+from cltool.storage.layout import CHECKPOINTS, OF_A_DOMAIN, RECORD, TEST, domain_part
+from cltool.storage.reading import RunChanged
+from cltool.storage.run import Run
+from cltool.storage.store import FolderStore
+from cltool.storage.version import Version
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,37 +56,46 @@ def inspect(run: str | Path, *, plugin: Paths = ()) -> Inspection:
     """List what a run holds, domain by domain, in plain words."""
     load_plugins(plugin)
     loaded = LoadedRun.open(run)
-    root, forgotten = loaded.run.path, forgotten_in(loaded.run.records)
-    domains = [_holdings(loaded, number, number in forgotten) for number in range(loaded.learned)]
-    others = [place for place in sorted(root.iterdir()) if place.is_dir() and place.name != CHECKPOINTS]
-    set_aside = [SetAside(place.name, _bytes(place), _rows(place, loaded)) for place in others]
-    rows = _rows(root / CHECKPOINTS, loaded) + sum(place.rows for place in set_aside)
-    return Inspection(
-        str(run), loaded.info.method, rows, _bytes(root), list(_shared(loaded)), domains, set_aside
-    )
+    root = loaded.run.path
+    domains = [_holdings(loaded, number) for number in range(loaded.learned)]
+    with _at_rest(loaded.run):
+        others = [place for place in sorted(root.iterdir()) if place.is_dir() and place.name != CHECKPOINTS]
+        set_aside = [SetAside(place.name, _bytes(place), _rows(place, loaded)) for place in others]
+        rows = _rows(root / CHECKPOINTS, loaded) + sum(place.rows for place in set_aside)
+        size = _bytes(root)
+    return Inspection(str(run), loaded.info.method, rows, size, list(_shared(loaded)), domains, set_aside)
 
 
-def _holdings(loaded: LoadedRun, number: int, is_forgotten: bool) -> DomainHoldings:
-    version, keeps = (
-        loaded.version_with(number),
-        ["nothing but its name: it was forgotten"] if is_forgotten else [],
-    )
-    if test := loaded.kept(TEST, number):
-        keeps.append(f"{len(test['y']):,} real test samples, with their labels")
-    if stand_ins := loaded.stand_ins(number):
-        keeps.append(
-            f"{len(stand_ins.x):,} made-up stand-ins, "
-            f"which resemble its {stand_ins.rows:,} rows and copy none"
-        )
-    if loaded.kept(ROWS, number):
-        keeps.append("short hashes, which recognise a copy of its data and cannot be turned back into rows")
-    if not is_forgotten:
+@contextmanager
+def _at_rest(run: Run) -> Iterator[None]:
+    """Make the command start again if a writer changes the folder while all its files are being counted."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise RunChanged(run.path) from error
+    finally:
+        run.store.read(f"{run.head.folder}/{RECORD}")  # which fails if that version was replaced or undone
+
+
+def _holdings(loaded: LoadedRun, number: int) -> DomainHoldings:
+    summary = loaded.state.summaries[number]
+    keeps = []
+    if summary.is_forgotten:
+        marks = (each.description() for each in loaded.run.history.erased if each.name == summary.name)
+        keeps.append(f"nothing but {', '.join(['its name', *filter(None, marks)])}: it was forgotten")
+    if test := summary.test:
+        keeps.append(f"{len(test.batch.y):,} real test samples, with their labels")
+    if synthetic := summary.synthetic_rows:
+        keeps.append(f"{len(synthetic.x):,} synthetic rows, which resemble its {synthetic.rows:,} rows")
+    if summary.expert:
+        keeps.append("an expert, which is a model of its rows alone")
+    if summary.row_hashes:
+        keeps.append("short hashes, which recognise a copy of its data")
+    if not summary.is_forgotten:
         keeps.append("its name, dates, row counts and scores")
-    size = sum(
-        version.store.size(f"{version.folder}/{domain_part(kind, number)}.safetensors")
-        for kind in (TEST, STAND_INS, ROWS)
-    )
-    return DomainHoldings(loaded.manifest.names[number], size, keeps)
+    version = loaded.run.version_with(number)
+    size = sum(version.size_of(domain_part(kind, number)) for kind in OF_A_DOMAIN)
+    return DomainHoldings(summary.name, size, keeps)
 
 
 def _shared(loaded: LoadedRun) -> Iterator[str]:
@@ -89,15 +105,11 @@ def _shared(loaded: LoadedRun) -> Iterator[str]:
         yield disclosure
     columns = loaded.manifest.inputs.columns or []
     if categories := sum(len(column.categories or ()) for column in columns):
-        is_thinned = (
-            not any(column.categories for column in loaded.info.manifest.inputs.columns or ())
-            or loaded.abilities.rebuilds
-        )
-        rule = (
-            f", each of which at least {FEWEST_ROWS} rows of a domain have"
-            if is_thinned
-            else ", however rare"
-        )
+        rule = f", each of which at least {FEWEST_ROWS} rows of a domain have"
+        if loaded.state.abilities.takes_all_columns:
+            rule = ", which are the sites and the names that several rows have"
+        elif any(column.categories for column in loaded.info.manifest.inputs.columns or ()):
+            rule = ", however rare"
         yield f"The names of {categories:,} categories{rule}."
     yield "The names of the columns and the classes."
 
@@ -106,19 +118,31 @@ def _rows(folder: Path, loaded: LoadedRun) -> int:
     """Test samples in any file below `folder`, and those in the state of any version there."""
     rows = 0
     for file in folder.rglob(f"{TEST}-*.safetensors"):
-        with safe_open(file, "numpy") as arrays:
+        with _unless_unreadable(file), safe_open(file, "numpy") as arrays:
             rows += arrays.get_slice("y").get_shape()[0]
     try:
         owner = LoadedRun.open(folder) if Run(folder).exists() else loaded
     except InputError:
         owner = loaded
-    for record in folder.rglob(RECORD) if not owner.abilities.rebuilds else ():
-        if (
-            version := Version(FolderStore(record.parent.parent), record.parent.name)
-        ).is_whole and MODEL in version:
-            owner.load(version, to_learn=True)
-            rows += owner.learner.stored_samples()
+    if not isinstance(learner := owner.learner, Learner):
+        return rows
+    for record in folder.rglob(RECORD):
+        version = Version(FolderStore(record.parent.parent), record.parent.name)
+        with _unless_unreadable(record):
+            if version.is_whole and MODEL in version and not version.record.is_refittable:
+                learner.load({part: version[part] for part in (MODEL, TRAINING)}, version.record.learned)
+                rows += learner.stored_samples()
     return rows
+
+
+@contextmanager
+def _unless_unreadable(file: Path) -> Iterator[None]:
+    """Pass over a writer's draft, and warn of a damaged file, such as one that a repair has set aside."""
+    try:
+        yield
+    except (InputError, SafetensorError):
+        if not any(folder.startswith(PARTIAL_PREFIX) for folder in file.parts):
+            log.warning("%s is damaged, so any samples in it are not counted.", file.parent)
 
 
 def _bytes(folder: Path) -> int:

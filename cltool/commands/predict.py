@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, islice
 from pathlib import Path
+from shutil import copyfileobj
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any, Literal, TextIO, overload
 
 import numpy as np
@@ -14,11 +15,11 @@ from numpy.typing import NDArray
 
 from cltool.data.manifest import Manifest
 from cltool.data.own.frame import Data, DataSource, Frame, as_source
-from cltool.data.own.new_data import reader_for
 from cltool.data.own.paths import files_below
 from cltool.data.settings import Dialect
 from cltool.errors import InputError
 from cltool.evaluation.answers import ClassAnswers
+from cltool.evaluation.targets import Answers
 from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
 from cltool.model import Model, Reasons
@@ -29,7 +30,6 @@ from cltool.text import as_cell, without_control_codes
 if TYPE_CHECKING:
     import pandas as pd
 
-BATCH_SCORES = 2**18
 DECIMALS = 6
 
 Columns = list[Sequence[Any]]
@@ -97,7 +97,11 @@ def predict(
         with output_file(path, force) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             _write(file, table.header, batches)
     else:
-        _write(out, table.header, batches)
+        # If the run changes meanwhile, the command starts again, so nothing may reach `out` before the end.
+        with TemporaryFile("w+", encoding="utf-8", newline="") as file:
+            _write(file, table.header, batches)
+            file.seek(0)
+            copyfileobj(file, out)
     return Predictions(str(run), str(path) if path else None, table.rows, dict(table.counts), listed)
 
 
@@ -139,16 +143,12 @@ class Table:
         ]
 
     def batches(self, source: DataSource, dialect: Dialect) -> Iterator[Columns]:
-        manifest = self.model.manifest
-        size = max(1, BATCH_SCORES // max(1, len(manifest.classes), self.shown))
-        for batch in reader_for(manifest, source).read_inputs(source, manifest, dialect):
-            for rows in (slice(start, start + size) for start in range(0, len(batch.x), size)):
-                self.rows += len(keys := batch.keys[rows])
-                yield [keys, *self._columns(self.model.encode(batch.x[rows], batch.inputs))]
-        self.model.warn_if_truncated()
+        for batch in self.model.predict(source, dialect, self.task):
+            self.rows += len(batch.keys)
+            yield [batch.keys, *self._columns(batch.x, batch.answers)]
 
-    def _columns(self, x: NDArray[Any]) -> Iterator[Sequence[Any]]:
-        answers, manifest = self.model.answers(x, task=self.task), self.model.manifest
+    def _columns(self, x: NDArray[Any], answers: Answers) -> Iterator[Sequence[Any]]:
+        manifest = self.model.manifest
         if isinstance(answers, ClassAnswers):
             self.counts.update(names := [manifest.classes[label] for label in answers.predicted.tolist()])
             yield names
@@ -157,8 +157,7 @@ class Table:
         else:
             ends = self.model.interval(x, answers.predicted, self.interval) if self.interval else ()
             yield from (
-                (_rounded(numbers) + manifest.target_offset).tolist()
-                for numbers in (answers.predicted, *ends)
+                (_rounded(numbers) + answers.offset).tolist() for numbers in (answers.predicted, *ends)
             )
         if self.reasons:
             effects = self.reasons(x, answers)
@@ -180,13 +179,10 @@ def _files(data: DataSource, manifest: Manifest) -> Iterable[Path]:
 
 def _write(file: TextIO, header: list[str], batches: Iterator[Columns]) -> None:
     """Users' names stay text, in a spreadsheet and on a terminal."""
-    first = list(islice(batches, 1))  # so that data that cannot be read leaves no header behind
-    writer, escaped = (
-        csv.writer(file, lineterminator="\n"),
-        lru_cache(4096)(lambda name: as_cell(without_control_codes(name))),
-    )
+    writer = csv.writer(file, lineterminator="\n")
+    escaped = lru_cache(4096)(lambda name: as_cell(without_control_codes(name)))
     writer.writerow(map(escaped, header))
-    for columns in chain(first, batches):
+    for columns in batches:
         writer.writerows(
             zip(
                 *(map(escaped, cells) if isinstance(cells[0], str) else cells for cells in columns),

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from cltool import __version__
 from cltool.data.arrays import Domains, from_arrays
 from cltool.data.cache import prepared_stream
 from cltool.data.manifest import ColumnSchema, DomainInfo
@@ -16,6 +15,7 @@ from cltool.data.writer import save_stream
 from cltool.errors import InputError
 from cltool.files import Paths, as_paths, require_no_input
 from cltool.loading import load_plugins
+from cltool.release import __version__
 from cltool.schema import dotted, require_sections, under
 
 

@@ -11,9 +11,10 @@ from cltool.loading import load_plugins
 from cltool.progress import progress_bar, quietly
 from cltool.reports import text
 from cltool.reports.cells import cells
-from cltool.reports.columns import read_columns
+from cltool.reports.figures import read_columns
+from cltool.reports.finished_run import FinishedRun
 from cltool.reports.paper import Comparison, PaperTable
-from cltool.reports.table import FinishedRun, Row, Span, find_runs, tabulate
+from cltool.reports.table import Row, Span, find_runs, tabulate
 from cltool.reports.winners import without_losers
 from cltool.sweeps.trial import has_scratch_figure, transfer_over_scratch
 
@@ -64,9 +65,7 @@ def report(
     load_plugins(plugin)
     found = find_runs(as_paths(runs))
     if out is not None:
-        require_no_input(
-            Path(out), [*as_paths(plugin), *(file for run in found for file in run.summary.run.files())]
-        )
+        require_no_input(Path(out), [*as_paths(plugin), *(file for run in found for file in run.run.files())])
     form, wanted = _format_of(format, out, bool(figure)), None
     if analyses or vc_dimension is not None:
         if form != "html":
@@ -93,8 +92,7 @@ def report(
 
         content = html(table, rows, found, wanted)
     elif form == "csv":
-        estimates = any(row.estimated for row in rows)
-        lines = paper.lines() if paper else (text.line_of(row, chosen, estimates) for row in rows)
+        lines = paper.lines() if paper else (text.line_of(row, chosen) for row in rows)
         content = text.comma_separated(list(lines))
     else:
         content = text.latex(table) if form == "latex" else text.markdown(table)
@@ -137,7 +135,7 @@ def _with_scratch(runs: Sequence[FinishedRun]) -> list[FinishedRun]:
                         "Repeat its sweep with --scratch, or use `eval --scratch --stream`."
                     )
                 with quietly():
-                    transfer = transfer_over_scratch(run.summary.run, "auto")
+                    transfer = transfer_over_scratch(run.run, "auto")
                 measured[place] = replace(run, roles=run.roles.model_copy(update={"fwt_scratch": transfer}))
             advance(1)
     return measured

@@ -16,7 +16,8 @@ from cltool.files import Paths, as_paths
 from cltool.loading import load_plugins
 from cltool.progress import progress_bar
 from cltool.reports.cells import row_titles
-from cltool.reports.table import FinishedRun, Row, group_runs, read_run, tabulate
+from cltool.reports.finished_run import FinishedRun
+from cltool.reports.table import Row, group_runs, read_run, tabulate
 from cltool.reports.winners import best_of, deciding_figure
 from cltool.runs.tensorboard import Board, log_folder
 from cltool.schema import dotted

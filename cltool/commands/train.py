@@ -2,24 +2,27 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cltool.config.presets import Preset, load_preset
-from cltool.config.registry import MethodEntry, find_method
+from cltool.config.registry import find_method
+from cltool.continual.checks.leaks import warn_of_leaks
 from cltool.data.own.frame import Sources, as_sources
 from cltool.data.reader import inputs_of
 from cltool.errors import InputError
 from cltool.evaluation.results import Results
 from cltool.files import Paths
-from cltool.learners.registry import AUTO, best_method, require_effect
+from cltool.learners.registry import AUTO, require_effect
 from cltool.loading import load_plugins
+from cltool.runs.auto import MethodChoice
 from cltool.runs.request import Request
-from cltool.runs.results import Summary
-from cltool.runs.run import Run
+from cltool.runs.results import RunScores
 from cltool.runs.tensorboard import log_folder
 from cltool.runs.training import run_training
 from cltool.schema import dotted, under
+from cltool.storage.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -45,27 +48,26 @@ def train(
     if stop_after is not None and stop_after < 1:
         raise InputError("--stop-after counts domains from 1.")
     chosen, logs = preset_for(preset, stream, source, settings), log_folder(tensorboard)
-    is_auto = method.strip().lower() == AUTO
-    entry = find_method("blend" if is_auto else method)
+    choice = MethodChoice(method, chosen, dotted(settings or {}), with_stream=stream is None)
 
-    def request_for(entry: MethodEntry, is_provisional: bool = False) -> tuple[Run, Request]:
-        run = Run(out or f"runs/{chosen.name}-{entry.name}-s{seed}")
+    def placed(request: Request) -> tuple[Run, Request]:
+        """Return the run's folder, and the request under which any run that is there goes on."""
+        run = Run(out or f"runs/{chosen.name}-{request.method}-s{seed}")
         run.require_place()
-        is_continued = run.exists() and not force
-        entry = find_method(run.info.method) if is_auto and is_continued else entry
-        given = dotted(settings or {})
-        if is_provisional and not is_continued:
-            given = {key: value for key, value in given.items() if not key.startswith("method.")}
-        request = Request.of(chosen, entry, given, with_stream=stream is None)
-        return run, request.for_run(run, seed) if is_continued else request
+        if force or not run.exists():
+            return run, request
+        if choice.is_auto:
+            request = replace(choice, name=run.info.method).provisional_request()
+        return run, request.for_run(run, seed)
 
     # A run of other settings is refused before a stream is prepared in vain.
-    run, request = request_for(entry, is_provisional=is_auto)
+    run, request = placed(choice.provisional_request())
     with request.open_stream(stream, source, for_run=run) as data:
-        if is_auto:
-            run, request = request_for(best_method(request.settings, data.manifest))
+        if choice.is_auto:
+            run, request = placed(choice.request_for(data.manifest))
             log.info("auto takes the method %s.", request.method)
         require_effect(find_method(request.method), request.given.keys)
+        warn_of_leaks(data)
         results = run_training(
             run,
             request.info(seed, data),
@@ -77,7 +79,7 @@ def train(
             tensorboard=logs,
             leaves_features=False if data.is_temporary else None,
         )
-    Summary(run).warn()
+    RunScores(run).warn()
     return results
 
 

@@ -1,7 +1,6 @@
 """The `update` command: learn new data, when the earlier domains' may be gone."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,9 @@ from cltool.evaluation.gates import Limits
 from cltool.files import Paths
 from cltool.loading import load_plugins
 from cltool.named_numbers import NamedNumbers
-from cltool.runs.run import Run
 from cltool.runs.updating import Terms, Update, update_run
+from cltool.storage.reading import consistent_reader
+from cltool.storage.run import Run
 
 
 def update(
@@ -42,6 +42,13 @@ def update(
     limits, dialect = Limits.read(min_acc, max_forgetting, at_least, at_most), Dialect.read("stream", reading)
     terms = Terms(name, dialect, limits, default_gates, replace, dry_run, settings or {})
     load_plugins(plugin)
+    if dry_run:
+        return _judge(run, data, terms, device)
     folder = Run.existing(run)
-    with nullcontext() if dry_run else folder.writing():
+    with folder.writing():
         return update_run(folder, as_source(data), terms, device)
+
+
+@consistent_reader
+def _judge(run: str | Path, data: Data, terms: Terms, device: str) -> Update:
+    return update_run(Run.existing(run), as_source(data), terms, device)

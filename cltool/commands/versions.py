@@ -1,20 +1,25 @@
 """The commands of a run's life: `history`, `rollback`, `forget` and `merge`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cltool.data.names import domain_number, tidy
+from cltool.data.sites import is_cut_by_time
 from cltool.errors import InputError
+from cltool.evaluation.gates import Gate
 from cltool.evaluation.results import Results
 from cltool.files import Paths, as_paths
 from cltool.loading import load_plugins
 from cltool.runs import erasing
+from cltool.runs.history import events_of
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.merging import merged
-from cltool.runs.records import Event, now
-from cltool.runs.results import save_results
-from cltool.runs.run import UNDONE, Run
+from cltool.runs.results import RunScores, save_results
+from cltool.runs.rolling_back import roll_back
+from cltool.storage.reading import consistent_reader
+from cltool.storage.records import Event
+from cltool.storage.run import Run
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,9 @@ class History:
     """Those that the current model has learned."""
     rollback_to: list[str]
     """The domains that a rollback can return to."""
+    target: str | None
+    cut_by_time: bool
+    """Whether the domains are periods, so that each event's `next` is the score that matters."""
 
 
 def history(run: str | Path) -> History:
@@ -33,7 +41,8 @@ def history(run: str | Path) -> History:
     folder = Run.existing(run)
     names = folder.manifest.names[: folder.head.record.learned]
     targets = [names[version.record.learned - 1] for version in folder.versions[1:-1] if version.is_whole]
-    return History(str(run), folder.events(), names, targets)
+    manifest = folder.manifest
+    return History(str(run), events_of(folder), names, targets, manifest.target, is_cut_by_time(manifest))
 
 
 @dataclass(frozen=True)
@@ -44,24 +53,13 @@ class Rollback(Results):
 
 
 def rollback(run: str | Path, *, to: str | int | None = None) -> Rollback:
-    """Undo the last update, or all after `to`, a domain's name or number. Their versions are set aside."""
+    """Undo the last update, or all after `to`, a domain's name or number. Their versions are set aside.
+
+    Without `to`, a run with a missing or damaged checkpoint is repaired instead.
+    """
     folder = Run.existing(run)
     with folder.writing():
-        names = folder.manifest.names[: folder.head.record.learned]
-        if to is None and not folder.head.record.is_update:
-            raise InputError(
-                f"{run} has no update to undo. To go back into its stream, name a domain with --to."
-            )
-        learned = len(names) - 1 if to is None else domain_number(to, names) + 1
-        staying = next((version for version in folder.versions if version.record.learned == learned), None)
-        if staying is None:
-            raise InputError(
-                f"{folder.info.method} learned its domains at once, so it has no version after '{to}'."
-            )
-        if undone := names[learned:]:
-            staying.require_whole()
-            staying.verify()
-            folder.roll_back(Event(event="rolled_back", domain=undone[-1], time=now(), version=learned))
+        undone = roll_back(folder, to)
         return Rollback(**vars(save_results(folder)), undone=undone)
 
 
@@ -87,20 +85,17 @@ def forget(
     load_plugins(plugin)
     folder = Run.existing(run)
     with folder.writing():
-        loaded, events = LoadedRun.open(folder, to_learn=True), folder.events()
+        loaded = LoadedRun.open(folder, to_learn=True)
         if domain is None:
             return Forgotten(str(run), None, False, [*erasing.erase_all_samples(loaded), WEIGHTS])
-        names, is_exact = loaded.manifest.names[: loaded.learned], loaded.abilities.rebuilds
+        names = loaded.manifest.names[: loaded.learned]
+        is_exact = loaded.state.forgets_exactly
         if (name := tidy(str(domain))) not in names and name in erasing.set_aside_names(folder):
-            notes = erasing.erase_from_replaced(folder, name, is_exact)
-            folder.store.delete(UNDONE)
-            return Forgotten(str(run), name, is_exact, notes)
+            return Forgotten(str(run), name, is_exact, erasing.erase_set_aside(loaded, name))
         number = domain_number(domain, names)
         remains = _remains(loaded, number)
-        erasing.erase(loaded, number)
-        return Forgotten(
-            str(run), names[number], is_exact, [*remains, *erasing.save_erased(loaded, events, names[number])]
-        )
+        remains += erasing.forget_domain(loaded, number)
+        return Forgotten(str(run), names[number], is_exact, remains)
 
 
 WEIGHTS = "The weights still hold what they learned, and so do the method's statistics and exported models."
@@ -111,7 +106,11 @@ def _remains(loaded: LoadedRun, number: int) -> list[str]:
     remains = [
         "The run keeps its name, and the time when it came. Models that were exported before still know it."
     ]
-    if not loaded.abilities.rebuilds:
+    if loaded.state.operating_point.thresholds:
+        remains.append(
+            "The threshold flags the same share of rows as before, until the next update renews it."
+        )
+    if not loaded.state.forgets_exactly:
         remains = [
             f"{WEIGHTS} To be rid of that, roll back to before it, or train again without it.",
             "The run keeps its name, row counts, past scores and class names, and one checksum of its rows.",
@@ -126,19 +125,38 @@ def _remains(loaded: LoadedRun, number: int) -> list[str]:
                 else []
             ),
         ]
-    if not loaded.version_with(number).record.is_update and info.stream_digest:
+    if description := erasing.erasure_of(loaded, number).description():
+        remains.append(f"The run keeps {description}, so that an update can leave its rows out.")
+    if not loaded.state.summaries[number].facts.is_update and info.stream_digest:
         where = f", at {info.stream_path}" if info.stream_path.exists() else ", if it is kept anywhere"
         features = (
             " So do its features in the cache."
-            if loaded.learner.featurizer and not loaded.abilities.rebuilds
+            if loaded.learner.featurizer and not loaded.state.forgets_exactly
             else ""
         )
         remains.append(f"The stream is no part of the run and still holds its samples{where}.{features}")
     return remains
 
 
-def merge(runs: Sequence[str | Path], *, out: str | Path, force: bool = False, plugin: Paths = ()) -> Results:
-    """Make one run of the domains of several, which all learned with blend. None of them changes."""
+@dataclass(frozen=True)
+class Merge(Results):
+    """The results of the merged run, also where a missed gate kept it from being written."""
+
+    saved: bool
+
+
+def merge(
+    runs: Sequence[str | Path],
+    *,
+    out: str | Path,
+    no_default_gates: bool = False,
+    force: bool = False,
+    plugin: Paths = (),
+) -> Merge:
+    """Make one run of the domains of several, which all learned with blend. None of them changes.
+
+    The runs are checked against each other as an update is. If that misses a gate, nothing is written.
+    """
     paths = [path.resolve() for path in as_paths(runs)]
     if len(set(paths)) < max(2, len(paths)):
         raise InputError("merge takes two or more different runs.")
@@ -150,6 +168,18 @@ def merge(runs: Sequence[str | Path], *, out: str | Path, force: bool = False, p
         )
     load_plugins(plugin)
     (folder := Run(out)).require_place()
-    joined = merged(list(map(Run.existing, as_paths(runs))))
-    joined.copy_to(folder, force)
-    return save_results(folder)
+    joined, gates = _merged_in_memory(as_paths(runs), is_checked=not no_default_gates)
+    is_saved = all(gate.passed for gate in gates)
+    if is_saved:
+        joined.copy_to(folder, force)
+    results = save_results(folder) if is_saved else RunScores(joined).results
+    return Merge(**vars(replace(results, run=str(out), gates=[*results.gates, *gates])), saved=is_saved)
+
+
+@consistent_reader
+def _merged_in_memory(paths: Sequence[Path], is_checked: bool) -> tuple[Run, list[Gate]]:
+    """Return the merged run and its gates. Its updates leave out whatever a given run has erased."""
+    runs = list(map(Run.existing, paths))
+    joined, gates = merged(runs, is_checked)
+    joined.save_history(erased=[erasure for run in runs for erasure in erasing.erasures_of(run)])
+    return joined, gates

@@ -1,7 +1,7 @@
 """Presets and users' TOML files, and the order in which their values override each other."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -114,6 +114,12 @@ def given_keys(preset: Preset, method: MethodEntry, overrides: Mapping[str, Any]
     """The settings that the user's own files and flags give a value."""
     _, own = _split_layers(preset, method, overrides)
     return sorted({key for layer in own for key in layer})
+
+
+def decided_by(keys: Iterable[str]) -> set[str]:
+    """Return the given `keys` together with the settings that giving them resets."""
+    decided = set(keys)
+    return decided | {"stream.angles"} if "stream.seed" in decided else decided
 
 
 def _split_layers(

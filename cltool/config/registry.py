@@ -50,7 +50,7 @@ METHODS = Registry[s.MethodSettings](
             "blend",
             "learners.blend.learner:Blend",
             BlendSettings,
-            "Boosted trees and a ridge on stand-ins: keeps no rows",
+            "An expert and synthetic rows for each domain: keeps no real row",
         ),
     ],
 )

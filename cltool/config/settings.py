@@ -16,6 +16,8 @@ from cltool.errors import InputError
 from cltool.schema import Section, Text, dotted, require_sections, under
 
 FEWEST_CALIBRATION_ROWS, MOST_CALIBRATION_ROWS = 8, 2000
+RECENT_VERSIONS = 4
+"""Scoring this many gives three next-period scores, at a cost that does not grow with the domains."""
 
 
 class TrainSettings(Section):
@@ -63,9 +65,9 @@ class TrainSettings(Section):
     Validation samples take their place. A domain that would spare fewer than 8 spares none."""
     class_weights: Literal["balanced"] | None = None
     """balanced makes each class of a domain weigh the same, by drawing the rare ones more often."""
-    scoring: Literal["all", "diagonal", "final"] = "all"
-    """What is scored after each domain but the last: all domains; that one and the next (diagonal), which
-    leaves forgetting undefined; or none (final), which leaves only ACC. eval always scores all."""
+    scoring: Literal["all", "recent", "diagonal", "final"] = "all"
+    """What is scored after each domain but the last: all domains; all, but only in the stream's last four
+    versions (recent); that one and the next (diagonal); or none (final). Forgetting needs all."""
     aim: Text = None
     """Such as recall:yes=80 or precision:yes=50. Each version of a run on your own data then has a
     threshold for that class, which predict, gates and export use."""
@@ -73,9 +75,10 @@ class TrainSettings(Section):
     """blend learns a domain's held-out rows too, once it is scored on them. A sweep turns this off."""
     keep_test: int | None = Field(None, ge=0)
     """Real test samples of each domain of your own data that the run keeps, and never learns. By default
-    none, but 1,000 for pixels and tokens, which have no stand-ins."""
+    none, but 1,000 for pixels and tokens. Only with them can an update score old domains."""
     rollback_depth: int | None = Field(None, ge=0)
-    """Versions that keep their training state for a rollback. By default all, or 3 for blend."""
+    """Earlier versions that keep their training state for a rollback. By default all. blend keeps 3 models,
+    and fits any older one again."""
     graphs: bool = True
     """On a GPU, record the step as a CUDA graph and replay it."""
     precision: Literal["full", "mixed", "bfloat16"] = "mixed"
@@ -106,9 +109,10 @@ class TrainSettings(Section):
 
     def scored_domains(self, learned: int, domains: int) -> range:
         """Those of a stream's `domains` that are scored once `learned` of them are learned."""
-        if self.scoring == "all" or learned == domains:
+        is_recent = learned > domains - RECENT_VERSIONS
+        if self.scoring == "all" or learned == domains or (self.scoring == "recent" and is_recent):
             return range(domains)
-        if self.scoring == "final":
+        if self.scoring != "diagonal":
             return range(0)
         return range(learned - 1, learned + 1) if learned else range(domains)
 

@@ -6,32 +6,41 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cltool.data.manifest import Column, Inputs
+from cltool.data.manifest import BASIC_CALENDAR_PARTS, Column, Inputs
 from cltool.data.names import loose
 from cltool.data.texts import has_texts, values_of, with_texts
 
 FEWEST_ROWS = 10
-"""A run keeps no value, such as a category's name, that fewer rows of a domain have."""
+"""A run keeps no value that fewer rows have. `categories.py` makes one exception, for names that repeat."""
 
 
 def positions(names: Iterable[str], among: Sequence[str]) -> NDArray[np.intp]:
     """Where each name stands `among` the others, in any spelling, or -1."""
     exact = {name: position for position, name in enumerate(among)}
-    alike = {loose(name): position for name, position in reversed(exact.items())}
-    return np.array([exact.get(name, alike.get(loose(name), -1)) for name in names], np.intp)
+    wanted = list(names)
+    alike = {}
+    if not exact.keys() >= set(wanted):
+        alike = {loose(name): position for name, position in reversed(exact.items())}
+    return np.array(
+        [exact[name] if name in exact else alike.get(loose(name), -1) for name in wanted], np.intp
+    )
 
 
 def aligned(x: NDArray[Any], source: Inputs, target: Inputs) -> NDArray[Any]:
     """Rows of `source` as rows of `target`. A column or category that only one of them has is missing."""
-    if not source.columns or not target.columns or source is target:
+    has_columns = {source.kind, target.kind} <= {"table", "features"} and (source.columns or target.columns)
+    if not has_columns or source is target:
         return x
+    old_columns = source.columns or []
+    new_columns = target.columns or []
     old = values_of(x)
-    new = np.full((len(x), len(target.columns) + source.features), np.nan, np.float32)
-    new[:, len(target.columns) :] = old[:, len(source.columns) :]
-    places = positions((column.name for column in target.columns), [column.name for column in source.columns])
-    for values, column, place in zip(new.T, target.columns, places, strict=False):
+    features = old[:, len(old_columns) :]
+    new = np.full((len(x), len(new_columns) + features.shape[1]), np.nan, np.float32)
+    new[:, len(new_columns) :] = features
+    places = positions((column.name for column in new_columns), [column.name for column in old_columns])
+    for values, column, place in zip(new.T, new_columns, places, strict=False):
         if place >= 0:
-            values[:] = _recoded(old[:, place], source.columns[place], column)
+            values[:] = _recoded(old[:, place], old_columns[place], column)
     return with_texts(new, x["texts"]) if has_texts(x) else new
 
 
@@ -63,6 +72,16 @@ def without_rare(inputs: Inputs, x: NDArray[Any], fewest: int = FEWEST_ROWS) -> 
 
 def without_categories(inputs: Inputs) -> Inputs:
     return without_rare(inputs, np.empty((0, *inputs.shape), np.float32))
+
+
+def with_basic_calendar(inputs: Inputs) -> Inputs:
+    """Keep only the hour, weekday and month of each date. A network would extrapolate the other parts."""
+    if not inputs.columns:
+        return inputs
+    kept = [
+        each for each in inputs.columns if not each.calendar or each.calendar.part in BASIC_CALENDAR_PARTS
+    ]
+    return _with_columns(inputs, kept)
 
 
 def united(first: Inputs, second: Inputs) -> Inputs:

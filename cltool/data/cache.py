@@ -4,14 +4,14 @@ import json
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
-from cltool import __version__
 from cltool.data.arrangement import arranged
+from cltool.data.manifest import Manifest
 from cltool.data.own.frame import DataSource, Frame, Sources, as_sources
 from cltool.data.own.paths import STDIN, files_below
 from cltool.data.reader import Stream, open_stream
@@ -20,6 +20,7 @@ from cltool.data.source import STAND_IN, Source
 from cltool.data.writer import save_stream, stream_in_memory
 from cltool.errors import InputError
 from cltool.files import cache_home, require_no_input
+from cltool.release import __version__
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +32,12 @@ def prepared_stream(
     out: Path | None = None,
     force: bool = False,
     earlier: Path | None = None,
+    like: Manifest | None = None,
 ) -> Iterator[Stream]:
     """Open the stream that `settings` and the user's --source `paths` define, writing it first if need be.
 
     `earlier` is the cached stream of a run that is continued. It serves even under an older revision.
+    Where that is gone, the run's manifest is given as `like`, and the source is read as it was then.
     """
     entry = STREAMS.find(settings.kind)
     source: Source[Any] = entry.load()(settings)
@@ -44,14 +47,11 @@ def prepared_stream(
         recipe: dict[str, Any] = {"settings": settings.model_dump(mode="json"), "source": origin}
         if entry.is_plugin and (code := getattr(sys.modules[entry.code.__module__], "__file__", None)):
             recipe["plugin"] = sha256(Path(code).read_bytes()).hexdigest()
+        if like:
+            recipe["like"] = sha256(like.model_dump_json().encode()).hexdigest()
         revision = {"revision": source.revision} if source.revision else {}
         path = out or _cached(settings.kind, recipe | revision)
-        older = _older_recipes(recipe, source.revision)
-        if (
-            earlier
-            and earlier.is_file()
-            and earlier.name in (_cached(settings.kind, old).name for old in older)
-        ):
+        if earlier and earlier.is_file() and _is_older_stream(earlier, recipe, source.revision):
             path = earlier
         if path.is_dir():
             raise InputError(
@@ -64,13 +64,12 @@ def prepared_stream(
             log.info("Preparing %s", path)
             if out is None:
                 path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            data = arranged(source.build(files or source.fetch()), settings)
+            files = files or source.fetch()
+            data = arranged(source.build_like(files, like) if like else source.build(files), settings)
             save_stream(path, data, recipe | revision | {"cltool": __version__}, is_private)
     with open_stream(path) as stream:
         is_older = stream.recipe.get("revision", 0) < source.revision
-        if not any(
-            stream.recipe.items() >= known.items() for known in (recipe, *(older if is_older else ()))
-        ):
+        if not _follows(stream, recipe, is_older):
             raise InputError(
                 f"{path} holds another stream. Choose another --out, or replace it with --force."
             )
@@ -89,16 +88,20 @@ def held_stream(settings: StreamSettings, frame: Frame) -> Iterator[Stream]:
             yield stream
 
 
-def _older_recipes(recipe: dict[str, Any], revision: int) -> list[dict[str, Any]]:
-    """What the same command meant to earlier releases, in which tables kept spellings apart by default."""
-    apart = {
-        name: False if name == "merge_spellings" else value for name, value in recipe["settings"].items()
-    }
-    return [
-        recipe | {"settings": settings} | ({"revision": number} if number else {})
-        for number in range(revision)
-        for settings in (recipe["settings"], apart)
-    ]
+def _follows(stream: Stream, recipe: dict[str, Any], is_older: bool) -> bool:
+    """Whether the stream was made of the source and with the settings in `recipe`."""
+    stored = stream.recipe.get("settings", {})
+    settings = recipe["settings"]
+    if is_older and stored.get("merge_spellings") is False:  # the default then, so the stored value wins
+        settings = settings | {"merge_spellings": False}
+    return stream.recipe.items() >= (recipe | {"settings": settings}).items()
+
+
+def _is_older_stream(path: Path, recipe: dict[str, Any], revision: int) -> bool:
+    """Whether `path` holds what an earlier revision of the source made of this `recipe`."""
+    with suppress(InputError), open_stream(path) as stream:
+        return stream.recipe.get("revision", 0) < revision and _follows(stream, recipe, is_older=True)
+    return False
 
 
 def _cached(kind: str, recipe: dict[str, Any]) -> Path:

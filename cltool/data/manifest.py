@@ -10,7 +10,7 @@ from cltool.data import limits
 from cltool.data.settings import Dialect
 
 FORMAT = "cltool-stream"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 STAND_IN = "stand-in"
 """The source of generated look-alike data, in a stream's recipe."""
 
@@ -27,15 +27,42 @@ class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-CalendarPart = Literal["hour", "weekday", "month"]
-CALENDAR_PARTS: tuple[CalendarPart, ...] = ("hour", "weekday", "month")
+CalendarPart = Literal["hour", "weekday", "month", "day", "week", "elapsed", "distance"]
+BASIC_CALENDAR_PARTS: tuple[CalendarPart, ...] = ("hour", "weekday", "month")
+CALENDAR_PARTS: tuple[CalendarPart, ...] = (*BASIC_CALENDAR_PARTS, "day", "week", "elapsed")
+"""The parts that need only one date."""
 
 
 class Calendar(Stored):
-    """Of the dates in the column `of`: the whole hour, the weekday from Monday = 0, or the month from 1."""
+    """A number that is computed from the dates in the column `of`.
+
+    It is the whole hour, the weekday from Monday = 0, the month or the day of the month from 1, the week of
+    ISO 8601, the whole days elapsed since 1970, or the distance in days from the dates in another column.
+    """
 
     of: str
     part: CalendarPart
+    since: str | None = Field(default=None, exclude_if=not_)
+    """For a distance, the column whose dates are subtracted. Both are taken to the whole minute."""
+
+    @model_validator(mode="after")
+    def _has_its_dates(self) -> Self:
+        if (self.part == "distance") != (self.since is not None):
+            raise ValueError("a distance needs two columns of dates, and any other part one")
+        return self
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The columns of dates that it is computed from."""
+        return (self.of,) if self.since is None else (self.of, self.since)
+
+    @property
+    def marks_the_period(self) -> bool:
+        """Whether it can tell one period from the next, so that a change in it is no drift.
+
+        Even the weekday does, in monthly snapshots.
+        """
+        return self.part not in ("hour", "distance")
 
 
 class Column(Stored):
@@ -51,10 +78,18 @@ class Column(Stored):
     """Whether a network takes the codes as numbers, since the column was empty when that was built."""
     is_required: bool = Field(default=False, exclude_if=not_)
     """Whether the run's model, an adopted one, fails on a missing value or a new category here."""
+    is_domain: bool = Field(default=False, exclude_if=not_)
+    """Whether this is the --domain column, whose categories are the sites. Only a run has it as an input,
+    and new data may lack it."""
+
+    @property
+    def is_date_or_site(self) -> bool:
+        """Whether it is computed from dates or names the site, and so is meant to differ between domains."""
+        return bool(self.calendar or self.is_domain)
 
 
 ColumnKind = Literal[
-    "number", "category", "text", "date", "label", "target", "domain", "split", "group", "unused"
+    "number", "category", "text", "date", "label", "target", "domain", "split", "group", "weight", "unused"
 ]
 
 
@@ -76,6 +111,10 @@ class ColumnSchema(Stored):
     """Whether it has had no value yet. It counts as a column of numbers until an update fills it."""
     is_retired: bool = Field(default=False, exclude_if=not_)
     """Whether an update lacked it, so that other data may too."""
+    holds_periods: bool | None = Field(default=None, exclude_if=lambda value: value is None)
+    """For the --domain column, whether its values are periods. Otherwise they are sites."""
+    is_panel_key: bool = Field(default=False, exclude_if=not_)
+    """Whether its names recur at each date, as stores do, in the data that was read last."""
 
     @property
     def is_feature(self) -> bool:
@@ -91,8 +130,8 @@ class ColumnSchema(Stored):
 
     @property
     def is_key(self) -> bool:
-        """Whether it is predicted, or cuts or splits the rows."""
-        return self.kind in ("label", "target", "domain", "split", "group")
+        """Whether it is predicted, or cuts, splits or weighs the rows."""
+        return self.kind in ("label", "target", "domain", "split", "group", "weight")
 
     @property
     def is_date(self) -> bool:
@@ -159,6 +198,13 @@ class DomainInfo(Stored):
     first_day: str = Field(default="", exclude_if=not_)
     last_day: str = Field(default="", exclude_if=not_)
     """In ISO 8601, where the rows' dates or the domain's name show them."""
+    site: str = Field(default="", exclude_if=not_)
+    """Its value in the --domain column, where that differs from its name. `sites.site_of` reads it."""
+
+    def renamed(self, name: str) -> Self:
+        """Return this domain under another name. It stays with its site."""
+        site = self.site or self.name
+        return self.model_copy(update={"name": name, "site": "" if site == name else site})
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
@@ -191,6 +237,10 @@ class Origin(Stored):
     cut: str = Field(default="", exclude_if=not_)
     """What makes a domain: column, file, chunks, or a period such as month."""
     group: str | None = Field(default=None, exclude_if=not_)
+    weight: str | None = Field(default=None, exclude_if=not_)
+    """The column that says how much each row counts."""
+    is_unordered: bool = Field(default=False, exclude_if=not_)
+    """Whether a merge has joined domains that do not follow each other in time."""
     dialect: Dialect | None = None
     images: dict[str, str | int] = Field(default_factory=dict, exclude_if=not_)
     """The settings that new images are read with too: bit_depth, and the columns of a table of images."""
@@ -241,8 +291,15 @@ class Manifest(Stored):
         return "float32" if self.target else "int64"
 
     @property
+    def has_weights(self) -> bool:
+        return bool(self.origin and self.origin.weight)
+
+    @property
     def format_version(self) -> int:
         """The oldest that can hold this stream."""
+        parts = {column.calendar.part for column in self.inputs.columns or () if column.calendar}
+        if self.has_weights or parts.difference(BASIC_CALENDAR_PARTS):
+            return 4
         if (
             self.target_offset
             or (self.origin and self.origin.group)
@@ -275,6 +332,11 @@ class Manifest(Stored):
             else []
         )
         return [*features, *label, *time]
+
+    @property
+    def predicted_column(self) -> str | None:
+        """The name of a table's column of labels or targets."""
+        return next((column.name for column in self.column_schemas() if column.is_predicted), None)
 
     @property
     def task_classes(self) -> list[list[int]]:

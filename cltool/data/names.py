@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Container, Iterable, Sequence
 from decimal import Context
+from functools import lru_cache
 from unicodedata import normalize
 
 from cltool.errors import InputError, unknown
@@ -24,6 +25,7 @@ def tidy(name: str) -> str:
     return normalize("NFC", name.strip("\0").strip().lstrip("\ufeff"))
 
 
+@lru_cache(maxsize=2**14)  # the same categories are matched for every batch and every expert
 def loose(name: str) -> str:
     """Equal for the spellings of one value, such as a round trip through pandas or a spreadsheet gives.
 

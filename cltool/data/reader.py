@@ -67,6 +67,10 @@ class Stream:
     def labels(self, domain: int, part: Part) -> NDArray[Any]:
         return self._file[array_path(domain, part, "y")][:]
 
+    def weights(self, domain: int, part: Part) -> NDArray[np.float32] | None:
+        """Return the rows' positive weights in the order of `labels`, or None if all rows count alike."""
+        return self._file[array_path(domain, part, "weights")][:] if self.manifest.has_weights else None
+
     def sample(self, domain: int, part: Part, limit: int, seed: int) -> NDArray[Any]:
         """Up to `limit` inputs in random order, drawn independently of any other domain's."""
         random = np.random.default_rng(derive_seed(seed, "sample", domain, part))
@@ -119,6 +123,11 @@ def content_digest(file: h5py.File, manifest: Manifest) -> str:
                 digest.update(y.data)
             for slab in _text_slabs(file, number, part, (count, len(inputs.texts))) if inputs.texts else ():
                 digest.update(slab.data)
+            name = array_path(number, part, "weights")
+            for weights in _slabs(file, name, (count,), "float32") if manifest.has_weights else ():
+                if not (np.isfinite(weights) & (weights > 0)).all():
+                    raise ValueError(f"{name} holds a weight that is not a positive number")
+                digest.update(weights.data)
     return digest.hexdigest()
 
 

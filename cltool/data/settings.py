@@ -177,6 +177,8 @@ class TableSettings(Dialect, OwnDataSettings):
     """The period that makes one domain. By default it follows from the span of the dates."""
     group: Text = _added(None)
     """The column that names a patient, a machine or the like, whose rows stay on one side of the split."""
+    weight: Text = _added(None)
+    """The column that says how much each row counts, in learning and in scores."""
     chunks: int | None = Field(None, ge=1, le=limits.DOMAINS)
     """Cut the rows, in their order, into this many domains."""
 
@@ -184,7 +186,7 @@ class TableSettings(Dialect, OwnDataSettings):
     def roles(self) -> list[tuple[str, Any]]:
         """The columns that are named for a purpose, with their kinds. The one to predict comes first."""
         named = {"label": self.label, "target": self.target, "domain": self.domain}
-        named |= {"date": self.time, "split": self.split, "group": self.group}
+        named |= {"date": self.time, "split": self.split, "group": self.group, "weight": self.weight}
         return [(name, kind) for kind, name in named.items() if name is not None]
 
     @model_validator(mode="after")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from cltool.data.manifest import STAND_IN as STAND_IN
+from cltool.data.manifest import Manifest
 from cltool.data.settings import DatasetSettings, StreamSettings
 from cltool.data.stream_data import StreamData
 
@@ -45,6 +46,10 @@ class Source(ABC, Generic[S]):
 
     @abstractmethod
     def build(self, files: list[Path]) -> StreamData: ...
+
+    def build_like(self, files: list[Path], earlier: Manifest) -> StreamData:
+        """Build the stream again, with the choices that an `earlier` reading of these files made."""
+        return self.build(files)
 
 
 class PublicDataset(Source[D]):

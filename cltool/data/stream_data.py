@@ -17,6 +17,8 @@ class Rows:
 
     y: NDArray[Any]
     slabs: Iterable[NDArray[Any]]
+    weights: NDArray[Any] | None = None
+    """They are stored only if the stream's origin names a column of weights. None gives each row 1."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class DomainRows:
     """Inputs and labels that count only for the hash of the domain's content."""
     is_split_given: bool = False
     days: tuple[str, str] = ("", "")
+    site: str = ""
+    """As `DomainInfo.site`."""
 
     @property
     def is_test_only(self) -> bool:

@@ -88,6 +88,9 @@ def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advan
     content = sum_of_hashes(*domain.left_out) if domain.left_out else 0
     for part, rows in zip(PARTS, (domain.train, domain.test), strict=True):
         file[array_path(number, part, "y")] = rows.y.astype(np.float32 if data.target else np.int64)
+        if data.origin and data.origin.weight:
+            weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
+            file[array_path(number, part, "weights")] = weights.astype(np.float32)
         x = file.create_dataset(
             array_path(number, part, "x"), (len(rows.y), *data.inputs.shape), data.inputs.dtype
         )
@@ -115,4 +118,5 @@ def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advan
         is_test_only=domain.is_test_only,
         first_day=domain.days[0],
         last_day=domain.days[1],
+        site=domain.site,
     )

@@ -1,4 +1,4 @@
-"""What a model says of some rows."""
+"""A model's predictions for some rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,9 +21,6 @@ class ClassAnswers:
     thresholds: Mapping[int, float] = field(default_factory=dict)
     bias: Floats | None = None
     """Added to the logits to choose a class, but not for its probability."""
-
-    def __getitem__(self, rows: slice) -> "ClassAnswers":
-        return ClassAnswers(self.logits[rows], self.thresholds, self.bias)
 
     @cached_property
     def log_p(self) -> Floats:
@@ -56,6 +53,10 @@ class ClassAnswers:
 @dataclass(frozen=True)
 class NumberAnswers:
     predicted: Floats
+    """In the form in which a stream stores its target, which is less the `offset`."""
+    offset: float = 0
 
-    def __getitem__(self, rows: slice) -> "NumberAnswers":
-        return NumberAnswers(self.predicted[rows])
+    @property
+    def values(self) -> Floats:
+        """The predictions as users get them."""
+        return self.predicted + self.offset

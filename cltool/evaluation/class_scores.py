@@ -8,23 +8,25 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from cltool.data.manifest import Stored
 from cltool.evaluation.answers import ClassAnswers, Floats
 from cltool.evaluation.metrics import mean_of_known
-from cltool.evaluation.uncertainty import Estimate
+from cltool.evaluation.uncertainty import Estimate, efficiency_of
 
 MOST_CONFUSED_CLASSES = 1000
 
 
 class Scores(Stored):
-    """Each list has an entry for every class. An estimate's entries need not be whole."""
+    """Each list has an entry for every class. Rows count by their weights, scaled to a mean of 1."""
 
     counts: list[NonNegativeFloat]
     predicted: list[NonNegativeFloat]
     hits: list[NonNegativeFloat]
     auc: float | None
+    efficiency: float = Field(default=1, gt=0)
+    """The effective sample size as a share of the rows. It is under 1 where their weights differ."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -33,16 +35,18 @@ class Scores(Stored):
         return self
 
     @classmethod
-    def of(cls, answers: ClassAnswers, y: NDArray[Any], classes: int) -> Self:
-        """`y` holds labels, or for stand-ins each class's probability."""
-        said = answers.predicted
-        if y.ndim == 1:
-            counts, hits = np.bincount(y, minlength=classes), np.bincount(y[said == y], minlength=classes)
-        else:
-            counts, hits = y.sum(0), np.bincount(said, y[np.arange(len(y)), said], classes)
-        predicted = np.bincount(said, minlength=classes)
-        auc = mean_auc(answers.log_p, y, np.flatnonzero(counts >= 0.5).tolist())
-        return cls(counts=counts.tolist(), predicted=predicted.tolist(), hits=hits.tolist(), auc=auc)
+    def of(
+        cls, answers: ClassAnswers, y: NDArray[Any], classes: int, weights: NDArray[Any] | None = None
+    ) -> Self:
+        scaled = np.ones(len(y)) if weights is None else weights / weights.mean(dtype=float)
+        counts = np.bincount(y, scaled, classes)
+        return cls(
+            counts=counts.tolist(),
+            predicted=np.bincount(answers.predicted, scaled, classes).tolist(),
+            hits=np.bincount(y, scaled * (answers.predicted == y), classes).tolist(),
+            auc=mean_auc(answers.log_p, y, np.flatnonzero(counts).tolist(), scaled),
+            efficiency=efficiency_of(weights),
+        )
 
     @classmethod
     def pooled(cls, parts: Sequence[Self]) -> Self:
@@ -52,21 +56,6 @@ class Scores(Stored):
             for name in ("counts", "predicted", "hits")
         }
         return cls(**sums, auc=mean_of_known(part.auc for part in parts))
-
-    def moved(self, before: Self, after: Self) -> "Scores":
-        """These scores, changed as those on the domain's stand-ins have changed from `before` to `after`."""
-        counts, predicted, hits = (
-            np.pad(values, (0, len(after.counts) - len(values)))
-            for values in (self.counts, self.predicted, self.hits)
-        )
-        hits = (hits + counts * np.subtract(after.hits, before.hits) / np.maximum(after.counts, 1)).clip(
-            0, counts
-        )
-        predicted = predicted + self.rows * np.subtract(after.predicted, before.predicted) / after.rows
-        auc = self.auc and min(100, max(0, self.auc + (after.auc or 0) - (before.auc or 0)))
-        return Scores(
-            counts=counts.tolist(), predicted=predicted.clip(hits).tolist(), hits=hits.tolist(), auc=auc
-        )
 
     def of_constant(self, label: int) -> "Scores":
         """Of always predicting `label`, on the same rows."""
@@ -110,24 +99,24 @@ class Scores(Stored):
     def estimate(self, metric: str, label: int | None = None) -> Estimate | None:
         if label is not None:
             total = (self.counts if metric == "recall" else self.predicted)[label]
-            return Estimate.percent(self.hits[label], total) if total else None
+            return self._percent(self.hits[label], total) if total else None
         if metric == "acc":
-            return Estimate.percent(sum(self.hits), self.rows)
+            return self._percent(sum(self.hits), self.rows)
         if metric == "balanced_acc":
             return Estimate.mean(
-                [Estimate.percent(*pair) for pair in zip(self.hits, self.counts, strict=True) if pair[1]]
+                [self._percent(*pair) for pair in zip(self.hits, self.counts, strict=True) if pair[1]]
             )
         if self.auc is None:
             return None
-        present = [count for count in self.counts if count]
+        present = [self.efficiency * count for count in self.counts if count]
         parts = [min(present)] if len(present) == 2 else present  # two classes have one and the same AUC
         return Estimate.mean([Estimate.auc(self.auc, count, sum(present) - count) for count in parts])
 
+    def _percent(self, hits: float, total: float) -> Estimate:
+        return Estimate.percent(self.efficiency * hits, self.efficiency * total)
+
     def _hits_among(self, totals: Sequence[float]) -> list[float | None]:
-        return [
-            100 * hits / total if total >= 0.5 else None
-            for hits, total in zip(self.hits, totals, strict=True)
-        ]
+        return [100 * hits / total if total else None for hits, total in zip(self.hits, totals, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -158,20 +147,19 @@ def confusion(y: NDArray[Any], predicted: NDArray[Any], classes: int) -> list[li
     return np.bincount(y * classes + predicted, minlength=classes**2).reshape(classes, classes).tolist()
 
 
-def mean_auc(log_p: Floats, y: NDArray[Any], labels: Sequence[int]) -> float | None:
-    """Each of `labels` against the rest, averaged. One that the model lacks is at chance."""
+def mean_auc(log_p: Floats, y: NDArray[Any], labels: Sequence[int], weights: Floats) -> float | None:
+    """Average the AUC of each of `labels` against the rest. A class that the model lacks is at chance."""
     if len(labels) < 2:
         return None
     return fmean(
-        auc_of(log_p[:, label], y == label if y.ndim == 1 else y[:, label]) if label < log_p.shape[1] else 50
-        for label in labels
+        auc_of(log_p[:, label], y == label, weights) if label < log_p.shape[1] else 50 for label in labels
     )
 
 
-def auc_of(score: Floats, positive: NDArray[Any]) -> float:
-    """The chance that a positive outscores a negative. A tie counts half, and a row may be partly either."""
+def auc_of(score: Floats, is_positive: NDArray[np.bool_], weights: Floats | float = 1.0) -> float:
+    """Return the chance, in percent, that a positive row outscores a negative one. A tie counts half."""
     _, rank = np.unique(score, return_inverse=True)
-    positives, negatives = np.bincount(rank, positive), np.bincount(rank, 1.0 - positive)
-    return float(
-        100 * (positives @ (negatives.cumsum() - negatives / 2)) / (positives.sum() * negatives.sum())
-    )
+    positives = np.bincount(rank, weights * is_positive)
+    negatives = np.bincount(rank, weights * ~is_positive)
+    wins = positives @ (negatives.cumsum() - negatives / 2)
+    return float(100 * wins / (positives.sum() * negatives.sum()))

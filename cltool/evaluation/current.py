@@ -1,31 +1,37 @@
 """How the current model stands on each domain, and what its owner should hear of that unasked."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 from cltool.data.names import some
 from cltool.evaluation.class_scores import Scores
+from cltool.evaluation.gains import StandardErrors, gain_of
 from cltool.evaluation.targets import AnyScores, Classes, Target
+from cltool.evaluation.uncertainty import Estimate
+from cltool.evaluation.verdicts import ROUNDING
 from cltool.text import figure
 
 log = logging.getLogger(__name__)
 
-FEW_ROWS, FEW_OF_A_CLASS = 30, 10
+FEW_ROWS = 30
+FEW_OF_A_CLASS = 10
 RARE_SHARE = 0.15
-ROUNDING = 1e-9
-"""A mean that equals its limit on paper passes, whatever its last bit."""
+MIN_LOST_POINTS = 1
+MIN_LOST_SHARE = 0.05
+"""A loss matters from a point of accuracy or AUC, or from this share of the MAE. Both are round figures."""
+MIN_USEFUL_AUC = 60
+"""A model ranks rows usefully from this AUC, which is a common rule of thumb."""
 METRIC_WORDS = {"acc": "accuracy", "balanced_acc": "balanced accuracy", "auc": "AUC", "mae": "MAE"}
 
 
 @dataclass(frozen=True)
 class ClassFigures:
-    """Of one class, on the scored rows of all domains together."""
+    """Of one class, on the scored rows of all domains together. Without such rows it has only a threshold."""
 
     name: str
-    share: float
+    share: float | None
     precision: float | None
     recall: float | None
     threshold: float | None
@@ -35,13 +41,14 @@ class ClassFigures:
 class CurrentScores:
     target: Target
     scores: dict[str, AnyScores | None]
-    """By domain. None where there is nothing left to score on."""
+    """By domain. None where the current model was not measured on real rows."""
     newest: str
     before: AnyScores | None = None
     """Of the model before this one, on the newest domain."""
+    gain_errors: StandardErrors = field(default_factory=dict)
+    """Of the differences between `before` and the current model's scores on the same rows."""
     forgetting: dict[str, float | None] = field(default_factory=dict)
     """By old domain."""
-    estimated: Collection[str] = ()
     forgotten: Sequence[str] = ()
     unlearned: Sequence[str] = ()
     """The domains that an unfinished run has yet to learn."""
@@ -53,8 +60,11 @@ class CurrentScores:
     @property
     def rare_class(self) -> ClassFigures | None:
         """The class with a threshold, or the rarest where one class has nearly all rows."""
-        if not isinstance(target := self.target, Classes) or not self.known:
+        if not isinstance(target := self.target, Classes):
             return None
+        if not self.known:
+            thresholds = target.thresholds.items()
+            return next((ClassFigures(target.names[n], None, None, None, p) for n, p in thresholds), None)
         whole = Scores.pooled(self.known)
         present = [label for label, count in enumerate(whole.counts) if count >= 1]
         if not target.thresholds and (len(present) < 2 or max(whole.counts) < (1 - RARE_SHARE) * whole.rows):
@@ -73,42 +83,67 @@ class CurrentScores:
         has_threshold = isinstance(target, Classes) and target.thresholds
         metric = "balanced_acc" if balanced or has_threshold else target.metric
         groups = {f"'{self.newest}'": [newest]} if newest else {}
-        groups |= {"all domains": self.known} if len(scored) > 1 else {}
+        if len(scored) > 1:
+            groups["all domains" if len(scored) == len(self.scores) else "the scored domains"] = self.known
         for where, domains in groups.items():
             self._warn_of_baseline(where, domains, metric)
-        if newest and self.before and self.newest not in self.estimated:
-            metric = "auc" if has_threshold else metric  # each model has a threshold of its own
-            now, old = getattr(newest, metric), getattr(self.before, metric)
-            if None not in (now, old) and target.sign * (now - old) < 0:
-                log.warning(
-                    "On '%s' the model is worse than the one before it: its %s is %s, and was %s.",
-                    self.newest, METRIC_WORDS[metric], figure(now), figure(old),
-                )  # fmt: skip
+        rare = self.rare_class
+        if newest and self.before:
+            # Each model has a threshold of its own, and accuracy hardly counts a rare class.
+            is_ranked = has_threshold or (rare and not balanced and newest.skill is not None)
+            self._warn_of_loss(self.before, newest, "auc" if is_ranked else metric)
         if isinstance(target, Classes):
-            _warn_of_classes(target.names, Scores.pooled(self.known))
+            _warn_of_classes(target.names, Scores.pooled(self.known), rare)
         if few := [name for name, scores in scored.items() if scores.rows < FEW_ROWS]:
             log.warning("Too few test rows (under %d) stand behind the scores of %s.", FEW_ROWS, some(few))
 
-    def _warn_of_baseline(self, where: str, domains: list[Any], metric: str) -> None:
-        baseline = self.target.baseline(domains)
-        parts = [Scores.pooled(domains)] if metric == "balanced_acc" else domains
-        own, trivial = fmean(getattr(part, metric) for part in parts), getattr(baseline, metric)
-        if self.target.sign * (own - trivial) <= ROUNDING:
-            constant = baseline.prediction
+    def _warn_of_loss(self, before: AnyScores, now: AnyScores, metric: str) -> None:
+        """Warn of a loss that matters, if the whole interval of the gain is under 0."""
+        gain = gain_of(before, now, self.gain_errors, metric)
+        if not gain or gain.upper >= 0 or now.rows < FEW_ROWS:
+            return
+        old = getattr(before, metric)
+        least = MIN_LOST_POINTS if isinstance(self.target, Classes) else MIN_LOST_SHARE * old
+        if -gain.value >= least - ROUNDING:
             log.warning(
-                "On %s the model is no better than the baseline: "
-                "its %s is %s, and always predicting %s gives %s.",
-                where, METRIC_WORDS[metric], figure(own),
-                f"'{constant}'" if isinstance(constant, str) else f"{constant:g}", figure(trivial),
+                "On '%s' the model is worse than the one before it: its %s is %s, and was %s. "
+                "The loss has a 95%% interval of %s to %s.",
+                self.newest, METRIC_WORDS[metric], figure(getattr(now, metric)), figure(old),
+                figure(-gain.upper), figure(-gain.lower),
             )  # fmt: skip
 
+    def _warn_of_baseline(self, where: str, domains: list[Any], metric: str) -> None:
+        """The constant is chosen in hindsight, so it cannot be beaten where all rows have one answer."""
+        if sum(part.rows for part in domains) < FEW_ROWS or all(part.skill is None for part in domains):
+            return
+        baseline = self.target.baseline(domains)
+        parts: list[Any] = [Scores.pooled(domains)] if metric == "balanced_acc" else domains
+        own = Estimate.mean([part.estimate(metric) for part in parts])
+        trivial = getattr(baseline, metric)
+        if self.target.sign * (own.value - trivial) > ROUNDING:
+            return
+        # Where one class is the likeliest for nearly every row, a good model only ties with the constant.
+        ranks_well = (self.target.means(domains)["auc"] or 0) >= MIN_USEFUL_AUC
+        if ranks_well and (own.upper >= trivial or trivial - own.value < MIN_LOST_POINTS):
+            return
+        constant = baseline.prediction
+        log.warning(
+            "On %s the model is no better than the baseline: "
+            "its %s is %s, and always predicting %s gives %s.",
+            where, METRIC_WORDS[metric], figure(own.value),
+            f"'{constant}'" if isinstance(constant, str) else f"{constant:g}", figure(trivial),
+        )  # fmt: skip
 
-def _warn_of_classes(classes: Sequence[str], whole: Scores) -> None:
-    present = [row for row in zip(classes, whole.counts, whole.hits, strict=True) if row[1] >= 1]
-    if missed := [name for name, count, hits in present if count >= FEW_OF_A_CLASS and hits < 0.5]:
+
+def _warn_of_classes(classes: Sequence[str], whole: Scores, rare: ClassFigures | None) -> None:
+    """Only the `rare` class has its recall among the results, so no other's recall needs a caveat."""
+    counted = zip(classes, whole.counts, whole.hits, strict=True)
+    if missed := [name for name, count, hits in counted if count >= FEW_OF_A_CLASS and hits < 0.5]:
         log.warning(
             "The model finds no test row of %s. If it is rare, see train.aim and train.class_weights.",
             some(missed),
         )
-    if whole.rows >= FEW_ROWS and (rare := [name for name, count, _ in present if count < FEW_OF_A_CLASS]):
-        log.warning("Too few test rows (under %d) stand behind the recall of %s.", FEW_OF_A_CLASS, some(rare))
+    if rare and whole.rows >= FEW_ROWS and 1 <= whole.counts[classes.index(rare.name)] < FEW_OF_A_CLASS:
+        log.warning(
+            "Too few test rows (under %d) stand behind the recall of %s.", FEW_OF_A_CLASS, some([rare.name])
+        )

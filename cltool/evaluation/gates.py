@@ -8,11 +8,14 @@ from typing import Literal, Self
 
 from cltool.data.names import position_of, some
 from cltool.errors import InputError, unknown
-from cltool.evaluation.current import FEW_ROWS, ROUNDING, CurrentScores
+from cltool.evaluation.current import FEW_ROWS, CurrentScores
+from cltool.evaluation.gains import gain_of
 from cltool.evaluation.number_scores import ERRORS
 from cltool.evaluation.targets import AnyScores, Classes, Number, Target
 from cltool.evaluation.uncertainty import Estimate
+from cltool.evaluation.verdicts import keeps_to as keeps_to
 from cltool.named_numbers import NamedNumbers, named_numbers
+from cltool.text import gate_flag
 
 SCOPES = ("new", "worst", "gain")
 OF_A_CLASS = ("recall", "precision")
@@ -24,7 +27,12 @@ WHY_UNDEFINED = {
     "recall": "no test row is of that class",
     "precision": "that class was never predicted",
 }
-NO_SAMPLES = "the run keeps neither stand-ins nor test samples of"
+NOT_MEASURED = "the model was not scored on real rows of"
+WAYS_TO_SCORE = (
+    "Gate on the newest domain with new. or gain., as in --at-least gain.{metric}=0, or on a labelled file "
+    "with `eval RUN DATA`.\nTo gate on old domains after an update, keep real test rows from the start: "
+    "train with --set train.keep_test=1000."
+)
 
 Bound = Literal["at-least", "at-most"]
 
@@ -37,12 +45,10 @@ class Gate:
     passed: bool
     bound: Bound
     reason: str | None = None
-    """Why it is missed, where the value alone does not show that."""
+    """What the value alone does not show, such as why it is missed."""
     lower: float | None = None
     upper: float | None = None
     """The value's 95% interval."""
-    estimated: bool = False
-    """Whether a score behind it comes from stand-ins."""
     left_out: list[str] = field(default_factory=list)
     """The forgotten domains, which it would otherwise count."""
 
@@ -58,10 +64,6 @@ class Gate:
             found.lower,
             found.upper,
         )
-
-
-def keeps_to(value: float, bound: Bound, limit: float) -> bool:
-    return (value - limit if bound == "at-least" else limit - value) >= -ROUNDING
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,11 @@ class Measure:
         """1 where higher is better."""
         return -1 if self.metric in (*ERRORS, "forgetting") and self.scope != "gain" else 1
 
+    @property
+    def is_of_newest(self) -> bool:
+        """Whether it is about the newest domain alone."""
+        return self.scope in ("new", "gain")
+
     def label(self, target: Target) -> int | None:
         if self.class_name is None or not isinstance(target, Classes):
             return None
@@ -112,7 +119,7 @@ class Measure:
     def domains(self, current: CurrentScores) -> list[str]:
         if self.metric == "forgetting":
             return list(current.forgetting)
-        return [current.newest] if self.scope in ("new", "gain") else list(current.scores)
+        return [current.newest] if self.is_of_newest else list(current.scores)
 
     def of(self, current: CurrentScores) -> Estimate:
         if self.metric == "forgetting":
@@ -120,7 +127,7 @@ class Measure:
         else:
             found = self._on(self._scores(current), current.target)
         if self.scope == "gain":
-            return self._gain(found[0], current)
+            return self._gain(current)
         return (
             min(found, key=lambda part: self.sign * part.value)
             if self.scope == "worst"
@@ -134,37 +141,42 @@ class Measure:
             )
         names = self.domains(current)
         if not (domains := [scores for name in names if (scores := current.scores.get(name))]):
-            raise Undefined(f"{NO_SAMPLES} {'the newest' if self.scope in ('new', 'gain') else 'any'} domain")
+            raise Undefined(
+                f"{NOT_MEASURED} {'the newest' if self.scope in ('new', 'gain') else 'any'} domain"
+            )
         if len(domains) < len(names):
-            raise Undefined(f"{NO_SAMPLES} some domains")
+            raise Undefined(f"{NOT_MEASURED} some domains")
         return domains
 
-    def _on(self, domains: Sequence[AnyScores], target: Target, when: str = "") -> list[Estimate]:
+    def _on(self, domains: Sequence[AnyScores], target: Target) -> list[Estimate]:
         """On each of the domains that have it."""
         if self.metric == "test_rows":
             return [Estimate(scores.rows, scores.rows, scores.rows) for scores in domains]
         found = [part for scores in domains if (part := scores.estimate(self.metric, self.label(target)))]
         if not found:
-            raise Undefined(when + WHY_UNDEFINED[self.metric])
+            raise Undefined(WHY_UNDEFINED[self.metric])
         return found
 
-    def _gain(self, now: Estimate, current: CurrentScores) -> Estimate:
+    def _gain(self, current: CurrentScores) -> Estimate:
         if self.metric == "test_rows":
             raise Undefined("rows have no gain")
         if not current.before:
             raise Undefined("no earlier model was scored on these rows")
-        (before,) = self._on([current.before], current.target, "before the update, ")
-        return before.minus(now) if self.metric in ERRORS else now.minus(before)
+        (now,) = self._scores(current)
+        gain = gain_of(current.before, now, current.gain_errors, self.metric, self.label(current.target))
+        if not gain:
+            raise Undefined(f"before the update, {WHY_UNDEFINED[self.metric]}")
+        return gain
 
     def _forgetting(self, current: CurrentScores) -> list[Estimate]:
-        if self.scope in ("new", "gain"):
+        if self.is_of_newest:
             raise Undefined("only old domains can be forgotten")
         if not current.forgetting:
             raise Undefined("no old domain was scored before")
         found = []
         for name, fall in current.forgetting.items():
             if fall is None or not (scores := current.scores.get(name)):
-                raise Undefined(f"{NO_SAMPLES} old domains")
+                raise Undefined(f"{NOT_MEASURED} old domains after each was learned")
             now = scores.estimate(current.target.metric)
             margin = (
                 (now.upper - now.lower) / sqrt(2) if now else 0
@@ -190,22 +202,21 @@ class Limit:
             )
 
     def check(self, current: CurrentScores) -> Gate:
-        measure, names = self.measure, self.measure.domains(current)
+        measure = self.measure
         try:
             gate = Gate.of(self.name, self.bound, self.limit, found := measure.of(current))
             reason = self._lack_of_evidence(found, current)
         except Undefined as why:
             has_nothing_to_forget = self.name == "max-forgetting" and not current.forgetting
-            gate = Gate(self.name, self.limit, None, has_nothing_to_forget, self.bound)
-            reason = None if has_nothing_to_forget else str(why)
+            gate = Gate(self.name, self.limit, None, has_nothing_to_forget, self.bound, str(why))
+            reason = None
         if current.unlearned:
             reason = f"the run is unfinished: it has not learned {some(current.unlearned, 3)}"
         return replace(
             gate,
             passed=gate.passed and not reason,
-            reason=reason,
-            estimated=any(name in current.estimated for name in names),
-            left_out=[] if measure.scope in ("new", "gain") else list(current.forgotten),
+            reason=reason or gate.reason,
+            left_out=[] if measure.is_of_newest else list(current.forgotten),
         )
 
     def _lack_of_evidence(self, found: Estimate, current: CurrentScores) -> str | None:
@@ -252,6 +263,27 @@ class Limits(list[Limit]):
             if limit.name == "min-acc" and isinstance(target, Number):
                 raise InputError("This run predicts a number, and has no accuracy. Use --at-most mae=X.")
             limit.measure.label(target)
+
+    @property
+    def need_forgetting(self) -> bool:
+        return any(limit.measure.metric == "forgetting" for limit in self)
+
+    def require_rows(self, without_rows: Sequence[str], newest: str | None, target: Target) -> None:
+        """Refuse a gate that needs a domain of which no real test rows are left.
+
+        `newest` is None before an update, whose own domain will have rows.
+        """
+        for limit in self:
+            measure = limit.measure
+            lacking = [name for name in without_rows if name == newest or not measure.is_of_newest]
+            if measure.metric == "forgetting":
+                lacking = [name for name in lacking if name != newest]
+            if lacking:
+                flag = gate_flag(limit.name, limit.bound, limit.limit)
+                raise InputError(
+                    f"{flag} needs real test rows of {some(lacking, 4)} that the model has not learned, "
+                    f"and the run has none.\n{WAYS_TO_SCORE.format(metric=target.metric)}"
+                )
 
     def check(self, current: CurrentScores) -> list[Gate]:
         return [limit.check(current) for limit in self]

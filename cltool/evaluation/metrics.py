@@ -28,41 +28,43 @@ def signed(sign: int, matrix: Matrix) -> Matrix:
 
 @dataclass(frozen=True)
 class Transfer:
+    """A metric is None if a score that it needs was not measured."""
+
     matrix: Matrix
     without: Container[int] = ()
     """Domains that no metric counts."""
-    skips_gaps: bool = False
-    """Whether a metric does without a missing score. Otherwise it is then None."""
 
     @property
     def backward(self) -> float | None:
         """How each old domain's score has changed since it was learned."""
-        return self._mean(_minus(self.matrix[-1][i], self.matrix[i][i]) for i in self._old)
+        return average(_minus(self.matrix[-1][i], self.matrix[i][i]) for i in self._old)
 
     def forward(self, untrained: Row) -> float | None:
         """How far above the untrained model each domain stood just before it was learned."""
-        return self._mean(_minus(self.matrix[i - 1][i], untrained[i]) for i in self._later)
+        return average(_minus(self.matrix[i - 1][i], untrained[i]) for i in self._later)
 
     def over_scratch(self, alone: Row) -> float | None:
         """CoSCL's FWT: how much better each domain was learned after the earlier ones than alone."""
-        return self._mean(_minus(self.matrix[i][i], alone[i]) for i in self._later)
+        return average(_minus(self.matrix[i][i], alone[i]) for i in self._later)
 
     @property
     def next(self) -> float | None:
-        """Where each domain stood just before it was learned, which is what production saw."""
-        return self._mean(self.matrix[i - 1][i] for i in self._later)
+        """Where each domain stood just before it was learned, over the domains where that was measured."""
+        return mean_of_known(self.matrix[i - 1][i] for i in self._later)
 
     @property
     def forgetting(self) -> float | None:
-        return self._mean(self.forgetting_by_domain.values())
+        return average(self.forgetting_by_domain.values())
 
     @property
     def forgetting_by_domain(self) -> dict[int, float | None]:
         """How far each old domain has fallen from its best. Negative if the last domain helped it."""
-        return {
-            i: _minus(self._best([row[i] for row in self.matrix[i:-1]]), self.matrix[-1][i])
-            for i in self._old
-        }
+        return {i: self._fall(i) for i in self._old}
+
+    def _fall(self, domain: int) -> float | None:
+        if (now := self.matrix[-1][domain]) is None:
+            return None
+        return _minus(_best([row[domain] for row in self.matrix[domain:-1]]), now)
 
     @property
     def _old(self) -> list[int]:
@@ -72,12 +74,10 @@ class Transfer:
     def _later(self) -> list[int]:
         return [i for i in range(1, len(self.matrix)) if i not in self.without]
 
-    def _best(self, scores: Row) -> float | None:
-        known = [score for score in scores if score is not None]
-        return max(known, default=None) if self.skips_gaps or len(known) == len(scores) else None
 
-    def _mean(self, values: Iterable[float | None]) -> float | None:
-        return mean_of_known(values) if self.skips_gaps else average(values)
+def _best(scores: Row) -> float | None:
+    known = [score for score in scores if score is not None]
+    return max(known, default=None) if len(known) == len(scores) else None
 
 
 def _minus(first: float | None, second: float | None) -> float | None:

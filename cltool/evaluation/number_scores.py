@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from cltool.data.manifest import Stored
 from cltool.evaluation.metrics import mean_of_known
-from cltool.evaluation.uncertainty import Estimate
+from cltool.evaluation.uncertainty import Estimate, efficiency_of
 
 ERRORS = ("mae", "rmse")
 """The metrics on which lower is better."""
@@ -27,14 +27,21 @@ class Errors(Stored):
     """Of the errors. It decides how sure the RMSE is."""
 
     @classmethod
-    def of(cls, predicted: NDArray[Any] | float, y: NDArray[Any]) -> Self:
-        errors, variance = y.astype(np.float64) - predicted, float(y.var(dtype=np.float64))
-        mse = float(np.square(errors).mean())
+    def of(
+        cls, predicted: NDArray[Any] | float, y: NDArray[Any], weights: NDArray[Any] | None = None
+    ) -> Self:
+        def mean(values: NDArray[Any]) -> float:
+            return float(np.average(values, weights=weights))
+
+        y = y.astype(np.float64)
+        errors = y - predicted
+        variance = mean(np.square(y - mean(y))) if np.ptp(y) else 0
+        mse = mean(np.square(errors))
         return cls(
-            mae=np.abs(errors).mean(),
+            mae=mean(np.abs(errors)),
             rmse=sqrt(mse),
             r2=1 - mse / variance if variance else None,
-            kurtosis=np.square(np.square(errors) / mse).mean() if mse else 3,
+            kurtosis=mean(np.square(np.square(errors) / mse)) if mse else 3,
         )
 
 
@@ -43,22 +50,19 @@ class NumberScores(Errors):
     median: float
     """Of all the rows that were scored together with these."""
     of_median: Errors
+    efficiency: float = Field(default=1, gt=0)
+    """The effective sample size as a share of the rows. It is under 1 where their weights differ."""
 
     @classmethod
-    def against(cls, median: float, predicted: NDArray[Any], y: NDArray[Any]) -> Self:
+    def against(
+        cls, median: float, predicted: NDArray[Any], y: NDArray[Any], weights: NDArray[Any] | None = None
+    ) -> Self:
         return cls(
-            **dict(Errors.of(predicted, y)), rows=len(y), median=median, of_median=Errors.of(median, y)
-        )
-
-    def moved(self, before: Self, after: Self) -> Self:
-        """These errors, changed by the factors by which those on the domain's stand-ins have changed."""
-        if not before.mae:
-            return after.model_copy(update={"rows": self.rows})
-        growth = after.rmse / before.rmse
-        errors = {"mae": self.mae * after.mae / before.mae, "rmse": self.rmse * growth}
-        r2 = None if self.r2 is None else 1 - (1 - self.r2) * growth**2
-        return self.model_copy(
-            update=errors | {"r2": r2, "median": after.median, "of_median": after.of_median}
+            **dict(Errors.of(predicted, y, weights)),
+            rows=len(y),
+            median=median,
+            of_median=Errors.of(median, y, weights),
+            efficiency=efficiency_of(weights),
         )
 
     @property
@@ -71,9 +75,10 @@ class NumberScores(Errors):
         return None if self.r2 is None else 50 + 50 * sqrt(max(0, self.r2))
 
     def estimate(self, metric: str, label: int | None = None) -> Estimate | None:
+        rows = self.efficiency * self.rows
         if metric == "mae":
-            return Estimate.normal(self.mae, sqrt(max(0, self.rmse**2 - self.mae**2) / self.rows), least=0)
-        relative = sqrt(max(0, self.kurtosis - 1) / self.rows)  # the standard error of the mean square
+            return Estimate.normal(self.mae, sqrt(max(0, self.rmse**2 - self.mae**2) / rows), least=0)
+        relative = sqrt(max(0, self.kurtosis - 1) / rows)  # the standard error of the mean square
         if metric == "rmse":
             return Estimate.normal(self.rmse, self.rmse * relative / 2, least=0)
         if self.r2 is None:

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from math import atanh, sqrt, tanh
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cltool.arrays import average_ranks
 from cltool.data.manifest import Manifest
 from cltool.data.names import position_of
 from cltool.errors import InputError
@@ -15,12 +17,23 @@ from cltool.evaluation.answers import ClassAnswers, Floats, NumberAnswers
 from cltool.evaluation.class_scores import Baseline, Scores
 from cltool.evaluation.metrics import mean_of_known
 from cltool.evaluation.number_scores import NumberBaseline, NumberScores
+from cltool.evaluation.uncertainty import Estimate, Z
 from cltool.named_numbers import NamedNumbers, named_numbers
 
 Answers = ClassAnswers | NumberAnswers
 AnyScores = Scores | NumberScores
-Answered = tuple[Any, NDArray[Any]]
-"""A model's answers for some rows, and the truth."""
+
+CHANCE = 50
+"""The skill of a model that cannot rank rows."""
+MIN_ROWS_FOR_A_CORRELATION = 10
+
+
+class Answered(NamedTuple):
+    """A model's predictions for some rows, with the truth."""
+
+    answers: Any
+    y: NDArray[Any]
+    weights: NDArray[Any] | None = None
 
 
 class Target(ABC):
@@ -38,8 +51,12 @@ class Target(ABC):
     def answers(self, outputs: Floats, bias: Floats | None = None) -> Answers: ...
 
     @abstractmethod
-    def score(self, answers: Any, y: NDArray[Any]) -> float:
-        """The `metric` alone."""
+    def score(self, rows: Answered) -> float:
+        """Compute the `metric` alone, which is cheaper than all `scores`."""
+
+    @abstractmethod
+    def skill(self, answers: Any, y: NDArray[Any]) -> Estimate | None:
+        """Measure how well the rows are ranked, from CHANCE to 100: the AUC, or a scaled rank correlation."""
 
     @abstractmethod
     def scores(self, domains: Sequence[Answered]) -> Sequence[AnyScores]: ...
@@ -74,11 +91,18 @@ class Classes(Target):
     def answers(self, outputs: Floats, bias: Floats | None = None) -> ClassAnswers:
         return ClassAnswers(outputs, self.thresholds, bias)
 
-    def score(self, answers: ClassAnswers, y: NDArray[Any]) -> float:
-        return 100 * int((answers.predicted == y).sum()) / len(y)
+    def score(self, rows: Answered) -> float:
+        return float(np.average(100.0 * (rows.answers.predicted == rows.y), weights=rows.weights))
 
     def scores(self, domains: Sequence[Answered]) -> list[Scores]:
-        return [Scores.of(answers, y, len(self.names)) for answers, y in domains]
+        return [Scores.of(answers, y, len(self.names), weights) for answers, y, weights in domains]
+
+    def skill(self, answers: ClassAnswers, y: NDArray[Any]) -> Estimate | None:
+        classes = answers.logits.shape[1]
+        if not (is_known := y < classes).any():
+            return None
+        known = replace(answers, logits=answers.logits[is_known])
+        return Scores.of(known, y[is_known], classes).estimate("auc")
 
     def baseline(self, domains: Sequence[Scores]) -> Baseline:
         return Baseline.of(domains, self.names)
@@ -112,15 +136,27 @@ class Number(Target):
         return -np.inf if -1 in self.signs else 0, np.inf if 1 in self.signs else 0
 
     def answers(self, outputs: Floats, bias: Floats | None = None) -> NumberAnswers:
-        return NumberAnswers(outputs.clip(*self.bounds))
+        return NumberAnswers(outputs.clip(*self.bounds), self.offset)
 
-    def score(self, answers: NumberAnswers, y: NDArray[Any]) -> float:
-        return float(np.abs(y - answers.predicted).mean())
+    def score(self, rows: Answered) -> float:
+        return float(np.average(np.abs(rows.y - rows.answers.predicted), weights=rows.weights))
 
     def scores(self, domains: Sequence[Answered]) -> list[NumberScores]:
         """They share the baseline's constant."""
-        median = float(np.median(np.concatenate([y for _, y in domains], dtype=np.float64))) if domains else 0
-        return [NumberScores.against(median, answers.predicted, y) for answers, y in domains]
+        median = _median(domains) if domains else 0
+        return [
+            NumberScores.against(median, answers.predicted, y, weights) for answers, y, weights in domains
+        ]
+
+    def skill(self, answers: NumberAnswers, y: NDArray[Any]) -> Estimate | None:
+        if len(y) < MIN_ROWS_FOR_A_CORRELATION or not np.ptp(y):
+            return None
+        ranks = average_ranks(np.column_stack([answers.predicted, y]))
+        correlation = float(np.corrcoef(ranks.T).flat[1]) if np.ptp(answers.predicted) else 0
+        # Fisher's transformation, with the variance that Fieller et al. (1957) give for ranks.
+        centre = atanh(0.999999 * correlation)
+        margin = Z * sqrt(1.06 / (len(y) - 3))
+        return Estimate(*(CHANCE + 50 * tanh(centre + shift) for shift in (0, -margin, margin)))
 
     def baseline(self, domains: Sequence[NumberScores]) -> NumberBaseline:
         baseline = NumberBaseline.of(domains)
@@ -130,6 +166,14 @@ class Number(Target):
         if given:
             raise InputError(f"--threshold is about classes, and this run predicts the number '{self.name}'.")
         return self
+
+
+def _median(domains: Sequence[Answered]) -> float:
+    y = np.concatenate([rows.y for rows in domains], dtype=np.float64)
+    weights = [rows.weights for rows in domains if rows.weights is not None]
+    if len(weights) < len(domains):
+        return float(np.median(y))
+    return float(np.quantile(y, 0.5, weights=np.concatenate(weights), method="inverted_cdf"))
 
 
 def target_of(

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from math import hypot, sqrt
 from statistics import fmean
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
+
+from numpy.typing import NDArray
 
 Z = 1.96
 
@@ -49,6 +51,13 @@ class Estimate(NamedTuple):
         return Estimate(-self.value, -self.upper, -self.lower)
 
     def minus(self, other: "Estimate") -> "Estimate":
-        """On the same rows two models err alike, so this is wider than it need be."""
+        """Subtract an independent estimate. For two models on the same rows, see gains.py."""
         half = Estimate.mean([self, other.negated()])
         return Estimate(self.value - other.value, 2 * half.lower, 2 * half.upper)
+
+
+def efficiency_of(weights: NDArray[Any] | None) -> float:
+    """Return Kish's effective sample size as a share of the rows. Unequal weights make a mean less sure."""
+    if weights is None:
+        return 1
+    return float(weights.mean(dtype=float) ** 2 / (weights.astype(float) ** 2).mean())

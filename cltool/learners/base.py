@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cltool.arrays import MODEL, Arrays, Parts
 from cltool.config.settings import RunSettings
 from cltool.data.manifest import DomainInfo, Inputs, Manifest, Part
 from cltool.errors import InputError
@@ -16,15 +17,7 @@ from cltool.progress import Advance
 
 if TYPE_CHECKING:
     from cltool.config.architecture import Architecture
-    from cltool.learners.stand_ins import StandIns
     from cltool.onnx_graph import Graph
-
-Arrays = Mapping[str, NDArray[Any]]
-State = Mapping[str, Arrays]
-"""Named arrays, in parts that are each stored as one file."""
-
-MODEL, TRAINING, FIXED = "state", "training", "encoder"
-"""The parts: what predictions need, what only further learning needs, and what no domain changes."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +35,13 @@ class Abilities:
     """Whether it can protect a model that it has not seen learn."""
     pools_domains: bool = False
     """Whether the whole stream arrives as one domain."""
-    learns_held_out: bool = False
-    """Whether it has `learn_held_out`."""
     changes_columns: bool = False
     """Whether a later domain may bring a new column, or lack an old one."""
-    rebuilds: bool = False
-    """Whether it has `rebuild`, which makes erasing exact and merging possible."""
+    takes_all_columns: bool = False
+    """Whether it also gets the --domain column, every part of a date, and the categories that are common
+    only over several domains."""
+    weighs_rows: bool = False
+    """Whether it honours `Batch.weights`."""
 
 
 class Readable(Protocol):
@@ -58,12 +52,38 @@ class Readable(Protocol):
 
     def read(self, position: int, part: Part, rows: Any = ..., /) -> tuple[NDArray[Any], NDArray[Any]]: ...
 
+    def batch(self, position: int, part: Part, rows: Any = ..., /) -> "Batch":
+        """Read the same rows with their task and their weights."""
+
 
 class Batch(NamedTuple):
     x: NDArray[Any]
     y: NDArray[Any]
     """Positions among the classes, or numbers."""
     task: int | None = None
+    weights: NDArray[Any] | None = None
+    """How much each row counts. Without them, all rows count alike."""
+
+    @classmethod
+    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+        weights = [batch.weights for batch in batches if batch.weights is not None]
+        return cls(
+            np.concatenate([batch.x for batch in batches]),
+            np.concatenate([batch.y for batch in batches]),
+            weights=np.concatenate(weights) if weights else None,
+        )
+
+    def evenly(self, most: int) -> "Batch":
+        """Return up to `most` evenly spaced rows."""
+        rows = evenly_spaced(len(self.y), most)
+        return Batch(
+            self.x[rows], self.y[rows], self.task, None if self.weights is None else self.weights[rows]
+        )
+
+
+def evenly_spaced(count: int, most: int) -> slice | NDArray[np.intp]:
+    """Such rows are representative both where classes take turns and in order of time."""
+    return slice(count) if count <= most else np.arange(most) * count // most
 
 
 @dataclass(frozen=True)
@@ -84,25 +104,29 @@ class Domain:
     """False where the user gave the split, or a sweep compares on it."""
     is_update: bool = False
 
+    def unpooled(self) -> list["Domain"]:
+        """Return one domain for each of the stream's that it pools."""
+        if len(self.counts) == 1:
+            return [self]
+        return [replace(self, counts={position: count}) for position, count in self.counts.items()]
+
     @cached_property
     def train(self) -> Batch:
         """In order of time, or else shuffled, so that their end is a fair validation set."""
-        parts = [self.stream.read(position, "train", slice(count)) for position, count in self.counts.items()]
-        x, y = map(np.concatenate, zip(*parts, strict=True))
-        return Batch(x, y)
+        counts = self.counts.items()
+        return Batch.joined(
+            [self.stream.batch(position, "train", slice(count)) for position, count in counts]
+        )
 
     @cached_property
     def held_out(self) -> Batch:
         """The rows that it is scored on. They follow `train` in time."""
-        return Batch(*self.stream.read(max(self.counts), "test"))
+        return self.stream.batch(max(self.counts), "test")
 
     @cached_property
     def whole(self) -> Batch:
         """All the rows that may be learned."""
-        if not self.may_learn_held_out:
-            return self.train
-        train, held_out = self.train, self.held_out
-        return Batch(np.concatenate([train.x, held_out.x]), np.concatenate([train.y, held_out.y]))
+        return Batch.joined([self.train, self.held_out]) if self.may_learn_held_out else self.train
 
 
 @dataclass(frozen=True)
@@ -187,28 +211,15 @@ class Predictor(ABC):
         raise InputError("This method cannot write its model as ONNX.")
 
 
-class Learner(ABC):
+class BaseLearner:
+    """What `Learner` and `SummarisingLearner` have in common."""
+
     abilities: ClassVar[Abilities] = Abilities()
     featurizer: Featurizer | None = None
     """The run gives one to a learner whose inputs are text or images, unless it has made its own."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-
-    @abstractmethod
-    def learn(self, domain: Domain, advance: Advance) -> Outcome | None:
-        """Learn the domain's `train` rows. Calls of `advance` add up to `work(domain)`."""
-
-    @abstractmethod
-    def predictor(self) -> Predictor | None:
-        """None while it has no model."""
-
-    @abstractmethod
-    def state(self) -> State: ...
-
-    @abstractmethod
-    def load(self, state: State, learned: int) -> None:
-        """Take up the `state` from after `learned` domains. It has TRAINING only if learning goes on."""
 
     def fetch(self) -> None:
         """Get any pretrained weights. Only a new run does this, and then it holds them."""
@@ -243,29 +254,37 @@ class Learner(ABC):
         """Get ready for a new run's first domain."""
         return
 
-    def learn_held_out(self, domain: Domain, advance: Advance) -> None:
-        """Learn the `held_out` rows too, once the run has scored what `learn` gave on them."""
-        raise NotImplementedError
-
-    def stand_ins(self, domain: Domain) -> "StandIns | None":
-        """Those of the domain just learned, if it has made them itself."""
-        return None
-
-    def recall(self, stand_ins: Sequence["StandIns | None"]) -> None:
-        """Called before it learns, with those of each earlier domain. An erased or tiny domain has none."""
-        return
-
-    def rebuild(self, stand_ins: Sequence["StandIns | None"], classes: list[str]) -> None:
-        """Become a model of these alone, so that nothing else that it has learned leaves a trace."""
-        raise NotImplementedError
-
-    def forgetter(self, number: int, before: State, after: State) -> Callable[[], None]:
-        """A call that erases a domain's samples, given the states before and after that domain."""
-        return lambda: None
-
     def disclosure(self) -> str | None:
         """In words, if its state holds real samples or can give them away."""
         return None
+
+    def environment(self) -> dict[str, str | int]:
+        """What its results may depend on, besides settings, data and the versions of cltool and Python."""
+        return {}
+
+
+class Learner(BaseLearner, ABC):
+    """A learner that changes its state in place, one domain after another."""
+
+    @abstractmethod
+    def learn(self, domain: Domain, advance: Advance) -> Outcome | None:
+        """Learn the domain's `train` rows. Calls of `advance` add up to `work(domain)`."""
+
+    @abstractmethod
+    def predictor(self) -> Predictor | None:
+        """None while it has no model."""
+
+    @abstractmethod
+    def state(self) -> Parts:
+        """Return its arrays under MODEL, and under TRAINING any that only further learning needs."""
+
+    @abstractmethod
+    def load(self, state: Parts, learned: int) -> None:
+        """Take up the `state` from after `learned` domains. It has TRAINING only if learning goes on."""
+
+    def forgetter(self, number: int, before: Parts, after: Parts) -> Callable[[], None]:
+        """A call that erases a domain's samples, given the states before and after that domain."""
+        return lambda: None
 
     def stored_samples(self) -> int:
         """How many real samples its state holds."""
@@ -273,7 +292,3 @@ class Learner(ABC):
 
     def parameters(self) -> int:
         return sum(array.size for array in self.state()[MODEL].values())
-
-    def environment(self) -> dict[str, str | int]:
-        """What its results may depend on, besides settings, data and the versions of cltool and Python."""
-        return {}

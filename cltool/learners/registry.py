@@ -9,7 +9,7 @@ from cltool.config.settings import RunSettings
 from cltool.data.manifest import DomainInfo, Manifest
 from cltool.data.names import some
 from cltool.errors import Unsuited
-from cltool.learners.base import Abilities, Learner, Setup
+from cltool.learners.base import Abilities, BaseLearner, Setup
 
 AUTO = "auto"
 REMNANT = 0.05
@@ -35,13 +35,13 @@ OF_ANY_LEARNER = (
 )
 
 
-def new_learner(setup: Setup) -> Learner:
+def new_learner(setup: Setup) -> BaseLearner:
     """One that is not a network gets a frozen encoder for text or images."""
     entry, model, inputs = find_method(setup.method), setup.settings.model, setup.manifest.inputs
     require_suited(entry, setup.settings, setup.manifest)
     if is_network(entry):
         return _neural("NetworkLearner")(setup)
-    learner: Learner = entry.load()(setup)
+    learner: BaseLearner = entry.load()(setup)
     if inputs.texts or model.on_features:
         learner.featurizer = _neural("frozen_featurizer")(setup)
     return learner
@@ -49,7 +49,7 @@ def new_learner(setup: Setup) -> Learner:
 
 def is_network(entry: MethodEntry) -> bool:
     """Such a method is a loss and some state, and the one trainer learns with it."""
-    return not issubclass(entry.load(), Learner)
+    return not issubclass(entry.load(), BaseLearner)
 
 
 def abilities_of(entry: MethodEntry) -> Abilities:
@@ -83,6 +83,8 @@ def refusal(entry: MethodEntry, settings: RunSettings, manifest: Manifest) -> st
         return "takes images and text only as the features of a frozen pretrained encoder"
     if manifest.tasks and not able.tasks:
         return "needs domains that share their classes, and this is a stream of tasks"
+    if manifest.has_weights and not able.weighs_rows:
+        return "counts all rows alike, and this stream has a column of weights"
     if able.most_classes and len(manifest.classes) > able.most_classes:
         return f"takes at most {able.most_classes:,} classes, and there are {len(manifest.classes):,}"
     return None
@@ -105,15 +107,6 @@ def require_effect(entry: MethodEntry, keys: Iterable[str]) -> None:
     for key in keys:
         if key.startswith(NETWORK_SETTINGS) and key not in OF_ANY_LEARNER and not is_network(entry):
             raise Unsuited(f"{key} has no effect on {entry.name}, which trains no network. Leave it out.")
-
-
-def best_method(settings: RunSettings, manifest: Manifest) -> MethodEntry:
-    """What `auto` stands for."""
-    is_benchmark = settings.stream is not None and not manifest.origin
-    if is_benchmark or settings.model.is_adopted or not (settings.model.on_features or settings.model.is_mlp):
-        return find_method("udil-plus")
-    wanted = find_method("mixture" if manifest.inputs.kind == "image" else "blend")
-    return find_method("ranpac") if refusal(wanted, settings, manifest) else wanted
 
 
 def _neural(name: str) -> Any:

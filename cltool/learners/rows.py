@@ -1,23 +1,26 @@
 """Rows ready to be fitted, in a form that does not depend on the order of a run's columns or classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cltool.data.alignment import FEWEST_ROWS, aligned, without_rare
-from cltool.data.manifest import Column, Inputs
+from cltool.data.alignment import aligned, positions, without_rare
+from cltool.data.manifest import CalendarPart, Column, Inputs
 from cltool.data.names import loose
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 
-FEWEST_OF_A_CLASS = 3
-"""Of a class with fewer rows only its share is learned, since a model of it would give the rows away."""
-ABSURD = 10
-"""A few targets are mistakes if they lie this many times as far from the median as any other."""
+MIN_ROWS = 10
+"""A number that fewer rows of a domain have is not stored, and a smaller domain has no synthetic rows.
+This is a rule of privacy, and was not tuned."""
+MIN_GROUP_ROWS = 3
+"""Fewer rows would be given away by a mean of their targets, or by a model of their class."""
+OUTLIER_GAP = 10
+"""A few targets are taken for mistakes if they lie this many times as far from the median as any other."""
 
 
 @dataclass(frozen=True)
@@ -31,17 +34,29 @@ class Rows:
     """How many real rows each one stands for."""
 
     @classmethod
-    def of(cls, x: NDArray[Any], y: NDArray[Any], inputs: Inputs, classes: Sequence[str]) -> Self:
-        """Real rows, without what must not be learned: rare categories and absurd targets."""
+    def of(
+        cls,
+        x: NDArray[Any],
+        y: NDArray[Any],
+        inputs: Inputs,
+        classes: Sequence[str],
+        weights: NDArray[Any] | None = None,
+    ) -> Self:
+        """Prepare real rows. They keep only their own categories and classes, and lose outlying targets.
+
+        The weights are scaled to a mean of 1, so that their unit does not change the regularisation.
+        """
         x = flat(x)
-        own = by_name(without_rare(inputs, x))
+        own = by_name(without_rare(inputs, x, 1))
         x = aligned(x, inputs, own)
+        weights = np.ones(len(x)) if weights is None else weights.astype(np.float64)
         if not classes:
-            sound = is_sound(y)
-            return cls(own, [], x[sound], y[sound, None].astype(np.float64), np.ones(sound.sum()))
+            valid = is_valid(y)
+            targets = y[valid, None].astype(np.float64)
+            return cls(own, [], x[valid], targets, weights[valid] / weights[valid].mean())
         present = sorted(np.unique(y), key=lambda label: name_order(classes[label]))
-        targets = _without_lone_classes((y[:, None] == present).astype(np.float64))
-        return cls(own, [classes[label] for label in present], x, targets, np.ones(len(x)))
+        one_hot = _without_lone_classes((y[:, None] == present).astype(np.float64))
+        return cls(own, [classes[label] for label in present], x, one_hot, weights / weights.mean())
 
     def __len__(self) -> int:
         return len(self.x)
@@ -50,13 +65,8 @@ class Rows:
     def mean(self) -> Floats:
         return np.asarray(np.average(self.y, axis=0, weights=self.weights))
 
-    def sample(self, most: int, rng: np.random.Generator) -> "Rows":
-        """About so many at most, which stand for them all. A heavy row is likelier to be drawn."""
-        if len(self) <= most:
-            return self
-        chances = np.minimum(1, self.weights * most / self.weights.sum())
-        kept = rng.random(len(self)) < chances
-        return Rows(self.inputs, self.classes, self.x[kept], self.y[kept], (self.weights / chances)[kept])
+    def take(self, which: NDArray[Any] | slice) -> Self:
+        return replace(self, x=self.x[which], y=self.y[which], weights=self.weights[which])
 
 
 def flat(x: NDArray[Any]) -> Floats:
@@ -68,7 +78,7 @@ def name_order(name: str) -> tuple[str, str]:
 
 
 def by_name(inputs: Inputs) -> Inputs:
-    """With its columns and their categories sorted."""
+    """Sort the columns and their categories, and drop what a column's record says of other domains."""
     if inputs.columns is None:
         return inputs
     columns = [
@@ -76,25 +86,40 @@ def by_name(inputs: Inputs) -> Inputs:
             name=column.name,
             categories=column.categories and sorted(column.categories, key=name_order),
             offset=column.offset,
+            calendar=column.calendar,
+            is_domain=column.is_domain,
         )
         for column in sorted(inputs.columns, key=lambda column: name_order(column.name))
     ]
     return inputs.model_copy(update={"columns": columns})
 
 
-def is_sound(y: NDArray[Any]) -> NDArray[np.bool_]:
-    """Which numbers are not absurd. A long tail has no such gap, so it keeps its weight in the mean."""
+def in_class_order(values: Floats, own: Sequence[str], classes: Sequence[str]) -> NDArray[np.float64]:
+    """Turn columns for the `own` classes into columns for `classes`. Any other class gets 0.
+
+    A numeric target has no classes, and its column is returned as it is.
+    """
+    values = values.astype(np.float64, copy=False)
+    if list(own) == list(classes):
+        return values
+    return np.pad(values, ((0, 0), (0, 1)))[:, positions(classes, own)]
+
+
+def is_valid(y: NDArray[Any]) -> NDArray[np.bool_]:
+    """Tell which numbers are no outliers. A long tail has no such gap, so it keeps its weight in the mean."""
     distances = np.abs(y.astype(np.float64) - np.median(y))
     ordinary = np.sort(distances[distances > 0])
-    if len(ordinary) < FEWEST_ROWS:
+    if len(ordinary) < MIN_ROWS:
         return np.ones(len(y), bool)
-    farthest = ordinary[-min(FEWEST_ROWS, 2 + len(ordinary) // 20) :]
-    before_gaps = farthest[:-1][farthest[1:] > ABSURD * farthest[:-1]]
+    farthest = ordinary[-min(MIN_ROWS, 2 + len(ordinary) // 20) :]
+    before_gaps = farthest[:-1][farthest[1:] > OUTLIER_GAP * farthest[:-1]]
     return np.asarray(distances <= before_gaps.min(initial=np.inf))
 
 
 def _without_lone_classes(targets: Floats) -> Floats:
-    lone, shares = targets.sum(axis=0) < FEWEST_OF_A_CLASS, targets.mean(axis=0)
+    """Keep only the share of a class that has too few rows."""
+    lone = targets.sum(axis=0) < MIN_GROUP_ROWS
+    shares = targets.mean(axis=0)
     hidden = targets[:, lone].any(axis=1)
     targets *= 1 - shares[lone].sum()
     targets[:, lone] = shares[lone]
@@ -105,3 +130,29 @@ def _without_lone_classes(targets: Floats) -> Floats:
 def softmax(logits: Floats) -> Floats:
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))
     return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+
+
+def group_sums(values: Floats, groups: Integers, count: int) -> Floats:
+    """Sum the rows of `values` in each of `count` groups."""
+    return np.stack([np.bincount(groups, column, count) for column in values.T], axis=1)
+
+
+def site_index(inputs: Inputs) -> int | None:
+    """Return the position of the --domain column, if the run has it as an input."""
+    return next((index for index, column in enumerate(inputs.columns or ()) if column.is_domain), None)
+
+
+def calendar_columns(inputs: Inputs, *parts: CalendarPart) -> list[int]:
+    """Return the positions of the columns that are one of these parts of a date."""
+    columns = enumerate(inputs.columns or ())
+    return [index for index, column in columns if column.calendar and column.calendar.part in parts]
+
+
+def with_columns(inputs: Inputs, columns: list[Column]) -> Inputs:
+    return inputs.model_copy(update={"columns": columns, "shape": (len(columns) + inputs.features,)})
+
+
+def without_site(inputs: Inputs) -> Inputs:
+    if inputs.columns is None or site_index(inputs) is None:
+        return inputs
+    return with_columns(inputs, [column for column in inputs.columns if not column.is_domain])

@@ -1,77 +1,103 @@
-"""Made-up rows: a domain is cut into cells, and each cell is drawn from as a Gaussian copula."""
-
-from dataclasses import dataclass
+"""The inputs of synthetic rows: a domain is cut into cells, and each is drawn from as a Gaussian copula."""
 
 import numpy as np
 
-from cltool.data.alignment import FEWEST_ROWS
+from cltool.arrays import average_ranks
 from cltool.learners.encoding import Encoding
-from cltool.learners.rows import Floats, Integers, Rows
+from cltool.learners.rows import MIN_ROWS, Floats, Integers, Rows, calendar_columns
 
-CELL_ROWS, MOST_CELLS = 56, 256
-MOST_CUTTING_COLUMNS = 200
-DECIDING_ROWS = 400
-"""A cut, or a cell's correlations, is worked out from at most this many rows."""
+MIN_CELL_ROWS = 56
 LOOSENESS = 0.2
-"""The noise that each column gets on its own, beside the 1 that it shares with the others."""
-ANSWER_WEIGHT = 0.5
-"""What the teacher's answers count for in a cut, beside all columns together."""
-MOST_LEADERS = 16
-SETTLED, RARE = 0.25, 0.1
-"""A category with under RARE of the rows settles a column if it leaves under SETTLED of its variance."""
+"""The noise that each column gets on its own, beside the 1 that it shares with the others. With this and the
+size of a cell, the distance to the nearest synthetic row hardly tells a learned row from a new one."""
+MAX_CELLS = 256
+MAX_CUTTING_COLUMNS = 200
+MAX_CUTTING_OUTPUTS = 32
+MAX_DECIDING_ROWS = 400
+"""A cut, or a cell's correlations, is worked out from so many rows. These four only bound the cost."""
+MAX_SETTLING_VALUES = 32
+"""A column with more values may name people, whose records must not be copied."""
+MAX_UNSETTLED_SHARE = 0.25
+"""One column settles another if guessing from it leaves this share of the errors of a blind guess."""
+PREDICTION_WEIGHT = 0.5
+"""What the teacher's predictions count for in a cut, beside all columns together."""
 
 
-@dataclass(frozen=True)
-class Drawn:
-    x: Floats
-    """In random order."""
-    cells: Integers
-    """The cell of each made-up row."""
-    real_cells: Integers
-
-
-def draw(rows: Rows, answers: Floats, count: int, rng: np.random.Generator) -> Drawn:
-    """About `count` rows. Cells follow a teacher's `answers` for the real rows, as well as their columns."""
-    ranks = _ranks(_sortable(rows))
-    smallest = max(CELL_ROWS, min(rows.x.shape[1] // 2, 128), len(rows) // MOST_CELLS, 4 * len(rows) // count)
-    cells = _cut(ranks, answers, smallest, rng)
-    ends = np.round(np.cumsum([0, *map(len, cells)]) * count / len(rows)).astype(int)
+def draw(rows: Rows, predictions: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Draw about `count` rows in random order. Cells follow the columns and a teacher's `predictions`."""
+    ranks = ((average_ranks(_sortable(rows)) - 0.5) / len(rows)).astype(np.float32)
+    width = rows.x.shape[1]
+    smallest = max(MIN_CELL_ROWS, min(width // 2, 128), len(rows) // MAX_CELLS, 4 * len(rows) // count)
+    cells = _cut(ranks, predictions, smallest, rng)
+    masses = np.cumsum([0, *(rows.weights[cell].sum() for cell in cells)])
+    sizes = np.diff(np.round(masses * count / masses[-1]).astype(int))
     donors = np.vstack(
-        [cell[_donors(ranks[cell], size, rng)] for cell, size in zip(cells, np.diff(ends), strict=True)]
+        [
+            cell[_donors(ranks[cell], rows.weights[cell], size, rng)]
+            for cell, size in zip(cells, sizes, strict=True)
+        ]
     )
-    _follow_categories(donors, rows, ranks, rng)
+    _keep_settled_columns(donors, rows)
     x = np.take_along_axis(rows.x, donors, axis=0)
-    for place in np.setdiff1d(np.arange(x.shape[1]), np.flatnonzero(rows.inputs.is_category)):
-        x[:, place] = blurred(x[:, place], rows.x[:, place], rng)
-    real_cells = np.empty(len(rows), np.intp)
-    for number, cell in enumerate(cells):
-        real_cells[cell] = number
-    order = rng.permutation(len(x))
-    return Drawn(x[order], np.repeat(np.arange(len(cells)), np.diff(ends))[order], real_cells)
+    # The calendar's few values are known to all, and a blurred pay day would be an ordinary one.
+    cyclic = calendar_columns(rows.inputs, "hour", "weekday", "month", "day", "week")
+    for index in np.setdiff1d(np.arange(width), [*np.flatnonzero(rows.inputs.is_category), *cyclic]):
+        x[:, index] = blurred(x[:, index], rows.x[:, index], rng)
+    return x[rng.permutation(len(x))]
 
 
 def blurred(drawn: Floats, real: Floats, rng: np.random.Generator) -> Floats:
-    """A value that few `real` rows have becomes an average of its neighbours, without the extremes."""
+    """Replace each value that few `real` rows have by an average of its neighbours, without the extremes."""
     levels, counts = np.unique(real[~np.isnan(real)], return_counts=True)
-    is_common = counts >= FEWEST_ROWS
-    common, rare = levels[is_common], np.repeat(levels[~is_common], counts[~is_common]).astype(np.float64)
+    is_common = counts >= MIN_ROWS
+    common = levels[is_common]
+    rare = np.repeat(levels[~is_common], counts[~is_common]).astype(np.float64)
     is_rare = ~np.isnan(drawn) & ~np.isin(drawn, common)
     result = drawn.copy()
-    if len(rare) < FEWEST_ROWS:
+    if len(rare) < MIN_ROWS:
         nearest = np.searchsorted(common[:-1] / 2 + common[1:] / 2, drawn[is_rare])
         result[is_rare] = common[nearest] if len(common) else np.nan
         return result
-    window = np.clip(len(real) // 8, 4, min(FEWEST_ROWS, len(rare) - 3))
+    window = np.clip(len(real) // 8, 4, min(MIN_ROWS, len(rare) - 3))
     smooth = np.convolve(rare[1:-1], np.ones(window) / window, "valid")
     first, last = (np.searchsorted(rare, drawn[is_rare], side) for side in ("left", "right"))
-    places = rng.uniform(first - window, last - 2)
-    jitter = rng.normal(0, 1e-3 * np.subtract(*np.quantile(rare, [0.8, 0.2])), len(places))
-    result[is_rare] = np.interp(places, np.arange(len(smooth)), smooth) + jitter
+    points = rng.uniform(first - window, last - 2)
+    spread = rare[len(rare) * 4 // 5] - rare[len(rare) // 5]
+    jitter = rng.normal(0, 1e-3 * spread, len(points))
+    result[is_rare] = np.interp(points, np.arange(len(smooth)), smooth) + jitter
     return result
 
 
+def _keep_settled_columns(donors: Integers, rows: Rows) -> None:
+    """Where one column of few values all but settles another, take both from one donor.
+
+    A weekday does so for a flag of working days. An expert may use either, so a row in which they disagree
+    would get an arbitrary label. Only a combination that many real rows have is taken over.
+    """
+    columns = rows.x.T[: len(rows.inputs.columns or ())]
+    codes = [np.unique(column, return_inverse=True)[1] for column in columns]
+    few_valued = [index for index, own in enumerate(codes) if 0 < own.max() < MAX_SETTLING_VALUES]
+    leaders: list[int] = []
+    for index in sorted(few_valued, key=lambda index: -codes[index].max()):
+        tables = {leader: _cross_table(codes[leader], codes[index]) for leader in leaders}
+        misses = {leader: len(rows) - table.max(axis=1).sum() for leader, table in tables.items()}
+        blind_misses = len(rows) - np.bincount(codes[index]).max()
+        if min(misses.values(), default=np.inf) > MAX_UNSETTLED_SHARE * blind_misses:
+            leaders.append(index)
+            continue
+        leader = min(misses, key=misses.__getitem__)
+        is_common = tables[leader][codes[leader], codes[index]] >= MIN_ROWS
+        donors[:, index] = np.where(is_common[donors[:, leader]], donors[:, leader], donors[:, index])
+
+
+def _cross_table(first: Integers, second: Integers) -> Integers:
+    """Count the rows of each combination of two columns' codes."""
+    counts = np.bincount(first * MAX_SETTLING_VALUES + second, minlength=MAX_SETTLING_VALUES**2)
+    return counts.reshape(MAX_SETTLING_VALUES, MAX_SETTLING_VALUES)
+
+
 def _sortable(rows: Rows) -> Floats:
-    """Categories are put in the order of their mean targets, and gaps come first."""
+    """Put categories in the order of their mean targets, and missing values first."""
     encoding = Encoding.fit(rows)
     columns, first = np.unique(encoding.sources, return_index=True)
     values = np.zeros_like(rows.x)
@@ -79,23 +105,14 @@ def _sortable(rows: Rows) -> Floats:
     return np.where(np.isnan(values), -np.inf, values)
 
 
-def _ranks(values: Floats) -> Floats:
-    """Between 0 and 1. Equal values share the middle of their ranks."""
-    ranks = np.empty(values.shape, np.float32)
-    for place, column in enumerate(values.T):
-        _, which, counts = np.unique(column, return_inverse=True, return_counts=True)
-        ranks[:, place] = ((np.cumsum(counts) - counts / 2) / len(values))[which]
-    return ranks
-
-
-def _cut(ranks: Floats, answers: Floats, smallest: int, rng: np.random.Generator) -> list[Integers]:
-    """Halve the rows again and again, at the mean of whichever column or answer explains most of the rest."""
-    answers = answers - answers.mean(axis=0)
-    if answers.shape[1] > 32:
-        answers = answers @ np.linalg.eigh(answers.T @ answers)[1][:, -32:]
-    balance = np.sqrt(ANSWER_WEIGHT * ranks.var(axis=0).sum() / (answers.var(axis=0).sum() or 1))
-    points = np.hstack([ranks, (answers * (balance or 1)).astype(np.float32)])
-    columns = np.sort(rng.permutation(ranks.shape[1])[:MOST_CUTTING_COLUMNS])
+def _cut(ranks: Floats, predictions: Floats, smallest: int, rng: np.random.Generator) -> list[Integers]:
+    """Halve the rows again and again, at the mean of the column or output that explains most of the rest."""
+    outputs = predictions - predictions.mean(axis=0)
+    if outputs.shape[1] > MAX_CUTTING_OUTPUTS:
+        outputs = outputs @ np.linalg.eigh(outputs.T @ outputs)[1][:, -MAX_CUTTING_OUTPUTS:]
+    balance = np.sqrt(PREDICTION_WEIGHT * ranks.var(axis=0).sum() / (outputs.var(axis=0).sum() or 1))
+    points = np.hstack([ranks, (outputs * (balance or 1)).astype(np.float32)])
+    columns = np.sort(rng.permutation(ranks.shape[1])[:MAX_CUTTING_COLUMNS])
     candidates = np.append(columns, np.arange(ranks.shape[1], points.shape[1]))
     cells: list[Integers] = []
     waiting = [rng.permutation(len(points))]
@@ -107,9 +124,9 @@ def _cut(ranks: Floats, answers: Floats, smallest: int, rng: np.random.Generator
         own = points[cell]
         own -= own.mean(axis=0)
         sides = own[:, candidates] > 1e-6
-        above, deciding = sides.sum(axis=0), own[:DECIDING_ROWS]
-        chosen = sides[:DECIDING_ROWS].astype(np.float32)
-        sums = (chosen - chosen.mean(axis=0)).T @ deciding
+        above = sides.sum(axis=0)
+        chosen = sides[:MAX_DECIDING_ROWS].astype(np.float32)
+        sums = (chosen - chosen.mean(axis=0)).T @ own[:MAX_DECIDING_ROWS]
         gains = (sums**2).sum(axis=1) / (chosen.var(axis=0) + 1e-6)
         gains[np.minimum(above, len(cell) - above) < smallest] = 0
         if gains.max() > 0:
@@ -120,40 +137,19 @@ def _cut(ranks: Floats, answers: Floats, smallest: int, rng: np.random.Generator
     return cells
 
 
-def _follow_categories(donors: Integers, rows: Rows, ranks: Floats, rng: np.random.Generator) -> None:
-    """Where a category all but settles a column, as a holiday does the month, take that column from its rows.
-
-    A cell is too large to keep such ties for a rare category, so the rarest has the last word.
-    """
-    columns = list(enumerate(rows.inputs.columns or ()))
-    sizes = sorted((len(column.categories), place) for place, column in columns if column.categories)
-    leaders = [(place, rows.x[donors[:, place], place]) for _, place in sizes[-MOST_LEADERS:]]
-    ranks = ranks[:, : len(columns)].astype(np.float64)
-    settled_by = np.full((len(donors), len(columns)), len(rows))
-    for place, drawn in leaders:
-        known = np.flatnonzero(~np.isnan(rows.x[:, place]))
-        known = known[np.argsort(rows.x[known, place], kind="stable")]
-        codes, starts, counts = np.unique(rows.x[known, place], return_index=True, return_counts=True)
-        means, squares = (
-            np.add.reduceat(ranks[known] ** power, starts) / counts[:, None] for power in (1, 2)
-        )
-        # The ties of a still smaller category would put its stand-ins too close to its rows.
-        is_rare = (counts >= 2 * FEWEST_ROWS) & (counts < RARE * len(rows))
-        settles = (squares - means**2 < SETTLED * ranks.var(axis=0)) & is_rare[:, None]
-        groups = np.searchsorted(codes, np.nan_to_num(drawn))
-        row, column = np.nonzero(
-            settles[groups] & (counts[groups, None] < settled_by) & (drawn >= 0)[:, None]
-        )
-        settled_by[row, column] = counts[groups[row]]
-        donors[row, column] = known[starts[groups[row]] + rng.integers(counts[groups[row]])]
-
-
-def _donors(ranks: Floats, count: int, rng: np.random.Generator) -> Integers:
-    """For each column of each made-up row, the row of the cell that lends its value."""
-    scores = ranks[:DECIDING_ROWS] - ranks[:DECIDING_ROWS].mean(axis=0)
+def _donors(ranks: Floats, weights: Floats, count: int, rng: np.random.Generator) -> Integers:
+    """Choose, for each column of each synthetic row, the row of the cell that lends its value."""
+    deciding = weights[:MAX_DECIDING_ROWS]
+    scores = ranks[:MAX_DECIDING_ROWS] - np.average(ranks[:MAX_DECIDING_ROWS], axis=0, weights=deciding)
+    scores *= np.sqrt(deciding)[:, None]
     scores /= np.sqrt((scores**2).sum(axis=0)) + 1e-9
     # A random mixture of the rows is Gaussian, with the rows' own correlations.
     normal = rng.standard_normal((count, len(scores))) @ scores
     normal += LOOSENESS * rng.standard_normal(normal.shape)
-    places = (normal.argsort(axis=0).argsort(axis=0) + rng.random(normal.shape)) * len(ranks) / max(count, 1)
-    return np.take_along_axis(ranks.argsort(axis=0, kind="stable"), places.astype(np.intp), axis=0)
+    quantiles = (normal.argsort(axis=0).argsort(axis=0) + rng.random(normal.shape)) / max(count, 1)
+    order = ranks.argsort(axis=0, kind="stable")
+    # Each column's quantiles are moved to a stretch of their own, so that one search serves all columns.
+    stretches = np.arange(ranks.shape[1])
+    ends = np.cumsum(weights[order], axis=0) / weights.sum() + stretches
+    found = np.searchsorted(ends.T.ravel(), quantiles + stretches) - stretches * len(ranks)
+    return np.take_along_axis(order, np.clip(found, 0, len(ranks) - 1), axis=0)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from io import StringIO
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,25 +19,26 @@ from cltool.neural.pretrained.lora import merge_adapters
 from cltool.onnx_graph import OPSET, Graph
 from cltool.progress import log_level
 
-if TYPE_CHECKING:
-    from cltool.neural.learner import NetworkPredictor
-
 
 def network_nodes(
-    graph: Graph, predictor: "NetworkPredictor", x: str, inputs: Inputs, task: int | None
+    graph: Graph,
+    network: Network,
+    calibration: nn.Module | None,
+    finished: Callable[[Tensor], Tensor],
+    x: str,
+    inputs: Inputs,
 ) -> str:
-    network = predictor.network
+    """Add a network to the graph. `finished` turns its logits into its outputs, through any `calibration`."""
+    task = graph.task
     for module in network.modules():
         if isinstance(module, Network):
             module.in_bfloat16 = False
     merge_adapters(network)
 
     def outputs(rows: Tensor) -> Tensor:
-        return predictor.finished(
-            network(rows, None if task is None else torch.full([rows.shape[0]], task)).logits
-        )
+        return finished(network(rows, None if task is None else torch.full([rows.shape[0]], task)).logits)
 
-    return _traced(graph, outputs, [network, *filter(None, [predictor.calibration])], {x: _example(inputs)})
+    return _traced(graph, outputs, [network, *filter(None, [calibration])], {x: _example(inputs)})
 
 
 def featurizer_nodes(

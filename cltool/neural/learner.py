@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cltool.arrays import MODEL, TRAINING, Arrays, Parts
 from cltool.config.architecture import Architecture, described
 from cltool.config.networks import ModelSettings
 from cltool.config.registry import find_method
@@ -20,17 +21,13 @@ from cltool.config.settings import RunSettings
 from cltool.data.manifest import DomainInfo, Inputs
 from cltool.data.own.hashing import byte_hashes
 from cltool.learners.base import (
-    MODEL,
-    TRAINING,
     Abilities,
-    Arrays,
     Domain,
     Learner,
     Outcome,
     Predictor,
     Readable,
     Setup,
-    State,
 )
 from cltool.neural.featurizers.base import Featurizer
 from cltool.neural.featurizers.build import featurizer_for, require_fit
@@ -162,11 +159,11 @@ class NetworkLearner(Learner):
     def predictor(self) -> "NetworkPredictor":
         return NetworkPredictor(self, self.trainer.deployed)
 
-    def state(self) -> State:
+    def state(self) -> Parts:
         return dict(zip((MODEL, TRAINING), map(_arrays, self.trainer.split_state()), strict=True))
 
     @_on_its_device
-    def load(self, state: State, learned: int) -> None:
+    def load(self, state: Parts, learned: int) -> None:
         self.trainer.restore(
             _tensors(state[MODEL]) | _tensors(state.get(TRAINING, {})), learned, TRAINING in state
         )
@@ -177,13 +174,13 @@ class NetworkLearner(Learner):
     def load_fixed(self, state: Arrays) -> None:
         self.trainer.fixed.load(_tensors(state))
 
-    def forgetter(self, number: int, before: State, after: State) -> Callable[[], None]:
+    def forgetter(self, number: int, before: Parts, after: Parts) -> Callable[[], None]:
         """A reservoir stores no domain IDs, so a sample belongs to the first checkpoint that contains it."""
         paths = [
             f"{path}.x" for path, module in self.trainer.named_modules() if isinstance(module, Reservoir)
         ]
 
-        def stored(state: State) -> NDArray[np.uint64]:
+        def stored(state: Parts) -> NDArray[np.uint64]:
             arrays = {**state[MODEL], **state[TRAINING]}
             return np.concatenate([np.empty(0, np.uint64), *(byte_hashes(arrays[path]) for path in paths)])
 
@@ -240,7 +237,7 @@ class NetworkPredictor(Predictor):
     def onnx_nodes(self, graph: "Graph", x: str, inputs: Inputs) -> str:
         from cltool.neural.export import network_nodes
 
-        return network_nodes(graph, self, x, inputs, graph.task)
+        return network_nodes(graph, self.network, self.calibration, self.finished, x, inputs)
 
 
 def _arrays(tensors: Mapping[str, Tensor]) -> Arrays:

@@ -1,4 +1,4 @@
-"""Nodes that read the hour, weekday and month of dates, which come as text."""
+"""Nodes that read dates, which come as text."""
 
 import re
 
@@ -6,8 +6,10 @@ import numpy as np
 
 from cltool.data.manifest import ColumnSchema
 from cltool.data.own.periods import MONTHS
+from cltool.data.tables.calendars import MINUTES_A_DAY
 from cltool.data.tables.dates import COUNTS
-from cltool.onnx_export.cells import NAN, is_blank, looked_up, string, unless_blank
+from cltool.onnx_export.calendars import days_since_1970, quotient, remainder
+from cltool.onnx_export.cells import NAN, is_blank, looked_up, string
 from cltool.onnx_graph import Graph
 
 NUMBERS = {form: number for number in range(2200) for form in (str(number), f"{number:02}")}
@@ -17,102 +19,81 @@ NUMBERS |= {
     for form in (name, name.title(), name.upper())
     for length in (3, None)
 }
-Date = tuple[str, str, str, str]
-"""The year, month, day and hour, or NaN."""
 
 
-def calendar_nodes(graph: Graph, text: str, schema: ColumnSchema) -> dict[str, str]:
-    """They take the format of the stream's files, or ISO 8601. Any other text makes the model fail."""
-    op, is_empty, form = graph.op, is_blank(graph, text), schema.date_format
-    if form in COUNTS:
-        *_, microseconds, start = COUNTS[form]
-        counted = op("Mul", graph.cast(unless_blank(graph, text, "0"), np.float64), microseconds / 1e6)
-        seconds = op("Add", counted, np.datetime64(start, "s").astype(float) + 1e-3)
-        days = _whole_quotient(graph, seconds, 86_400)
-        hour, month = _remainder(graph, _whole_quotient(graph, seconds, 3600), 24), _month_of(graph, days)
-    else:
-        is_digits = form and "%Y%m%d%H%M%S".startswith(form)
-        year, month, day, hour = _in_digits(graph, text, form) if is_digits else _in_words(graph, text, form)
-        days = _days_since_1970(graph, year, month, day)
-    is_unread = op("And", op("IsNaN", op("Add", days, hour)), op("Not", is_empty))
+def minutes_since_1970(graph: Graph, text: str, schema: ColumnSchema) -> str:
+    """Read dates in the format of the stream's files, or in ISO 8601. Any other text makes the model fail."""
+    op = graph.op
+    form = schema.date_format
+    is_empty = is_blank(graph, text)
+    minutes = _written(graph, text, "-", "ymd")
+    is_iso = op("Greater", _number(graph, _piece(graph, text, "-", 0)), 999.0)
+    if form in COUNTS or (form and "%Y%m%d%H%M%S".startswith(form)):
+        is_iso = op("And", is_iso, op("Greater", _number(graph, _piece(graph, text, "-", 1)), 0.0))
+        number = graph.cast(op("Where", op("Or", is_iso, is_empty), string("0"), text), np.float64)
+        own = _counted(graph, number, form) if form in COUNTS else _in_digits(graph, number, form)
+        minutes = op("Where", is_iso, minutes, own)
+    elif match := re.match(r"%([dmbBYy])([-./ ])%([dmbBYy])\2%([dmbBYy])", form or ""):
+        order = "".join(match.group(1, 3, 4)).lower().replace("b", "m")
+        is_iso = op("And", is_iso, op("Not", op("IsNaN", minutes)))
+        minutes = op("Where", is_iso, minutes, _written(graph, text, match[2], order))
+    is_unread = op("And", op("IsNaN", minutes), op("Not", is_empty))
     # ONNX has no assertion, but the error about an index out of range names its node.
     advice = f"The dates in '{schema.name}' must be in ISO 8601{f' or as {form}' if form else ''}."
     zero = op("Gather", np.zeros(1), graph.cast(is_unread, np.int64), name=advice)
-    parts = {"hour": hour, "weekday": _remainder(graph, op("Add", days, 3.0), 7), "month": month}
-    return {name: op("Where", is_empty, NAN, op("Add", value, zero)) for name, value in parts.items()}
+    return op("Where", is_empty, NAN, op("Add", minutes, zero))
 
 
-def _in_digits(graph: Graph, text: str, form: str | None) -> Date:
-    """Such as 20250301."""
-    number = graph.cast(unless_blank(graph, text, "0"), np.float64)
-    whole = graph.op("Mul", number, 10.0 ** (12 - len(form or "")))  # as if it had all 14 digits
-    month, day, hour = (_remainder(graph, _whole_quotient(graph, whole, 10**n), 100) for n in (8, 6, 4))
-    return _whole_quotient(graph, whole, 10**10), month, graph.op("Max", day, 1.0), hour
+def _counted(graph: Graph, number: str, form: str) -> str:
+    """Read Unix times or a spreadsheet's days. Like `predict`, it rounds them to milliseconds first."""
+    least, largest, microseconds, start = COUNTS[form]
+    op = graph.op
+    milliseconds = op("Round", op("Div", op("Mul", number, float(microseconds)), 1000.0))
+    minutes = op("Add", quotient(graph, milliseconds, 60_000), np.datetime64(start, "m").astype(float))
+    fits = op("And", op("GreaterOrEqual", number, float(least)), op("LessOrEqual", number, float(largest)))
+    return op("Where", fits, minutes, NAN)
 
 
-def _in_words(graph: Graph, text: str, form: str | None) -> Date:
-    iso = _written(graph, text, "-", "ymd")
-    if not (match := re.match(r"%([dmbBYy])([-./ ])%([dmbBYy])\2%([dmbBYy])", form or "")):
-        return iso
-    own = _written(graph, text, match[2], "".join(match.group(1, 3, 4)).lower().replace("b", "m"))
-    is_iso = graph.op("Greater", looked_up(graph, _piece(graph, text, "-", 0), NUMBERS, NAN), 999.0)
-    year, month, day, hour = (graph.op("Where", is_iso, *pair) for pair in zip(iso, own, strict=True))
-    return year, month, day, hour
+def _in_digits(graph: Graph, number: str, form: str) -> str:
+    """Read dates such as 20250301."""
+    whole = graph.op("Mul", number, 10.0 ** (12 - len(form)))  # as if it had all 14 digits
+    month, day, hour, minute = (remainder(graph, quotient(graph, whole, 10**n), 100) for n in (8, 6, 4, 2))
+    return _minutes(graph, quotient(graph, whole, 10**10), month, day, hour, minute)
 
 
-def _written(graph: Graph, text: str, mark: str, order: str) -> Date:
-    """Three parts in that order with the mark between them, and perhaps a time of day."""
-    op, first = graph.op, 3 if mark == " " else 1
+def _written(graph: Graph, text: str, mark: str, order: str) -> str:
+    """Read three parts in that order with the mark between them, and perhaps a time of day."""
+    op = graph.op
+    first = 3 if mark == " " else 1
     clock, half = (_piece(graph, text, " ", place) for place in (first, first + 1))
     date = text if mark == " " else _piece(graph, text, " ", 0)
     if (mark, order) == ("-", "ymd"):
         joined = op("StringConcat", op("StringConcat", date, string("T")), clock)
         date, clock = _piece(graph, joined, "T", 0), _piece(graph, joined, "T", 1)
     date = _piece(graph, date, ",", 0)
-    year, month, day = (
-        looked_up(graph, _piece(graph, date, mark, order.index(part)), NUMBERS, NAN) for part in "ymd"
-    )
+    year, month, day = (_number(graph, _piece(graph, date, mark, order.index(part))) for part in "ymd")
     century = op("Where", op("Less", year, 69.0), 2000.0, op("Where", op("Less", year, 100.0), 1900.0, 0.0))
-    hour = looked_up(graph, _piece(graph, clock, ":", 0), NUMBERS, NAN)
+    for zone_mark in "Z+-":
+        clock = _piece(graph, clock, zone_mark, 0)
+    hour, minute = (_number(graph, _piece(graph, clock, ":", place)) for place in (0, 1))
     shift = looked_up(graph, half, {"AM": 0, "am": 0, "PM": 12, "pm": 12}, -1.0)
-    hour = op("Where", op("Less", shift, 0.0), hour, op("Add", _remainder(graph, hour, 12), shift))
-    return op("Add", year, century), month, op("Max", day, 1.0), hour
+    hour = op("Where", op("Less", shift, 0.0), hour, op("Add", remainder(graph, hour, 12), shift))
+    return _minutes(graph, op("Add", year, century), month, day, hour, minute)
+
+
+def _minutes(graph: Graph, year: str, month: str, day: str, hour: str, minute: str) -> str:
+    """Count the minutes since 1970. A month without a day means its first."""
+    op = graph.op
+    days = days_since_1970(graph, year, month, op("Max", day, 1.0))
+    minutes = op("Sum", op("Mul", days, float(MINUTES_A_DAY)), op("Mul", hour, 60.0), minute)
+    return op("Where", op("Less", month, 13.0), minutes, NAN)
+
+
+def _number(graph: Graph, text: str) -> str:
+    return looked_up(graph, text, NUMBERS, NAN)
 
 
 def _piece(graph: Graph, text: str, mark: str, place: int) -> str:
     """What stands after that many marks, or 0."""
     padded = graph.op("StringConcat", text, string(f"{mark}0" * (place + 1)))
     return graph.op("Gather", graph.ops(2, "StringSplit", padded, delimiter=mark)[0], place, axis=1)
-
-
-def _days_since_1970(graph: Graph, year: str, month: str, day: str) -> str:
-    """In years that begin in March, so that a leap day is the last."""
-    op = graph.op
-    year = op("Sub", year, graph.cast(op("Less", month, 3.0), np.float64))
-    since_march = op("Add", op("Mul", _remainder(graph, op("Add", month, 9.0), 12), 153.0), 2.0)
-    leap_days = op(
-        "Sub",
-        op("Add", _whole_quotient(graph, year, 4), _whole_quotient(graph, year, 400)),
-        _whole_quotient(graph, year, 100),
-    )
-    return op(
-        "Sum", op("Mul", year, 365.0), leap_days, _whole_quotient(graph, since_march, 5), day, -719_469.0
-    )
-
-
-def _month_of(graph: Graph, days: str) -> str:
-    """From 1901 to 2099, in which every fourth year is a leap year."""
-    cycle = (
-        np.arange("1970-01-01", "1974-01-01", dtype="datetime64[D]").astype("datetime64[M]").astype(np.int64)
-        % 12
-        + 1.0
-    )
-    return graph.op("Gather", cycle, graph.cast(_remainder(graph, days, len(cycle)), np.int64))
-
-
-def _whole_quotient(graph: Graph, value: str, divisor: int) -> str:
-    return graph.op("Floor", graph.op("Div", value, float(divisor)))
-
-
-def _remainder(graph: Graph, value: str, divisor: int) -> str:
-    return graph.op("Sub", value, graph.op("Mul", _whole_quotient(graph, value, divisor), float(divisor)))

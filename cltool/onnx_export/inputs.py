@@ -9,11 +9,14 @@ import numpy as np
 from cltool.data.manifest import Column, Manifest
 from cltool.data.names import loose
 from cltool.data.tables.cells import numeric_marks
+from cltool.onnx_export.calendars import calendar_node
 from cltool.onnx_export.cells import NAN, looked_up, unless_blank
-from cltool.onnx_export.dates import calendar_nodes
+from cltool.onnx_export.dates import minutes_since_1970
 from cltool.onnx_graph import Graph
 
 TRUTHS = {"1": ("true", "True", "TRUE"), "0": ("false", "False", "FALSE")}
+MAX_PADDED_DIGITS = 6
+"""The graph looks names up in a table, so it knows 007 as 7 only up to this width, that of most codes."""
 
 
 def stored_rows(graph: Graph, manifest: Manifest) -> str:
@@ -27,23 +30,23 @@ def stored_rows(graph: Graph, manifest: Manifest) -> str:
 
 def named_columns(graph: Graph, manifest: Manifest, taken: Sequence[str]) -> tuple[str, dict[str, str]]:
     """From an input for each column. Returns the rows, and each column's input."""
-    schemas, names, values = (
-        {schema.name: schema for schema in manifest.column_schemas()},
-        dict[str, str](),
-        [],
-    )
-    calendars: dict[str, Mapping[str, str]] = {}
+    schemas = {schema.name: schema for schema in manifest.column_schemas()}
+    names: dict[str, str] = {}
+    minutes: dict[str, str] = {}
+    values = []
     for column in manifest.inputs.columns or ():
-        source = column.calendar.of if column.calendar else column.name
-        if source not in names:
+        for source in column.calendar.sources if column.calendar else [column.name]:
+            if source in names:
+                continue
             is_text = column.categories is not None or column.calendar or column.offset
             names[source] = f"{source} (input)" if source in taken else source
             graph.input(names[source], object if is_text else np.float32, ["rows"])
+            if column.calendar:
+                minutes[source] = minutes_since_1970(graph, names[source], schemas[source])
         if column.calendar:
-            calendars[source] = calendars.get(source) or calendar_nodes(graph, names[source], schemas[source])
-            values.append(calendars[source][column.calendar.part])
+            values.append(calendar_node(graph, column.calendar, minutes))
         else:
-            values.append(_column(graph, names[source], column))
+            values.append(_column(graph, names[column.name], column))
     rows = graph.op("Concat", *(graph.op("Unsqueeze", value, [1]) for value in values), axis=1)
     return _finished(graph, rows, manifest), names
 
@@ -78,5 +81,6 @@ def _spellings(categories: Sequence[str]) -> Mapping[str, float]:
         forms = [name.lower(), name.upper(), name.title(), normalize("NFD", name), f" {name}", f"{name} "]
         if (whole := loose(name)).lstrip("-").isdecimal():
             forms += [whole, f"{whole}.0", *TRUTHS.get(whole, ())]
+            forms += [whole.zfill(width) for width in range(2, MAX_PADDED_DIGITS + 1)]
         codes |= dict.fromkeys(forms, float(code))
     return codes | {name: float(code) for code, name in enumerate(categories)}

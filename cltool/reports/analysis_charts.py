@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import AutoLocator, MaxNLocator
 
@@ -15,9 +14,8 @@ from cltool.analysis.h_divergence import Discrimination
 from cltool.analysis.networks import network_learner
 from cltool.analysis.spaces import Space
 from cltool.errors import InputError
-from cltool.neural.training.device import seeded
 from cltool.reports.charts import Chart, canvas, drawing
-from cltool.reports.table import FinishedRun
+from cltool.reports.finished_run import FinishedRun
 from cltool.runs.eval_data import open_eval_data
 from cltool.runs.loaded_run import LoadedRun
 
@@ -38,13 +36,9 @@ class Analysed(NamedTuple):
 def analyse(run: FinishedRun, analyses: Analyses, line: dict[str, Any]) -> Analysed:
     if run.results.target:
         raise InputError("They are about classifiers, and this run predicts a number.")
-    loaded, cpu = LoadedRun.open(run.results.run), torch.device("cpu")
-    with (
-        network_learner(loaded).running(),
-        open_eval_data(loaded) as eval_data,
-        seeded(cpu, 0, "discriminators"),
-    ):
-        stages = discrimination_over_time(Space.of_run(eval_data, cpu), "linear", SAMPLES, seed=0)
+    loaded = LoadedRun.open(run.results.run)
+    with network_learner(loaded).running(), open_eval_data(loaded) as eval_data:
+        stages = discrimination_over_time(Space.of_run(eval_data), "linear", SAMPLES, seed=0)
         return Analysed(stages, analyses.of(loaded, eval_data, run.results.matrix), line)
 
 

@@ -9,11 +9,8 @@ from cltool.reports.table import Row, Spread
 from cltool.text import as_typed, printable
 
 UNDEFINED = "n/a"
-GENERATED, ESTIMATED = " (generated)", " (estimated)"
-MARKS = {
-    GENERATED: "Generated: a look-alike of the data set, whose figures compare with no published ones.",
-    ESTIMATED: "Estimated: some old domains have no real rows left, and are scored on their stand-ins.",
-}
+GENERATED = " (generated)"
+GENERATED_NOTE = "Generated: a look-alike of the data set, whose figures compare with no published ones."
 
 
 @dataclass(frozen=True)
@@ -59,8 +56,6 @@ def cells(rows: Sequence[Row], figures: Sequence[str] = ()) -> Cells:
     figures = figures or [
         key for key in rows[0].figures if key in ALWAYS_SHOWN or any(row.figures[key] for row in rows)
     ]
-    for row, name in zip(rows, names, strict=True):
-        name["method"] += ESTIMATED if row.estimated else ""
     return Cells(
         headings,
         ["n", *(printable(column_of(key).heading) for key in figures)],
@@ -71,14 +66,11 @@ def cells(rows: Sequence[Row], figures: Sequence[str] = ()) -> Cells:
 
 
 def row_titles(rows: Sequence[Row]) -> list[str]:
-    return (
-        [" ".join(filter(None, names)).removesuffix(ESTIMATED) for names in cells(rows).names] if rows else []
-    )
+    return [" ".join(filter(None, names)) for names in cells(rows).names] if rows else []
 
 
 def notes_on(rows: Sequence[Row]) -> list[str]:
-    used = {GENERATED: any(row.generated_data for row in rows), ESTIMATED: any(row.estimated for row in rows)}
-    return [note for mark, note in MARKS.items() if used[mark]]
+    return [GENERATED_NOTE] if any(row.generated_data for row in rows) else []
 
 
 def names_of(row: Row) -> dict[str, str]:

@@ -21,7 +21,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from cltool.reports.table import FinishedRun
+from cltool.reports.finished_run import FinishedRun
 from cltool.text import printable
 
 STYLE: dict[Any, Any] = {

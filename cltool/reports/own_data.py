@@ -11,16 +11,19 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import AutoLocator, FuncFormatter, MaxNLocator
 
 from cltool.analysis.columns import ColumnDrift, column_drifts
+from cltool.continual.summary import PrequentialScore
 from cltool.evaluation.gates import Measure
 from cltool.evaluation.metrics import mean_of_known
 from cltool.evaluation.targets import AnyScores
+from cltool.evaluation.verdicts import verdict
 from cltool.model import Reasons
 from cltool.reports.charts import Chart, drawing
 from cltool.reports.columns import column_of, key_of
-from cltool.reports.table import FinishedRun
+from cltool.reports.finished_run import FinishedRun
 from cltool.runs.eval_data import EvalData
-from cltool.runs.records import Forecast, headings
-from cltool.text import figure, printable, verdict
+from cltool.runs.history import EventTable, events_of
+from cltool.runs.stored_summary import facts_in
+from cltool.text import figure, printable
 
 DRAWN_ROWS, EXPLAINED_ROWS, SHOWN_COLUMNS, LISTED_COLUMNS = 1000, 300, 12, 3
 NOMINAL_COVERAGE = 90
@@ -43,9 +46,10 @@ class Period(NamedTuple):
     name: str
     before: AnyScores | None
     """Of the model that had not learned it yet."""
-    forecast: Forecast | None
-    now: AnyScores | None
-    is_estimated: bool
+    forecast: PrequentialScore | None
+    last: AnyScores | None
+    """Its last scores, which may be those of an earlier model."""
+    measured_at: int | None
 
 
 class Drift(NamedTuple):
@@ -57,15 +61,15 @@ class Drift(NamedTuple):
 class OwnersView:
     def __init__(self, run: FinishedRun) -> None:
         self.run, self.target, self.snapshot = run, run.summary.target, run.summary.snapshot
-        versions = {version.record.learned - 1: version for version in run.summary.run.versions}
+        forecasts = {record.learned - 1: facts_in(record).forecast for record in run.records}
         self.periods = [
             Period(
                 number,
                 name,
-                versions[number].snapshot.before if number in versions else None,
-                versions[number].record.forecast if number in versions else None,
-                run.current.scores.get(name),
-                name in run.results.estimated,
+                run.summary.scores_before.get(number),
+                forecasts.get(number),
+                run.summary.last_scores.get(number),
+                self.snapshot.measured_at[number] if number in run.summary.last_scores else None,
             )
             for number, name in enumerate(run.manifest.names[: run.results.learned])
             if name not in run.results.forgotten
@@ -95,7 +99,7 @@ class OwnersView:
                 "The run has no scores from before a domain was learned. forget and merge erase them, "
                 "and each update adds one."
             )
-        if rare := results.rare_class:
+        if (rare := results.rare_class) and rare.share is not None:
             yield f"'{rare.name}' is the class of {rare.share:.1f}% of the scored rows."
         for name, threshold in self.snapshot.thresholds.items():
             yield f"The model answers '{name}' from a probability of {threshold:.3g}."
@@ -122,7 +126,7 @@ class OwnersView:
             yield chart
 
     def importance(self, data: EvalData) -> Chart:
-        """A run of a release without stand-ins has kept test rows."""
+        """A run of a release without synthetic rows has kept test rows."""
         model, rows = data.loaded.model, data.loaded.typical_rows()
         if rows is None:
             rows = data.require_test(self.periods[-1].number).x
@@ -146,17 +150,18 @@ class OwnersView:
         ]
 
     def drift_chart(self, drifts: Sequence[Drift], data: EvalData) -> Chart:
-        names = list(dict.fromkeys(column.name for column in drifts[-1].columns))
+        names = list(dict.fromkeys(column.name for drift in drifts[::-1] for column in drift.columns))
         shares = np.full((len(names), self.run.results.learned), np.nan)
         for drift in drifts:
             for column in drift.columns:
                 shares[names.index(column.name), drift.period.number] = column.drift
         order = np.argsort(-np.nanmax(shares, 1), kind="stable")[:SHOWN_COLUMNS]
         is_real = all(
-            data.has_stream_with(period.number) or data.kept(period.number) for period in self.periods
+            data.stream_with(period.number) or not data.state.summaries[period.number].synthetic_rows
+            for period in self.periods
         )
         title = "The columns that drifted: the share of rows that differ from the domain before"
-        chart = Chart(title if is_real else f"{title}, estimated from stand-ins", is_wide=True)
+        chart = Chart(title if is_real else f"{title}, by their synthetic rows", is_wide=True)
         with drawing(chart, "", "", (WIDE[0], 1.2 + 0.22 * len(order))) as axes:
             image = axes.imshow(shares[order], "Oranges", vmin=0, vmax=1, aspect="auto", interpolation="none")
             axes.figure.colorbar(image, pad=0.01, aspect=10)
@@ -166,7 +171,10 @@ class OwnersView:
 
     def listings(self, drifts: Sequence[Drift]) -> list[Listing]:
         """The newest domain comes first."""
-        lead, events = self.measures[0], self.run.summary.run.events()
+        lead = self.measures[0]
+        history = EventTable.of(
+            events_of(self.run.run)[::-1], self.target.metric, self.run.results.cut_by_time
+        )
         names = list(map(_heading, self.measures))
 
         def figures(scores: AnyScores | None) -> list[str]:
@@ -178,14 +186,10 @@ class OwnersView:
 
         titles, numbers = ["domain", "test rows", *names, f"baseline {names[0]}"], range(1, len(names) + 3)
         before = [[period.name, *figures(period.before)] for period in reversed(self.tried)]
-        now = [
-            [
-                period.name,
-                *figures(period.now),
-                "estimated from stand-ins" if period.is_estimated else "real rows",
-            ]
+        last = [
+            [period.name, *figures(period.last), self._version_named(period.measured_at)]
             for period in reversed(self.periods)
-            if period.now
+            if period.last
         ]
         moved = [
             [
@@ -197,10 +201,15 @@ class OwnersView:
         ]
         return [
             Listing("Scores on each domain before it was learned", titles, before, numbers),
-            Listing("Scores of the current model", [*titles, "source"], now, numbers),
+            Listing("The last scores on each domain", [*titles, "measured"], last, numbers),
             Listing("Drift", ("domain", "against", "columns that moved most (0 to 1)"), moved, ()),
-            Listing("History", headings(events), [event.cells() for event in reversed(events)], (3, 4)),
+            Listing("History", history.headings, history.rows, history.numbers),
         ]
+
+    def _version_named(self, version: int | None) -> str:
+        if version == self.run.results.learned:
+            return "with the current model"
+        return f"at version {version}, after {self.run.manifest.names[(version or 0) - 1]}"
 
     def _next_scores(self) -> Chart:
         lead, places = self.measures[0], [period.number for period in self.tried]
@@ -223,15 +232,14 @@ class OwnersView:
         return chart
 
     def _precision_and_recall(self, name: str, points: Sequence[tuple[float, float]]) -> Chart:
-        newest = next((period for period in reversed(self.periods) if period.now), None)
+        newest = next((period for period in reversed(self.periods) if period.last), None)
         where = f" on {newest.name}" if newest else ""
-        where += ", estimated from stand-ins" if newest and newest.is_estimated else ""
         with drawing(
             chart := Chart(f"Precision and recall of '{name}'{where}"), "recall (%)", "precision (%)", HALF
         ) as axes:
             axes.plot(*np.transpose(points), label="at each threshold")
             recall, precision = (
-                self._value(newest.now if newest else None, Measure(None, metric, name))
+                self._value(newest.last if newest else None, Measure(None, metric, name))
                 for metric in ("recall", "precision")
             )
             if recall is not None and precision is not None:

@@ -14,8 +14,9 @@ from cltool.learners.registry import is_network
 from cltool.progress import progress_bar
 from cltool.reports import charts, feature_charts
 from cltool.reports.cells import Cells, row_titles
+from cltool.reports.finished_run import FinishedRun
 from cltool.reports.own_data import Drift, Listing, OwnersView
-from cltool.reports.table import FinishedRun, Row
+from cltool.reports.table import Row
 from cltool.runs.eval_data import open_eval_data
 from cltool.runs.loaded_run import LoadedRun
 from cltool.text import printable

@@ -9,8 +9,10 @@ from statistics import fmean
 from cltool.config.registry import METHODS
 from cltool.errors import InputError, unknown
 from cltool.reports.cells import GENERATED, Cells, notes_on, number_of
-from cltool.reports.columns import OF_DOMAIN, column_of, leading_figures
-from cltool.reports.table import FinishedRun, Row, differing
+from cltool.reports.columns import OF_DOMAIN, column_of
+from cltool.reports.figures import leading_figures
+from cltool.reports.finished_run import FinishedRun
+from cltool.reports.table import Row, differing
 from cltool.reports.text import Line, unrounded
 from cltool.text import as_typed, printable
 
@@ -179,7 +181,6 @@ class PaperTable:
 
         kin = [other.settings for other in others if (title(other), other.preset) == (title(row), row.preset)]
         settings = [f"{key}={as_typed(value)}" for key, value in differing(row.settings, kin).items()]
-        settings += ["estimated"] if row.estimated else []
         return f"{title(row)} ({', '.join(settings)})" if settings else title(row)
 
     def _compare(self, benchmark: Benchmark, name: str, against: str) -> Comparison:

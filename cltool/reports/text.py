@@ -79,12 +79,11 @@ def comma_separated(lines: Sequence[Line]) -> str:
     return text.getvalue()
 
 
-def line_of(row: Row, figures: Sequence[str], marks_estimates: bool) -> Line:
+def line_of(row: Row, figures: Sequence[str]) -> Line:
     return {
         **names_of(row),
         "n": row.n,
         **unrounded({name: row.figures[name] for name in figures or row.figures}),
-        **({"estimated": str(row.estimated).lower()} if marks_estimates else {}),
     }
 
 

@@ -6,8 +6,9 @@ from statistics import fmean
 
 from cltool.evaluation.gates import Measure
 from cltool.reports.columns import VALIDATION, column_of, key_of
-from cltool.reports.table import FinishedRun, group_runs
-from cltool.runs.roles import GridCell
+from cltool.reports.finished_run import FinishedRun
+from cltool.reports.table import group_runs
+from cltool.storage.roles import GridCell
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""A run: its versions and their store, and learning, scoring and erasing its domains."""
+"""Stored runs at work: a state's way to a version and back, and training, updating and erasing."""

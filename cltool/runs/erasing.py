@@ -4,81 +4,149 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
+from cltool.arrays import MODEL, Arrays
+from cltool.continual import unlearning
+from cltool.continual.state import AnyState, IncrementalState, SummarisedState
 from cltool.data.alignment import without_rare
 from cltool.data.manifest import Inputs, Manifest
+from cltool.data.own.erased import Erasure
+from cltool.data.own.known_rows import RowFilter
 from cltool.errors import InputError
-from cltool.learners.base import MODEL, Arrays
-from cltool.learners.stand_ins import make_stand_ins
-from cltool.runs.eval_data import EvalData
+from cltool.learners.synthetic_rows import make_synthetic_rows
+from cltool.runs.history import events_of
 from cltool.runs.loaded_run import LoadedRun
-from cltool.runs.rebuilding import Kept, rebuild
-from cltool.runs.records import Event, now
 from cltool.runs.results import save_results
-from cltool.runs.run import UNDONE, Run
-from cltool.runs.version import ROWS, STAND_INS, TEST, Version, domain_part
+from cltool.runs.states import state_of
+from cltool.runs.stored_summary import StoredSummary
+from cltool.runs.versions import rebuilt
 from cltool.seeds import derive_seed
+from cltool.storage.contents import RunContents
+from cltool.storage.layout import OF_A_DOMAIN, SYNTHETIC, TEST, UNDONE, domain_part
+from cltool.storage.records import Event, now
+from cltool.storage.run import Run
+from cltool.storage.version import Version
+
+REPLACED_AT = "(replaced at"
+"""This marks the name of a domain that a network has learned anew as a later one."""
+
+Forgetter = Callable[[], None]
+"""It erases one domain's samples from the training state that the learner has loaded."""
 
 
-def erase(loaded: LoadedRun, number: int) -> None:
-    """Exactly, where the learner can rebuild its model. Otherwise the weights stay as they are."""
-    if loaded.abilities.rebuilds:
-        kept = Kept.all_of(loaded)
-        kept[number] = kept[number].erased()
-        rebuild(loaded, kept, loaded.rollback_depth)
-        return
-    run, own_parts = loaded.run, {domain_part(kind, number) for kind in (TEST, ROWS, STAND_INS)}
-    scrubbed, holder = _without_own_categories(loaded, number), loaded.version_with(number)
-    forget, versions = _forgetter(loaded, number), []
+def forget_domain(loaded: LoadedRun, number: int) -> list[str]:
+    """Erase a domain for good, and return what has become of the runs that were set aside."""
+    erasure = erasure_of(loaded, number)
+    erased = without_domain(loaded, number)
+    return save_erased(loaded, erased, erasure.name, _with_erasure(loaded.run, erasure))
+
+
+def erasure_of(loaded: LoadedRun, number: int) -> Erasure:
+    """Return what will tell a domain's rows in later data. A damaged domain can be forgotten too."""
+    summary = loaded.state.summaries[number]
+    assert isinstance(summary, StoredSummary)
+    summary.ignore_damage()
+    if summary.is_forgotten:
+        earlier = (each for each in loaded.run.history.erased if each.name == summary.name)
+        return next(earlier, Erasure(name=summary.name))
+    others = [own.info for own in loaded.state.remembered if own is not summary]
+    hashes = summary.row_hashes or RowFilter.from_hashes(np.empty(0, np.int64))
+    return Erasure.of(loaded.manifest, summary.info, others, hashes.checksum, hashes.columns)
+
+
+def erasures_of(run: RunContents) -> list[Erasure]:
+    """Return a run's erasures. Up to 0.4.0 a run noted only which of its domains were forgotten."""
+    forgotten = {run.manifest.names[number] for number in run.head.snapshot.forgotten}
+    unnoted = forgotten.difference(erasure.name for erasure in run.history.erased)
+    return [*run.history.erased, *(Erasure(name=name) for name in sorted(unnoted) if REPLACED_AT not in name)]
+
+
+def _with_erasure(run: RunContents, erasure: Erasure) -> list[Erasure]:
+    erasures = run.history.erased
+    return erasures if erasure in erasures or not run.manifest.origin else [*erasures, erasure]
+
+
+def without_domain(loaded: LoadedRun, number: int) -> RunContents:
+    """Return the run with a domain erased. A model that cannot be refitted keeps its weights."""
+    run = loaded.run
+    state = loaded.state
+    if isinstance(state, SummarisedState):
+        return rebuilt(run, unlearning.forget(state, number), loaded.changes)
+    own_parts = {domain_part(kind, number) for kind in OF_A_DOMAIN}
+    scrubbed = _without_own_categories(loaded, number)
+    forget = _forgetter(run, state, number)
+    versions = []
     for version in run.versions:
         parts = {name: version[name] for name in version if name not in own_parts}
+        snapshot = version.snapshot
+        snapshot = snapshot.changed(manifest=snapshot.manifest and scrubbed(snapshot.manifest))
         if version.record.learned > number:
-            parts |= _state_after(loaded, version, [forget])
-        snapshot = version.snapshot.changed(
-            manifest=version.snapshot.manifest and scrubbed(version.snapshot.manifest)
+            parts |= _arrays_after(loaded, version, [forget])
+            snapshot = snapshot.changed(forgotten=sorted({*snapshot.forgotten, number}))
+        versions.append(version.changed(parts, snapshot))
+    return run.drafted(versions, run.info.changed(manifest=scrubbed(run.info.manifest)))
+
+
+def with_room_for(loaded: LoadedRun, number: int) -> tuple[RunContents, AnyState]:
+    """Return the run and its state with a domain erased, so that new data can take that domain's name."""
+    state = loaded.state
+    if isinstance(state, SummarisedState):
+        is_newest = 0 < number == state.learned - 1
+        state = (
+            unlearning.refitted([state], state.summaries[:-1])
+            if is_newest
+            else unlearning.forget(state, number)
         )
-        forgotten = sorted({*version.record.forgotten, *([number] if version is holder else [])})
-        versions.append(version.changed(parts, snapshot, forgotten=forgotten))
-    run.versions, run.info = versions, run.info.changed(manifest=scrubbed(run.info.manifest))
-    loaded.load(run.head, to_learn=True)
+        return rebuilt(loaded.run, state, loaded.changes), state
+    run = without_domain(loaded, number)
+    domains = list(run.manifest.domains)
+    name = f"{domains[number].name} {REPLACED_AT} {state.learned + 1})"
+    domains[number] = domains[number].model_copy(update={"name": name, "content": ""})
+    snapshot = run.head.snapshot.changed(manifest=run.manifest.model_copy(update={"domains": domains}))
+    run = run.drafted([*run.versions[:-1], run.head.changed(snapshot=snapshot)])
+    return run, state_of(run, run.head, state.learner, to_learn=True)
 
 
-def _erase_samples(loaded: LoadedRun) -> None:
-    """All real ones, for good: test samples become stand-ins where they can, and none is kept from now on."""
-    run, data, versions = loaded.run, EvalData(loaded), []
-    forgetters = (
-        [_forgetter(loaded, number) for number in range(loaded.learned)]
-        if loaded.learner.stored_samples()
-        else []
-    )
+def _without_samples(loaded: LoadedRun) -> list[Version]:
+    """Return the versions with no real sample, now or later. Test rows become synthetic ones."""
+    state = loaded.state
+    forgetters = []
+    if isinstance(state, IncrementalState) and state.learner.stored_samples():
+        forgetters = [_forgetter(loaded.run, state, number) for number in range(state.learned)]
     changes = {"train.keep_test": 0} | ({"memory.size": 0} if forgetters else {})
-    for version in run.versions:
+    versions = []
+    for version in loaded.run.versions:
         parts = {name: version[name] for name in version if not name.startswith(f"{TEST}-")}
-        parts |= _state_after(loaded, version, forgetters[: version.record.learned])
+        parts |= _arrays_after(loaded, version, forgetters[: version.record.learned])
         for number in range(version.record.learned_before, version.record.learned):
-            if loaded.has_stand_ins and (test := data.kept(number)) and not loaded.stand_ins(number):
-                seed = derive_seed(run.info.seed, "stand-ins", loaded.manifest.names[number])
-                stand_ins = make_stand_ins(test.x, test.y, data.inputs, loaded.manifest.classes, seed)
-                parts |= {domain_part(STAND_INS, number): stand_ins.to_arrays()} if stand_ins else {}
-        versions.append(
-            version.changed(parts, version.snapshot.changed(settings=version.snapshot.settings | changes))
-        )
-    run.versions = versions
+            parts |= _synthetic_rows_for_test_rows(state, number)
+        snapshot = version.snapshot.changed(settings=version.snapshot.settings | changes)
+        versions.append(version.changed(parts, snapshot))
+    return versions
+
+
+def _synthetic_rows_for_test_rows(state: AnyState, number: int) -> dict[str, Arrays]:
+    summary = state.summaries[number]
+    if not state.can_synthesise or summary.synthetic_rows or not (test := summary.test):
+        return {}
+    seed = derive_seed(state.learner.setup.seed, "stand-ins", summary.name)
+    synthetic = make_synthetic_rows(test.batch.x, test.batch.y, test.inputs, test.classes, seed)
+    return {domain_part(SYNTHETIC, number): synthetic.to_arrays()} if synthetic else {}
 
 
 def erase_all_samples(loaded: LoadedRun) -> list[str]:
-    """From the run, and from those that it has set aside. Returns, in words, what could not be done."""
-    run, notes = loaded.run, []
+    """Erase every real sample, also in runs that were set aside. Returns what could not be done."""
+    run = loaded.run
+    notes = []
     for replaced in run.replaced_runs():
         try:
             with replaced.writing():
                 notes += erase_all_samples(LoadedRun.open(replaced, to_learn=True))
         except InputError as error:
             notes.append(f"{replaced.path} cannot be opened, and may still hold samples. {error}")
-    events = run.events()
-    _erase_samples(loaded)
-    run.rewrite(
-        [*events, Event(event="forgot", domain="(all real samples)", time=now(), version=loaded.learned)]
-    )
+    event = Event(event="forgot", domain="(all real samples)", time=now(), version=loaded.learned)
+    run.replace_all(run.drafted(_without_samples(loaded), events=[*events_of(run), event]))
     save_results(run)
     return notes
 
@@ -92,34 +160,36 @@ def set_aside_names(run: Run) -> set[str]:
     return names
 
 
-def make_room(loaded: LoadedRun, number: int) -> None:
-    """Erase a domain so that new data can take its name. A learner that rebuilds drops the newest wholly."""
-    if loaded.abilities.rebuilds and 0 < number == loaded.learned - 1:
-        rebuild(loaded, Kept.all_of(loaded)[:-1], loaded.rollback_depth)
-        return
-    erase(loaded, number)
-    manifest, run = loaded.manifest, loaded.run
-    domains, name = list(manifest.domains), manifest.names[number]
-    domains[number] = domains[number].model_copy(
-        update={"name": f"{name} (replaced at {loaded.learned + 1})", "content": ""}
-    )
-    run.versions[-1] = run.head.changed(
-        snapshot=run.head.snapshot.changed(manifest=manifest.model_copy(update={"domains": domains}))
-    )
+def erase_set_aside(loaded: LoadedRun, name: str) -> list[str]:
+    """Erase a domain that the current model has not learned. Returns, in words, what else was deleted."""
+    run = loaded.run
+    state = loaded.state
+    erasures = _with_erasure(run, Erasure(name=name))
+    if isinstance(state, SummarisedState) and run.was_rolled_back and name in run.info.manifest.names:
+        # A run lists the categories of its whole stream, and so also those of a domain that was rolled back.
+        remaining = unlearning.refitted([state], state.summaries)
+        return save_erased(loaded, rebuilt(run, remaining, loaded.changes), name, erasures)
+    notes = erase_from_replaced(run, name, state.forgets_exactly)
+    run.save_history(erased=erasures)
+    run.store.delete(UNDONE)
+    return notes
 
 
-def save_erased(loaded: LoadedRun, events: Sequence[Event], name: str) -> list[str]:
-    """`events` are those from before. Returns, in words, what has become of the runs that were set aside."""
-    run, is_exact = loaded.run, loaded.abilities.rebuilds
+def save_erased(loaded: LoadedRun, erased: RunContents, name: str, erasures: list[Erasure]) -> list[str]:
+    """Replace the run by its `erased` form. Returns what has become of the runs that were set aside.
+
+    Its updates will leave out the rows of the `erasures`.
+    """
+    run = loaded.run
+    is_exact = loaded.state.forgets_exactly
     notes = erase_from_replaced(run, name, is_exact)
+    events = events_of(run)
     if is_exact:  # a past score depends on every domain that its model had learned
-        events = [
-            event.changed(acc=None, mae=None, gates=list(map(_without_figures, event.gates)))
-            for event in events
-        ]
-    run.rewrite([*events, Event(event="forgot", domain=name, time=now(), version=loaded.learned)])
-    if (depth := loaded.rollback_depth) is not None:
-        run.expire(run.versions[1 : -1 - depth])
+        events = list(map(_without_scores, events))
+    events.append(Event(event="forgot", domain=name, time=now(), version=erased.head.record.learned))
+    run.replace_all(
+        erased.drafted(erased.versions, events=events, erased=erasures), loaded.state.rollback_depth
+    )
     save_results(run)
     return notes
 
@@ -136,10 +206,8 @@ def erase_from_replaced(run: Run, name: str, is_exact: bool) -> list[str]:
                 if name not in (names := loaded.manifest.names[: loaded.learned]):
                     replaced.store.delete(UNDONE)
                     continue
-                if loaded.abilities.rebuilds or not is_exact:
-                    events = replaced.events()
-                    erase(loaded, names.index(name))
-                    save_erased(loaded, events, name)
+                if loaded.state.forgets_exactly or not is_exact:
+                    forget_domain(loaded, names.index(name))
                     continue
         except InputError as error:
             if not is_exact:
@@ -150,37 +218,35 @@ def erase_from_replaced(run: Run, name: str, is_exact: bool) -> list[str]:
     return notes
 
 
-def _forgetter(loaded: LoadedRun, number: int) -> Callable[[], None]:
+def _forgetter(run: Run, state: IncrementalState, number: int) -> Forgetter:
     """If the versions around the domain have lost their training state, it erases other samples too."""
-    loaded.run.head.require_whole()
-    whole = [version for version in loaded.run.versions if version.is_whole]
+    run.head.require_whole()
+    whole = [version for version in run.versions if version.is_whole]
     earlier = [version for version in whole if version.record.learned <= number]
-    return loaded.learner.forgetter(number, earlier[-1] if earlier else {}, whole[len(earlier)])
+    return state.learner.forgetter(number, earlier[-1] if earlier else {}, whole[len(earlier)])
 
 
-def _state_after(
-    loaded: LoadedRun, version: Version, forgetters: Sequence[Callable[[], None]]
-) -> dict[str, Arrays]:
+def _arrays_after(loaded: LoadedRun, version: Version, forgetters: Sequence[Forgetter]) -> dict[str, Arrays]:
     if not forgetters or not version.is_whole or MODEL not in version:
         return {}
-    loaded.load(version, to_learn=True)
+    state = state_of(loaded.run, version, loaded.learner, to_learn=True)
     for forget in forgetters:
         forget()
-    return dict(loaded.learner.state())
+    return dict(state.arrays())
 
 
 def _without_own_categories(loaded: LoadedRun, number: int) -> Callable[[Manifest], Manifest]:
-    """Blanks the names that no other domain is known to have. A network's codes must keep their places."""
-    data, run = EvalData(loaded), loaded.run
+    """Blank the names that no other domain is known to have. A network's codes must keep their places."""
+    run = loaded.run
 
     def seen(number: int) -> set[tuple[str, str]]:
-        if stand_ins := loaded.stand_ins(number):
-            return _categories(stand_ins.inputs)
-        return (
-            _categories(without_rare(data.inputs, test.x, fewest=1)) if (test := data.kept(number)) else set()
-        )
+        summary = loaded.state.summaries[number]
+        if summary.synthetic_rows:
+            return _categories(summary.synthetic_rows.inputs)
+        test = summary.test
+        return _categories(without_rare(test.inputs, test.batch.x, fewest=1)) if test else set()
 
-    holder = loaded.version_with(number)
+    holder = run.version_with(number)
     before = run.manifest_at(run.versions[run.versions.index(holder) - 1]).inputs
     own = seen(number) | (_categories(run.manifest_at(holder).inputs) - _categories(before))
     own = own.difference(*(seen(other) for other in range(loaded.learned) if other != number))
@@ -205,6 +271,11 @@ def _categories(inputs: Inputs) -> set[tuple[str, str]]:
 
 def _blanked(column: str, names: Sequence[str], erased: set[tuple[str, str]]) -> Iterable[str]:
     return (f"(erased {code})" if (column, name) in erased else name for code, name in enumerate(names))
+
+
+def _without_scores(event: Event) -> Event:
+    gates = list(map(_without_figures, event.gates))
+    return Event(event=event.event, domain=event.domain, time=event.time, version=event.version, gates=gates)
 
 
 def _without_figures(gate: dict[str, Any]) -> dict[str, Any]:

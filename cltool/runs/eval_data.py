@@ -1,7 +1,7 @@
-"""What a run's domains are scored on: its stream, the test samples that it has kept, or stand-ins."""
+"""The rows that a stored run is scored and analysed on: its stream, and what it keeps of each domain."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,172 +9,60 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cltool.data.alignment import aligned
-from cltool.data.manifest import PARTS, Inputs
+from cltool.continual.scoring import HeldOutRows
+from cltool.continual.streams import LearnableStream
+from cltool.data.manifest import PARTS
 from cltool.data.reader import Stream, open_stream
 from cltool.errors import InputError
-from cltool.evaluation.class_scores import Scores
-from cltool.evaluation.targets import AnyScores
 from cltool.learners.base import Batch
-from cltool.model import Model
-from cltool.runs.features import LearnableStream
 from cltool.runs.loaded_run import LoadedRun
-from cltool.runs.run import START_AGAIN, Run
-from cltool.runs.version import TEST, domain_part, forgotten_in
 from cltool.seeds import derive_seed
+from cltool.storage.run import START_AGAIN, Run
 
 log = logging.getLogger(__name__)
 
 NONE_KEPT = "Pass the run's --stream, or train with train.keep_test above 0."
-ESTIMATED_ROWS, FEWEST_ESTIMATED = 12_000, 100
-"""Stand-ins that are scored: of all domains together, so that a long run costs no more, and of each."""
 
 
-class EvalData:
-    """All rows come in the form of `inputs`."""
+class EvalData(HeldOutRows):
+    """Adds the rows that analyses need. Unlike the held-out rows, the model may have learned them."""
 
-    def __init__(
-        self, loaded: LoadedRun, stream: LearnableStream | None = None, inputs: Inputs | None = None
-    ) -> None:
-        self.loaded, self.stream, records = loaded, stream, loaded.run.records
-        self.inputs = inputs or (stream.inputs if stream else loaded.inputs)
-        self.forgotten = forgotten_in(records)
-        self.learned_whole = {record.learned - 1 for record in records if record.learned_held_out}
-        updates = [record.learned_before for record in records if record.is_update]
-        self.is_updated = bool(updates)
-        self.in_stream = min(updates, default=len(loaded.info.manifest.domains))
-        """How many of the run's first domains are the stream's."""
-
-    def kept(self, number: int) -> Batch | None:
-        loaded = self.loaded
-        if number >= loaded.learned or not (arrays := loaded.kept(TEST, number)):
-            return None
-        inputs = loaded.encoded_form(loaded.run.manifest_at(loaded.version_with(number)).inputs)
-        return Batch(aligned(arrays["x"], inputs, self.inputs), arrays["y"])
-
-    def test(self, number: int) -> Batch | None:
-        """Real rows that the model has not learned. After an update, no figure depends on the stream."""
-        stream = self._stream_to_test(number)
-        return self._read(stream, number, *stream.read(number, "test")) if stream else self.kept(number)
-
-    def has_test(self, number: int) -> bool:
-        return (
-            bool(self._stream_to_test(number))
-            or domain_part(TEST, number) in self.loaded.version_with(number).record.parts
-        )
+    def __init__(self, loaded: LoadedRun, stream: LearnableStream | None = None) -> None:
+        super().__init__(loaded.state, stream)
+        self.loaded = loaded
+        self.forgotten = loaded.run.head.snapshot.forgotten
 
     def require_test(self, number: int) -> Batch:
         if samples := self.test(number):
             return samples
-        if not (stream := self._stream_with(number)):
+        if not (stream := self.stream_with(number)):
             raise InputError(f"No test samples are left of domain {number + 1}. {NONE_KEPT}")
-        return self._read(stream, number, *stream.read(number, "test"))
+        return stream.batch(number, "test")
 
     def train(self, number: int, most: int) -> Batch:
-        """Up to `most` samples, evenly spaced over those of a domain that were trained on."""
+        """Return up to `most` samples, evenly spaced over those of a domain that were trained on."""
         stream = self.require_stream(number)
         rows = self.loaded.learner.training_rows(stream.manifest.domains[number])
-        return self._read(stream, number, *stream.evenly(number, "train", most, rows))
-
-    def validation(self, number: int) -> Batch | None:
-        if self.is_updated or not (stream := self._stream_with(number)):
-            return None
-        domain = stream.manifest.domains[number]
-        rows = self.loaded.settings.train.validation_rows(domain)
-        return (
-            self._read(stream, number, *stream.read(number, "train", slice(domain.train - rows, None)))
-            if rows
-            else None
-        )
+        return stream.evenly(number, "train", most, rows)
 
     def require_stream(self, number: int) -> LearnableStream:
-        if not (stream := self._stream_with(number)):
+        if not (stream := self.stream_with(number)):
             raise InputError(
                 f"This analysis needs the training samples of domain {number + 1}, which no run keeps.\n"
                 "Pass --stream. A domain that came by update is in no stream."
             )
         return stream
 
-    def made_up(self, number: int, most: int) -> Batch | None:
-        """A domain's stand-ins. For classes, y holds each one's probability."""
-        if number >= self.loaded.learned or not (stand_ins := self.loaded.stand_ins(number)):
-            return None
-        x = aligned(stand_ins.x[:most], stand_ins.inputs, self.inputs)
-        return Batch(x, stand_ins.expected(self.loaded.manifest.classes)[:most])
-
     def two_draws(self, number: int, most: int, seed: int) -> Sequence[NDArray[Any]] | None:
-        """Two disjoint draws of a domain's inputs, each in random order."""
-        if stream := self._stream_with(number):
+        """Return two disjoint draws of a domain's inputs, each in random order."""
+        if stream := self.stream_with(number):
             return draws_of(stream, number, most, seed)
-        samples = self.made_up(number, 2 * most) or self.kept(number)
-        return halves(samples.x, most, derive_seed(seed, number)) if samples and len(samples.x) > 1 else None
-
-    def scores(self, model: Model, samples: Iterable[Batch | None]) -> list[AnyScores | None]:
-        answered = [batch and (model.answers(batch.x, self.inputs, batch.task), batch.y) for batch in samples]
-        scores = iter(model.target.scores([pair for pair in answered if pair]))
-        return [next(scores) if pair else None for pair in answered]
-
-    def score(self, model: Model | None, samples: Batch | None) -> float | None:
-        if not model or not samples:
-            return None
-        return model.target.score(model.answers(samples.x, self.inputs, samples.task), samples.y)
-
-    def _read(self, stream: LearnableStream, number: int, x: NDArray[Any], y: NDArray[Any]) -> Batch:
-        return Batch(x, y, number if stream.raw.manifest.tasks else None)
-
-    def has_stream_with(self, number: int) -> bool:
-        return bool(self._stream_with(number))
-
-    def _stream_to_test(self, number: int) -> LearnableStream | None:
-        return None if self.is_updated or number in self.learned_whole else self._stream_with(number)
-
-    def _stream_with(self, number: int) -> LearnableStream | None:
-        return self.stream if number < self.in_stream and number not in self.forgotten else None
-
-
-class Estimates:
-    """Scores of domains without real rows: the last known ones, moved as those on the stand-ins move."""
-
-    def __init__(self, data: EvalData, numbers: Sequence[int], classes: Sequence[str]) -> None:
-        numbers = [number for number in numbers if not data.has_test(number)]
-        most = max(FEWEST_ESTIMATED, ESTIMATED_ROWS // max(1, len(numbers)))
-        made_up = {number: data.made_up(number, min(most, 1000)) for number in numbers}
-        self.inputs, self.classes = data.inputs, classes
-        self.rows = {number: batch for number, batch in made_up.items() if batch}
-
-    def of(self, model: Model) -> dict[int, AnyScores]:
-        """On the stand-ins themselves. One call answers all domains."""
-        if not self.rows:
-            return {}
-        answers = model.answers(np.concatenate([batch.x for batch in self.rows.values()]), self.inputs)
-        ends = np.cumsum([len(batch.x) for batch in self.rows.values()])
-        pairs = [
-            (answers[end - len(batch.x) : end], self._padded(batch.y))
-            for end, batch in zip(ends, self.rows.values(), strict=True)
-        ]
-        target = model.target.with_classes(self.classes)
-        return dict(zip(self.rows, target.scores(pairs), strict=True))
-
-    def moved(self, known: Sequence[Any], before: Mapping[int, Any], model: Model) -> dict[int, AnyScores]:
-        """`known` holds the scores of the model whose own on the stand-ins are `before`."""
-        return {
-            number: known[number].moved(before[number], after)
-            if number in before and known[number:] and known[number]
-            else after
-            for number, after in self.of(model).items()
-        }
-
-    def confusion(self, model: Model, number: int, scores: Scores) -> NDArray[np.float64]:
-        """The domain's hits, and its misses shared out as on the stand-ins."""
-        x, y, _ = self.rows[number]
-        predicted = model.answers(x, self.inputs).predicted.astype(np.intp)
-        misses = y.T @ np.eye(len(self.classes))[predicted] + 1e-9
-        np.fill_diagonal(misses, 0)
-        shares = misses / misses.sum(1, keepdims=True).clip(1e-12)
-        return np.diag(scores.hits) + shares * np.subtract(scores.counts, scores.hits)[:, None]
-
-    def _padded(self, y: NDArray[Any]) -> NDArray[Any]:
-        return np.pad(y, [(0, 0), (0, len(self.classes) - y.shape[1])]) if self.classes else y
+        x = (
+            self.state.summaries[number].sample(self.inputs, 2 * most)
+            if number < self.state.learned
+            else None
+        )
+        return halves(x, most, derive_seed(seed, number)) if x is not None and len(x) > 1 else None
 
 
 @contextmanager
@@ -192,7 +80,10 @@ def open_eval_data(loaded: LoadedRun, stream_path: str | Path | None = None) -> 
             log.info("Using what the run has kept of each domain, in place of its stream.")
             stream = None
         else:
-            stream = LearnableStream(raw, loaded.learner.featurizer, is_cached=not loaded.abilities.rebuilds)
+            # Cached features would outlive an exact `forget`.
+            stream = LearnableStream(
+                raw, loaded.learner.featurizer, is_cached=not loaded.state.forgets_exactly
+            )
             stream.inputs = loaded.inputs
             loaded.learner.use_stream(stream)
         yield EvalData(loaded, stream)

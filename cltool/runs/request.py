@@ -1,7 +1,7 @@
-"""What a command asks for, and whether a stored run is one that the same command started.
+"""What a command asks for, and whether it continues a stored run.
 
-A release may change a preset or a default. The command that started a run still continues it, under the
-run's own settings.
+A release may change a preset or a default. So a run's stored settings win, unless they differ from the
+command's in something that the user gave, either then or now.
 """
 
 import logging
@@ -12,16 +12,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from cltool.config.presets import Preset, given_keys, resolve
+from cltool.config.presets import Preset, decided_by, given_keys, resolve
 from cltool.config.registry import MethodEntry, find_method
 from cltool.config.settings import RunSettings
 from cltool.data.cache import prepared_stream
+from cltool.data.manifest import Manifest
 from cltool.data.own.frame import Sources
 from cltool.data.reader import IN_MEMORY, Stream, open_stream
 from cltool.errors import InputError
-from cltool.runs.records import Given, RunInfo
-from cltool.runs.run import START_AGAIN, Run
-from cltool.runs.sealed_json import checksum
+from cltool.storage.records import Given, RunInfo
+from cltool.storage.run import START_AGAIN, Run
+from cltool.storage.sealed_json import checksum
 from cltool.text import as_typed
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,8 @@ class Request:
     """The resolved settings, as run.json holds them."""
     earlier_stream: Path | None = None
     """Of the run that it continues."""
+    continued: RunInfo | None = None
+    """That run, once `for_run` has found that this request fits it."""
 
     @classmethod
     def of(
@@ -84,10 +87,24 @@ class Request:
         """The user's --stream, or else the one that the settings define.
 
         One that is made of a user's data `for_run` alone is deleted again, also after a killed command.
+        A release may read a table otherwise. A run that is continued then gets it as its manifest describes.
         """
+        stored = self.continued
+        with self._opened(stream, source, for_run) as data:
+            is_rereadable = stored and stored.stream_digest and stored.manifest.table and self.settings.stream
+            if not (stored and is_rereadable) or data.digest == stored.stream_digest:
+                yield data
+                return
+        with self._opened(stream, source, for_run, like=stored.manifest) as data:
+            yield data
+
+    @contextmanager
+    def _opened(
+        self, stream: str | Path | None, source: Sources, for_run: Run | None, like: Manifest | None = None
+    ) -> Iterator[Stream]:
         wanted = self.settings.stream
         with (
-            prepared_stream(wanted, source, earlier=self.earlier_stream)
+            prepared_stream(wanted, source, earlier=self.earlier_stream, like=like)
             if wanted
             else open_stream(Path(stream or "")) as data
         ):
@@ -100,19 +117,25 @@ class Request:
                 for file in (data.path, marker) if is_temporary else ():
                     file.unlink(missing_ok=True)
 
-    def started(self, stored: RunInfo) -> bool:
-        """Whether this command started the `stored` run, as far as the run can tell. Seed and data aside."""
+    def continues(self, stored: RunInfo) -> bool:
+        """Whether all that the user chose, for this command or for the `stored` run, is the same in both.
+
+        The seed and the data are compared elsewhere.
+        """
         if stored.method != self.method:
             return False
-        changed = stored.read_settings(self.settings.stream is not None).differences(self.settings)
-        if changed.keys() & self.given.keys:
-            return False
-        if not stored.given:  # from before runs noted it
-            return stored.preset == self.preset
-        unlike = set(stored.given.keys) ^ set(self.given.keys)
-        if not self.settings.stream or "stream.kind" not in stored.settings:  # --stream replaces the section
-            unlike = {key for key in unlike if not key.startswith("stream.")}
-        return stored.given.extends == self.given.extends and not unlike
+        changed = self.differences(stored)
+        if stored.given:
+            is_same_preset = stored.given.extends == self.given.extends
+            chosen = decided_by([*self.given.keys, *stored.given.keys])
+        else:  # 0.2.0 and earlier did not note what was given
+            is_same_preset = stored.preset == self.preset
+            chosen = decided_by(self.given.keys)
+        return not changed or (is_same_preset and not changed & chosen)
+
+    def differences(self, stored: RunInfo) -> set[str]:
+        """Return the keys of the settings in which the `stored` run differs from this request."""
+        return set(stored.read_settings(self.settings.stream is not None).differences(self.settings))
 
     def continuing(self, stored: RunInfo) -> Self:
         """With the settings of the `stored` run. Its stream's only where this command prepares one too."""
@@ -124,10 +147,10 @@ class Request:
 
     def for_run(self, run: Run, seed: int) -> Self:
         """The request under which `run` goes on. It is refused if that holds another."""
-        kept = self.continuing(run.info) if self.started(run.info) else self
+        kept = self.continuing(run.info) if self.continues(run.info) else self
         require_settings(run, self.method, seed, kept.settings)
         self.tell_kept(kept, run.path)
-        return kept
+        return replace(kept, continued=run.info)
 
     def tell_kept(self, kept: Self, place: Path) -> None:
         if changed := kept.settings.differences(self.settings):

@@ -1,86 +1,117 @@
 """A run's results, gathered from its versions' records."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from functools import cached_property
 
-from cltool.data.alignment import FEWEST_ROWS
-from cltool.data.manifest import Manifest
+from cltool.data.sites import is_cut_by_time
 from cltool.evaluation.current import CurrentScores
 from cltool.evaluation.gates import Gate
 from cltool.evaluation.metrics import Transfer, average, mean_of_known, signed
-from cltool.evaluation.results import Results
-from cltool.evaluation.targets import Classes, Target, target_of
-from cltool.runs.records import Record, Snapshot
-from cltool.runs.run import Run
-from cltool.runs.version import forgotten_in
+from cltool.evaluation.results import MeanScores, Results
+from cltool.evaluation.targets import AnyScores, Classes, target_of
+from cltool.runs.stored_summary import checking, read_scores
+from cltool.storage.contents import RunContents
+from cltool.storage.layout import SNAPSHOT
+from cltool.storage.records import Record, Snapshot
+from cltool.storage.run import Run
+
+Row = list[float | None]
 
 
-class Summary:
-    """Of a run as it is stored, or with the `records` and last `snapshot` that `eval` has computed."""
+class RunScores:
+    """A run's scores as they are stored, or with the `records` and `snapshot` that `eval` has computed."""
 
-    def __init__(self, run: Run, records: Sequence[Record] = (), snapshot: Snapshot | None = None) -> None:
-        self.run, self.records, self.snapshot = (
-            run,
-            records or run.records,
-            snapshot or run.versions[-1].snapshot,
-        )
-        self.manifest: Manifest = self.snapshot.manifest or run.info.manifest
-        self.target: Target = target_of(self.manifest, self.snapshot.thresholds)
-        self.learned, self.forgotten = self.records[-1].learned, forgotten_in(self.records)
-        self.untrained, *self.matrix = self._rows()
-        tiny = {
-            number
-            for number, domain in enumerate(self.manifest.domains[: self.learned])
-            if domain.train + domain.test < FEWEST_ROWS and self.matrix[-1][number] is None
-        }  # which have no stand-ins
-        self.counted = [number for number in range(self.learned) if number not in self.forgotten | tiny]
-        skips_gaps = bool(self.manifest.origin) and run.info.settings.get("train.scoring", "all") == "all"
-        self.transfer = Transfer(signed(self.target.sign, self.matrix), self.forgotten | tiny, skips_gaps)
+    def __init__(
+        self, run: RunContents, records: Sequence[Record] = (), snapshot: Snapshot | None = None
+    ) -> None:
+        self.run = run
+        self.records = records or run.records
+        self.snapshot = snapshot or run.versions[-1].snapshot
+        self.manifest = run.manifest
+        self.target = target_of(self.manifest, self.snapshot.thresholds)
+        self.learned = self.records[-1].learned
+        self.forgotten = set(self.snapshot.forgotten)
+        self.counted = [number for number in range(self.learned) if number not in self.forgotten]
 
-    def _rows(self) -> list[list[float | None]]:
-        """One for each version, from the untrained one."""
-        rows: list[list[float | None]] = []
+    @property
+    def matrix(self) -> list[Row]:
+        return self.rows[1:]
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """The matrix with a first row for the untrained model. A cell that was not measured is None."""
+        width = len(self.manifest.domains)
+        updates = [record for record in self.records if record.is_update]
+        # After a rollback, updates may have taken the places of the stream's later domains.
+        from_stream = updates[0].learned_before if updates else width
+        rows: list[Row] = []
         for record in self.records:
             if record.rescored:
-                rows = [list(row) for row in record.rescored]
+                rows = [_padded(row, width) for row in record.rescored]
             elif record.is_update:
-                for row in rows:
-                    row[record.learned_before :] = [None]
-                rows[0][-1], rows[-1][-1] = record.matrix_column
-            rows.append(list(record.matrix_row))
+                rows[0][record.learned_before], rows[-1][record.learned_before] = record.matrix_column
+            if record.is_update:
+                rows.append(_padded(record.matrix_row, width))
+            else:
+                row = (updates and record.kept_row) or record.matrix_row
+                rows.append(_padded(row[:from_stream], width))
         for row in rows:
             for number in self.forgotten:
                 row[number] = None
         return rows
 
-    @property
+    @cached_property
+    def transfer(self) -> Transfer:
+        return Transfer(signed(self.target.sign, self.matrix), self.forgotten)
+
+    @cached_property
+    def last_scores(self) -> dict[int, AnyScores]:
+        """Each domain's last scores by its number, whichever version they were measured at."""
+        with checking(self.run.versions[-1], SNAPSHOT):
+            scores = dict(enumerate(map(read_scores, self.snapshot.scores)))
+        return {number: found for number in self.counted if (found := scores.get(number))}
+
+    @cached_property
+    def scores_before(self) -> dict[int, AnyScores]:
+        """The previous model's scores on each domain before that was learned, by the domain's number."""
+        scores = {record.learned - 1: read_scores(record.before) for record in self.records}
+        return {number: found for number in self.counted if (found := scores.get(number))}
+
+    @cached_property
     def current(self) -> CurrentScores:
-        names, scores = self.manifest.names, dict(enumerate(self.snapshot.scores))
+        names = self.manifest.names
+        measured_at = self.snapshot.measured_at
+        now = {n: scores for n, scores in self.last_scores.items() if measured_at[n] == self.learned}
         return CurrentScores(
-            self.target,
-            {names[number]: scores.get(number) for number in self.counted},
-            names[self.learned - 1],
-            self.snapshot.before,
-            {names[number]: fall for number, fall in self.transfer.forgetting_by_domain.items()},
-            [names[number] for number in self.snapshot.estimated if number in self.counted],
-            [names[number] for number in sorted(self.forgotten)],
-            self.run.unlearned,
+            target=self.target,
+            scores={names[number]: now.get(number) for number in self.counted},
+            newest=names[self.learned - 1],
+            before=self.scores_before.get(self.learned - 1),
+            gain_errors=self.records[-1].gain_errors,
+            forgetting={names[number]: fall for number, fall in self.transfer.forgetting_by_domain.items()},
+            forgotten=[names[number] for number in sorted(self.forgotten)],
+            unlearned=self.run.unlearned,
         )
 
     @property
     def aim(self) -> list[Gate]:
         return [Gate(**self.snapshot.aim)] if self.snapshot.aim else []
 
-    @property
+    @cached_property
     def results(self) -> Results:
-        info, manifest, target, current = self.run.info, self.manifest, self.target, self.current
-        trained, last, transfer = self.records[1:], self.records[-1], self.transfer
+        info = self.run.info
+        manifest = self.manifest
+        target = self.target
+        current = self.current
+        trained = self.records[1:]
+        last = self.records[-1]
         scores = current.known if all(current.scores.values()) else []
-        validation, upcoming, flops = (
-            mean_of_known(last.validation),
-            transfer.next,
-            [record.flops for record in trained],
-        )
+        before = {manifest.domains[number].name: own for number, own in self.scores_before.items()}
+        newest = current.scores.get(current.newest)
+        validation = mean_of_known(last.validation)
+        upcoming = self.transfer.next
+        flops = [record.flops for record in trained]
+        measured = list(map(self._last_measured, range(len(manifest.domains))))
         return Results(
             gates=self.aim,
             run=str(self.run.path),
@@ -88,24 +119,27 @@ class Summary:
             seed=info.seed,
             domains=manifest.names,
             forgotten=list(current.forgotten),
-            estimated=list(current.estimated),
             generated_data=info.generated_data,
             learned=self.learned,
             complete=self.learned >= len(manifest.to_learn),
+            cut_by_time=is_cut_by_time(manifest),
             target=manifest.target,
-            **target.means(scores)
-            | {target.metric: average(last.matrix_row[number] for number in self.counted)},
+            **target.means(scores) | {target.metric: average(self.rows[-1][n] for n in self.counted)},
             rare_class=current.rare_class if manifest.origin else None,
             baseline=target.baseline(scores) if scores and not manifest.tasks else None,
             next=upcoming and target.sign * upcoming,
-            test_only=average(last.matrix_row[len(manifest.to_learn) :]),
-            bwt=transfer.backward,
-            fwt=transfer.forward(signed(target.sign, [self.untrained])[0]),
-            forgetting=transfer.forgetting,
+            next_period=MeanScores.of(before, target) if manifest.origin else None,
+            newest=MeanScores.of({current.newest: newest}, target) if newest and manifest.origin else None,
+            last_scores=[score for score, _ in measured],
+            measured_at=[version for _, version in measured],
+            test_only=average(self.rows[-1][len(manifest.to_learn) :]),
+            bwt=self.transfer.backward,
+            fwt=self.transfer.forward(signed(target.sign, self.rows[:1])[0]),
+            forgetting=self.transfer.forgetting,
             validation_acc=validation if isinstance(target, Classes) else None,
             validation_mae=None if isinstance(target, Classes) else validation,
             matrix=self.matrix,
-            untrained=self.untrained,
+            untrained=self.rows[0],
             coefficients=[
                 {"domain": record.learned} | record.details["coefficients"]
                 for record in trained
@@ -119,14 +153,26 @@ class Summary:
             train_seconds=sum(record.train_seconds for record in trained),
         )
 
+    def _last_measured(self, number: int) -> tuple[float | None, int | None]:
+        """Return a domain's last score in the matrix, and the version that has it."""
+        for record, row in zip(reversed(self.records), reversed(self.matrix), strict=False):
+            if row[number] is not None:
+                return row[number], record.learned
+        return None, None
+
     def warn(self) -> None:
-        """Of whatever the owner of a model on real data should hear."""
+        """Log whatever the owner of a model on real data should hear."""
         if self.manifest.origin:
-            self.current.warn(
-                (self.run.info.settings | self.snapshot.settings).get("train.class_weights") == "balanced"
-            )
+            settings = self.run.info.settings | self.snapshot.settings
+            self.current.warn(settings.get("train.class_weights") == "balanced")
 
 
-def save_results(run: Run) -> Results:
-    run.save_results(asdict(results := Summary(run).results))
+def _padded(row: Sequence[float | None], width: int) -> Row:
+    return [*row[:width], *[None] * (width - len(row))]
+
+
+def save_results(run: Run, summary: RunScores | None = None) -> Results:
+    """Write results.json. A `summary` of the run as it now is saves reading its records again."""
+    results = (summary or RunScores(run)).results
+    run.save_results(results)
     return results

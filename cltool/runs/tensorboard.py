@@ -11,8 +11,9 @@ from cltool.errors import InputError
 from cltool.evaluation.metrics import mean_of_known
 from cltool.evaluation.targets import target_of
 from cltool.extras import optional
-from cltool.runs.records import Record
-from cltool.runs.run import Run
+from cltool.runs.history import mean_score
+from cltool.storage.records import Record
+from cltool.storage.run import Run
 
 SUFFIX = ".cltool"
 
@@ -55,7 +56,10 @@ class Board:
         """The loss is set against steps, and all else against domains learned."""
         for number, loss in enumerate(record.losses, 1):
             yield "loss", loss, steps_before + number * record.steps // len(record.losses)
-        values = {self.score: record.score, f"validation_{self.score}": mean_of_known(record.validation)}
+        values = {
+            self.score: mean_score(record),
+            f"validation_{self.score}": mean_of_known(record.validation),
+        }
         values |= {f"{self.score}_by_domain/{n}": value for n, value in enumerate(record.matrix_row, 1)}
         if coefficients := record.details.get("coefficients"):
             values |= {

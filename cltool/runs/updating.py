@@ -6,37 +6,50 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from cltool.arrays import MODEL, TRAINING
 from cltool.config.presets import BUDGETS
 from cltool.config.registry import find_method
+from cltool.continual import unlearning
+from cltool.continual.new_domain import NewDomain, domain_of
+from cltool.continual.scoring import score_domains
+from cltool.continual.state import AnyState, SummarisedState
+from cltool.continual.step import learn_domain
+from cltool.continual.streams import LearnableStream
 from cltool.data import limits
-from cltool.data.names import position_of, some, tidy
+from cltool.data.alignment import positions
+from cltool.data.manifest import Manifest
+from cltool.data.names import loose, position_of, some, tidy
+from cltool.data.own.erased import ErasedDomains
 from cltool.data.own.frame import DataSource
 from cltool.data.own.known_rows import KnownRows
 from cltool.data.own.new_data import reader_for
 from cltool.data.own.paths import stem
-from cltool.data.own.updates import AlreadyLearned
+from cltool.data.own.updates import AlreadyLearned, GrowingExport
 from cltool.data.reader import Stream, open_stream
 from cltool.data.settings import Dialect
+from cltool.data.sites import site_of
 from cltool.data.writer import save_stream, stream_in_memory
 from cltool.errors import InputError
 from cltool.evaluation.aims import Aim
 from cltool.evaluation.gates import Gate, Limits
 from cltool.evaluation.results import Results
 from cltool.evaluation.targets import target_of
-from cltool.files import IN_MEMORY, cache_home, drafts
-from cltool.learners.base import Learner
+from cltool.files import IN_MEMORY, cache_home, drafts, is_pipe
+from cltool.learners.base import BaseLearner, Learner
 from cltool.learners.registry import require_effect, require_remembered, require_suited
 from cltool.progress import progress_bar
-from cltool.runs import erasing, rebuilding
-from cltool.runs.features import LearnableStream
-from cltool.runs.learning import add_domain, domain_of
+from cltool.runs import erasing
+from cltool.runs.eval_data import EvalData
+from cltool.runs.history import event_of, events_of
 from cltool.runs.loaded_run import LoadedRun, learner_for
-from cltool.runs.records import Event, now
 from cltool.runs.rescoring import rescored
-from cltool.runs.results import Summary, save_results
-from cltool.runs.run import Run
-from cltool.runs.version import forgotten_in
+from cltool.runs.results import RunScores, save_results
+from cltool.runs.states import state_of
+from cltool.runs.versions import rebuilt, version_of
 from cltool.schema import dotted
+from cltool.storage.contents import RunContents
+from cltool.storage.run import Run
+from cltool.storage.version import Version
 
 log = logging.getLogger(__name__)
 
@@ -79,50 +92,58 @@ class Terms:
 
 def update_run(run: Run, data: DataSource, terms: Terms, device: str) -> Update:
     """All the domains that `data` makes are saved, or none."""
+    try:
+        return _update(run, data, terms, device, may_refill=not is_pipe(data) or bool(terms.name))
+    except GrowingExport:
+        return _update(run, data, terms, device, may_refill=False)
+
+
+def _update(run: Run, data: DataSource, terms: Terms, device: str, may_refill: bool) -> Update:
+    """With `may_refill`, data that has a forgotten domain's name takes that domain's place."""
     loaded = LoadedRun.open(run, device, to_learn=True, changes=_changes(run, terms.settings, device))
     _require_updatable(loaded)
-    events, place = run.events(), _place_to_take(loaded, data, terms)
-    name, classes = tidy(terms.name or "") or None, loaded.manifest.classes
-    if place is not None:
-        name = loaded.manifest.names[place]
-        erasing.make_room(loaded, place)
+    place = _place_to_take(loaded, data, terms) if may_refill or terms.replace else None
+    summaries = loaded.state.summaries
+    others = [own for n, own in enumerate(summaries) if n != place and not own.is_forgotten]
+    if terms.limits:
+        terms.limits.require_rows(
+            [own.name for own in others if not own.keeps_test_rows], None, loaded.state.target
+        )
+    name = (tidy(terms.name or "") or None) if place is None else summaries[place].name
+    before, state = (run, loaded.state) if place is None else erasing.with_room_for(loaded, place)
     try:
-        with _new_domains(loaded, data, name, terms, is_replacing=place is not None) as stream:
-            gates = _learn(loaded, stream, terms)
+        with _new_domains(run, state, data, name, terms, is_replacing=place is not None) as stream:
+            classes = state.manifest.classes if place is None else run.manifest.classes
+            after, gates = _learn(before, state, stream, terms, loaded.changes)
     except AlreadyLearned as learned:
-        return _unchanged(Run(run.store), learned, terms, device)
-    names = stream.manifest.names[: stream.manifest.names.index(loaded.manifest.names[-1]) + 1]
-    new_classes = [name for name in loaded.manifest.classes if name not in classes]
+        return _unchanged(run, learned, terms, device)
+    summary = RunScores(after)
+    if all(gate.passed for gate in gates if gate.name.startswith("default.")):
+        summary.warn()  # A model of broken data has many flaws, which would only hide their cause.
+    names = state.manifest.names[before.head.record.learned :]
     update = Update(
-        **vars(replace(Summary(run).results, gates=gates)),
+        **vars(replace(summary.results, gates=gates)),
         domain=names[-1],
         new_domains=names,
-        new_classes=new_classes,
+        new_classes=[name for name in state.manifest.classes if name not in classes],
         saved=False,
     )
     if terms.dry_run:
         return update
     if not update.passed:
-        stored, checked = Run(run.store), list(map(asdict, gates))
-        stored.note(
-            Event(
-                event="rejected",
-                domain=names[-1],
-                time=now(),
-                gates=checked,
-                version=stored.head.record.learned,
-                acc=update.acc,
-                mae=update.mae,
-            )
+        rejection = event_of(after.head.record, names[-1], summary.target, summary.forgotten)
+        run.save_history(
+            events=[*events_of(run), rejection.changed(event="rejected", version=run.head.record.learned)]
         )
         return update
     if place is None:
-        run.save(loaded.rollback_depth)
-    else:
-        if loaded.abilities.rebuilds and place < loaded.learned - 1:
-            rebuilding.move_last(loaded, place)
-        erasing.save_erased(loaded, events, str(name))
-    return replace(update, **vars(replace(save_results(run), gates=gates)), saved=True)
+        run.append(after.versions[len(run.versions) :], state.rollback_depth)
+        return replace(update, **vars(replace(save_results(run, summary), gates=gates)), saved=True)
+    if isinstance(state, SummarisedState) and place < state.learned - 1:
+        after = rebuilt(after, unlearning.move_last(state, place), loaded.changes)
+    erasures = [erasure for erasure in run.history.erased if erasure.name != name]
+    erasing.save_erased(loaded, after, str(name), erasures)
+    return replace(update, **vars(replace(RunScores(run).results, gates=gates)), saved=True)
 
 
 def _changes(run: Run, given: Mapping[str, Any], device: str) -> dict[str, Any]:
@@ -135,17 +156,18 @@ def _changes(run: Run, given: Mapping[str, Any], device: str) -> dict[str, Any]:
     require_effect(find_method(info.method), [key for key in given if given[key] is not None])
     values, old = settings.as_dotted(), info.read_settings().as_dotted()
 
-    def form(learner: Learner) -> object:
-        return learner.predictor() and {
-            key: array.shape for part in learner.state().values() for key, array in part.items()
-        }
+    def form(learner: BaseLearner) -> object:
+        """The shapes of an untrained model's arrays, or None for a learner that starts without a model."""
+        if not isinstance(learner, Learner) or not learner.predictor():
+            return None
+        return {key: array.shape for part in learner.state().values() for key, array in part.items()}
 
     for key in (key for key in given if key not in values or values[key] != old[key]):
         alone = info.changed(
             settings=info.settings | {name: given[name] for name in (BUDGETS if key in BUDGETS else [key])}
         )
         is_fixed = key.startswith(FIXED_SETTINGS) and not (
-            key == "train.class_weights" and not learner_for(info, device).predictor()
+            key == "train.class_weights" and form(learner_for(info, device)) is None
         )
         if is_fixed or form(learner_for(alone, device)) != form(learner_for(info, device)):
             raise InputError(
@@ -161,7 +183,7 @@ def _require_updatable(loaded: LoadedRun) -> None:
         raise InputError(
             f"{run.path} learned a benchmark. update continues runs on `prepare table` or `prepare images`."
         )
-    if loaded.abilities.pools_domains:
+    if loaded.state.abilities.pools_domains:
         raise InputError(
             f"{run.info.method} needs all domains at once. Prepare them together and train again."
         )
@@ -173,82 +195,130 @@ def _require_updatable(loaded: LoadedRun) -> None:
 
 
 def _place_to_take(loaded: LoadedRun, data: DataSource, terms: Terms) -> int | None:
-    """The domain that the data replaces: by request, or because it has the name of one that was forgotten."""
-    names, name = loaded.manifest.names[: loaded.learned], tidy(terms.name or "") or stem(data)
+    """Find the domain that the data replaces: by request, or because it has a forgotten one's name."""
+    summaries = loaded.state.summaries
+    places = {own.name: n for n, own in enumerate(summaries) if terms.replace or own.is_forgotten}
+    if not places:
+        return None
+    names = list(places)
+    name = tidy(terms.name or "") or _name_among(names, loaded.manifest, data, terms)
     if terms.replace:
-        return position_of("domain to replace (see --name)", name, names)
-    return (
-        names.index(name) if name in names and names.index(name) in forgotten_in(loaded.run.records) else None
-    )
+        name = names[position_of("domain to replace (see --name)", name, names)]
+    return places.get(name)
+
+
+def _name_among(names: list[str], manifest: Manifest, data: DataSource, terms: Terms) -> str:
+    """Return the name of data that has no --name: its one period or site, or else its file's.
+
+    The file's also serves if only that is among `names`, as it is for a domain whose data lacked the column.
+    """
+    own = reader_for(manifest, data).own_names(data, manifest, terms.dialect)
+    if len(own) != 1:
+        return stem(data)
+    by_rows, by_file = positions([*own, stem(data)], names)
+    if by_rows < 0 and by_file >= 0:
+        return stem(data)
+    of_site = [
+        each.name for each in manifest.domains if loose(site_of(manifest, each) or "") == loose(own[0])
+    ]
+    if terms.replace and len(of_site) > 1:
+        raise InputError(f"The site '{own[0]}' has the domains {some(of_site)}. Choose one with --name.")
+    return names[by_rows] if by_rows >= 0 else own[0]
 
 
 @contextmanager
 def _new_domains(
-    loaded: LoadedRun, data: DataSource, name: str | None, terms: Terms, is_replacing: bool
+    run: Run, state: AnyState, data: DataSource, name: str | None, terms: Terms, is_replacing: bool
 ) -> Iterator[Stream]:
     """A table stays in memory. Images may not fit there, and wait in a private folder."""
-    old = loaded.manifest.model_copy(update={"domains": loaded.manifest.domains[: loaded.learned]})
-    known = KnownRows() if terms.always_learns else loaded.known_rows()
-    changes_columns = loaded.abilities.changes_columns and bool(old.inputs.columns)  # not for texts alone
+    old = state.manifest.model_copy(update={"domains": state.manifest.domains[: state.learned]})
+    known = KnownRows() if terms.always_learns else _known_rows(run, state, name, terms, is_replacing)
+    has_columns = any(not column.is_domain for column in old.inputs.columns or ())  # and not texts alone
+    changes_columns = state.abilities.changes_columns and has_columns
     is_forced = is_replacing or terms.always_learns
     with ExitStack() as stack:
         with reader_for(old, data).read_domains(
             data, old, name, terms.dialect, known, changes_columns, is_forced
         ) as new:
             if old.inputs.kind == "image":
-                path = (
-                    stack.enter_context(
-                        drafts(
-                            cache_home() if loaded.run.path == IN_MEMORY or terms.dry_run else loaded.run.path
-                        )
-                    )
-                    / "domains.h5"
-                )
+                folder = cache_home() if run.path == IN_MEMORY or terms.dry_run else run.path
+                path = stack.enter_context(drafts(folder)) / "domains.h5"
                 save_stream(path, new, {})
                 stream = stack.enter_context(open_stream(path))
             else:
                 stream = stack.enter_context(stream_in_memory(new))
         if same := [
-            domain.name
-            for domain in old.domains
-            if not is_forced and domain.content in {new.content for new in stream.manifest.domains}
+            own.name
+            for own in state.remembered
+            if not is_forced and own.info.content in {new.content for new in stream.manifest.domains}
         ]:
-            raise AlreadyLearned(f"{loaded.run.path} has learned this very data already, as '{same[0]}'.")
+            raise AlreadyLearned(f"{run.path} has learned this very data already, as '{same[0]}'.")
         limits.require_at_most(
-            limits.DOMAINS, loaded.learned + len(stream.manifest.domains), "domains", "Start a new run."
+            limits.DOMAINS, state.learned + len(stream.manifest.domains), "domains", "Start a new run."
         )
         yield stream
 
 
-def _learn(loaded: LoadedRun, stream: Stream, terms: Terms) -> list[Gate]:
-    """Each domain in turn, up to the first that misses a gate. Returns the gates of the last one tried."""
-    run, entry, gates = loaded.run, find_method(loaded.run.info.method), []
-    require_suited(entry, loaded.settings, stream.manifest)
+def _known_rows(run: Run, state: AnyState, name: str | None, terms: Terms, is_replacing: bool) -> KnownRows:
+    """Return what tells the rows that the run has learned, and those that it has erased."""
+    hashed = [(own.row_hashes, own.info) for own in state.remembered if own.row_hashes]
+    erasures = erasing.erasures_of(run)
+    refilled = [erasure for erasure in erasures if is_replacing and erasure.name == name]
+    erased = ErasedDomains(
+        erasures=[erasure for erasure in erasures if erasure not in refilled],
+        remembered=[own.info for own in state.remembered],
+        presumed=refilled[-1] if refilled and not (terms.name or terms.replace) else None,
+    )
+    return KnownRows([hashes for hashes, _ in hashed], [info for _, info in hashed], erased)
+
+
+def _learn(
+    run: RunContents, state: AnyState, stream: Stream, terms: Terms, changes: Mapping[str, Any]
+) -> tuple[RunContents, list[Gate]]:
+    """Learn each domain in turn, up to the first that misses a gate.
+
+    Returns the run as it would then be, and the gates of the last domain that was tried.
+    """
+    entry = find_method(run.info.method)
+    require_suited(entry, state.settings, stream.manifest)
     require_remembered(entry, stream.manifest.domains)
     terms.limits.require_fit(target_of(stream.manifest))
-    if new_classes := stream.manifest.classes[len(loaded.manifest.classes) :]:
+    if new_classes := stream.manifest.classes[len(state.manifest.classes) :]:
         log.warning("New classes: %s.", some(new_classes))
-    data = LearnableStream(stream, loaded.learner.featurizer, is_cached=False)
-    positions = range(len(stream.manifest.domains))
-    with progress_bar(
-        "Training", sum(loaded.learner.work(domain_of(loaded, data, [n])) for n in positions)
-    ) as advance:
-        for position in positions:
-            by_default = add_domain(loaded, data, [position], advance, is_update=True)
-            summary = Summary(run)
-            gates = [
-                *terms.limits.check(summary.current),
-                *summary.aim,
-                *(by_default if terms.default_gates else []),
-            ]
-            gates = [] if terms.always_learns else gates
+    data = LearnableStream(stream, state.learner.featurizer, is_cached=False)
+    arriving = range(len(stream.manifest.domains))
+    work = sum(state.learner.work(domain_of(state, data, [n], state.learned + n)) for n in arriving)
+    is_checked = terms.default_gates and not terms.always_learns
+    gates: list[Gate] = []
+    with progress_bar("Training", work) as advance:
+        for position in arriving:
+            new = NewDomain(state, data, [position], is_update=True, is_checked=is_checked)
+            step = learn_domain(new, advance)
+            version = version_of(state, step, run.info, changes)
+            before = state.summaries[-1].facts.before
+            column = (_untrained_score(run, version, new), before and before.score)
+            version = version.with_record(matrix_column=column)
+            summary = RunScores(run.drafted([*run.versions, version]))
+            gates = [*terms.limits.check(summary.current), *summary.aim] if not terms.always_learns else []
+            gates += step.default_gates
+            run = run.drafted([*run.versions, version.with_record(gates=list(map(asdict, gates)))])
             if not all(gate.passed for gate in gates):
                 break
-            run.versions[-1] = run.head.changed(gates=list(map(asdict, gates)))
     if data.features:
         data.features.featurizer.warn_if_truncated()
-    Summary(run).warn()
-    return gates
+    return run, gates
+
+
+def _untrained_score(run: RunContents, newest: Version, new: NewDomain) -> float | None:
+    """Score any untrained model on the new domain, which forward transfer needs."""
+    first = run.versions[0]
+    if MODEL not in first:
+        return None
+    learner = new.state.learner
+    untrained = state_of(run, first, learner).model
+    score = score_domains(untrained, lambda _: new.test, new.stream.inputs, [0]).cells.get(0)
+    new.state.load({part: newest[part] for part in (MODEL, TRAINING)})
+    return score
 
 
 def _unchanged(run: Run, learned: AlreadyLearned, terms: Terms, device: str) -> Update:
@@ -256,9 +326,9 @@ def _unchanged(run: Run, learned: AlreadyLearned, terms: Terms, device: str) -> 
     if terms.settings:
         raise InputError(f"{learned}\n--set takes effect with new data, so nothing has changed.")
     log.warning("%s", learned)
-    summary = Summary(run)
+    summary = RunScores(run)
     if terms.limits and not summary.snapshot.scores:
-        summary = rescored(LoadedRun.open(run, device))
+        summary = rescored(EvalData(LoadedRun.open(run, device)), (), terms.limits)
     if not terms.dry_run:
         save_results(run)  # a kill may have come between a version and this
     terms.limits.require_fit(summary.target)

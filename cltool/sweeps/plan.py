@@ -14,13 +14,15 @@ from cltool.errors import InputError, Unsuited
 from cltool.evaluation.aims import Aim
 from cltool.evaluation.gates import Measure
 from cltool.evaluation.targets import target_of
-from cltool.learners.registry import AUTO, abilities_of, best_method, require_effect
+from cltool.learners.registry import require_effect
+from cltool.learners.summarising import SummarisingLearner
+from cltool.runs.auto import MethodChoice
 from cltool.runs.loaded_run import learner_for, with_architecture
-from cltool.runs.records import RunInfo
 from cltool.runs.request import Request
-from cltool.runs.roles import GridCell, Roles
-from cltool.runs.run import Run
-from cltool.runs.sealed_json import checksum
+from cltool.storage.records import RunInfo
+from cltool.storage.roles import GridCell, Roles
+from cltool.storage.run import Run
+from cltool.storage.sealed_json import checksum
 from cltool.sweeps.streams import Streams
 from cltool.sweeps.trial import Trial
 from cltool.text import as_typed
@@ -119,12 +121,11 @@ class Planner:
         return self._trials(configurations, seeds)
 
     def _entry(self, name: str) -> MethodEntry:
-        if name.strip().lower() != AUTO:
-            return find_method(name)
         values = self.settings | {key: values[0] for key, values in self.design.grid.items()}
-        general = {key: value for key, value in values.items() if not key.startswith("method")}
-        request = Request.of(self.preset, find_method("blend"), general, self.streams.given is None)
-        entry = best_method(request.settings, self.streams.of(request).manifest)
+        choice = MethodChoice(name, self.preset, values, with_stream=self.streams.given is None)
+        if not choice.is_auto:
+            return find_method(name)
+        entry = choice.method_for(self.streams.of(choice.provisional_request()).manifest)
         log.info("auto takes the method %s.", entry.name)
         return entry
 
@@ -213,34 +214,42 @@ class Planner:
         return list(trials.values())
 
     def _as_started(self, request: Request) -> Request:
-        """With the settings under which an earlier call started this point, for all its seeds to share."""
-        entries = find_method(request.method), request.settings.model.entry
-        matches, code = [], {entry.code_sha256 for entry in entries if entry.is_plugin}
-        is_pooled = bool(self.design.varies_data or self.design.orders)
+        """Return the request with the settings of its stored trials, if any, for new seeds to share.
+
+        Of several that it continues, those with the same flags come first, and then the most alike.
+        """
+        matches = []
         for path, info in {info.fingerprint: (path, info) for path, info in self.stored.items()}.values():
-            if (info.method, set(info.plugins), bool(info.data_family)) != (request.method, code, is_pooled):
-                continue
-            if self.design.orders:
-                unordered = {key: value for key, value in info.settings.items() if key != "stream.order"}
-                order = {key: value for key, value in request.values.items() if key == "stream.order"}
-                info = info.changed(settings=unordered | order, stream_path=Path())
             now = request.with_data_seed(info.seed) if self.design.varies_data else request
-            kept, started = now.continuing(info), now.started(info)
-            changed = kept.settings.differences(now.settings)
-            # A trial that does not say what was given may be a grid's, which held out validation data.
-            fits = not changed or (started and (info.given or "train.validation" not in changed))
-            if fits and self._infos(kept, info.seed)[0].fingerprint == info.fingerprint:
-                matches.append(((not (started and info.given), len(changed)), path, now, kept))
+            stored = _in_order_of(request, info) if self.design.orders else info
+            if self._is_trial_of(now, stored):
+                rank = (stored.given != now.given, len(now.differences(stored)))
+                matches.append((rank, path, now, now.continuing(stored)))
         if not matches:
             return request
-        (rank, path, now, kept), *others = sorted(matches, key=lambda match: match[0])
-        if others and others[0][0] == rank:
-            raise InputError(
-                f"{path} and {others[0][1]} may both be this sweep's trials, from an older preset.\n"
-                "Give the values that tell them apart with --set, or choose another --out."
-            )
+        _, path, now, kept = min(matches, key=lambda match: match[:2])
         now.tell_kept(kept, path)
         return kept
+
+    def _is_trial_of(self, request: Request, stored: RunInfo) -> bool:
+        """Whether the request continues the `stored` trial, with the same data and plugin code."""
+        entries = find_method(request.method), request.settings.model.entry
+        if set(stored.plugins) != {entry.code_sha256 for entry in entries if entry.is_plugin}:
+            return False
+        is_pooled = bool(self.design.varies_data or self.design.orders)
+        if bool(stored.data_family) != is_pooled or not request.continues(stored):
+            return False
+        # A grid gives train.validation on the user's behalf, which a trial of 0.2.0 does not note.
+        if not stored.given and "train.validation" in request.differences(stored):
+            return False
+        return self._infos(request.continuing(stored), stored.seed)[0].fingerprint == stored.fingerprint
+
+
+def _in_order_of(request: Request, stored: RunInfo) -> RunInfo:
+    """Return the `stored` trial as it was before --orders rearranged its stream."""
+    unordered = {key: value for key, value in stored.settings.items() if key != "stream.order"}
+    order = {key: value for key, value in request.values.items() if key == "stream.order"}
+    return stored.changed(settings=unordered | order, stream_path=Path())
 
 
 def _affects(key: str, entry: MethodEntry) -> bool:
@@ -261,8 +270,10 @@ def _on_the_same_rows(request: Request) -> Request:
     fair: dict[str, Any] = {}
     if not request.settings.train.validation:  # otherwise those rows calibrate too
         fair["train.calibration"] = 0.0
-    if abilities_of(find_method(request.method)).learns_held_out:
+    if issubclass(find_method(request.method).load(), SummarisingLearner):
         fair["train.learn_held_out"] = False
+    if request.settings.train.scoring == "recent":  # a table of methods compares their forgetting
+        fair["train.scoring"] = "all"
     return replace(
         request,
         values=request.values | {key: value for key, value in fair.items() if key not in request.given.keys},

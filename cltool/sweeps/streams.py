@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cltool.continual.streams import Features
 from cltool.data.manifest import PARTS, Part
 from cltool.data.own.frame import Sources
 from cltool.data.reader import Stream, open_stream
@@ -17,13 +18,12 @@ from cltool.data.stream_data import SLAB_BYTES, DomainRows, Rows, StreamData
 from cltool.data.writer import save_stream
 from cltool.errors import InputError
 from cltool.files import cache_home
-from cltool.runs.features import Features
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.request import Request
-from cltool.runs.run import Run
-from cltool.runs.sealed_json import checksum
 from cltool.schema import under
 from cltool.seeds import derive_seed
+from cltool.storage.run import Run
+from cltool.storage.sealed_json import checksum
 from cltool.sweeps.trial import Trial
 
 
@@ -125,7 +125,8 @@ def _rearranged(stream: Stream, order: Sequence[int]) -> StreamData:
     def rows(position: int, part: Part) -> Rows:
         y = stream.labels(position, part)
         starts = range(0, len(y), slab_rows)
-        return Rows(y, (stream.read(position, part, slice(start, start + slab_rows))[0] for start in starts))
+        slabs = (stream.read(position, part, slice(start, start + slab_rows))[0] for start in starts)
+        return Rows(y, slabs, stream.weights(position, part))
 
     def domains() -> Iterator[DomainRows]:
         for position in [*order, *range(len(order), len(manifest.domains))]:
@@ -137,6 +138,7 @@ def _rearranged(stream: Stream, order: Sequence[int]) -> StreamData:
                 domain.validation,
                 is_split_given=domain.is_split_given,
                 days=(domain.first_day, domain.last_day),
+                site=domain.site,
             )
 
     shared = {

@@ -14,11 +14,12 @@ from cltool.loading import load_plugins
 from cltool.progress import quietly
 from cltool.runs.eval_data import open_eval_data
 from cltool.runs.loaded_run import LoadedRun
-from cltool.runs.records import RunInfo
-from cltool.runs.results import Summary
-from cltool.runs.roles import Roles
-from cltool.runs.run import RESULTS, Run
+from cltool.runs.results import RunScores
 from cltool.runs.training import run_training
+from cltool.storage.layout import RESULTS
+from cltool.storage.records import RunInfo
+from cltool.storage.roles import Roles
+from cltool.storage.run import Run
 
 Outcomes = Generator[tuple["Trial", str | None], None, None]
 """Each trial as it ends, and why it failed if it did."""
@@ -95,5 +96,5 @@ def has_scratch_figure(info: RunInfo) -> bool:
 
 def transfer_over_scratch(run: Run, device: str) -> float | None:
     with open_eval_data(loaded := LoadedRun.open(run, device)) as eval_data:
-        scratch = Analyses(scratch=True).of(loaded, eval_data, Summary(run).matrix).scratch
+        scratch = Analyses(scratch=True).of(loaded, eval_data, RunScores(run).matrix).scratch
     return scratch.fwt_scratch if scratch else None

@@ -58,7 +58,6 @@ def test_forward_transfer_over_scratch_by_hand():
     assert Transfer([[70]]).over_scratch([70]) is None
 
 
-@pytest.mark.slow
 def test_eval_adds_what_is_asked_and_only_reads_the_run(cli):
     make_tasks()
     trained = train_small("ewc", COSCL)
@@ -133,7 +132,6 @@ def test_a_bound_can_be_informative():
     assert (bound.status, bound.measured <= bound.total < 1) == ("informative", True)
 
 
-@pytest.mark.slow
 def test_discrimination_is_followed_as_domains_accumulate(cli):
     make_stream(sizes=[200] * 3)
     train_small()
@@ -145,7 +143,6 @@ def test_discrimination_is_followed_as_domains_accumulate(cli):
     assert "as domains accumulate" in cli("divergence run --over-time").stdout
 
 
-@pytest.mark.slow
 def test_the_report_draws_them():
     make_tasks()
     train_small("ewc", COSCL)
@@ -175,7 +172,6 @@ def test_bad_requests_are_named(line, message, cli):
     assert message in cli(line, exits=2).stderr
 
 
-@pytest.mark.slow
 def test_predict_and_export_need_the_task_and_agree_with_eval():
     make_tasks()
     trained = train_small("er", COSCL)

@@ -39,6 +39,6 @@ def test_columns_are_ranked_against_the_domain_that_the_data_is_most_like(cli):
 
 def test_the_report_shows_history_scores_and_drift_as_text():
     table_run()
-    cltool.update("run", save(readings(3)), name="<b>", at_least={"acc": 101})
+    cltool.update("run", save(readings(3)), name="<b>", at_least={"new.acc": 101})
     page = cltool.report("run", format="html").text
     assert all(part in page for part in ("rejected", "&lt;b&gt;", "baseline", "drift (1.00)"))

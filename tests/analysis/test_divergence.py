@@ -1,21 +1,30 @@
+import subprocess
+import sys
 from math import erf, log, sqrt
 
 import numpy as np
 import pytest
 import torch
 from helpers import make_stream, snapshot, train_small
+from own_data import month, run_on, save
 
 import cltool
+from cltool.analysis.adam import CHUNK, Adam
 from cltool.analysis.h_divergence import estimate
+from cltool.analysis.probes import Pairings, Probes
+from cltool.analysis.scaling import TableScaling
+from cltool.config.networks import ModelSettings
+from cltool.data.manifest import Column, Inputs
+from cltool.neural.networks.preprocess import preprocess_for
 
 
 def gaussians(centres, counts, discriminator="linear", dimensions=10, seed=0, deviations=None):
-    torch.manual_seed(seed)
-    direction = torch.ones(dimensions) / sqrt(dimensions)
+    random = np.random.default_rng(seed)
+    direction = np.ones(dimensions) / sqrt(dimensions)
     forms = list(zip(centres, counts, deviations or [1] * len(counts), strict=True))
     fitting, scoring = (
         [
-            deviation * torch.randn(count, dimensions) + centre * direction
+            random.normal(centre * direction, deviation, (count, dimensions)).astype(np.float32)
             for centre, count, deviation in forms
         ]
         for _ in range(2)
@@ -89,3 +98,96 @@ def test_tiny_streams(sizes):
     result = cltool.divergence(make_stream(sizes=sizes))
     assert np.array(result.matrix).shape == (len(sizes), len(sizes))
     assert np.isfinite(result.upper).all()
+
+
+@pytest.mark.parametrize("hidden", [0, 4])
+@pytest.mark.parametrize("pairing", [Pairings.pairs, Pairings.one_against_rest])
+def test_the_gradients_are_those_of_the_balanced_loss(pairing, hidden):
+    random = np.random.default_rng(0)
+    samples = [random.normal(domain, 1, (9 + domain, 5)).astype(np.float32) for domain in range(3)]
+    pairings = pairing(3)
+    probes = Probes(pairings, samples, hidden, standardise=False, random=random)
+    for array in probes.weights:
+        array[:] = random.normal(size=array.shape)
+    tensors = [torch.tensor(array, requires_grad=True) for array in probes.weights]
+    first, bias, output, offset = tensors
+    loss = 0
+    for (domain, slot), number in np.ndenumerate(pairings.which):
+        units = torch.from_numpy(samples[domain]) @ first[number].T + bias[number]
+        logits = (units.relu() @ output[number] if hidden else units[:, 0]) + offset[number]
+        margins = logits * float(pairings.side[domain, slot])
+        loss += float(pairings.weight[domain, slot]) * torch.nn.functional.softplus(-margins).mean()
+    assert pairings.balanced(probes.scores(samples).loss).sum() == pytest.approx(loss.item(), rel=1e-5)
+    expected = torch.autograd.grad(loss, tensors, materialize_grads=True)
+    for found, wanted in zip(probes.gradients(samples), expected, strict=True):
+        np.testing.assert_allclose(found, wanted.numpy(), atol=1e-5)
+
+
+def test_adam_takes_torchs_steps():
+    random = np.random.default_rng(0)
+    ours = np.zeros((2, CHUNK - 3), np.float32)
+    theirs = torch.zeros(ours.shape)
+    optimizer = Adam([ours])
+    reference = torch.optim.Adam([theirs], lr=0.1)
+    for size in (1, 1e-8, 5):
+        gradient = size * random.standard_normal(ours.shape, np.float32)
+        theirs.grad = torch.tensor(gradient)
+        reference.step()
+        optimizer.step([gradient], lr=0.1)
+    np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-6)
+
+
+@pytest.mark.parametrize("features", [0, 40])
+def test_a_table_is_scaled_as_for_a_network(features):
+    random = np.random.default_rng(0)
+    names = ("skewed", "gaps", "rare", "fixed", "empty")
+    columns = [Column(name=name, gaps=name == "gaps") for name in names]
+    columns.append(Column(name="kind", categories=list("abc")))
+    x = random.normal(3, 2, (300, 6 + features)).astype(np.float32)
+    x[:, 0] = np.exp(x[:, 0])
+    x[:, 2] = x[:, 2] > 6
+    x[:, 3] = 7
+    x[:, 4] = np.nan
+    x[:, 5] = random.integers(3, size=300)
+    x[::5, [1, 5]] = np.nan
+    inputs = Inputs(kind="table", shape=x.shape[1:], dtype="float32", columns=columns, features=features)
+    preprocess = preprocess_for(ModelSettings.read("model", {}), inputs)
+    preprocess.fit(torch.from_numpy(x))
+    expected = preprocess(torch.from_numpy(x)).numpy()
+    np.testing.assert_allclose(TableScaling.fit(x, inputs, seed=0)(x), expected, atol=1e-4)
+
+
+WITHOUT_TORCH = """
+import sys
+from importlib.abc import MetaPathFinder
+
+class NoTorch(MetaPathFinder):
+    def find_spec(self, name, *_):
+        if name == "torch":
+            raise ModuleNotFoundError("torch is blocked", name=name)
+
+sys.meta_path.insert(0, NoTorch())
+from typer.testing import CliRunner
+import cltool
+from cltool.cli.app import app
+
+for kind in ("linear", "mlp"):
+    matrix = cltool.divergence("run", discriminator=kind).matrix
+    assert matrix[0][1] < 0.5 < 1.5 < matrix[0][2], matrix
+    drift = cltool.divergence("run", against="new.csv", discriminator=kind, max=0.5)
+    assert (drift.nearest, drift.passed) == ("m3", True), drift
+assert CliRunner().invoke(app, ["divergence", "run", "--against", "new.csv"]).exit_code == 0
+assert "blend has none" in CliRunner().invoke(app, ["divergence", "run", "--over-time"]).stderr
+assert cltool.divergence("stream.h5").space == "inputs"
+"""
+
+
+def test_a_run_of_blend_and_a_stream_are_compared_without_torch():
+    def shifted(seed):
+        return month(seed).assign(idle=lambda rows: rows.idle + 5)
+
+    run_on(month(0), month(1), shifted(2), method="auto")
+    save(shifted(3), "new.csv")
+    make_stream()
+    result = subprocess.run([sys.executable, "-c", WITHOUT_TORCH], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

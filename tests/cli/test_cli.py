@@ -82,7 +82,7 @@ def test_undefined_values_are_null_and_their_gate_passes(cli):
     train_small("joint")
     result = cli("eval run --max-forgetting 0 --json").json
     assert result["bwt"] is result["fwt"] is result["forgetting"] is None
-    assert "forgetting undefined" in cli("eval run").stdout
+    assert "forgetting" not in cli("eval run").stdout
 
 
 def test_names_stay_text(cli):

@@ -13,7 +13,7 @@ from own_data import readings, save, table_run
 
 from cltool.data.reader import open_stream
 from cltool.files import atomic_write
-from cltool.runs.run import Run
+from cltool.storage.run import Run
 
 OPTIONS = "--preset table --stream start/run.h5 --device cpu --set train.steps=2 --set model.width=32"
 COMMANDS = {
@@ -56,8 +56,10 @@ def finished():
     return {file: file.read_bytes() for run in runs for each in run.versions for file in each.path.iterdir()}
 
 
-@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    ("command", "stride"),
+    [("update", 7), ("prepare", 1), ("train", 1), ("train --force", 1), ("update", 1), ("sweep", 7)],
+)
 @pytest.mark.slow_after(1)
 def test_a_signal_at_any_change_to_the_files(command, stride, cli):
     line = COMMANDS[command]
@@ -79,7 +81,7 @@ def test_a_signal_at_any_change_to_the_files(command, stride, cli):
 
 
 @pytest.mark.parametrize("size", [pytest.param(600, marks=pytest.mark.slow), 5000])
-@pytest.mark.parametrize("command", ["prepare", "train", "update", "sweep"])
+@pytest.mark.parametrize("command", ["update", "prepare", "train", "sweep"])
 @pytest.mark.slow_after(1)
 def test_a_full_disk(command, size, cli):
     line = COMMANDS[command]

@@ -87,7 +87,6 @@ def test_predictions_are_the_originals(outputs, ending, to_p):
     assert said.p_high.tolist() == pytest.approx(to_p(model(as_it_takes(new_rows()))).tolist(), abs=1e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ON_DOMAINS)
 def test_every_method_adopts_without_changing_a_weight_or_refuses(method):
     model = trained()
@@ -110,12 +109,11 @@ def test_every_method_adopts_without_changing_a_weight_or_refuses(method):
 
 
 @pytest.mark.parametrize("adapter", [None, pytest.param("lora", marks=pytest.mark.slow)])
-@pytest.mark.slow
 def test_an_update_protects_what_the_model_knew(adapter):
     trained()
     reversed_site = readings(3, classes=("low", "high"))
     for method in ("finetune", "udil-plus"):
-        adopt(method, {"model.adapter": adapter, "train.steps": 150}, out=method)
+        adopt(method, {"model.adapter": adapter, "train.steps": 150, "train.keep_test": 1000}, out=method)
     plain, careful = (cltool.update(method, reversed_site) for method in ("finetune", "udil-plus"))
     assert careful.matrix[-1][-1] > 80
     assert careful.forgetting < 5 < 15 < plain.forgetting
@@ -257,7 +255,6 @@ def test_what_would_give_wrong_answers_is_refused():
     "kind",
     ["BertForSequenceClassification", pytest.param("GPT2ForSequenceClassification", marks=pytest.mark.slow)],
 )
-@pytest.mark.slow
 def test_a_classifier_of_text_in_a_folder(kind, cli):
     model, tokenizer = text_classifier(kind=kind)
     stream = review_stream([0])

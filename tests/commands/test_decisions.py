@@ -36,6 +36,9 @@ def exported(table, **options):
 @pytest.mark.slow_after(1)
 def test_an_aim_gives_a_threshold_that_every_command_uses_and_each_update_renews(method, cli):
     first = run_on(alerts(0), method=method, settings={"train.aim": "recall:yes=80"}).rare_class.threshold
+    stream = cltool.prepare("table", source=save(alerts(0), "m1.csv"), label="y").path
+    at_half = cltool.evaluate("run", stream=stream, threshold={"yes": 0.5})
+    assert at_half.recall[1] < cltool.evaluate("run").recall[1] - 20
     updated = cltool.update("run", alerts(1, level=-2), at_least={"new.recall:yes": 79})
     assert (updated.saved, updated.rare_class.threshold != first) == (True, True)
     said, scored = cltool.predict("run", new := alerts(2, level=-2), proba=True), cltool.evaluate("run", new)
@@ -44,10 +47,29 @@ def test_an_aim_gives_a_threshold_that_every_command_uses_and_each_update_renews
     (prediction, _, _), facts = exported(new)
     assert (prediction == said.prediction).mean() > 0.999
     assert (json.loads(facts["threshold"]), facts["version"]) == ({"yes": updated.rare_class.threshold}, "2")
-    assert cltool.evaluate("run", threshold={"yes": 0.5}).recall[1] < cltool.evaluate("run").recall[1] - 20
+    with pytest.raises(InputError, match="--threshold needs real test rows"):
+        cltool.evaluate("run", threshold={"yes": 0.5})
 
 
-@pytest.mark.slow
+def test_the_operating_point_holds_when_the_model_is_fitted_again():
+    aim, new = {"train.aim": "recall:yes=70"}, alerts(9)
+    before = run_on(alerts(0), alerts(1), alerts(2), settings=aim).rare_class.threshold
+    recall = cltool.evaluate("run", new).recall[1]
+    assert "threshold" in " ".join(cltool.forget("run", "m1").remains)
+    assert cltool.evaluate("run").rare_class.threshold == pytest.approx(before, rel=0.25)
+    assert cltool.evaluate("run", new).recall[1] == pytest.approx(recall, abs=6)
+    run_on(alerts(3), out="other", settings=aim)
+    cltool.merge(["run", "other"], out="all")
+    assert cltool.evaluate("all", new).recall[1] == pytest.approx(70, abs=12)
+
+
+def test_intervals_still_cover_after_forget():
+    run_on(loads(0), loads(1), loads(2), target="y")
+    cltool.forget("run", "m3")
+    said = cltool.predict("run", new := loads(3, 3000), interval=90)
+    assert new.y.between(said.lower, said.upper).mean() == pytest.approx(0.9, abs=0.05)
+
+
 def test_an_aim_out_of_reach_is_a_missed_gate(cli):
     run_on(alerts(0))
     save(alerts(1))
@@ -56,7 +78,15 @@ def test_an_aim_out_of_reach_is_a_missed_gate(cli):
     )
     assert "Unknown class" in cli("update run table.csv --set train.aim=recall:late=80", exits=2).stderr
     assert "in percent" in cli("update run table.csv --set train.aim=recall:yes=0.8", exits=2).stderr
-    assert cli("update run table.csv --set train.aim=precision:yes=30 --json").json["gates"][0]["value"] >= 30
+    gate, *_ = cli("update run table.csv --set train.aim=precision:yes=30 --json").json["gates"]
+    assert gate["lower"] < 30 < gate["upper"]
+
+
+def test_an_aims_gate_tells_what_the_previous_threshold_gave_on_the_new_domain():
+    run_on(alerts(0), settings={"train.aim": "recall:yes=70"})
+    recall = cltool.evaluate("run", new := alerts(1)).recall[1]
+    gate, *_ = cltool.update("run", new).gates
+    assert (gate.passed, gate.reason) == (True, f"the previous version had {recall:.2f} on this domain")
 
 
 def test_on_a_rare_class_results_lead_with_auc_precision_and_recall(cli):
@@ -77,7 +107,6 @@ def test_an_interval_covers_and_is_wider_where_the_model_is_less_sure(method):
     )
 
 
-@pytest.mark.slow
 def test_an_interval_follows_drift_from_the_errors_on_each_period_before_it_was_learned():
     def growing(seed):
         return loads(seed, 600).assign(y=lambda rows: rows.y + 8 * seed)

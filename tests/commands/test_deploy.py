@@ -82,7 +82,6 @@ def test_onnxruntime_agrees_with_predict_on_a_table(method, cli):
     assert_onnx_agrees(x.to_numpy(np.float32), save(frame))
 
 
-@pytest.mark.slow
 def test_onnxruntime_agrees_with_predict_on_images(small_backbone):
     settings = QUICK | small_backbone | {"model.resolution": 24, "train.steps": 5}
     cltool.train("er", "images", stream=image_stream(), out="run", settings=settings)

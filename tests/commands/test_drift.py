@@ -29,7 +29,6 @@ def test_with_the_stream_gone_a_month_that_was_learned_shows_no_drift(method):
     assert january < 0.3 < 1.5 < february
 
 
-@pytest.mark.slow
 def test_accuracy_is_estimated_only_with_an_interval_from_the_runs_own_errors(cli):
     run_on(month(0, noise=2), month(1, noise=2))
     new = month(9, 2000, noise=2)

@@ -1,16 +1,19 @@
 """Gates, warnings and scores as a model's owner meets them."""
 
 import json
+import shutil
 from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import snapshot
-from own_data import QUICK, image_stream, paint, readings, save, table_run, table_stream
+from helpers import ROOT, snapshot
+from own_data import QUICK, image_stream, month, paint, readings, run_on, save, table_run, table_stream
 
 import cltool
 from cltool import InputError
+
+KEPT = {"train.keep_test": 1000}
 
 
 def inverted(site=2, seed=5):
@@ -22,15 +25,17 @@ def values(result):
 
 
 def test_inverted_labels_pass_the_means_and_miss_the_newest_domain(caplog):
-    table_run("ranpac", sites=[2] * 4 + [1, 3, 4, 5], rows=400)
-    result = cltool.update("run", inverted(), min_acc=75, max_forgetting=5, at_least={"new.acc": 60})
-    assert [gate.passed for gate in result.gates[:3]] == [True, True, False]
+    table_run("ranpac", sites=[2] * 4 + [1, 3, 4, 5], rows=400, settings=KEPT)
+    result = cltool.update(
+        "run", inverted(), min_acc=75, max_forgetting=5, at_least={"new.acc": 60}, no_default_gates=True
+    )
+    assert [gate.passed for gate in result.gates] == [True, True, False]
     assert not result.saved
     assert "On 'inverted' the model is no better than the baseline" in caplog.text
 
 
 def test_each_scope_is_its_part_of_the_matrix():
-    table_run("finetune")
+    table_run("finetune", settings=KEPT)
     keys = ["acc", "new.acc", "worst.acc", "gain.acc", "forgetting", "worst.forgetting", "worst.test_rows"]
     result = cltool.update("run", inverted(), at_most=dict.fromkeys(keys, 1000), no_default_gates=True)
     first, second, last = result.matrix
@@ -42,8 +47,28 @@ def test_each_scope_is_its_part_of_the_matrix():
     assert (values(again), again.auc, again.baseline) == (values(result), result.auc, result.baseline)
 
 
+@pytest.mark.parametrize("settings", [{}, KEPT], ids=["stored", "scored again"])
+def test_a_gain_is_paired_in_update_and_in_eval(settings):
+    run_on(month(0, 2000, noise=2), settings=settings)
+    limits = {"new.auc": 50, "gain.auc": -50, "gain.recall:1": -50}
+    score, gain, recall, *_ = cltool.update("run", month(1, 2000, noise=2), at_least=limits).gates
+    assert 0 < gain.upper - gain.lower < (score.upper - score.lower) / 3
+    assert cltool.evaluate("run", at_least=limits).gates == [score, gain, recall]
+    if settings:
+        _, same, other = cltool.evaluate("run", at_least=limits, threshold={"1": 0.9}).gates
+        assert same == gain
+        assert other.upper - other.lower > recall.upper - recall.lower
+
+
+def test_a_run_without_paired_errors_still_gates_on_a_gain():
+    run = shutil.copytree(ROOT / "tests/released/0.4.0/classes", "old")
+    gate, *_ = cltool.evaluate(run, at_least={"gain.acc": -100}).gates
+    assert gate.passed
+    assert gate.lower < gate.value < gate.upper
+
+
 def test_a_repeated_update_gets_the_same_verdict():
-    table_run()
+    table_run(settings=KEPT)
     data = save(readings(3), "new.csv")
     first, second = (cltool.update("run", data, at_least=["gain.auc=-50", "recall:HIGH=2"]) for _ in range(2))
     assert (first.saved, second.saved, second.gates) == (True, False, first.gates)
@@ -91,7 +116,7 @@ def test_only_rows_that_the_run_has_not_met_are_scored(cli):
         ("newest.acc=5", "Unknown scope"),
         ("accuracy=5", "Unknown metric"),
         ("recall=5", "take a class"),
-        ("recall:hihg=5", "Did you mean 'high'"),
+        ("new.recall:hihg=5", "Did you mean 'high'"),
     ],
 )
 @pytest.mark.slow_after(1)
@@ -116,6 +141,7 @@ def test_a_dry_run_gives_the_verdict_and_saves_nothing(cli, limit, code):
 
 def test_a_good_update_draws_no_warning_and_a_small_one_does(caplog):
     table_run("ranpac")
+    caplog.clear()
     cltool.update("run", save(readings(2, seed=1)))
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
     cltool.update("run", save(readings(2, rows=20, seed=2), "small.csv"))

@@ -9,7 +9,7 @@ from own_data import QUICK, readings, save, table_run
 from safetensors.numpy import load_file
 
 import cltool
-from cltool.runs.run import Run
+from cltool.storage.run import Run
 
 SHORT = {"train.steps": 2}
 

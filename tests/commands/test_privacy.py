@@ -80,7 +80,7 @@ def test_one_command_erases_the_rows_of_a_stored_run_and_keeps_its_model(run, mo
     assert cltool.inspect(run).rows >= sum(row.tobytes() in stored_bytes(run) for row in rows) > 30
     cli(f"forget {run} --samples")
     assert cltool.predict(run, "site4.csv").predictions == before
-    assert cltool.update(run, "site4.csv").estimated == ["s1", "s2", "site3"]
+    assert cltool.update(run, "site4.csv").measured_at == [3, 3, 3, 4]
     assert cltool.inspect(run).rows == sum(row.tobytes() in stored_bytes(run) for row in rows) == 0
 
 
@@ -124,8 +124,8 @@ def test_forget_reaches_what_is_set_aside_and_the_data_can_come_again(cli):
     cltool.update("run", month(4), name="m4"), cltool.rollback("run")
     cli("forget run m2")
     assert b"secret" not in stored_bytes("run")
-    assert "without the forgotten m2" in cli("eval run --min-acc 60").stdout
-    assert cltool.rollback("run").undone == ["m3"]
+    assert "Not counted, as forgotten: 'm2'" in cli("eval run").stdout
+    assert cltool.rollback("run", to="m2").undone == ["m3"]
     again = cltool.update("run", "m2.csv", no_default_gates=True)
     assert (again.saved, again.domains, again.forgotten) == (True, ["m1", "m2"], [])
 
@@ -162,7 +162,6 @@ def test_corrected_labels_replace_a_networks_domain(cli):
     assert (result["domains"][-1], result["forgotten"]) == ("2", ["2 (replaced at 3)"])
 
 
-@pytest.mark.slow
 def test_a_replacement_that_misses_a_gate_or_is_killed_happens_whole_or_not_at_all(monkeypatch):
     run_on(month(0, 150), peculiar(11))
     before, arrays = answers("run").to_json(), arrays_in("run")
@@ -170,7 +169,7 @@ def test_a_replacement_that_misses_a_gate_or_is_killed_happens_whole_or_not_at_a
     def replace(**gates):
         return cltool.update("run", month(7, 150), name="m2", replace=True, **gates)
 
-    assert (replace(min_acc=101).saved, arrays_in("run")) == (False, arrays)
+    assert (replace(at_least={"new.acc": 101}).saved, arrays_in("run")) == (False, arrays)
     seen = {answers("run").to_json() for _ in killed_at_each_rename(monkeypatch, replace)}
     assert seen == {before, answers("run").to_json()}
 

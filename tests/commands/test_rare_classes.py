@@ -43,7 +43,6 @@ def test_a_model_that_misses_the_rare_class_is_caught(caplog):
     assert [gate.passed for gate in result.gates] == [True, False]
 
 
-@pytest.mark.slow
 def test_calibration_brings_an_overfitted_models_confidence_down_to_its_accuracy():
     new, gaps = cases(4000, 0.5, 1, 40), []
     for share in (0, 0.3):
@@ -59,7 +58,6 @@ def test_calibration_brings_an_overfitted_models_confidence_down_to_its_accuracy
     assert abs(gaps[1]) < 0.05
 
 
-@pytest.mark.slow
 def test_a_threshold_gives_the_same_answers_in_predict_eval_and_export():
     train("er", cases(3000, 0.1, 0))
     new, threshold = cases(500, 0.1, 1), {"yes": 0.1}

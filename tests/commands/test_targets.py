@@ -46,7 +46,6 @@ def test_targets_may_have_any_scale_and_leave_their_first_range(scales):
     assert results.matrix[1][1] < 6 * abs(scales[1])
 
 
-@pytest.mark.slow
 def test_forgetting_is_a_rise_in_error_and_replay_lessens_it():
     plain = demand_run("finetune", out="plain", scales=(1, 2))
     (first, before), (after, _) = plain.matrix
@@ -79,9 +78,8 @@ def test_scores_on_new_data_are_those_of_scikit_learn(cli):
     assert "baseline MAE" in cli(f"eval run {path}").stdout
 
 
-@pytest.mark.slow
 def test_gates_know_that_lower_is_better(cli):
-    demand_run()
+    demand_run(settings={"train.keep_test": 1000})
     path = save(demand(3, scale=1.5))
     limits = "--at-most worst.mae=99 --at-least gain.mae=1 --at-least worst.r2=-9 --at-least gain.rmse=1"
     result = cli(f"update run {path} {limits} --dry-run --json").json
@@ -104,7 +102,6 @@ def test_a_useless_model_is_called_so(caplog):
     assert "no better than the baseline: its MAE is" in caplog.text
 
 
-@pytest.mark.slow
 def test_the_rest_of_a_runs_life(cli):
     demand_run()
     new = demand(3)
@@ -116,10 +113,10 @@ def test_the_rest_of_a_runs_life(cli):
     feed = {name: new[name].to_numpy(object if name == "shift" else np.float32) for name in list(new)[:3]}
     (exported,) = onnxruntime.InferenceSession("model.onnx").run(["prediction"], feed)
     assert exported == pytest.approx(cltool.predict("run", new).prediction, 1e-4)
-    assert "| MAE |" in cli("report run").stdout
+    assert "| new MAE |" in cli("report run").stdout
     assert "RMSE" in cltool.report("run", format="html").text
     cltool.forget("run", 1)
-    assert cltool.rollback("run").mae == pytest.approx(cltool.evaluate("run").mae)
+    assert cltool.rollback("run", to=2).mae == pytest.approx(cltool.evaluate("run").mae)
 
 
 def test_a_sweep_chooses_the_least_error():

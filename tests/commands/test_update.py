@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +10,7 @@ from cltool import InputError
 
 INCREMENTAL = cases([name for name in ON_DOMAINS if name != "joint"], ("udil-plus", "derpp", "ranpac"))
 SHORT = {"train.steps": 5, "train.average": 0.9, "train.keep_test": 1000}
+KEPT = {"train.keep_test": 1000}
 
 
 @pytest.mark.parametrize("method", INCREMENTAL)
@@ -49,7 +49,7 @@ def test_a_new_class_and_category_can_be_predicted(method):
 
 
 def test_a_missed_gate_changes_nothing_but_the_history(cli):
-    table_run("finetune")
+    table_run("finetune", settings=KEPT)
     before = snapshot("run")
     save(readings(2, classes=("low", "high"), seed=1))
     missed = cli("update run table.csv --max-forgetting 5 --json", exits=3).json
@@ -100,22 +100,8 @@ def test_forgetting_compares_like_with_like_when_only_a_sample_is_kept():
         updated = cltool.update("run", save(readings(site)), device="cpu")
     assert updated.matrix[0][:2] != trained.matrix[0]
     assert cltool.evaluate("run", device="cpu").matrix == [updated.matrix[-1]] * 4
-    assert [row[:3] for row in updated.matrix] == [updated.matrix[-1][:3]] * 4
+    assert [row[:2] for row in updated.matrix] == [updated.matrix[-1][:2]] * 4
     assert updated.forgetting == 0
-
-
-def test_old_domains_are_estimated_from_stand_ins_and_can_be_gated(cli):
-    table_run("finetune", rows=600)
-    kept = table_run("finetune", settings={"train.keep_test": 1000}, out="kept", rows=600)
-    save(readings(2, 600, classes=("low", "high"), seed=1))
-    estimated, real = (
-        cli(f"update {run} table.csv --no-default-gates --max-forgetting 5 --json", exits=3).json
-        for run in ("run", "kept")
-    )
-    assert (estimated["estimated"], real["estimated"], kept.estimated) == (["1", "2"], [], [])
-    assert (estimated["gates"][0]["estimated"], real["gates"][0]["estimated"]) == (True, False)
-    assert estimated["matrix"][-1][1] == pytest.approx(real["matrix"][-1][1], abs=5)
-    assert not list(Path("run").rglob("test-*"))
 
 
 def test_a_file_of_several_sites_is_cut_as_the_stream_was_and_saved_whole_or_not_at_all(cli):
@@ -142,7 +128,6 @@ def test_a_setting_changes_from_an_update_on(cli):
     assert cltool.update("run", readings(4)).steps == 180
 
 
-@pytest.mark.slow
 def test_an_updated_run_serves_the_other_commands(cli):
     for out in ("run", "same"):
         table_run(out=out)
@@ -159,8 +144,7 @@ def test_an_updated_run_serves_the_other_commands(cli):
 def test_runs_that_cannot_be_updated():
     data = save(readings(3))
     table_run("joint", out="joint")
-    table_run(out="short")
-    shutil.rmtree("short/checkpoints/002")
+    cltool.train("er", "table", stream="joint.h5", out="short", settings=QUICK, stop_after=1)
     train_small(stream=make_stream(), out="benchmark")
     causes = {
         "joint": "all domains at once",

@@ -112,7 +112,6 @@ def test_a_rollback_into_the_stream_can_be_updated_or_trained_on():
     assert cltool.evaluate("run").matrix == table_run(sites=(1, 2, 3)).matrix == updated.matrix
 
 
-@pytest.mark.slow
 def test_a_killed_rollback_has_happened_whole_or_not_at_all(monkeypatch):
     table_run()
     update(3), update(4)
@@ -173,7 +172,6 @@ def test_a_run_that_has_forgotten_everything_can_still_learn(policy):
     assert update(2).acc == 100
 
 
-@pytest.mark.slow
 def test_forget_reaches_a_replaced_run_and_every_command_still_works(cli):
     table_run(sites=(1, 2, 3))
     update(4)
@@ -210,5 +208,5 @@ def test_a_run_of_0_2_0_has_a_history_gates_forget_and_rollback(monkeypatch):
     assert cltool.update("run", "march.csv", at_least={"gain.acc": -100, "worst.test_rows": 1}).passed
     cltool.forget("run", "2025-01")
     assert not list(Path("run").rglob("test-1*"))
-    assert cltool.rollback("run").undone == ["march"]
+    assert cltool.rollback("run", to="2025-02").undone == ["march"]
     assert cltool.update("run", "march.csv", at_least={"acc": 0}).saved

@@ -30,11 +30,23 @@ def write(text, name="mine.toml", encoding="utf-8"):
     return name
 
 
-@pytest.mark.parametrize("method", METHOD_NAMES)
-@pytest.mark.parametrize("preset", preset_names())
-def test_every_preset_suits_every_method_and_round_trips(preset, method):
+def assert_round_trips(preset, method):
     resolved = settings(preset, method)
-    assert RunSettings.read(resolved.as_dotted(), find_method(method), with_stream=True) == resolved
+    assert RunSettings.read(resolved.as_dotted(), find_method(method), with_stream=True) == resolved, method
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_every_preset_suits_the_methods_that_it_names_and_round_trips(preset):
+    keys = [key for layer in load_preset(preset).lineage for key in layer.values]
+    named = {key.split(".")[1] for key in keys if key.startswith("methods.")}
+    # All methods that it does not name get the same values as finetune, and udil-plus may gain a memory.
+    for method in sorted(named | {"finetune", "udil-plus"}):
+        assert_round_trips(preset, method)
+
+
+def test_every_methods_defaults_round_trip():
+    for method in METHOD_NAMES:
+        assert_round_trips("rmnist-tiny", method)
 
 
 @pytest.mark.parametrize("name", ["hdballs", "pmnist", "rmnist", "core50"])

@@ -70,7 +70,7 @@ DAMAGE = {
     "label outside": lambda f: replace(f, "domains/0/test/y", data=np.full(30, 3)),
     "manifest is malformed": lambda f: replace(f, "manifest", data=np.bytes_("{}")),
     "another program": lambda f: f.attrs.pop("format"),
-    "newer cltool": lambda f: f.attrs.modify("format_version", 4),
+    "newer cltool": lambda f: f.attrs.modify("format_version", 5),
 }
 
 

@@ -87,8 +87,10 @@ def test_the_clean_file():
     )
     size, town, *_ = manifest(stream).inputs.columns
     assert (size.gaps, size.categories, town.categories) == (True, None, ["Zürich", "Oslo", "Bern"])
-    np.testing.assert_array_equal(read_part(stream.path, 1)[0], [[1200.5, 2, 0, 3, 2], [4, np.nan, 0, 4, 2]])
-    np.testing.assert_array_equal(read_part(stream.path, 1, "test")[0], [[0.125, 1, 0, 5, 2]])
+    np.testing.assert_array_equal(
+        read_part(stream.path, 1)[0], [[1200.5, 2, 0, 3, 2, 13, 7, 20132], [4, np.nan, 0, 4, 2, 14, 7, 20133]]
+    )
+    np.testing.assert_array_equal(read_part(stream.path, 1, "test")[0], [[0.125, 1, 0, 5, 2, 15, 7, 20134]])
 
 
 @pytest.mark.parametrize("form", SAVED_AS)

@@ -167,12 +167,12 @@ def test_files_named_by_months_must_come_in_order_and_sites_need_not():
     with pytest.raises(InputError, match="before the run's newest"):
         run.update(save(readings(2), "2025-02.csv"))
     sites = pd.concat([dated("2025-01-01", 9).assign(site="a"), dated("2025-03-01", 9, 1).assign(site="b")])
-    assert Learned(sites, domain="site").update(dated("2024-01-01", 9, 2).assign(site="c")) == {"new": 90}
+    assert Learned(sites, domain="site").update(dated("2024-01-01", 9, 2).assign(site="c")) == {"c": 90}
 
 
 def test_a_month_that_only_its_column_names_must_come_in_order():
     run = Learned(readings(1).assign(month="2025-01"), domain="month")
-    assert run.update(readings(2).assign(month="2025-03")) == {"new": 150}
+    assert run.update(readings(2).assign(month="2025-03")) == {"2025-03": 150}
     with pytest.raises(InputError, match="ends on 2025-02-28"):
         run.update(readings(3).assign(month="2025-02"))
 
@@ -206,15 +206,24 @@ def test_columns_come_and_go_where_the_learner_allows_it(caplog):
         run.update(changed[["state"]].assign(other=1.5), changes_columns=True)
 
 
+def test_a_panels_next_month_is_new_though_only_its_dates_and_labels_differ():
+    def month(start, seed):
+        days = pd.date_range(start, periods=4, freq="7D").repeat(10)
+        states = np.random.default_rng(seed).integers(2, size=40)
+        return pd.DataFrame({"day": days, "store": list("abcdefghij") * 4, "state": states})
+
+    run = Learned(month("2025-01-03", 0), time="day", every="month")
+    assert run.update(month("2025-02-07", 1)) == {"2025-02": 40}
+    with pytest.raises(AlreadyLearned):
+        run.update(month("2025-01-03", 0))
+
+
 def test_the_parts_of_a_date_are_inputs_and_may_be_missing(caplog):
     run = Learned(dated("2025-01-01", 20))
-    assert [column.calendar.part for column in run.manifest.inputs.columns[3:]] == [
-        "hour",
-        "weekday",
-        "month",
-    ]
+    parts = [column.calendar.part for column in run.manifest.inputs.columns[3:]]
+    assert parts == ["hour", "weekday", "month", "day", "week", "elapsed"]
     new = readings(1, 2).assign(day=["2025-12-28 23:59", None])
-    np.testing.assert_equal(run.read(new).x[:, 3:], [[23, 6, 12], [np.nan] * 3])
+    np.testing.assert_equal(run.read(new).x[:, 3:], [[23, 6, 12, 28, 52, 20450], [np.nan] * 6])
     assert np.isnan(run.read(readings(1)).x[:, 3:]).all()
     assert "lacks 'day'" in caplog.text
 

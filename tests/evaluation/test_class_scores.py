@@ -59,9 +59,11 @@ def test_the_intervals_of_accuracy_and_auc_hold_the_truth_about_95_times_in_100(
     assert np.mean(held, 0) == pytest.approx([0.95, 0.95], abs=0.035)
 
 
-def test_an_estimate_moves_as_the_scores_on_stand_ins_do():
-    real = Scores(counts=[80, 20], predicted=[85, 15], hits=[76, 11], auc=90)
-    before = Scores(counts=[500, 500], predicted=[500, 500], hits=[450, 450], auc=95)
-    after = Scores(counts=[500, 500], predicted=[600, 400], hits=[450, 350], auc=91)
-    moved = real.moved(before, after)
-    assert (moved.recall, moved.auc, moved.rows) == ([95, 35], 86, 100)
+def test_a_weight_counts_as_repeated_rows_and_widens_the_interval():
+    weights = np.array([3, 1, 1, 2, 1, 4])
+    weighted = Scores.of(answers(), Y, 2, weights)
+    repeated = Scores.of(answers(P.repeat(weights)), Y.repeat(weights), 2)
+    for metric in ("acc", "auc", "recall", "precision"):
+        assert getattr(weighted, metric) == pytest.approx(getattr(repeated, metric))
+    assert (weighted.rows, weighted.efficiency) == (6, pytest.approx(12**2 / 32 / 6))
+    assert weighted.estimate("acc").lower < repeated.estimate("acc").lower

@@ -16,6 +16,7 @@ def test_one_domain_has_no_transfer():
     assert transfer.backward is transfer.forgetting is transfer.forward([0, 0]) is None
 
 
-def test_a_missing_score_makes_a_metric_undefined_unless_gaps_are_skipped():
-    matrix = [[None, None, None], [90, 70, 60], [60, 70, 95]]
-    assert (Transfer(matrix).forgetting, Transfer(matrix, skips_gaps=True).forgetting) == (None, 15)
+def test_a_metric_that_needs_a_missing_score_is_undefined():
+    transfer = Transfer([[None, None, None], [90, 70, 60], [60, 70, 95]])
+    assert (transfer.forgetting, transfer.backward, transfer.next) == (None, None, 60)
+    assert transfer.forgetting_by_domain == {0: None, 1: 0}

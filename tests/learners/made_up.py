@@ -1,30 +1,36 @@
-"""Small tables whose truth is known."""
+"""Small tables whose truth is known, and a driver that takes `blend` through them as a run does."""
 
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 
-from cltool.config.blend import BlendSettings
-from cltool.data.manifest import Column, Inputs
-from cltool.learners.base import Domain, Setup
+from cltool.data.manifest import Calendar, Column, Inputs
+from cltool.learners.base import Batch, Setup
 from cltool.learners.blend.learner import Blend
-from cltool.learners.stand_ins import StandIns
+from cltool.learners.summarising import Problem
+from cltool.learners.synthetic_rows import SyntheticRows
 
-SHOPS = ["web", "shop", "phone", "someone@example.org"]
+SHOPS = ["web", "shop", "phone", "kiosk"]
 
 
 def table_inputs(*columns):
     return Inputs(kind="table", shape=(len(columns),), dtype="float32", columns=list(columns))
 
 
+def numeric_inputs(count):
+    return table_inputs(*(Column(name=f"x{number}") for number in range(count)))
+
+
 INPUTS = table_inputs(Column(name="b"), Column(name="shop", categories=SHOPS), Column(name="a"))
 
 
 def table(rows, seed=0, classes=2, shift=0.0):
-    """Rows of INPUTS. One of them has the last shop. Without classes, the targets have a noise of 1."""
+    """Return rows of INPUTS. None has the last shop. Without classes, the targets have a noise of 1."""
     rng = np.random.default_rng(seed)
     b, a = rng.normal(shift, 1, (2, rows))
-    shop = np.append(3, rng.integers(3, size=rows - 1))
+    shop = rng.integers(3, size=rows)
     signal = 2 * a - b + (shop == 1) - shift
     x = np.stack([b, shop, a], axis=1).astype(np.float32)
     if not classes:
@@ -33,38 +39,80 @@ def table(rows, seed=0, classes=2, shift=0.0):
 
 
 def reordered(x):
-    """The same rows and their Inputs, with the columns and the categories in reverse."""
+    """Return the same rows and their Inputs, with the columns and the categories in reverse."""
     x = x[:, ::-1].copy()
     x[:, 1] = 3 - x[:, 1]
     return x, table_inputs(Column(name="a"), Column(name="shop", categories=SHOPS[::-1]), Column(name="b"))
 
 
+def with_sites(inputs, sites):
+    return table_inputs(*inputs.columns, Column(name="site", categories=list(sites), is_domain=True))
+
+
+def at_site(x, code):
+    return np.column_stack([x, np.full(len(x), code)]).astype(np.float32)
+
+
+def calendar(dates):
+    """Return the parts of some dates, and their columns."""
+    dates = pd.DatetimeIndex(dates)
+    parts = {
+        "day": dates.day,
+        "elapsed": (dates - pd.Timestamp("1970")).days,
+        "month": dates.month,
+        "week": dates.isocalendar().week,
+    }
+    columns = [Column(name=part, calendar=Calendar(of="date", part=part)) for part in parts]
+    return np.column_stack(list(parts.values())).astype(np.float32), columns
+
+
+def rmse(predictions, truth):
+    return float(np.sqrt(np.mean((predictions - truth) ** 2)))
+
+
+@dataclass
+class Summary:
+    site: str | None
+    rows: int
+    synthetic_rows: SyntheticRows | None
+    expert: dict | None
+
+
 class Driver:
-    """Takes a Blend through domains as a run does."""
+    """Keeps the summaries, and fits a model when one is asked for. All passes through its stored form."""
 
-    def __init__(self, balanced=False, seed=0):
-        settings = SimpleNamespace(train=SimpleNamespace(is_balanced=balanced), method=BlendSettings())
-        self.learner, self.stand_ins = Blend(Setup("blend", settings, None, seed)), []
-
-    def learn(self, x, y, classes=(), inputs=INPUTS, name=None, may_learn_held_out=True):
-        cut = max(1, len(x) * 4 // 5)
-        parts = {"train": slice(cut), "test": slice(min(cut, len(x) - 1), None)}
-        stream = SimpleNamespace(read=lambda _, part, rows=None: (x[parts[part]], y[parts[part]]))
-        number = len(self.stand_ins)
-        domain = Domain(
-            number, name or str(number), list(classes), inputs, stream, {0: cut}, may_learn_held_out
+    def __init__(self, inputs=INPUTS, classes=(), is_sequence=True, balanced=False):
+        self.learner = Blend(
+            Setup("blend", SimpleNamespace(train=SimpleNamespace(is_balanced=balanced)), None, 0)
         )
-        steps = []
-        self.learner.recall(self.stand_ins)
-        self.learner.learn(domain, steps.append)
-        self.scored = self.learner.predictor()
-        if may_learn_held_out:
-            self.learner.learn_held_out(domain, steps.append)
-        assert sum(steps) == self.learner.work(domain)
-        made = self.learner.stand_ins(domain)
-        self.stand_ins.append(made and StandIns.from_arrays(made.to_arrays()))
-        self.learner.load(self.learner.state(), number + 1)
+        self.inputs = inputs
+        self.classes = list(classes)
+        self.is_sequence = is_sequence
+        self.summaries = []
+        self._model = None
+
+    @property
+    def problem(self):
+        return Problem(self.inputs, self.classes, self.is_sequence)
+
+    def learn(self, x, y, site=None, weights=None):
+        made, expert = self.learner.summarise(Batch(x.astype(np.float32), y, weights=weights), self.problem)
+        self.summaries.append(
+            Summary(site, len(x), made and SyntheticRows.from_arrays(made.to_arrays()), expert)
+        )
+        self._model = None
         return self
 
-    def __call__(self, x, inputs=INPUTS):
-        return self.learner.predictor()(x, inputs)
+    def fit(self):
+        return self.learner.fit(self.summaries, self.problem)
+
+    @property
+    def model(self):
+        self._model = self._model or self.learner.predictor_of(self.fit(), self.summaries)
+        return self._model
+
+    def __call__(self, x):
+        return self.model(x.astype(np.float32), self.inputs)
+
+    def accuracy(self, x, y):
+        return np.mean(self(x).argmax(axis=1) == y)

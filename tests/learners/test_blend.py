@@ -1,151 +1,212 @@
+"""What every model of `blend` promises: exactness, effects, export, and sense on odd data."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
+from safetensors.numpy import load_file
 
 from cltool.data.manifest import Column, Inputs
-from cltool.learners.base import MODEL
-from cltool.learners.blend.model import MEMBERS, Model
+from cltool.learners.synthetic_rows import SyntheticRows
 from cltool.onnx_graph import Graph
-from tests.learners.made_up import INPUTS, Driver, reordered, table, table_inputs
+from tests.learners.made_up import (
+    INPUTS,
+    Driver,
+    Summary,
+    at_site,
+    reordered,
+    table,
+    table_inputs,
+    with_sites,
+)
 
 NAMES = ["c", "a", "b"]
+SITES = ["north", "south", "new"]
+RELEASED = Path(__file__).parents[1] / "released" / "0.4.0"
 
 
 @pytest.fixture(scope="module", params=[0, 2, 3], ids=["numbers", "two", "three"])
 def trained(request):
-    """A model in which every member has a say, and rows with gaps and an unknown category."""
-    driver = Driver()
-    for seed in range(2):
-        x, y = table(300, seed, request.param, shift=seed)
+    """Two sites that their inputs tell apart, and rows that take every path through the model."""
+    driver = Driver(with_sites(INPUTS, SITES), NAMES[: request.param], is_sequence=False)
+    for code in range(2):
+        x, y = table(300, code, request.param, shift=12 * code)
         x[::7, 0] = np.nan
-        driver.learn(x, y, NAMES[: request.param])
-    model = driver.learner.model
-    x = table(50, 9)[0]
-    x[3, 1], x[4, 1], x[5, 0], x[6, 2] = np.nan, 4, np.nan, np.nan
-    return Model(model.parts, np.full(len(MEMBERS), 1 / len(MEMBERS)), model.classes), x
+        if not request.param:
+            y += 100 * (x[:, 1] == 2)  # The shops get levels.
+        driver.learn(at_site(x, code), y, SITES[code])
+    x = np.vstack([table(30, 9, shift=shift)[0] for shift in (0, 12)])
+    x = at_site(x, np.resize([0, 1, 2, 3, np.nan], len(x)))
+    x[3, 1] = np.nan
+    x[4, 1] = 4
+    x[5, 0] = np.nan
+    x[9, [0, 2]] = np.nan
+    x[14, [0, 2]] = -50, 50
+    return driver, x
 
 
-@pytest.mark.slow_after(1)
-def test_an_answer_depends_on_its_own_row_and_on_names(trained):
-    model, x = trained
-    together = model(x, INPUTS)
-    np.testing.assert_allclose(np.concatenate([model(row[None], INPUTS) for row in x]), together, atol=1e-9)
-    np.testing.assert_array_equal(model(*reordered(x[5:])), together[5:])
-    assert len(model(x[:0], INPUTS)) == 0
+def onnx_predictions(model, x, inputs):
+    graph = Graph()
+    output = model.onnx_nodes(graph, graph.input("x", np.float32, ["rows", x.shape[1]]), inputs)
+    graph.output("y", output, np.float32, ["rows", *model(x, inputs).shape[1:]])
+    session = onnxruntime.InferenceSession(graph.model().SerializeToString())
+    return lambda rows: session.run(None, {"x": rows})[0]
 
 
-def test_effects_add_up_to_the_answer_less_a_constant(trained):
-    model, x = trained
-    answers = np.exp(model(x, INPUTS)[:, 1]) if model.classes else model(x, INPUTS)
-    effects = model.effects(x, INPUTS, np.ones(len(x), np.intp))
-    assert np.ptp(answers - effects.sum(axis=1)) < 1e-6
-    b, shop, a = np.abs(effects).mean(axis=0)
-    assert a > max(b, shop)
+def assert_same_arrays(first, second, but=()):
+    assert first.keys() == second.keys()
+    for name in first.keys() - set(but):
+        np.testing.assert_array_equal(first[name], second[name], name)
 
 
-@pytest.mark.parametrize("columns", [3, 2])
+def test_a_prediction_depends_on_its_own_row_and_on_names(trained):
+    driver, x = trained
+    together = driver(x)
+    np.testing.assert_allclose(np.concatenate([driver(row[None]) for row in x]), together, atol=1e-9)
+    values, inputs = reordered(x[5:, :3])
+    other = driver.model(np.column_stack([values, x[5:, 3]]), with_sites(inputs, SITES))
+    np.testing.assert_array_equal(other, driver(x[5:]))
+    assert len(driver(x[:0])) == 0
+
+
+def test_effects_add_up_to_the_prediction_less_a_constant(trained):
+    driver, x = trained
+    predictions = np.exp(driver(x)[:, 1]) if driver.classes else driver(x)
+    effects = driver.model.effects(x, driver.inputs, np.ones(len(x), np.intp))
+    assert np.ptp(predictions - effects.sum(axis=1)) < 1e-6
+    assert not effects[np.isnan(x[:, 3]), 3].any()
+
+
+@pytest.mark.parametrize("columns", [4, 2])
 def test_onnx_gives_what_a_call_gives(trained, columns):
-    model, x = trained
-    x, inputs = x[:, :columns], table_inputs(*INPUTS.columns[:columns])
-    expected, graph = model(x, inputs), Graph()
-    answer = model.onnx_nodes(graph, graph.input("x", np.float32, ["rows", columns]), inputs)
-    graph.output("y", answer, np.float32, ["rows", *expected.shape[1:]])
-    [found] = onnxruntime.InferenceSession(graph.model().SerializeToString()).run(None, {"x": x})
-    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+    driver, x = trained
+    x = x[:, :columns]
+    inputs = table_inputs(*driver.inputs.columns[:columns])
+    exported = onnx_predictions(driver.model, x, inputs)
+    for rows in x, x[:1]:
+        np.testing.assert_allclose(exported(rows), driver.model(rows, inputs), rtol=1e-5, atol=1e-5)
 
 
 def test_damaged_arrays_are_refused(trained):
-    arrays = trained[0].to_arrays()
-    for name in "trees.features", "ridge.encoding.starts", "weights", "trees.outputs":
+    driver, _ = trained
+    arrays = driver.fit()
+    damaged = [
+        name for name in arrays if name.endswith(("features", "encoding.starts", "weights", "outputs"))
+    ]
+    for name in damaged:
         with pytest.raises(ValueError, match="do not fit"):
-            Model.from_arrays(arrays | {name: arrays[name] + 1000})
+            driver.learner.predictor_of(arrays | {name: arrays[name] + 1000}, driver.summaries)
+    with pytest.raises(ValueError, match="do not fit"):
+        driver.learner.predictor_of({"names": arrays["names"]}, driver.summaries)
 
 
-@pytest.mark.slow
-def test_it_remembers_domains_whose_rows_are_gone():
-    driver = Driver()
-    for shift in -4, 0, 4:
-        x, _ = table(600, shift + 4, shift=shift)
-        driver.learn(x, 10 * np.sin(x[:, 2]))
-    x, _ = table(500, 1, shift=-4)
-    assert np.abs(driver(x) - 10 * np.sin(x[:, 2])).mean() < 1.2
+@pytest.mark.parametrize("is_sequence", [True, False])
+def test_the_model_has_no_trace_of_orders_or_of_forgotten_names(is_sequence):
+    plain = Driver(INPUTS, ["no", "yes"], is_sequence)
+    other = Driver(reordered(table(1)[0])[1], ["forgotten", "yes", "no"], is_sequence)
+    for seed in range(3):
+        x, y = table(150, seed)
+        plain.learn(x, y)
+        other.learn(reordered(x)[0], 2 - y)
+    if not is_sequence:
+        other.summaries.reverse()
+    assert_same_arrays(plain.fit(), other.fit(), but=["names"])
+    x = table(50, 9)[0]
+    np.testing.assert_array_equal(plain(x), other(reordered(x)[0])[:, :0:-1])
 
 
-def test_a_strange_end_does_not_make_it_forget():
-    old = table(400, classes=0, shift=8)[0]
-    driver = Driver().learn(old, 100 + old[:, 2])
-    x, y = table(400, 1, classes=0)
-    x[320:, 0] += 8  # these look like the old rows, and are not
-    x[320:, 2] += 4
-    y[320:] = y[:80]
-    assert np.abs(driver.learn(x, y)(old) - 100 - old[:, 2]).mean() < 15
+@pytest.mark.parametrize("run", ["classes", "number"])
+def test_the_arrays_of_format_4_predict_explain_export_and_can_be_fitted_again(run):
+    folder = RELEASED / run / "checkpoints" / "002"
+    made = SyntheticRows.from_arrays(load_file(folder / "stand-ins-2.safetensors"))
+    model = Driver().learner.predictor_of(load_file(folder / "state.safetensors"), [])
+    predictions = model(made.x, made.inputs)
+    exported = onnx_predictions(model, made.x, made.inputs)
+    np.testing.assert_allclose(exported(made.x), predictions, rtol=1e-4, atol=1e-4)
+    values = np.exp(predictions[:, 0]) if made.classes else predictions
+    effects = model.effects(made.x, made.inputs, np.zeros(len(made.x), np.intp))
+    assert np.ptp(values - effects.sum(axis=1)) < 1e-6
+
+    driver = Driver(made.inputs, model.classes)
+    driver.summaries = [Summary(None, made.rows, made, None)]
+    refitted = np.exp(driver(made.x)[:, 0]) if made.classes else driver(made.x)
+    assert np.corrcoef(refitted, values)[0, 1] > 0.8
 
 
-@pytest.mark.slow_after(1)
-def test_it_follows_labels_that_flip():
-    driver = Driver()
-    for seed in range(4):
-        x, y = table(500, seed)
-        driver.learn(x, y if seed < 3 else 1 - y, NAMES[:2])
-    x, y = table(500, 9)
-    assert np.mean(driver(x).argmax(axis=1) != y) > 0.88
-    assert np.mean(driver.scored(x, INPUTS).argmax(axis=1) != y) > 0.85
+def test_summaries_without_experts_still_show_a_flip():
+    driver = Driver(classes=NAMES[:2])
+    for seed in range(3):
+        x, y = table(300, seed)
+        driver.learn(x, y if seed < 2 else 1 - y)
+    driver.summaries = [replace(summary, expert=None) for summary in driver.summaries]
+    assert driver.accuracy(x, 1 - y) > 0.88
 
 
-@pytest.mark.slow
-def test_a_rebuilt_model_has_no_trace_of_an_erased_domain():
-    first, last, x = table(200, 1), table(200, 2), table(100, 3)[0]
-    plain = (
-        Driver().learn(*table(200, 4), ["no", "yes"]).learn(*first, ["no", "yes"]).learn(*last, ["no", "yes"])
+def test_predicting_imports_no_library_that_only_fitting_needs():
+    script = """
+import sys
+from safetensors.numpy import load_file
+from cltool.learners.blend.learner import Blend
+model = Blend(None).predictor_of(load_file(sys.argv[1]), [])
+inputs = model.pooled.members[0].inputs
+model(sys.modules["numpy"].zeros((1, *inputs.shape), "float32"), inputs)
+assert not {"scipy", "lightgbm", "torch"} & sys.modules.keys()
+"""
+    subprocess.run(
+        [sys.executable, "-c", script, RELEASED / "number/checkpoints/002/state.safetensors"], check=True
     )
-    other = Driver().learn(*table(90, 5, 3), ["odd", "yes", "no"])
-    for rows, y in first, last:
-        rows, inputs = reordered(rows)
-        other.learn(rows, 2 - y, ["odd", "yes", "no"], inputs)
-    for driver in plain, other:
-        driver.learner.rebuild([None, *driver.stand_ins[1:]], ["no", "yes"])
-    np.testing.assert_array_equal(plain(x), other(x))
-    assert np.mean(plain(x).argmax(axis=1) == table(100, 3)[1]) > 0.85
-    plain.learner.rebuild([None], ["no", "yes"])
-    assert plain.learner.predictor() is None
 
 
-def test_a_split_that_the_user_gave_is_never_learned():
-    x, y = table(200, classes=0)
-    changed = np.where(np.arange(200) < 160, y, 0).astype(np.float32)
-    first, second = (Driver().learn(x, targets, may_learn_held_out=False) for targets in (y, changed))
-    np.testing.assert_array_equal(first(x), second(x))
-    np.testing.assert_array_equal(first.stand_ins[0].outcomes, second.stand_ins[0].outcomes)
-
-
-def test_a_class_that_only_the_held_out_end_has_is_learned():
-    x, y = table(500, classes=3)
-    order = np.argsort(y == 2, kind="stable")[:430]
-    x, y = x[order], y[order]
-    y[:344] = np.minimum(y[:344], 1)
-    driver = Driver().learn(x, y, [*NAMES, "never"])
-    x, y = table(300, 1, classes=3)
-    assert np.mean(driver(x).argmax(axis=1)[y == 2] == 2) > 0.5
-    assert np.isfinite(driver(x)).all() and driver(x)[:, 3].max() < -50
-
-
-@pytest.mark.parametrize("place", [5, 470, 599])
-@pytest.mark.slow_after(1)
-def test_an_absurd_target_spoils_nothing(place):
+def test_rows_count_by_their_weights():
     x, y = table(600, classes=0)
-    y[place] = 9_999_999
-    driver, (x, y) = Driver().learn(x, y), table(400, 1, classes=0)
+    is_heavy = np.arange(600) % 2 == 0
+    driver = Driver().learn(x, y + 20 * is_heavy, weights=np.where(is_heavy, 9.0, 1))
+    assert (driver(x) - y).mean() == pytest.approx(18, abs=1)
+    assert driver.summaries[0].synthetic_rows.soft_labels.mean() == pytest.approx(y.mean() + 18, abs=1.5)
+
+
+def test_domains_count_by_their_weights_and_the_unit_of_weights_does_not_matter():
+    def fitted(unit):
+        driver = Driver(is_sequence=False)
+        for seed, (level, weight) in enumerate([(0, 1.0), (8, 3.0)]):
+            x, y = table(200, seed, classes=0)
+            driver.learn(x, y + level, weights=np.full(200, weight * unit))
+        return driver
+
+    x, y = table(300, 9, classes=0)
+    for unit in 1, 1000:
+        assert (fitted(unit)(x) - y).mean() == pytest.approx(6, abs=0.6)
+
+
+def test_an_outlying_target_spoils_nothing():
+    x, y = table(400, classes=0)
+    y[5] = 9_999_999
+    driver = Driver().learn(x, y).learn(*table(200, 2, classes=0))
+    x, y = table(400, 1, classes=0)
     assert np.abs(driver(x) - y).mean() < 1.3
-    assert np.abs(driver.learn(*table(300, 2, classes=0))(x) - y).mean() < 1.3
 
 
-@pytest.mark.slow
 def test_predictions_of_a_target_that_is_mostly_zero_add_up():
     rng = np.random.default_rng(0)
     x = table(3000)[0]
     y = ((rng.random(3000) < 0.1 + 0.1 * (x[:, 2] > 0)) * rng.exponential(20, 3000)).astype(np.float32)
     driver = Driver().learn(x[:1500], y[:1500]).learn(x[1500:], y[1500:])
     assert driver(x).sum() == pytest.approx(y.sum(), rel=0.1)
+
+
+def test_an_idle_column_far_out_of_range_changes_little_and_a_share_stays_a_share():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(900, 4)).astype(np.float32)
+    y = np.clip(0.5 + 0.3 * x[:, 0] + rng.normal(0, 0.05, 900), 0, 1).astype(np.float32)
+    driver = Driver(table_inputs(*(Column(name=name) for name in "pqrs"))).learn(x[:600], y[:600])
+    usual, far = (np.abs(driver(x[600:] + np.array([0, 0, 0, move])) - y[600:]).mean() for move in (0, 1e6))
+    assert far < 1.25 * usual
+    predictions = driver(5 * x)
+    assert predictions.min() == 0 and predictions.max() == 1
 
 
 @pytest.mark.parametrize("before", ["absent", "constant", "full"])
@@ -155,60 +216,60 @@ def test_it_takes_up_a_column_that_starts_to_matter(before):
         x, y = table(500, seed, classes=0)
         on = np.random.default_rng(seed).random(500) < 0.4
         values = np.where(on, np.nan if before == "full" else 1, 0)
-        return np.column_stack([x, values]).astype(np.float32), y + 20 * on.astype(np.float32)
+        return np.column_stack([x, values]), y + 20 * on.astype(np.float32)
 
-    wider, (x, y) = table_inputs(*INPUTS.columns, Column(name="new")), table(500, classes=0)
+    wider = table_inputs(*INPUTS.columns, Column(name="new"))
+    x, y = table(500, classes=0)
     driver = (
-        Driver().learn(x, y)
-        if before == "absent"
-        else Driver().learn(np.pad(x, ((0, 0), (0, 1))), y, (), wider)
+        Driver().learn(x, y) if before == "absent" else Driver(wider).learn(np.pad(x, ((0, 0), (0, 1))), y)
     )
+    driver.inputs = wider
     x, y = rows(2)
-    assert np.abs(driver.learn(*rows(1), (), wider)(x, wider) - y).mean() < 2
+    assert np.abs(driver.learn(*rows(1))(x) - y).mean() < 2
 
 
 def test_it_lives_without_a_retired_column():
-    fewer, (x, y) = table_inputs(*INPUTS.columns[1:]), table(200, 1, classes=0)
-    driver = Driver().learn(*table(500, classes=0)).learn(x[:, 1:], y, (), fewer)
+    driver = Driver().learn(*table(500, classes=0))
+    driver.inputs = table_inputs(*INPUTS.columns[1:])
+    x, y = table(200, 1, classes=0)
+    driver.learn(x[:, 1:], y)
     x, y = table(500, 2, classes=0)
-    assert np.std(driver(x[:, 1:], fewer) - y) < 5.8  # the retired column alone adds a spread of 5
+    assert np.std(driver(x[:, 1:]) - y) < 5.8  # The retired column alone adds a spread of 5.
 
 
-@pytest.mark.parametrize("rows", [1, 2, 12, 150])
-def test_one_class_or_a_constant_target_gives_that_answer(rows):
+@pytest.mark.parametrize("rows", [12, 150])
+def test_one_class_or_a_constant_target_gives_that_prediction(rows):
     inputs = Inputs(kind="numbers", shape=(1,), dtype="float32")
     x = table(rows)[0][:, :1]
-    constant = Driver().learn(x, np.full(rows, 7, np.float32), (), inputs)
-    np.testing.assert_allclose(constant(x + 1, inputs), 7)
-    assert (
-        Driver().learn(x, np.ones(rows, int), NAMES, inputs)(x + 1, inputs).argmax(axis=1).tolist()
-        == [1] * rows
-    )
+    sevens = np.full(rows, 7, np.float32)
+    np.testing.assert_allclose(Driver(inputs).learn(x, sevens).learn(x + 1, sevens)(x + 2), 7)
+    ones = np.ones(rows, int)
+    assert Driver(inputs, NAMES).learn(x, ones).learn(x + 1, ones).accuracy(x + 2, ones) == 1
 
 
-def test_a_single_new_row_changes_little():
-    driver, (x, y) = Driver().learn(*table(500, classes=0)), table(300, 1, classes=0)
-    assert np.abs(driver.learn(x[:1], y[:1])(x) - y).mean() < 1.3
-    assert driver.stand_ins[1] is None
+def test_a_tiny_domain_leaves_only_its_mean_which_serves_while_there_is_no_other():
+    x, y = table(300, 1, classes=0)
+    driver = Driver().learn(x[:9], y[:9]).learn(x[9:12], y[9:12])
+    assert driver.summaries[0].synthetic_rows is None
+    assert b"phone" not in driver.summaries[0].expert["members"].tobytes()
+    np.testing.assert_allclose(driver(x), y[:12].mean(), rtol=1e-6)
+    driver.learn(*table(500, classes=0))
+    np.testing.assert_array_equal(driver(x), Driver().learn(*table(500, classes=0))(x))
 
 
 def test_balanced_classes_are_chosen_by_their_odds():
     x, y = table(1000)
     y = y * (np.arange(1000) % 4 == 0)
-    model = Driver(balanced=True).learn(x, y, NAMES[:2]).learner.predictor()
+    model = Driver(classes=NAMES[:2], balanced=True).learn(x, y).model
     np.testing.assert_allclose(np.exp(-model.class_bias), [1 - y.mean(), y.mean()], rtol=1e-3)
 
 
-def test_the_model_part_alone_predicts():
-    driver, other, x = Driver().learn(*table(80), NAMES[:2]), Driver(), table(10)[0]
-    other.learner.load({MODEL: driver.learner.state()[MODEL]}, 1)
-    np.testing.assert_array_equal(other(x), driver(x))
-
-
-def test_a_rebuilt_model_still_follows_a_flip():
-    driver = Driver()
-    for seed in range(3):
-        x, y = table(300, seed)
-        driver.learn(x, y if seed < 2 else 1 - y, NAMES[:2])
-    driver.learner.rebuild(driver.stand_ins, NAMES[:2])
-    assert np.mean(driver(x).argmax(axis=1) != y) > 0.88
+def test_an_encoders_features_are_learned():
+    rng = np.random.default_rng(0)
+    direction = rng.normal(size=48)
+    driver = Driver(Inputs(kind="features", shape=(48,), dtype="float32"), NAMES[:2])
+    for _ in range(3):
+        x = rng.normal(size=(200, 48))
+        driver.learn(x, (x @ direction > 0).astype(int))
+    x = rng.normal(size=(500, 48))
+    assert driver.accuracy(x, x @ direction > 0) > 0.85

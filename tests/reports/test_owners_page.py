@@ -8,7 +8,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
-import pytest
 from own_data import demand, demand_run
 
 import cltool
@@ -50,7 +49,6 @@ def picture(pictures, start):
     return texts
 
 
-@pytest.mark.slow
 def test_a_rare_class_with_the_stream_gone_and_after_forget():
     train("run", [1, 2])
     update = cltool.update("run", month(3), name="m3")
@@ -71,23 +69,22 @@ def test_a_rare_class_with_the_stream_gone_and_after_forget():
         == shown
     )
     assert re.search(r"m3\s+m2\s+season \(1.00\)", text)
-    assert re.search(r"m1 [\d.\s]+ estimated from stand-ins", text)
-    assert "blend (estimated)" in text
+    assert re.search(r"m1 [\d.\s]+ at version 2, after m2", text)
+    assert "estimated" not in text
 
     cltool.forget("run", "m2")
     text, pictures = page_of("run")
     assert "forget and merge erase them" in text
     assert re.search(r"m3\s+m1\s+season", text)
-    assert picture(pictures, "Precision and recall of 'yes' on m3, estimated from stand-ins")
+    assert "The last scores" not in text
 
 
-@pytest.mark.slow
 def test_a_merged_run():
     train("north", [1])
     train("south", [2])
     cltool.merge(["north", "south"], out="run")
     text, pictures = page_of("run")
-    assert text.count("estimated from stand-ins") >= 2
+    assert "forget and merge erase them" in text
     assert picture(pictures, "The columns that matter")
 
 

@@ -137,7 +137,6 @@ def test_a_figure_is_a_file_of_the_kind_that_its_suffix_says(cli):
     assert not list(Path().glob("a.*"))
 
 
-@pytest.mark.slow
 def test_the_page_is_one_file_with_every_picture_and_names_stay_text(nasty_runs):
     cltool.report("runs", out="report.html")
     page = Page(Path("report.html").read_text())
@@ -152,7 +151,6 @@ def test_the_page_is_one_file_with_every_picture_and_names_stay_text(nasty_runs)
     assert f"{NASTY} udil" in ElementTree.fromstring(pictures[0]).itertext()
 
 
-@pytest.mark.slow
 def test_heat_maps_share_one_colour_scale(nasty_runs, monkeypatch):
     drawn, imshow = [], Axes.imshow
     monkeypatch.setattr(
@@ -163,7 +161,6 @@ def test_heat_maps_share_one_colour_scale(nasty_runs, monkeypatch):
     assert [image.get_clim() for image in drawn] == [(values.min(), values.max())] * 2
 
 
-@pytest.mark.slow
 def test_a_page_on_hd_balls_shows_them_in_three_dimensions():
     cltool.train("er", "hdballs-tiny", out="run", settings=SMALL | {"stream.dimensions": 5})
     assert "three dimensions" in cltool.report("run", format="html").text

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from cltool.arrays import MODEL
 from cltool.config.registry import register_method
-from cltool.learners.base import MODEL, Abilities, Learner, Predictor
+from cltool.learners.base import Abilities, Learner, Predictor
 
 
 class Distances(Predictor):
@@ -22,7 +23,7 @@ class Centroids(Learner):
     sums = counts = None
 
     def learn(self, domain, advance):
-        x, y, _ = domain.train
+        x, y = domain.train.x, domain.train.y
         members = np.eye(len(domain.classes))[y].T
         sums, counts = members @ np.nan_to_num(x), members.sum(1)
         if self.sums is not None:

@@ -9,6 +9,10 @@ from own_data import readings, save
 
 import cltool
 from cltool.config import presets
+from cltool.config.registry import find_method
+from cltool.runs.request import Request
+from cltool.storage.records import RunInfo
+from cltool.storage.run import Run
 
 TRAIN = "train er --preset hdballs-tiny --device cpu --set train.steps=4"
 SWEEP = "sweep --preset hdballs-tiny --methods er --device cpu --set train.steps=4 --json --out out"
@@ -78,6 +82,31 @@ def test_a_changed_file_is_refused_but_its_preset_may_change(edit, cli):
 def test_a_flag_that_is_left_out_is_refused(cli):
     cli(f"{TRAIN} --set memory.size=77 --stop-after 1")
     assert "memory.size is 77 there" in cli(TRAIN, exits=2).stderr
+
+
+def test_a_flag_that_repeats_the_runs_own_value_continues_it(cli):
+    cli(f"{TRAIN} --out run --stop-after 1")
+    rate = Run("run").info.settings["train.lr"]
+    release()
+    assert cli(f"{TRAIN} --out run --set train.lr={rate} --json").json["complete"]
+
+
+def test_a_data_seed_does_not_continue_a_run_on_the_presets_own_angles():
+    def request(**settings):
+        return Request.of(presets.load_preset("rmnist"), find_method("er"), settings, with_stream=True)
+
+    plain = request()
+    stored = RunInfo.model_construct(method="er", preset="rmnist", settings=plain.values, given=plain.given)
+    assert plain.continues(stored)
+    assert not request(stream={"seed": plain.values["stream.seed"]}).continues(stored)
+
+
+def test_a_sweep_prefers_its_own_trials_to_those_that_gave_the_presets_new_values(cli):
+    flags = ["", "--set train.lr=0.5 --set stream.samples=50"]
+    runs = [cli(f"{SWEEP} {flag}").json["trials"][0]["run"] for flag in flags]
+    release()
+    assert [cli(f"{SWEEP} {flag}").json["trials"][0]["run"] for flag in flags] == runs
+    assert runs[0] != runs[1]
 
 
 @either_age

@@ -4,10 +4,14 @@ import json
 import pickle
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
-from helpers import ROOT, snapshot
+from helpers import ROOT, cases, read_part, snapshot
+from PIL import Image
 
 import cltool
 from cltool.data.reader import open_stream
@@ -64,7 +68,7 @@ def test_an_updated_run_of_format_2_knows_its_data_and_learns_more(format_2):
         "2025-01",
         "2025-02",
         "march",
-        "april",
+        "2025-04",
     ]
 
 
@@ -130,3 +134,112 @@ def test_a_run_of_format_4_predicts_as_it_did_and_learns_more(run, options, monk
     cltool.predict(run, f"{run}-new.csv", out="now.csv", **options)
     pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv(f"{run}.csv"), atol=1e-4)
     assert cltool.update(run, f"{run}-new.csv").learned == 3
+
+
+class Stored(NamedTuple):
+    """A run of 0.4.0: its domains, new data for it, and the options with which it predicted that data."""
+
+    domains: list[str]
+    new_data: str
+    options: dict[str, int | bool]
+
+
+EXPLAINED = {"proba": True, "explain": 2}
+RUNS_OF_0_4_0 = {
+    "classes": Stored(["site1", "site2", "site3"], "site4.csv", EXPLAINED),
+    "number": Stored(["2025-01", "2025-02", "2025-03"], "april.csv", {"interval": 90, "explain": 2}),
+    "aim": Stored(["site1", "site2"], "site4.csv", EXPLAINED),
+    "merged": Stored(["site1", "site2", "site5"], "site4.csv", EXPLAINED),
+    "forgotten": Stored(["site1", "site2", "site3"], "site4.csv", EXPLAINED),
+    "mixture": Stored(["indoors", "outdoors"], "garden", {"proba": True}),
+    "adapted": Stored(["indoors", "outdoors"], "garden", {"proba": True}),
+}
+each_run_of_0_4_0 = pytest.mark.parametrize("run", RUNS_OF_0_4_0)
+
+
+@pytest.fixture
+def format_4(monkeypatch):
+    """Runs of 0.4.0 on made-up data, each beside what it predicted.
+
+    Five are of `blend`: `classes` was updated once, and `forgotten` is that run after `forget site2`.
+    `mixture` and `adapted`, which is `udil-plus` with LoRA, are on a tiny ViT with random weights.
+    """
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/0.4.0-more", "old"))
+
+
+@each_run_of_0_4_0
+def test_a_run_of_0_4_0_opens_whole(format_4, run):
+    domains = RUNS_OF_0_4_0[run].domains
+    before = snapshot(run)
+    results = cltool.evaluate(run, device="cpu")
+    assert (results.complete, results.domains) == (True, domains)
+    assert results.forgotten == (["site2"] if run == "forgotten" else [])
+    assert cltool.history(run).domains == domains
+    assert [each.name for each in cltool.inspect(run).domains] == domains
+    cltool.report(run, out="report.html")
+    assert domains[-1] in Path("report.html").read_text()
+    assert snapshot(run) == before
+
+
+@each_run_of_0_4_0
+def test_a_run_of_0_4_0_predicts_as_it_did_and_learns_more(format_4, run):
+    stored = RUNS_OF_0_4_0[run]
+    cltool.predict(run, stored.new_data, out="now.csv", device="cpu", **stored.options)
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv(f"{run}.csv"), atol=1e-4)
+    updated = cltool.update(run, stored.new_data, name="new", no_default_gates=True, device="cpu")
+    assert (updated.saved, updated.domains) == (True, [*stored.domains, "new"])
+
+
+@pytest.mark.parametrize("run", ["classes", "number", "aim", "merged", "forgotten"])
+def test_a_table_run_of_0_4_0_exports_what_it_predicted(format_4, run):
+    cltool.export(run, out="model.onnx", by_name=True)
+    session = onnxruntime.InferenceSession("model.onnx")
+    table = pd.read_csv(RUNS_OF_0_4_0[run].new_data)
+    feed = {
+        each.name: table[each.name].to_numpy(np.float32 if each.type == "tensor(float)" else object)
+        for each in session.get_inputs()
+    }
+    (predicted,) = session.run(["prediction"], feed)
+    assert predicted.tolist() == pytest.approx(pd.read_csv(f"{run}.csv").prediction.tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize("run", cases(["mixture", "adapted"], typical=["mixture"]))
+def test_an_image_run_of_0_4_0_exports_what_it_predicts(format_4, run):
+    cltool.export(run, out="model.onnx")
+    pixels, _ = read_part("photos.h5")
+    Path("stored").mkdir()
+    for number, image in enumerate(pixels):
+        Image.fromarray(image).save(f"stored/{number:02}.png")
+    expected = cltool.predict(run, "stored", proba=True, as_frame=True, device="cpu")
+    (probabilities,) = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], {"inputs": pixels})
+    assert probabilities == pytest.approx(expected[["p_blue", "p_red"]].to_numpy(), abs=1e-3)
+
+
+def test_a_pickled_estimator_of_0_4_0_predicts_as_it_did_and_learns_more(format_4):
+    model = pickle.loads(Path("estimator.pickle").read_bytes())
+    new = pd.read_csv("site4.csv")
+    x = new.drop(columns=["state", "site"])
+    assert model.predict_proba(x) == pytest.approx(pd.read_csv("estimator.csv").to_numpy(), abs=1e-5)
+    assert model.partial_fit(x, new.state).results_.learned == 3
+
+
+@pytest.mark.parametrize(
+    ("run", "new_data", "options"),
+    [("classes", "site4.csv", EXPLAINED), ("number", "april.csv", {"interval": 90, "explain": 2})],
+)
+def test_a_run_of_format_5_predicts_as_it_did_and_learns_more(run, new_data, options, monkeypatch):
+    """Both runs are of `blend`: `classes` has three sites, one from an update, and `number` three months."""
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/0.5.0", "old"))
+    cltool.predict(run, new_data, out="now.csv", **options)
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv(f"{run}.csv"), atol=1e-4)
+    updated = cltool.update(run, new_data)
+    assert (updated.saved, updated.learned) == (True, 4)
+    cltool.forget(run, updated.domains[0])
+    assert cltool.evaluate(run).forgotten == updated.domains[:1]
+
+
+def test_a_run_of_format_5_still_leaves_out_what_it_has_forgotten(monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/0.5.0", "old"))
+    forgotten = pd.read_csv("site4.csv")
+    export = pd.concat([forgotten, forgotten.assign(site="site5")])
+    assert cltool.update("erased", export).new_domains == ["site5"]

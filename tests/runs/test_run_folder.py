@@ -13,7 +13,7 @@ from own_data import readings, table_run
 import cltool
 from cltool import InputError, RunError, files
 from cltool.neural.methods.er import Er
-from cltool.runs.run import Run
+from cltool.storage.run import Run
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +28,6 @@ def test_repeating_a_finished_run_reprints_it_and_changes_nothing():
     assert snapshot("run") == before
 
 
-@pytest.mark.slow
 def test_resnet_resumes_bit_for_bit():
     make_stream(inputs=PICTURES, sizes=[12, 12])
     train_small("udil", RESNET, out="unbroken")
@@ -93,7 +92,7 @@ def test_another_stream_is_named(command):
 def test_eval_scores_the_weights_and_trusts_no_stored_figure(monkeypatch):
     honest = train_small(out="honest")
     with monkeypatch.context() as patch:
-        patch.setattr("cltool.runs.eval_data.EvalData.score", lambda *_: 1.0)
+        patch.setattr("cltool.evaluation.targets.Classes.score", lambda *_: 1.0)
         assert train_small().matrix[0] == [1, 1, 1]
     again = cltool.evaluate("run", device="cpu")
     assert (again.matrix, again.fwt) == (honest.matrix, honest.fwt)
@@ -203,11 +202,11 @@ def test_another_machines_draft_is_not_taken_for_a_leftover(monkeypatch):
 def test_a_writer_that_no_lock_kept_out_loses_nothing():
     table_run()
     slow = Run("run")
-    slow.versions.append(slow.head.changed(learned=3, learned_before=2))
+    late = slow.head.changed(learned=3, learned_before=2)
     cltool.update("run", readings(3))
     before = snapshot("run")
     with pytest.raises(InputError, match="changed run meanwhile"):
-        slow.save()
+        slow.append([late])
     assert snapshot("run") == before
 
 

@@ -25,9 +25,9 @@ cltool.train(method, source="first.csv", settings={"stream.label": "y"}, out="ru
 before = cltool.predict("run", "second.csv", proba=True).predictions
 assert not cltool.update("run", "flipped.csv").saved
 assert not cltool.update("run", "second.csv", at_least={"new.acc": 100}).saved
-assert cltool.update("run", "second.csv", min_acc=75, max_forgetting=10).saved
+assert cltool.update("run", "second.csv", at_least={"new.acc": 75}).saved
 assert cltool.predict("run", "second.csv", proba=True).predictions != before
-assert cltool.evaluate("run").estimated == ["first"]
+assert cltool.evaluate("run").measured_at == [1, 2]
 cltool.rollback("run")
 assert cltool.predict("run", "second.csv", proba=True).predictions == before
 assert cltool.inspect("run").rows == 0

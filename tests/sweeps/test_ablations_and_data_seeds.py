@@ -9,15 +9,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import cltool
 from cltool.config.presets import load_preset
-from cltool.runs.results import Summary
-from cltool.runs.run import Run
+from cltool.runs.results import RunScores
+from cltool.storage.run import Run
 from cltool.sweeps.plan import Design, Planner
 from cltool.sweeps.streams import Streams
 
 SWEEP = "sweep --preset hdballs-tiny --device cpu --out sweep --set train.steps=4"
 
 
-@pytest.mark.slow
 def test_each_seed_draws_its_own_data_and_the_report_averages_over_them(cli):
     cli(f"{SWEEP} --methods er --seeds 1 --vary-data")
     result = cli(f"{SWEEP} --methods er,lwf --seeds 0,1 --vary-data --json").json
@@ -58,7 +57,6 @@ def test_all_methods_are_those_that_suit_the_stream(caplog, cli):
     assert "unknown at test time" in cli(f"{SWEEP} --methods er,hat", exits=2).stderr
 
 
-@pytest.mark.slow
 def test_orders_are_pooled_in_one_row_and_each_is_a_value_of_stream_order(cli):
     cli(f"{SWEEP} --methods er --orders 2")
     result = cli(f"{SWEEP} --methods er,finetune --orders 3 --scratch --json").json
@@ -68,11 +66,11 @@ def test_orders_are_pooled_in_one_row_and_each_is_a_value_of_stream_order(cli):
     assert [(row["n"], row["settings"]) for row in result["rows"]] == [(3, {})] * 2
     assert all(row["figures"]["fwt_scratch"] for row in result["rows"])
     alone = cltool.train("er", "hdballs-tiny", settings={"train.steps": 4, "stream.order": own[2]["order"]})
-    assert Summary(Run(own[2]["run"])).results.matrix == alone.matrix
+    assert RunScores(Run(own[2]["run"])).results.matrix == alone.matrix
     report = cltool.report("sweep", layout="paper", against="er", columns=["domains"])
     assert report.comparisons[0].pairs == 3
     assert "orders of the domains are pooled" in report.text
-    last = [Summary(Run(trial["run"])).results for trial in own]
+    last = [RunScores(Run(trial["run"])).results for trial in own]
     name = alone.domains[0]
     expected = fmean(results.matrix[-1][results.domains.index(name)] for results in last)
     assert report.rows[1].figures[f"domain:{name}"].mean == expected

@@ -14,7 +14,7 @@ from cltool.config.presets import load_preset
 from cltool.config.registry import find_method
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.request import Request
-from cltool.runs.run import Run
+from cltool.storage.run import Run
 from cltool.sweeps.streams import Streams
 
 SITES = "--source table.csv --set stream.label=state --set stream.domain=site"
@@ -52,7 +52,6 @@ def test_a_sweep_that_ends_leaves_the_stream_of_another_on_the_same_source():
     assert not path.exists()
 
 
-@pytest.mark.slow
 def test_no_features_of_a_source_are_left(small_backbone):
     for seed, domain in enumerate(["indoors", "outdoors"]):
         paint(f"photos/{domain}", seed=seed)
@@ -82,7 +81,6 @@ def test_on_a_rare_class_auc_chooses_and_leads_and_the_warnings_show(cli):
     )
 
 
-@pytest.mark.slow
 def test_blend_alone_needs_no_torch():
     code = """
 import sys, cltool

@@ -17,7 +17,7 @@ from helpers import NUMBERS, SMALL, arrays, make_stream, rows, snapshot, train_s
 
 import cltool
 from cltool.data.writer import DomainRows, StreamData, save_stream
-from cltool.runs.run import Run
+from cltool.storage.run import Run
 from cltool.sweeps.pool import spread_devices
 
 SWEEP = "sweep --preset rmnist-tiny --stream stream.h5 --device cpu " + " ".join(
@@ -176,7 +176,6 @@ def test_a_slip_fails_before_anything_starts(options, named, cli):
     assert not Path("out").exists()
 
 
-@pytest.mark.slow
 def test_in_a_pool_a_trial_that_fails_or_dies_spoils_no_other(cli):
     line = f"{SWEEP} --plugin trouble.py --json --methods"
     serial = cli(f"{line} raises,er,udil --out serial", exits=1).json
@@ -190,7 +189,6 @@ def test_in_a_pool_a_trial_that_fails_or_dies_spoils_no_other(cli):
     assert accuracies(pooled) == accuracies(serial)
 
 
-@pytest.mark.slow
 def test_ctrl_c_leaves_no_worker_and_no_dask_is_imported():
     line = f"{SWEEP} --plugin trouble.py --methods hangs --seeds 0,1,2 --jobs 2 --out out"
     with (
@@ -237,7 +235,6 @@ def cluster():
         yield address, [start("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
 
 
-@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_serial_table(cluster, cli):
     address, workers = cluster
     line = f"{SWEEP} --plugin trouble.py --methods dies-once,er,udil --seeds 0,1 --json"
@@ -250,7 +247,6 @@ def test_a_cluster_that_loses_a_worker_gives_the_serial_table(cluster, cli):
     assert {trial["status"] for trial in again["trials"]} == {"found"}
 
 
-@pytest.mark.slow
 def test_a_cluster_without_workers_is_reported_and_a_late_one_is_used(monkeypatch, caplog):
     dask = pytest.importorskip("distributed")
     monkeypatch.setattr("cltool.sweeps.cluster.CHECK_SECONDS", 0.1)

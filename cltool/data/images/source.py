@@ -125,7 +125,7 @@ class Images(UserData[ImagesSettings]):
         with _decoded(pictures, manifest.inputs, _decoding(manifest)) as (x, _):
             for start in range(0, len(y), SLAB_IMAGES):
                 rows = slice(start, start + SLAB_IMAGES)
-                yield LabelledBatch(np.array(x[rows]), y[rows], manifest.inputs)
+                yield LabelledBatch(np.array(x[rows]), y[rows], manifest.inputs, np.ones(len(y[rows]), bool))
 
 
 def _decoding(manifest: Manifest) -> Decoding:

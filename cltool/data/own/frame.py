@@ -1,12 +1,13 @@
 """A frame of pandas' or another library's, where a table's path could stand."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from hashlib import sha256
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from cltool.data.manifest import ColumnKind
 from cltool.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,9 +26,17 @@ class Frame:
     arrow: Any = None
     """That other frame, as an Arrow table."""
     may_have_only_new_labels: bool = False
+    extra_keys: Mapping[ColumnKind, str] = field(default_factory=dict)
+    """For an update, the columns that name its rows' domains or weights, where the run's stream had none."""
 
     def __str__(self) -> str:
         return self.name
+
+    def order_of(self, column: str) -> list[str]:
+        """Return the categories of a column that is an ordered Categorical, and nothing for any other."""
+        dtypes = (dtype for name, dtype in self.table.dtypes.items() if str(name) == column)
+        dtype: Any = next(dtypes, None)
+        return list(map(str, dtype.categories)) if getattr(dtype, "ordered", False) else []
 
     def digest(self) -> bytes:
         import pyarrow as pa

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cltool.data.manifest import Inputs
+from cltool.data.manifest import BASIC_CALENDAR_PARTS, Inputs
 from cltool.data.names import loose
 from cltool.data.texts import hashable, values_of
 
@@ -16,6 +16,9 @@ SLAB_CELLS = 2**20
 JUDGED_CELLS = 2**21
 NATURAL_REPEATS = 0.05
 """Where a fresh row is this likely to equal one of a domain's, equal rows are different cases."""
+MIN_DISTINCT_ROWS = 10
+"""A sum of hashes identifies a block that has this many distinct rows. With two, as one binary column gives,
+one in twenty blocks of 100 rows has the same sum as another."""
 
 
 def mixed(words: NDArray[Any]) -> Hashes:
@@ -63,15 +66,20 @@ def _number_hashes(values: NDArray[Any]) -> Hashes:
 class RowHasher:
     """Hashes a table's rows by their columns' names and their values, and any other sample by its bytes.
 
-    Codes, the order of the columns, missing values and the parts of a date make no difference.
+    Codes, the order of the columns, missing values, the parts of a date and the site make no difference.
+    Only where a table has no other inputs do the parts of its dates count, those that every method has.
     """
 
     def __init__(self, inputs: Inputs, only: Hashes | None = None) -> None:
         """`only` limits it to the columns whose names have those hashes."""
         self.is_table, columns = inputs.kind == "table", inputs.columns or []
         names = _digests(name.casefold().encode() for name in [*(c.name for c in columns), *inputs.texts])
-        is_used = np.array([not column.calendar for column in columns] + [True] * len(inputs.texts), bool)
-        is_used &= True if only is None else np.isin(names, only)
+        is_counted = [not column.calendar and not column.is_domain for column in columns]
+        if not any(is_counted) and not inputs.texts:
+            is_counted = [bool(c.calendar and c.calendar.part in BASIC_CALENDAR_PARTS) for c in columns]
+        is_used = np.array(is_counted + [True] * len(inputs.texts), bool)
+        if only is not None:
+            is_used = np.isin(names, only)
         self.names = names[is_used]
         self.places, self.texts = map(np.flatnonzero, np.split(is_used, [len(columns)]))
         used = [columns[place] for place in self.places]
@@ -125,6 +133,18 @@ class RowHasher:
         levels = np.nansum(steps, 0) / np.where(steps > 0, steps, np.inf).min(0)
         levels[list(self.categories)] = (steps[:, list(self.categories)] > 0).sum(0)
         return np.append(1 / (levels + 1), np.zeros(len(self.texts)))
+
+
+def hashes_over(x: NDArray[Any], inputs: Inputs, columns: Hashes) -> Hashes:
+    """Hash each row over the columns whose names have these hashes, or by its bytes if there are none."""
+    return RowHasher(inputs, columns)(x) if len(columns) else byte_hashes(x)
+
+
+def stretch_with_sum(hashes: Hashes, total: int) -> slice:
+    """Return the first run of consecutive hashes that has this sum, or an empty one."""
+    sums = np.concatenate([np.zeros(1, np.uint64), hashes.cumsum()])
+    _, starts, stops = np.intersect1d(sums + np.uint64(total), sums, return_indices=True)
+    return slice(*min(zip(starts, stops, strict=True), default=(0, 0)))
 
 
 def _equal_pairs(cells: Hashes) -> NDArray[np.int64]:

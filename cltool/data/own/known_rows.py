@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cltool.data.manifest import PARTS, Inputs
+from cltool.data.manifest import PARTS, DomainInfo, Inputs, Manifest
+from cltool.data.own.erased import ErasedDomains
 from cltool.data.own.hashing import (
     NATURAL_REPEATS,
     Hashes,
     RowHasher,
-    byte_hashes,
+    hashes_over,
     is_identifying,
     label_hashes,
     mixed,
@@ -124,10 +125,30 @@ def _is_significant(hits: int, trials: int, chance: float) -> bool:
 class KnownRows:
     """The filters of a run's domains. For data in batches, concatenate their `hashes` and call `among`."""
 
-    def __init__(self, filters: Iterable[RowFilter] = ()) -> None:
+    def __init__(
+        self,
+        filters: Iterable[RowFilter] = (),
+        domains: Sequence[DomainInfo] = (),
+        erased: ErasedDomains | None = None,
+    ) -> None:
+        """An update also gives the domain of each filter, and the domains that the run has erased."""
         self.filters = list(filters)
+        self.erased = erased or ErasedDomains()
+        self._domains = domains
+        self._sums = {known.sums for known in self.filters}
         self._columns = {known.columns.tobytes(): known.columns for known in self.filters}
         self._places = [list(self._columns).index(known.columns.tobytes()) for known in self.filters]
+
+    def domain(self, number: int) -> DomainInfo | None:
+        return self._domains[number] if self._domains else None
+
+    def own_hashes(self, number: int, hashes: Hashes) -> Hashes:
+        """Return the column of `hashes` that a filter takes."""
+        return hashes[:, self._places[number]]
+
+    def is_learned(self, number: int, hashes: Hashes, labels: Hashes) -> bool:
+        """Tell whether a copy of a filter's inputs has the labels of any domain with those inputs."""
+        return _sums(self.own_hashes(number, hashes), labels) in self._sums
 
     def matches(self, x: NDArray[Any], inputs: Inputs) -> NDArray[np.bool_]:
         """Which rows of `x` are known. `inputs` names their columns and codes."""
@@ -137,7 +158,7 @@ class KnownRows:
         """A row for each sample, and a column for each set of columns that a domain had."""
         hashes = np.empty((len(x), len(self._columns)), np.uint64)
         for place, columns in enumerate(self._columns.values()):
-            hashes[:, place] = RowHasher(inputs, columns)(x) if len(columns) else byte_hashes(x)
+            hashes[:, place] = hashes_over(x, inputs, columns)
         return hashes
 
     def among(self, hashes: Hashes) -> NDArray[np.bool_]:
@@ -159,7 +180,9 @@ class KnownRows:
         waiting = [number for number, known in enumerate(self.filters) if any(known.sums)]
         while start < len(hashes):
             sums = totals[start:] - (totals[start - 1] if start else np.uint64(0))
-            for number in waiting:
+            # One month of a panel can equal the start of a longer one, so a copy of all that is left leads.
+            is_partial = {n: int(sums[-1, self._places[n]]) != self.filters[n].sums[0] for n in waiting}
+            for number in sorted(waiting, key=is_partial.__getitem__):
                 if len(ends := np.flatnonzero(sums[:, self._places[number]] == self.filters[number].sums[0])):
                     break
             else:
@@ -169,8 +192,24 @@ class KnownRows:
         return copies
 
     def has_other_labels(self, hashes: Hashes, labels: Hashes) -> bool:
-        """Whether the rows repeat a whole domain's inputs, and not its labels."""
+        """Whether the rows repeat a whole domain's inputs, and the labels of no domain with those inputs."""
         return any(
-            _sums(hashes[start:stop, self._places[number]], labels[start:stop]) != self.filters[number].sums
+            not self.is_learned(number, hashes[start:stop], labels[start:stop])
             for start, stop, number in self.copies(hashes)
         )
+
+
+def may_be_known(manifest: Manifest, dates: NDArray[np.datetime64] | None, rows: int) -> NDArray[np.bool_]:
+    """Return False for each row that is dated outside all the run's domains, whatever its hash says.
+
+    Hashes leave dates out, and each month of a panel can have the very same other inputs.
+    """
+    learned = [domain for domain in manifest.to_learn if domain.content]  # a forgotten domain has none
+    is_dated = manifest.origin and manifest.origin.time and all(domain.last_day for domain in learned)
+    if dates is None or not learned or not is_dated:
+        return np.ones(rows, bool)
+    days, places = np.unique(dates.astype("datetime64[D]"), return_inverse=True)
+    is_learned = np.isnat(days)
+    for first, last in {(domain.first_day, domain.last_day) for domain in learned}:
+        is_learned |= (days >= np.datetime64(first)) & (days <= np.datetime64(last))
+    return is_learned[places]

@@ -34,6 +34,10 @@ class LabelledBatch:
     x: NDArray[Any]
     y: NDArray[Any]
     inputs: Inputs
+    may_be_known: NDArray[np.bool_]
+    """False for a row that its date shows to be new to the run, even if its hash matches."""
+    weights: NDArray[np.float32] | None = None
+    """Positive. None unless the stream has a column of weights, and the data has it too."""
 
 
 READERS = {"image": "images", "table": "table"}
@@ -62,6 +66,11 @@ class UserData(Source[S]):
         path: Any, manifest: Manifest, dialect: Dialect, classes: Vocabulary
     ) -> Iterator[LabelledBatch]:
         """As `read_inputs`, with each label's code among `classes`, which gains any new ones, or targets."""
+
+    @staticmethod
+    def own_names(path: Any, manifest: Manifest, dialect: Dialect) -> list[str]:
+        """Return the periods or sites that the samples themselves name, if they name any."""
+        return []
 
     @staticmethod
     @abstractmethod

@@ -30,6 +30,8 @@ PERIOD_NAMES = {
 """As a cut by time writes them."""
 DAY = np.timedelta64(1, "D")
 YEAR = r"(?<!\d)((?:19|20)\d\d)"
+CHUNK = r"\brows \d+-\d+"
+"""--chunks names a domain by its rows, and rows 1-2000 is not January 2000."""
 
 
 def month_named(name: str) -> int | None:
@@ -49,6 +51,8 @@ def days_named(name: str) -> tuple[str, str]:
 
 def _period(name: str) -> tuple[date, tuple[int, str]] | None:
     """Its first day, and its length in one of NumPy's units."""
+    if re.search(CHUNK, name):
+        return None
     if not (found := re.search(rf"{YEAR}(?=(\d\d){{0,2}}(?!\d))", name)):
         return None
     year, before, after = int(found[1]), name[: found.start()], name[found.end() :]

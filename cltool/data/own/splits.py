@@ -92,11 +92,22 @@ class Labelled:
     """As the user gave them."""
     dates: Dates | None = None
     groups: Hashes | None = None
+    weights: NDArray[np.float32] | None = None
+
+    def rows(self, which: Indices) -> Rows:
+        weights = None if self.weights is None else self.weights[which]
+        return Rows(self.y[which], _slabs(self.x, which), weights)
 
     def hold_out(self, cut: Cut, names: Sequence[str]) -> None:
         """Make all rows of those domains test rows."""
         for place in places_of(names, [name for name, _ in cut]):
             self.sides[cut[place][1]] = TEST
+
+    def dated_within(self, rows: Indices, first_day: str, last_day: str) -> Indices:
+        """Return those of the `rows` whose dates lie on these two days or between them."""
+        assert self.dates is not None
+        days = self.dates[rows].astype("datetime64[D]")
+        return rows[(days >= np.datetime64(first_day)) & (days <= np.datetime64(last_day))]
 
     def days(self, name: str, rows: Indices) -> tuple[str, str]:
         """A domain's first and last day, as its dates or else its name show them."""
@@ -211,12 +222,10 @@ def _domain(name: str, data: Labelled, rows: Indices, sides: Split) -> DomainRow
             f"Of its {len(rows):,} new sample(s), {len(train):,} can be trained on "
             f"and {len(test):,} tested on."
         )
-    parts = (np.concatenate([train, validation]), test)
-    learned, scored = (Rows(data.y[part], _slabs(data.x, part)) for part in parts)
     return DomainRows(
         name,
-        learned,
-        scored,
+        data.rows(np.concatenate([train, validation])),
+        data.rows(test),
         len(validation),
         (data.x[left_out], data.y[left_out]),
         is_split_given=bool((data.sides[test] != FREE).all() and (data.sides[test] != TRAIN).all()),

@@ -1,17 +1,18 @@
 """From tables to the domains of a new stream, or to those that an update adds."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
+from cltool.data.alignment import positions
 from cltool.data.manifest import ColumnSchema, Manifest, Origin, TableSchema
 from cltool.data.names import Vocabulary, some
-from cltool.data.own.frame import DataSource
-from cltool.data.own.periods import is_period, period_of
+from cltool.data.own.frame import DataSource, Frame
 from cltool.data.own.splits import Cut, all_rows, split_domains
 from cltool.data.own.updates import Arrival
 from cltool.data.settings import Dialect, TableSettings
+from cltool.data.sites import cut_of, names_a_period
 from cltool.data.stream_data import StreamData
 from cltool.data.tables import cuts, schema
 from cltool.data.tables.cells import marks_that_fit
@@ -19,6 +20,7 @@ from cltool.data.tables.files import Table
 from cltool.data.tables.header import find_columns, header_hint
 from cltool.data.tables.labelled import LabelledRows
 from cltool.data.tables.new_tables import NewTables, new_tables, warn_of_new_columns
+from cltool.data.tables.panels import panel_keys
 from cltool.data.tables.rows import RowReader
 from cltool.errors import InputError
 
@@ -28,7 +30,10 @@ MANY_CLASSES = 100
 REMEMBERED = {"missing", "date_format", "merge_spellings", "no_header", "skip_unlabelled"}
 
 
-def first_domains(files: Sequence[DataSource], settings: TableSettings) -> StreamData:
+def first_domains(
+    files: Sequence[DataSource], settings: TableSettings, earlier: Manifest | None = None
+) -> StreamData:
+    """Read a new stream. It keeps to the numeric columns and the parts of dates of any `earlier` reading."""
     if settings.label is None and settings.target is None:
         raise InputError(
             "Name the column to predict: --label COLUMN, or --target COLUMN for a number.\n"
@@ -41,14 +46,32 @@ def first_domains(files: Sequence[DataSource], settings: TableSettings) -> Strea
     for table in tables[1:]:
         warn_of_new_columns(table, [*names, *settings.drop])
     time = find_columns(names, [settings.time])[settings.time] if settings.time else None
-    rows = LabelledRows(tables, reader := RowReader(columns, settings), time, names)
+    required_dates = time
+    parts = {column.name for column in earlier.inputs.columns or ()} if earlier else None
+    rows = LabelledRows(tables, RowReader(columns, settings), required_dates, names, parts)
+    _require_inputs(columns, has_sites_and_dates=bool(settings.domain and rows.dates))
     time = time or rows.column_of_time()
     rule, cut = _first_cut(settings, rows, time)
     kept = cut[: settings.domains]
     data = rows.labelled(Vocabulary((), settings.merge_spellings), all_rows(kept), cut[0][1], time)
+    numbers = {column.name for column in columns if column.kind == "number" and not column.unit}
+    numbers -= schema.named_columns(tables[0], settings.numeric)
+    numbers -= {c.name for c in earlier.column_schemas() if c.kind == "number"} if earlier else set()
+    columns = _with_panel_keys(columns, keys := panel_keys(data, kept, numbers))
+    if numbered := [name for name in keys if name in numbers]:
+        log.info(
+            "The numbers in %s recur in every period like the names of stores, and are taken as categories. "
+            "--numeric keeps them numbers.",
+            some(numbered),
+        )
+        rows = LabelledRows(tables, RowReader(columns, settings), required_dates, names, parts)
+        data = rows.labelled(Vocabulary((), settings.merge_spellings), all_rows(kept), cut[0][1], time)
+    reader = rows.reader
     marks = reader.decimals.values() or [settings.decimal or tables[0].file.usual_decimal]
-    prefix = f"{settings.domain} " if settings.domain else ""  # as in month 1, month 2
-    are_periods = all(is_period(name) or is_period(prefix + name) for name, _ in cut)
+    are_periods = all(names_a_period(name, settings.domain or "") for name, _ in cut)
+    columns = [
+        c.model_copy(update={"holds_periods": are_periods}) if c.kind == "domain" else c for c in columns
+    ]
     has_unread_dates = len(rows.dates) < len(reader.dates)
     origin = Origin(
         seed=settings.seed,
@@ -58,6 +81,7 @@ def first_domains(files: Sequence[DataSource], settings: TableSettings) -> Strea
         time=time,
         cut=rule,
         group=settings.group,
+        weight=reader.weight.name if reader.weight else None,
         dialect=Dialect(decimal="," if "," in marks else ".", **settings.model_dump(include=REMEMBERED)),
     )
     if settings.label is not None:
@@ -78,6 +102,20 @@ def first_domains(files: Sequence[DataSource], settings: TableSettings) -> Strea
         target=target.name if target else None,
         target_offset=reader.offsets.get(target.name, 0) if target else 0,
     )
+
+
+def _require_inputs(columns: Sequence[ColumnSchema], has_sites_and_dates: bool) -> None:
+    if not has_sites_and_dates and not any(column.is_input and not column.is_empty for column in columns):
+        raise InputError(
+            "There is no column left to learn from. Name free text with --text.\n"
+            "For a table of image files, use `prepare images`."
+        )
+
+
+def _with_panel_keys(columns: Iterable[ColumnSchema], keys: Container[str]) -> list[ColumnSchema]:
+    """Mark the `keys`, and no other columns, as the categories that name a panel's members."""
+    as_key = {"kind": "category", "is_panel_key": True}
+    return [c.model_copy(update=as_key if c.name in keys else {"is_panel_key": False}) for c in columns]
 
 
 def _first_cut(settings: TableSettings, rows: LabelledRows, time: str | None) -> tuple[str, Cut]:
@@ -101,6 +139,9 @@ def _first_cut(settings: TableSettings, rows: LabelledRows, time: str | None) ->
 def _by_names(rows: LabelledRows, dialect: Dialect, time: str | None) -> Cut:
     if column := rows.key("domain"):
         cut = cuts.by_column(rows.cells("domain"), column, dialect)
+        source = rows.tables[0].path
+        if isinstance(source, Frame) and (order := source.order_of(column.name)):
+            return [cut[place] for place in positions(dict(cut), order).argsort(kind="stable")]
     else:
         cut = cuts.by_file([table.path for table in rows.tables], rows.lengths)
     return cuts.in_order_of_time(cut, rows.dates.get(time or ""), are_files=not column)
@@ -109,10 +150,12 @@ def _by_names(rows: LabelledRows, dialect: Dialect, time: str | None) -> Cut:
 def later_domains(arrival: Arrival, dialect: Dialect, changes_columns: bool) -> StreamData:
     manifest, origin = arrival.manifest, arrival.manifest.origin
     assert origin
-    rule = _rule_of(manifest)
+    rule = cut_of(manifest)
     with new_tables(arrival.source, manifest, dialect) as new:
         learned = _learned_columns(new, changes_columns)
-        reader = new.reader(("label", "target", "domain", "split", "group"), learned, changes_columns)
+        reader = new.reader(
+            ("label", "target", "domain", "split", "group", "weight"), learned, changes_columns
+        )
         time = next(
             (c.name for c in reader.dates if c.name.casefold() == (origin.time or "").casefold()), None
         )
@@ -124,11 +167,15 @@ def later_domains(arrival: Arrival, dialect: Dialect, changes_columns: bool) -> 
         cut = cuts.by_time(rows.dates[time], rule)
     else:
         cut = _by_names(rows, reader.dialect, time)
-    if rule != "file" and not (rows.key("domain") or (rule in cuts.PERIODS and time)):
+    is_named_by_rows = bool(rows.key("domain") or (rule in cuts.PERIODS and time))
+    if rule != "file" and not is_named_by_rows:
         cut = [(cut[0][0], all_rows(cut))]
     classes, used = Vocabulary(manifest.classes, reader.dialect.merge_spellings), all_rows(cut)
     data = rows.labelled(classes, used, used, time)
-    domains = arrival.domains(data, cut, origin.model_copy(update={"by_time": origin.by_time or bool(time)}))
+    splitting = origin.model_copy(update={"by_time": origin.by_time or bool(time)})
+    domains = arrival.domains(data, cut, splitting, is_named_by_rows)
+    if reader.weight and not origin.weight:
+        origin = origin.model_copy(update={"weight": reader.weight.name})
     columns = {column.name: column for column in [*manifest.column_schemas(), *rows.settled(learned)]}
     columns |= {name: columns[name].model_copy(update={"is_retired": True}) for name in new.retired}
     table = manifest.table or TableSchema(columns=[], used=0, skipped={})
@@ -137,19 +184,29 @@ def later_domains(arrival: Arrival, dialect: Dialect, changes_columns: bool) -> 
         data.inputs,
         domains,
         origin,
-        table=table.model_copy(update={"columns": list(columns.values())}),
+        table=table.model_copy(update={"columns": _with_panel_keys(columns.values(), panel_keys(data, cut))}),
         target=manifest.target,
         target_offset=manifest.target_offset,
     )
 
 
-def _rule_of(manifest: Manifest) -> str:
-    """Up to 0.3.0 a stream did not store its period, which the names of its domains show."""
-    origin = manifest.origin
-    assert origin
-    if origin.cut:
-        return origin.cut
-    return (origin.time and period_of(manifest.names[0])) or "column"
+def own_names(source: DataSource, manifest: Manifest, dialect: Dialect) -> list[str]:
+    """Return the periods or sites into which an update would cut a table. Only that one column is read."""
+    assert manifest.origin
+    rule = cut_of(manifest)
+    time = manifest.origin.time if rule in cuts.PERIODS else None
+    with new_tables(source, manifest, dialect) as new:
+        columns = [
+            column
+            for column in new.columns
+            if (column.name == time if time else column.kind == "domain")
+            and all(find_columns(table.names, [column.name]) for table in new.tables)
+        ]
+        if not columns:
+            return []
+        rows = LabelledRows(new.tables, RowReader(columns, new.dialect), time, ())
+    cut = cuts.by_time(rows.dates[time], rule) if time else _by_names(rows, new.dialect, None)
+    return [name for name, _ in cut]
 
 
 def _learned_columns(new: NewTables, changes_columns: bool) -> list[ColumnSchema]:

@@ -8,7 +8,6 @@ from itertools import takewhile
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from cltool.data.own.splits import Dates
 from cltool.data.tables.cells import MISSING_WORDS, Cells, is_date_type, typed_and_text
@@ -95,14 +94,3 @@ def _dates_in_digits(cells: Sequence[str]) -> tuple[Dates, str] | None:
     with suppress(ValueError):
         return np.array(written, NO_DATE.dtype), "%Y%m%d%H%M%S"[: 2 * sum(map(bool, found[0]))]
     return None
-
-
-def calendar_part(dates: Dates, part: str) -> NDArray[np.float64]:
-    """NaN where there is no date. 1 January 1970, from which NumPy counts, was a Thursday."""
-    unit, period, shift, first = {
-        "hour": ("h", 24, 0, 0),
-        "weekday": ("D", 7, 3, 0),
-        "month": ("M", 12, 0, 1),
-    }[part]
-    counts = dates.astype(f"datetime64[{unit}]").view(np.int64)
-    return np.where(np.isnat(dates), np.nan, (counts + shift) % period + first)

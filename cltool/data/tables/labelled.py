@@ -13,6 +13,7 @@ from cltool.data.names import Vocabulary
 from cltool.data.own.hashing import name_hashes
 from cltool.data.own.paths import lineage
 from cltool.data.own.splits import Dates, Indices, Labelled, Split, named_parts, side_named
+from cltool.data.tables.calendars import calendar_columns
 from cltool.data.tables.cells import Cells
 from cltool.data.tables.dates import read_dates
 from cltool.data.tables.files import Table
@@ -33,12 +34,15 @@ class LabelledRows:
         reader: RowReader,
         required_dates: str | None,
         new_dates: Container[str],
+        only_parts: Container[str] | None = None,
     ) -> None:
-        """The parts of `new_dates` become inputs. Every row needs a date in the column `required_dates`."""
+        """The parts of `new_dates` become inputs, or those of them that `only_parts` names.
+
+        Every row needs a date in the column `required_dates`.
+        """
         self.tables, self.reader = tables, reader
         parts = [list(reader.read(table)) for table in tables]
-        if not reader.rows:
-            raise InputError(f"No row of {tables[0].path} has a label.")
+        reader.require_rows(tables[0].path)
         self.lengths = [sum(len(chunk.x) for chunk in part) for part in parts]
         chunks = [chunk for part in parts for chunk in part]
         self.keys = [chunk.keys for chunk in chunks]
@@ -47,6 +51,10 @@ class LabelledRows:
         for column in reader.dates:
             cells = [chunk.dates[column.name] for chunk in chunks]
             self._read_dates(column, cells, column.name == required_dates, column.name in new_dates)
+        time_first = sorted(self.dates, key=lambda name: name != required_dates)
+        for part in calendar_columns(time_first, new_dates):
+            if only_parts is None or part.name in only_parts:
+                reader.columns.setdefault(part.name, part)
         width = values_of(chunks[0].x).shape[1]
         self.values = np.full((reader.rows, len(reader.columns)), np.nan, np.float32)
         np.concatenate([values_of(chunk.x) for chunk in chunks], out=self.values[:, :width])
@@ -67,9 +75,6 @@ class LabelledRows:
             if is_required or not is_new:
                 raise
             log.warning("The column '%s' is left out. %s", column.name, error)
-        else:
-            if is_new:
-                self.reader.add_calendar(column.name)
 
     def key(self, kind: ColumnKind) -> ColumnSchema | None:
         return next((column for column in self.reader.keys if column.kind == kind), None)
@@ -135,7 +140,9 @@ class LabelledRows:
             members, names = self.coded(group)
             groups = name_hashes(names)[members]
         inputs = inputs.model_copy(update={"columns": columns})
-        return Labelled(self.x, y, inputs, classes.names, self._sides(), self.dates.get(time or ""), groups)
+        dates = self.dates.get(time or "")
+        weights = np.concatenate(self.cells("weight")) if reader.weight else None
+        return Labelled(self.x, y, inputs, classes.names, self._sides(), dates, groups, weights)
 
     def _sides(self) -> Split:
         if split := self.key("split"):

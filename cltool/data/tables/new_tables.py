@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from cltool.data.manifest import Column, ColumnSchema, Manifest
 from cltool.data.names import some
-from cltool.data.own.frame import DataSource
+from cltool.data.own.frame import DataSource, Frame
 from cltool.data.settings import Dialect
 from cltool.data.tables.files import Table, table_files
 from cltool.data.tables.header import find_columns
@@ -22,6 +22,9 @@ class NewTables:
         self, path: DataSource, files: Sequence[DataSource], manifest: Manifest, given: Dialect
     ) -> None:
         self.path, self.manifest, self.columns = path, manifest, manifest.column_schemas()
+        if isinstance(path, Frame):
+            extra = [ColumnSchema(name=name, kind=kind) for kind, name in path.extra_keys.items()]
+            self.columns = [*self.columns, *extra]
         self.usual = (manifest.origin and manifest.origin.dialect) or Dialect()
         remembered = {
             name: getattr(given, name) or getattr(self.usual, name)
@@ -35,7 +38,7 @@ class NewTables:
         self.retired: list[str] = []
         """The input columns that `reader` found to be gone."""
         for table in self.tables if self.dialect.no_header else ():
-            _name_by_position(table, [column.name for column in self.columns], self.label)
+            _name_by_position(table, self.columns)
 
     def unknown_names(self) -> list[str]:
         names = [column.name for column in self.columns]
@@ -58,16 +61,22 @@ class NewTables:
                 "%s lacks the column(s) %s, whose values are missing from now on.", self.path, some(gone)
             )
             self.retired = gone
-        known = manifest.inputs.columns or []
-        calendars = {column.calendar.of for column in known if column.calendar}
+        # An update cuts its rows by the --domain column, so its stream does not have that as an input.
+        is_update = "domain" in keys
+        known = [column for column in manifest.inputs.columns or () if not (is_update and column.is_domain)]
+        calendars = {name for column in known if column.calendar for name in column.calendar.sources}
         if undated := sorted(calendars - present):
-            log.warning("%s lacks %s, so hour, weekday and month are missing.", self.path, some(undated))
+            log.warning(
+                "%s lacks %s, so the inputs made of those dates are missing.", self.path, some(undated)
+            )
 
         def is_read(column: ColumnSchema) -> bool:
             if column.is_input:
                 return not column.is_empty and column.name not in fresh
             if column.is_date:
-                return column.name in present and (column.name in calendars or "domain" in keys)
+                return column.name in present and (column.name in calendars or is_update)
+            if column.kind == "weight" and column.kind in keys and not is_update:
+                return any(find_columns(table.names, [column.name]) for table in self.tables)
             return column.kind in keys and (column.name in present or column.kind not in ("domain", "split"))
 
         marks = marks_by_column(names, self.dialect.missing, None if manifest.target else self.label)
@@ -119,9 +128,11 @@ def _filled(column: Column, schema: ColumnSchema | None, changes_columns: bool) 
     return column.model_copy(update={"categories": [], "as_number": not changes_columns})
 
 
-def _name_by_position(table: Table, names: list[str], label: str | None) -> None:
-    """A file without a header has the stream's columns, with or without the label."""
-    for choice in (names, [name for name in names if name != label]):
+def _name_by_position(table: Table, columns: Sequence[ColumnSchema]) -> None:
+    """A file without a header has the stream's columns, perhaps less the label, or all but the inputs."""
+    names = [column.name for column in columns]
+    unlabelled = [column.name for column in columns if not column.is_predicted]
+    for choice in (names, unlabelled, [column.name for column in columns if not column.is_key]):
         if len(choice) == len(table.file.fields):
             table.file.fields = choice
             return

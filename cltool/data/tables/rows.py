@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cltool.data import limits
-from cltool.data.manifest import CALENDAR_PARTS, Calendar, Column, ColumnKind, ColumnSchema, Inputs
+from cltool.data.alignment import positions
+from cltool.data.manifest import Column, ColumnKind, ColumnSchema, Inputs
 from cltool.data.names import Vocabulary, tidy
 from cltool.data.own.splits import Dates
 from cltool.data.settings import Dialect
+from cltool.data.tables.calendars import calendar_values
 from cltool.data.tables.cells import (
     Cells,
     as_text,
@@ -26,13 +28,15 @@ from cltool.data.tables.cells import (
     parse_numbers,
     typed_and_text,
 )
-from cltool.data.tables.dates import calendar_part, read_dates
+from cltool.data.tables.dates import read_dates
 from cltool.data.tables.files import Block, Table
 from cltool.data.tables.header import find_columns
 from cltool.data.texts import values_of, with_texts
 from cltool.errors import InputError
 
 ABSENT = "\nIf a column is gone for good, --absent COLUMN takes all its values as missing."
+NO_WEIGHTS = "\nThe stream's rows have weights. --absent COLUMN gives each of these rows the weight 1."
+ZERO_WEIGHT = "of weight 0"
 READ_AS_MISSING = {"NA", "N/A", "n/a", "None", "NULL", "null", "NaN", "nan", "<NA>", "#N/A"}
 """The names that pandas reads as a missing value, or that some program writes for one."""
 
@@ -41,8 +45,10 @@ READ_AS_MISSING = {"NA", "N/A", "n/a", "None", "NULL", "null", "NaN", "nan", "<N
 class Chunk:
     x: NDArray[Any]
     keys: Mapping[ColumnKind, Cells]
-    """The cells of the label or target, and of the columns that cut or split the rows, by their kind."""
+    """The cells of the columns that are predicted, or that cut, split or weigh the rows, by their kind."""
     dates: Mapping[str, Cells]
+    parsed_dates: Mapping[str, Dates] = field(default_factory=dict)
+    """Only `read_with_calendars` has them."""
 
 
 class RowReader:
@@ -58,14 +64,11 @@ class RowReader:
         """A column of numbers that `offsets` lacks gets its offset from its first values."""
         self.dialect, self.features = dialect, [column for column in schemas if column.is_feature]
         self.texts = [column.name for column in schemas if column.kind == "text"]
-        if all(column.is_empty for column in self.features) and not self.texts:
-            raise InputError(
-                "There is no column left to learn from. Name free text with --text.\n"
-                "For a table of image files, use `prepare images`."
-            )
         self.keys = sorted((key for key in schemas if key.is_key), key=lambda key: not key.is_predicted)
         self.dates = [column for column in schemas if column.is_date]
-        self.numbers = [column for column in schemas if column.kind in ("number", "target")]
+        self.numbers = [column for column in schemas if column.kind in ("number", "target", "weight")]
+        self.weight = next((column for column in schemas if column.kind == "weight"), None)
+        self.site = next((column for column in known if column.is_domain), None)
         self.optional = {
             column.name for column in schemas if column.is_retired or column.is_empty or column.is_date
         }
@@ -103,16 +106,10 @@ class RowReader:
             )
         return Inputs(kind="table", shape=(len(columns),), dtype="float32", columns=columns, texts=self.texts)
 
-    def add_calendar(self, of: str) -> None:
-        for part in CALENDAR_PARTS:
-            self.columns.setdefault(
-                name := f"{of} ({part})", Column(name=name, calendar=Calendar(of=of, part=part))
-            )
-
     def fill_calendars(self, values: NDArray[np.float32], dates: Mapping[str, Dates]) -> None:
         for place, column in enumerate(self.columns.values()):
-            if column.calendar and column.calendar.of in dates:
-                values[:, place] = calendar_part(dates[column.calendar.of], column.calendar.part)
+            if column.calendar and all(name in dates for name in column.calendar.sources):
+                values[:, place] = calendar_values(column.calendar, dates)
 
     def read_with_calendars(self, table: Table) -> Iterator[Chunk]:
         formats = {column.name: column.date_format for column in self.dates}
@@ -123,15 +120,11 @@ class RowReader:
                     [cells], str(table.path), self.dialect.date_format, formats[name], required=False
                 )
             self.fill_calendars(values_of(chunk.x), dates)
-            yield chunk
+            yield replace(chunk, parsed_dates=dates)
 
     def read(self, table: Table) -> Iterator[Chunk]:
         """The parts of dates are left missing."""
-        names = [*self.input_names, *(column.name for column in self.dates)]
-        gone = set(names) - find_columns(table.names, names).keys()
-        absent = gone & {*find_columns(names, self.dialect.absent).values(), *self.optional}
-        own = dict(table.require([column.name for column in self.keys]))
-        own |= table.require([name for name in names if name not in absent], ABSENT)
+        own, absent = self._columns_in(table)
         places = {name: place for place, name in enumerate(self.columns)}
         read = [places[column.name] for column in self.features]
         done, marks, plain = 0, dict[str, str](), set[str]()
@@ -140,6 +133,8 @@ class RowReader:
             rows, done = np.arange(done, done + size) + 1, done + size
             block = {name: pa.nulls(size, pa.float64()) for name in absent}
             block |= {name: stored[own[name]] for name in own}
+            if self.weight and self.weight.name in absent:
+                block[self.weight.name] = pa.array(np.ones(size))
             for column in self.keys:  # parsed first, since a mark may say that a target is missing
                 if column.kind == "target":
                     self._settle_decimals(table, block, marks)
@@ -149,6 +144,7 @@ class RowReader:
                     )
             block, rows = self._labelled(table, block, rows)
             self._settle_decimals(table, block, marks)
+            block, rows = self._weighted(table, block, rows, marks)
             plain.update(
                 own[column.name]
                 for column in self.features
@@ -161,7 +157,9 @@ class RowReader:
                     x[place] = self._centred(column, _numbers(cells, column, mark, rows, table))
                 elif column.name not in absent:
                     x[place] = _category_codes(cells, self.categories[column.name], column)
-            self._require_values(x, rows, table)
+            if self.site and self.site.name in own:
+                x[places[self.site.name]] = _site_codes(block[self.site.name], self.site)
+            self._require_values(x, block, rows, table)
             texts = np.empty((len(self.texts), len(rows)), object)
             for place, name in enumerate(self.texts):
                 texts[place] = [tidy(text or "") for text in as_text(block[name]).to_pylist()]
@@ -173,10 +171,31 @@ class RowReader:
         self.skipped += Counter(empty=table.file.empty_rows)
         self.decimals = marks | self.decimals
 
-    def _require_values(self, x: NDArray[np.float32], rows: NDArray[np.intp], table: Table) -> None:
+    def _columns_in(self, table: Table) -> tuple[dict[str, str], set[str]]:
+        """Return the table's own spelling of each column to read, and the columns that it rightly lacks."""
+        inputs = [*self.input_names, *(column.name for column in self.dates)]
+        weights = [self.weight.name] if self.weight else []
+        names = inputs + weights
+        gone = set(names) - find_columns(table.names, names).keys()
+        absent = gone & {*find_columns(names, self.dialect.absent).values(), *self.optional}
+        own = dict(table.require([column.name for column in self.keys if column is not self.weight]))
+        own |= table.require([name for name in weights if name not in absent], NO_WEIGHTS)
+        own |= table.require([name for name in inputs if name not in absent], ABSENT)
+        own |= find_columns(table.names, [self.site.name] if self.site else [])
+        return own, absent
+
+    def _require_values(
+        self, x: NDArray[np.float32], block: Block, rows: NDArray[np.intp], table: Table
+    ) -> None:
         for values, (name, column) in zip(x, self.columns.items(), strict=True):
-            known = np.inf if column.categories is None else len(column.categories)
-            if column.is_required and (is_lacking := ~(values < known)).any():
+            if not column.is_required:
+                continue
+            if column.calendar:  # its values are computed later, from the dates
+                name = column.calendar.of
+                is_lacking = is_blank(block[name]) if name in block else np.ones(len(rows), bool)
+            else:
+                is_lacking = ~(values < (np.inf if column.categories is None else len(column.categories)))
+            if is_lacking.any():
                 row = is_lacking.argmax()
                 found = "no value" if np.isnan(values[row]) else "a new category"
                 raise InputError(
@@ -192,12 +211,14 @@ class RowReader:
 
     def _labelled(self, table: Table, block: Block, rows: NDArray[np.intp]) -> tuple[Block, NDArray[np.intp]]:
         for column in self.keys:
+            if column is self.weight:
+                continue
             cells = block[column.name]
             has_marks = column.kind == "label" and column.missing
             empty = np.isnan(codes(cells, Vocabulary(), column)) if has_marks else is_blank(cells)
             if empty.any() and column.is_predicted and self.dialect.skip_unlabelled:
                 self.skipped["without a label"] += int(empty.sum())
-                block, rows = {name: cells.filter(~empty) for name, cells in block.items()}, rows[~empty]
+                block, rows = _only(~empty, block, rows)
             elif empty.any():
                 remedy = (
                     "leave such rows out with --skip-unlabelled" if column.is_predicted else "delete the row"
@@ -207,6 +228,31 @@ class RowReader:
                     f"({empty.sum():,} such row(s) so far).\nFill it in, or {remedy}."
                 )
         return block, rows
+
+    def _weighted(
+        self, table: Table, block: Block, rows: NDArray[np.intp], marks: Mapping[str, str]
+    ) -> tuple[Block, NDArray[np.intp]]:
+        """Parse and check the weights, and leave out the rows of weight 0."""
+        if not (column := self.weight):
+            return block, rows
+        cells = block[column.name]
+        weights = _numbers(cells, column, marks.get(column.name, "."), rows, table).astype(np.float32)
+        if (is_faulty := ~(weights >= 0)).any():
+            place = is_faulty.argmax()
+            found = "no weight" if np.isnan(weights[place]) else f"the negative weight {weights[place]:g}"
+            raise InputError(
+                f"Row {rows[place]:,} of {table.path} has {found} in '{column.name}'.\n"
+                "Give it a positive weight, or 0 to leave the row out."
+            )
+        self.skipped += Counter({ZERO_WEIGHT: int((weights == 0).sum())})
+        return _only(weights > 0, {**block, column.name: pa.array(weights)}, rows)
+
+    def require_rows(self, where: object) -> None:
+        """Refuse data in which no row was left to learn from or to score."""
+        if not self.rows and self.skipped[ZERO_WEIGHT]:
+            raise InputError(f"The weight of every labelled row of {where} is zero.")
+        if not self.rows:
+            raise InputError(f"No row of {where} has a label.")
 
     def _settle_decimals(self, table: Table, block: Block, marks: dict[str, str]) -> None:
         """Add each column's mark in this file to `marks`, as soon as its text has a point or a comma."""
@@ -230,6 +276,18 @@ class RowReader:
                     f"'{cell}' in {table.path} may have a decimal mark or a thousands separator.\n"
                     "Name the decimal mark: --decimal . or --decimal ,"
                 )
+
+
+def _only(is_kept: NDArray[np.bool_], block: Block, rows: NDArray[np.intp]) -> tuple[Block, NDArray[np.intp]]:
+    return {name: cells.filter(is_kept) for name, cells in block.items()}, rows[is_kept]
+
+
+def _site_codes(cells: Cells, column: Column) -> NDArray[np.float64]:
+    """Return each row's position among the run's sites, in any spelling, or NaN for an empty or new one."""
+    encoded = as_text(cells).dictionary_encode()
+    found = positions(map(tidy, encoded.dictionary.to_pylist()), column.categories or ())
+    places = np.append(found, -1)[np.asarray(encoded.indices.fill_null(-1))]
+    return np.where(places < 0, np.nan, places)
 
 
 def _round_offset(values: NDArray[np.float64]) -> float:
@@ -277,10 +335,11 @@ def _numbers(
     if (faulty := faulty | (np.abs(values) > np.finfo(np.float32).max)).any():
         place, unit = int(faulty.argmax()), f" and the unit '{column.unit}'" if column.unit else ""
         other = "--label" if column.kind == "target" else "--categorical or --drop"
+        remedy = f"Mend it, name it with --missing, or use {other} in prepare."
         raise InputError(
             f"Row {rows[place]:,} of {table.path} has '{as_text(cells)[place].as_py()[:60]}' "
             f"in '{column.name}', a column of numbers with the decimal mark '{decimal}'{unit}.\n"
-            f"Mend it, name it with --missing, or use {other} in prepare."
+            + ("A weight must be a finite number." if column.kind == "weight" else remedy)
         )
     if column.unit == "%":
         bare = np.abs(values[~np.asarray(pc.match_substring(as_text(cells), "%").fill_null(True))])

@@ -49,13 +49,15 @@ def settle(tables: Sequence[Table], settings: TableSettings) -> list[ColumnSchem
     own = first.require([name for name, _ in roles])
     kinds: dict[str, ColumnKind] = {own[name]: kind for name, kind in reversed(roles)}
     if len(kinds) < len(roles):
-        raise InputError(f"A column cannot be the label and also cut or split the rows: {some(own)}.")
-    dropped = _named(first, settings.drop)
-    forced = dict.fromkeys(_named(first, settings.numeric), "number")
-    if both := forced.keys() & _named(first, settings.categorical):
+        raise InputError(
+            f"A column cannot be the label and also cut or split the rows, or weigh them: {some(own)}."
+        )
+    dropped = named_columns(first, settings.drop)
+    forced = dict.fromkeys(named_columns(first, settings.numeric), "number")
+    if both := forced.keys() & named_columns(first, settings.categorical):
         raise InputError(f"{some(both)} cannot be both --numeric and --categorical.")
-    forced |= dict.fromkeys(_named(first, settings.categorical), "category")
-    texts = _named(first, settings.text)
+    forced |= dict.fromkeys(named_columns(first, settings.categorical), "category")
+    texts = named_columns(first, settings.text)
     if twice := texts & {*kinds, *dropped, *forced}:
         raise InputError(f"{some(twice)} is named by --text and by another flag. Keep one.")
     marks = marks_by_column(first.names, settings.missing, own.get(str(settings.label)))
@@ -63,15 +65,16 @@ def settle(tables: Sequence[Table], settings: TableSettings) -> list[ColumnSchem
     columns |= {
         name: ColumnSchema(name=name, kind=kind, missing=marks[name] if kind == "label" else ())
         for name, kind in kinds.items()
-        if kind != "target"
+        if kind not in ("target", "weight")
     }
     columns |= {name: ColumnSchema(name=name, kind="text") for name in texts}
-    forced |= dict.fromkeys(targets := [name for name in kinds if kinds[name] == "target"], "number")
+    numeric_keys = [name for name, kind in kinds.items() if kind in ("target", "weight")]
+    forced |= dict.fromkeys(numeric_keys, "number")
     columns |= judge(tables, [name for name in first.names if name not in columns], marks, forced)
-    for name in targets:
+    for name in numeric_keys:
         if name not in columns or columns[name].kind != "number":
-            raise InputError(f"The target '{name}' holds no numbers.")
-        columns[name] = columns[name].model_copy(update={"kind": "target"})
+            raise InputError(f"The {kinds[name]} '{name}' holds no numbers.")
+        columns[name] = columns[name].model_copy(update={"kind": kinds[name]})
     for name in set(first.names) - columns.keys():
         kind: ColumnKind = "category" if forced.get(name) == "category" else "number"
         columns[name] = ColumnSchema(name=name, kind=kind, missing=marks[name], is_empty=name not in forced)
@@ -122,7 +125,7 @@ def marks_by_column(
     return marks
 
 
-def _named(table: Table, given: Sequence[str]) -> set[str]:
+def named_columns(table: Table, given: Sequence[str]) -> set[str]:
     """Commas separate names, unless a column has them in its own."""
     whole = find_columns(table.names, given)
     names = [name for text in given for name in ([text] if text in whole else text.split(","))]

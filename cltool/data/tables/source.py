@@ -10,7 +10,7 @@ import numpy as np
 from cltool.data.manifest import Manifest
 from cltool.data.names import Vocabulary
 from cltool.data.own.frame import DataSource
-from cltool.data.own.known_rows import KnownRows
+from cltool.data.own.known_rows import KnownRows, may_be_known
 from cltool.data.own.new_data import Batch, LabelledBatch, UserData
 from cltool.data.own.paths import lineage
 from cltool.data.own.splits import FREE, named_parts
@@ -26,6 +26,7 @@ NOT_LEARNED = "The run has not learned %s in '%s', and takes that as missing."
 
 
 class Tables(UserData[TableSettings]):
+    revision = 3
     takes_frames = True
 
     def locate(self, paths: Sequence[DataSource]) -> list[Any]:
@@ -44,6 +45,18 @@ class Tables(UserData[TableSettings]):
         from cltool.data.tables.building import first_domains  # pandas is slow to import
 
         return first_domains(files, self.settings)
+
+    def build_like(self, files: Sequence[DataSource], earlier: Manifest) -> StreamData:
+        from cltool.data.tables.building import first_domains
+
+        return first_domains(files, self.settings, earlier)
+
+    @staticmethod
+    def own_names(path: DataSource, manifest: Manifest, dialect: Dialect) -> list[str]:
+        from cltool.data.tables.building import own_names
+
+        can_be_read_twice = not isinstance(path, Path) or path.is_file() or path.is_dir()
+        return own_names(path, manifest, dialect) if can_be_read_twice else []
 
     @staticmethod
     @contextmanager
@@ -77,13 +90,17 @@ class Tables(UserData[TableSettings]):
         path: DataSource, manifest: Manifest, dialect: Dialect, classes: Vocabulary
     ) -> Iterator[LabelledBatch]:
         with new_tables(path, manifest, dialect) as new:
-            reader = new.reader(keys=("label", "target"))
-            if not reader.keys:
+            reader = new.reader(keys=("label", "target", "weight"))
+            if not any(key.is_predicted for key in reader.keys):
                 raise InputError("This run's stream does not name its label, so no table can supply one.")
             for chunk in (chunk for table in new.tables for chunk in reader.read_with_calendars(table)):
                 if manifest.target:
                     y: Any = np.array(chunk.keys["target"], np.float32)
                 else:
                     y = codes(chunk.keys["label"], classes, reader.keys[0]).astype(np.int64)
-                yield LabelledBatch(chunk.x, y, reader.inputs())
+                weights = np.array(chunk.keys["weight"], np.float32) if reader.weight else None
+                dates = chunk.parsed_dates.get((manifest.origin and manifest.origin.time) or "")
+                is_possible = may_be_known(manifest, dates, len(y))
+                yield LabelledBatch(chunk.x, y, reader.inputs(), is_possible, weights)
+            reader.require_rows(path)
         new.tell_differences(reader, NOT_LEARNED)

@@ -1,148 +1,148 @@
-"""Fitting the parts: to the newest rows alone, and to those pooled with the stand-ins of earlier domains."""
+"""Fitting a ridge, greedy trees and trees with random splits, and weighing them by their errors."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import reduce
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cltool.data.alignment import FEWEST_ROWS, aligned, extended, positions, united
-from cltool.data.manifest import Inputs
-from cltool.learners.blend.boosting import fit_trees
-from cltool.learners.blend.model import Constant, Function, Part
-from cltool.learners.blend.trees import Trees
-from cltool.learners.ridge import Ridge, fit_ridge
-from cltool.learners.rows import Floats, Rows, by_name, flat, name_order, softmax
-from cltool.learners.stand_ins import StandIns, in_class_order
-from cltool.progress import Advance
-from cltool.seeds import derive_seed
+from cltool.learners.blend.boosting import Boosting
+from cltool.learners.blend.ensemble import UNBOUNDED, Constant, Ensemble, Function, Member
+from cltool.learners.blend.levels import Levels
+from cltool.learners.blend.trees import MAX_LEAVES
+from cltool.learners.encoding import Encoding
+from cltool.learners.ridge import fit_ridge
+from cltool.learners.rows import Floats, Rows, softmax
+from cltool.learners.synthetic_rows import target_range
 
-Parts = dict[str, Part]
-
-TREES, RIDGE = 0, -1
-"""The teachers, in the order of the stand-ins' lessons."""
-STEPS = 3
-"""Of one fit, for the progress bar."""
-FEWEST_FOR_TREES = 60
-RIDGE_ROWS, RIDGE_WIDTH = 12_000, 512
-POOLED = 30_000
-"""The stand-ins of all earlier domains together, so that the cost of an update stays level."""
-
-RANDOM = {"extra_trees": True, "feature_fraction_bynode": 0.8}
-FOR_CLASSES: dict[str, dict[str, Any]] = {
-    "recent_trees": {"rounds": 100, "rate": 0.12},
-    "trees": {"rounds": 80, "rate": 0.1},
-    "random_trees": {"rounds": 100, "rate": 0.15, **RANDOM},
-    "adaptation": {"rounds": 25, "rate": 0.1, **RANDOM},
-}
-SHARP = {"feature_fraction_bynode": 0.8, "lambda_l2": 1, "min_data_in_leaf": 5}
-FOR_NUMBERS: dict[str, dict[str, Any]] = {
-    "recent_trees": {"rounds": 220, "rate": 0.15, **SHARP},
-    "trees": {"rounds": 130, "rate": 0.11, "feature_fraction_bynode": 0.8},
-    "random_trees": {"rounds": 130, "rate": 0.2, **RANDOM},
-    "adaptation": FOR_CLASSES["adaptation"],
-}
-"""A number says more than a label. Its teacher is sharp: noise averages out over domains, and bias stays."""
+MIN_TREE_ROWS = 60
+"""With fewer rows, a tree has room for only a few splits, and too few are held out to validate it."""
+HELD_OUT_SHARE = 0.15
+MAX_HELD_OUT_ROWS = 500
+"""These rows miss the first trees, so they are as few as can tell a poor member from a good one.
+They are drawn at random: blocks of neighbours cost 1.5% on traffic, whose holidays then went unlearned."""
+RIDGE_WIDTH = 384
+"""Half as many random features cost 1 to 2% on the validation rows of the tables of sites."""
+MAX_RIDGE_ROWS = 8000
+MAX_TREE_COLUMNS = 32
+"""Each tree sees a random so many of the columns, or a tenth. This and the above only bound the cost."""
+ROWS_PER_LEAF = 128
+MIN_LEAVES = 16
+"""On domains of 2,000 rows, 16 leaves were as accurate as 32, and a quarter faster."""
+RANDOM_PACE = 1.6
+"""A random split gains less than the best one, so such trees take longer steps."""
+WEIGHT_POWER = 4
+"""A member's weight falls with this power of its squared error. Least squares on so few held-out rows did
+worse than equal weights on skewed prices, and equal weights lose a tenth where one member is far ahead."""
+DRIFT_SHARE = 0.2
+"""For classes, this share of the variance is added to each error. Where classes hardly overlap, one member
+would else get all the weight for a lead that does not survive drift."""
+MIN_RELATIVE_WEIGHT = 0.15
+"""A member with less than this share of the best one's weight is not worth its time, and is dropped."""
 
 
-def fit_parts(newest: Rows, earlier: Sequence[StandIns], given: Inputs, seed: int, advance: Advance) -> Parts:
-    """They do without any column that the `given` inputs no longer have."""
-    recent = _fit_recent(newest, seed) if len(newest) >= FEWEST_ROWS else {}
-    advance(1)
-    return recent | _fit_pooled(newest, earlier, given, seed, advance)
+@dataclass(frozen=True)
+class Recipe:
+    """The settings in which experts and pooled models, for classes and for numbers, differ."""
+
+    rounds: int
+    learning_rate: float
+    min_leaf_rows: int
+    l2: float
+    column_share: float
+    """Of the columns that a greedy split may choose from."""
+    validated_share: float
+    """Of the rounds that leave the held-out rows out."""
+    stops_early: bool
+    has_random_trees: bool
+    caution: float
+    """As `fit_ridge` takes it."""
 
 
-def refit_parts(domains: Sequence[StandIns], seed: int) -> Parts:
-    """To stand-ins alone. The last domain gets parts of its own only if the others contradict it."""
-    parts = _fit_pooled(None, domains, None, seed, lambda _: None)
-    last = _pool(None, domains[-1:], domains[-1].inputs, domains[-1].classes)[1]
-    pooled = parts.get("trees", parts["ridge"])
-    said = pooled.function(aligned(last.x, last.inputs, pooled.inputs))
-    said = in_class_order(softmax(said), pooled.classes, last.classes) if last.classes else said
-    spread, shared = last.y.var(axis=0).sum(), ((said - said.mean(axis=0)) * last.y).sum(axis=1).mean()
-    bias = ((said.mean(axis=0) - last.mean) ** 2).sum()
-    scatter = 1 - (last.mean**2).sum() if last.classes else domains[-1].outcomes.var()
-    is_contradicted = (spread > scatter / 10 and shared < spread / 5) or bias > scatter
-    return parts | _fit_recent(last, seed) if is_contradicted and len(domains) > 1 else parts
+class Fitted(NamedTuple):
+    ensemble: Ensemble
+    held_out_predictions: Floats
+    held_out_targets: Floats
 
 
-def _fit_recent(rows: Rows, seed: int) -> Parts:
-    functions: dict[str, Function] = {
-        "recent_mean": Constant(np.log(rows.mean + 1e-9) if rows.classes else rows.mean),
-        "recent_ridge": _ridge(rows, derive_seed(seed, "recent")),
-    }
-    if _suits_trees(rows):
-        functions["recent_trees"] = _trees("recent_trees", rows, seed)
-    return {name: Part(rows.inputs, rows.classes, function) for name, function in functions.items()}
+def fit_ensemble(rows: Rows, recipe: Recipe, rng: np.random.Generator, noise: float = 0) -> Fitted:
+    """Fit to the `rows`. If they have soft labels, `noise` is the variance of real targets around those."""
+    count = min(round(HELD_OUT_SHARE * len(rows)), MAX_HELD_OUT_ROWS) if _suits_trees(rows) else 0
+    rows = rows.take(rng.permutation(len(rows)))
+    encoding = Encoding.fit(rows.take(slice(count, None)))
+    levels = Levels.of_deciding_column(rows)
+    shared: list[Function] = [levels] if levels else []
+    residuals = replace(rows, y=rows.y - levels(rows.x)) if levels else rows
+    candidates = _candidates(residuals, encoding, count, recipe, rng, noise)
+    held_out = slice(count or MAX_RIDGE_ROWS)
+    predictions = np.stack([candidate.held_out_predictions[held_out] for candidate in candidates])
+    weights = _member_weights(predictions, residuals.take(held_out), noise)
+    members = [
+        Member(weight, rows.inputs, rows.classes, [candidate.finish(), *shared])
+        for weight, candidate in zip(weights.tolist(), candidates, strict=True)
+        if weight
+    ]
+    bounds = UNBOUNDED if rows.classes else target_range(rows.y)
+    mixed = np.tensordot(weights, predictions, 1) + (rows.y - residuals.y)[held_out]
+    return Fitted(Ensemble(members, bounds), mixed, rows.y[held_out])
 
 
-def _fit_pooled(
-    newest: Rows | None, earlier: Sequence[StandIns], given: Inputs | None, seed: int, advance: Advance
-) -> Parts:
-    sources: list[Rows | StandIns] = [newest, *earlier[::-1]] if newest else [*earlier[::-1]]
-    inputs = by_name(_within(reduce(united, (source.inputs for source in sources)), given))
-    classes = sorted(reduce(extended, (source.classes for source in sources)), key=name_order)
-    newest = newest and _restated(newest, inputs, classes)
-    for_trees, for_ridge, noise = _pool(newest, earlier, inputs, classes)
-    functions: dict[str, Function] = {"ridge": _ridge(for_ridge, seed, noise=noise, caution=2)}
-    if has_trees := _suits_trees(for_trees):
-        functions["trees"] = _trees("trees", for_trees, seed)
-    advance(1)
-    if has_trees:
-        functions["random_trees"] = _trees("random_trees", for_trees, seed)
-    if has_trees and newest and len(newest) >= FEWEST_FOR_TREES:
-        start = (functions["trees"](newest.x) + functions["random_trees"](newest.x)) / 2
-        functions["adaptation"] = _trees("adaptation", newest, seed, start)
-    advance(1)
-    return {name: Part(inputs, classes, function) for name, function in functions.items()}
+class _Candidate(NamedTuple):
+    held_out_predictions: Floats
+    """For the first few rows, from before it had learned them."""
+    finish: Callable[[], Function]
+    """Only a candidate that gets a weight needs its remaining work."""
 
 
-def _trees(name: str, rows: Rows, seed: int, start: Floats | None = None) -> Trees:
-    recipe = (FOR_CLASSES if rows.classes else FOR_NUMBERS)[name]
+def _candidates(
+    rows: Rows, encoding: Encoding, held_out: int, recipe: Recipe, rng: np.random.Generator, noise: float
+) -> list[_Candidate]:
+    if not np.ptp(rows.y, axis=0).any():
+        return [_Candidate(rows.y, lambda: Constant.of(rows))]
+    sample = rows.take(slice(MAX_RIDGE_ROWS))
+    sample = replace(sample, weights=sample.weights * len(rows) / len(sample))
+    width = min(RIDGE_WIDTH, 32 + len(rows))
+    ridge, left_out = fit_ridge(sample, encoding, width, rng, noise, recipe.caution, held_out)
+    candidates = [_Candidate(softmax(left_out) if rows.classes else left_out, lambda: ridge)]
+    if held_out:
+        for is_random in (False, True) if recipe.has_random_trees else (False,):
+            rounds, parameters = _tree_settings(rows, recipe, is_random, rng)
+            boosting = Boosting(rows, encoding, held_out, parameters)
+            candidates.append(
+                _Candidate(
+                    boosting.validate(rounds, recipe.validated_share, recipe.stops_early), boosting.finish
+                )
+            )
+    return candidates
+
+
+def _member_weights(predictions: Floats, rows: Rows, noise: float) -> Floats:
+    errors = np.average(((predictions - rows.y) ** 2).sum(axis=2), axis=1, weights=rows.weights)
+    errors += noise + 1e-300
+    if rows.classes:
+        errors += DRIFT_SHARE * rows.y.var(axis=0).sum()
+    weights = (errors.min() / errors) ** WEIGHT_POWER
+    weights[weights < MIN_RELATIVE_WEIGHT] = 0
+    return np.asarray(weights / weights.sum())
+
+
+def _tree_settings(
+    rows: Rows, recipe: Recipe, is_random: bool, rng: np.random.Generator
+) -> tuple[int, dict[str, Any]]:
+    """Return the number of rounds, and LightGBM's parameters."""
     # Each class has trees of its own, so many classes take fewer and longer steps.
-    haste = float(np.clip(np.sqrt(len(rows.classes) / 4), 1, 2.5))
-    recipe = recipe | {"rounds": round(recipe["rounds"] / haste), "rate": recipe["rate"] * np.sqrt(haste)}
-    return fit_trees(rows, start, seed=derive_seed(seed, name), **recipe)
-
-
-def _ridge(rows: Rows, seed: int, **options: float) -> Ridge:
-    rng = np.random.default_rng(seed)
-    return fit_ridge(rows.sample(RIDGE_ROWS, rng), min(RIDGE_WIDTH, 32 + len(rows)), rng, **options)[0]
-
-
-def _pool(
-    newest: Rows | None, earlier: Sequence[StandIns], inputs: Inputs, classes: list[str]
-) -> tuple[Rows, Rows, float]:
-    """Rows for the trees and the ridge, and the variance of real targets around the ridge's lessons."""
-    pieces = [(newest.x, newest.y, newest.y, newest.weights)] if newest else []
-    real, noise = sum(stand_ins.rows for stand_ins in earlier), 0.0
-    for stand_ins in earlier:
-        count = min(len(stand_ins.x), max(20, POOLED * stand_ins.rows // real))
-        lessons = [lesson[:count].astype(np.float64) for lesson in stand_ins.lessons]
-        if classes:
-            noise += stand_ins.rows * (1 - (lessons[RIDGE] ** 2).sum(axis=1).mean())
-            lessons = [in_class_order(lesson, stand_ins.classes, classes) for lesson in lessons]
-        else:
-            noise += stand_ins.rows * ((stand_ins.outcomes[:count] - lessons[RIDGE]) ** 2).mean()
-        x = aligned(flat(stand_ins.x[:count]), stand_ins.inputs, inputs)
-        pieces.append((x, lessons[TREES], lessons[RIDGE], np.full(count, stand_ins.rows / count)))
-    x, for_trees, for_ridge, weights = map(np.concatenate, zip(*pieces, strict=True))
-    rows = Rows(inputs, classes, x, for_trees, weights)
-    return rows, replace(rows, y=for_ridge), noise / weights.sum()
-
-
-def _restated(rows: Rows, inputs: Inputs, classes: list[str]) -> Rows:
-    y = in_class_order(rows.y, rows.classes, classes) if classes else rows.y
-    return Rows(inputs, classes, aligned(rows.x, rows.inputs, inputs), y, rows.weights)
-
-
-def _within(inputs: Inputs, given: Inputs | None) -> Inputs:
-    if inputs.columns is None or given is None or given.columns is None:
-        return inputs
-    places = positions((column.name for column in inputs.columns), [column.name for column in given.columns])
-    columns = [column for column, place in zip(inputs.columns, places, strict=True) if place >= 0]
-    return inputs.model_copy(update={"columns": columns, "shape": (len(columns) + inputs.features,)})
+    haste = float(np.clip(np.sqrt(len(rows.classes) / 2), 1, 3))
+    columns = rows.x.shape[1] - rows.inputs.features
+    return round(recipe.rounds / haste), {
+        "learning_rate": recipe.learning_rate * np.sqrt(haste) * (RANDOM_PACE if is_random else 1),
+        "num_leaves": int(np.clip(len(rows) // ROWS_PER_LEAF, MIN_LEAVES, MAX_LEAVES)),
+        "min_data_in_leaf": recipe.min_leaf_rows,
+        "lambda_l2": recipe.l2,
+        "extra_trees": is_random,
+        "feature_fraction": float(np.clip(MAX_TREE_COLUMNS / columns, 0.1, 1)),
+        "feature_fraction_bynode": 1 if is_random else recipe.column_share,
+        "seed": int(rng.integers(2**31)),
+    }
 
 
 def _suits_trees(rows: Rows) -> bool:
@@ -150,4 +150,4 @@ def _suits_trees(rows: Rows) -> bool:
     has_columns = rows.inputs.kind == "numbers" or any(
         column.categories != [] for column in rows.inputs.columns or ()
     )
-    return has_columns and len(rows) >= FEWEST_FOR_TREES and bool(np.ptp(rows.y, axis=0).any())
+    return has_columns and len(rows) >= MIN_TREE_ROWS

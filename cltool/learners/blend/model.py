@@ -1,215 +1,159 @@
-"""The model: a weighted mean of members, each of which is a sum of trees or a ridge."""
+"""The model as it predicts: the pooled model, mixed for each row with the expert of the row's site."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cltool.data.alignment import aligned, positions
+from cltool.data.alignment import positions
 from cltool.data.manifest import Inputs
-from cltool.learners.base import Arrays, Predictor
-from cltool.learners.blend.trees import MOST_LEAVES, Trees
-from cltool.learners.ridge import Ridge
-from cltool.learners.rows import Floats, flat, softmax
-from cltool.learners.stand_ins import in_class_order, packed
+from cltool.learners.base import Predictor
+from cltool.learners.blend import selection
+from cltool.learners.blend.ensemble import Ensemble
+from cltool.learners.blend.routing import NOWHERE, Route, Router
+from cltool.learners.rows import Floats, flat, site_index
+from cltool.learners.summarising import Summarised
 
 if TYPE_CHECKING:
     from cltool.onnx_graph import Graph
 
-MEMBERS: dict[str, dict[str, float]] = {
-    "trees": {"trees": 1},
-    "random trees": {"random_trees": 1},
-    "ridge": {"ridge": 1},
-    "adapted trees": {"trees": 0.5, "random_trees": 0.5, "adaptation": 1},
-    "recent trees": {"recent_trees": 1},
-    "recent ridge": {"recent_ridge": 1},
-    "recent mean": {"recent_mean": 1},
-}
-"""The parts whose logits or numbers add up to each member's."""
-LEAST_PROBABILITY = 1e-30
-PATH_POINTS = 8
+MIN_PROBABILITY = 1e-30
+"""That of a class which no member knows, so that its logit is finite."""
+SEQUENCE_TRUST = 0.5
+"""In a sequence, a domain that is found by its inputs may be a site that came as a file, or only last year's
+month. Half its weight keeps most of the gain on the first, and costs under 1% on the second."""
+MIN_ROUTED_ROWS = 50
+"""The support of a smaller domain is too vague to find it by."""
+MAX_ROUTED_GROUPS = 64
+"""Of more domains, only the newest can be found by their inputs. This bounds the cost of a prediction."""
 
 
-@dataclass(frozen=True)
-class Constant:
-    average: Floats
-
-    def __call__(self, x: Floats) -> Floats:
-        return np.tile(self.average, (len(x), 1))
-
-    def effects(self, x: Floats, mixture: Floats) -> Floats:
-        return np.zeros(x.shape)
-
-
-Function = Trees | Ridge | Constant
-
-
-@dataclass(frozen=True)
-class Part:
-    """A function of rows under its own columns and categories, with a logit for each of its own classes."""
-
-    inputs: Inputs
-    classes: list[str]
-    function: Function
-
-
-@dataclass(frozen=True)
 class Model(Predictor):
-    parts: Mapping[str, Part]
-    weights: Floats
-    """For each of MEMBERS. They sum to 1."""
-    classes: list[str]
-    class_bias: NDArray[np.float64] | None = None
+    """It reads a summary only when a row needs it."""
+
     is_calibrated = True
 
+    def __init__(
+        self,
+        pooled: Ensemble,
+        summaries: Sequence[Summarised],
+        classes: list[str],
+        is_sequence: bool,
+        class_bias: NDArray[np.float64] | None = None,
+    ) -> None:
+        self.pooled = pooled
+        self.summaries = summaries
+        self.classes = classes
+        self.is_sequence = is_sequence
+        self.class_bias = class_bias
+        self._sites = selection.by_site(summaries)
+        self._routes: dict[str | int, Route | None] = {}
+        self._router: tuple[Inputs, Router] | None = None
+
     def __call__(self, x: NDArray[Any], inputs: Inputs, task: int | None = None) -> NDArray[np.float64]:
-        answers = self.blended(self.answers(x, inputs))
-        return np.log(np.maximum(answers, LEAST_PROBABILITY)) if self.classes else answers[:, 0]
-
-    @property
-    def members(self) -> dict[str, float]:
-        """The weight of each member whose parts it has."""
-        pairs = zip(MEMBERS.items(), self.weights, strict=True)
-        return {name: float(weight) for (name, terms), weight in pairs if terms.keys() <= self.parts.keys()}
-
-    def answers(self, x: NDArray[Any], inputs: Inputs) -> dict[str, Floats]:
-        """Each member's probabilities of `classes`, or its column of numbers."""
-        rows = self._aligned(x, inputs)
-        outputs = {name: part.function(rows[name]) for name, part in self.parts.items()}
-        return {member: self._linked(member, _total(member, outputs)) for member in self.members}
-
-    def blended(self, answers: Mapping[str, Floats]) -> NDArray[np.float64]:
-        return np.asarray(sum(weight * answers[member] for member, weight in self.members.items()))
-
-    def classes_of(self, member: str) -> list[str]:
-        return self.parts[next(iter(MEMBERS[member]))].classes
+        x = flat(x)
+        pooled = self.pooled.predict(x, inputs, self.classes)
+        predictions = np.clip(pooled, *self.pooled.bounds)
+        for route, rows, _ in self._routed(x, inputs):
+            own = route.expert.predict(x[rows], inputs, self.classes)
+            predictions[rows] = np.clip(route.mixed(pooled[rows], own) + route.offset, *route.bounds)
+        return np.log(np.maximum(predictions, MIN_PROBABILITY)) if self.classes else predictions[:, 0]
 
     def effects(self, x: NDArray[Any], inputs: Inputs, labels: NDArray[np.intp]) -> NDArray[np.float64]:
-        rows = self._aligned(x, inputs)
-        outputs = {name: part.function(rows[name]) for name, part in self.parts.items()}
-        averages = {name: part.function.average for name, part in self.parts.items()}
-        mixtures = {name: np.zeros_like(output) for name, output in outputs.items()}
-        for member, weight in self.members.items():
-            slopes: Floats | float = 1.0
-            if self.classes:
-                own = positions(self.classes, self.classes_of(member))[labels]
-                slopes = _slopes(_total(member, averages), _total(member, outputs), own)
-            for name, factor in MEMBERS[member].items():
-                mixtures[name] += weight * factor * slopes
-        effects = np.zeros(flat(x).shape)
-        for name, part in self.parts.items():
-            places = value_places(part.inputs, inputs)
-            own_effects = part.function.effects(rows[name], mixtures[name])
-            effects[:, places[places >= 0]] += own_effects[:, places >= 0]
+        """The level of a row's site is the effect of the column that told the site."""
+        x = flat(x)
+        outputs = labels if self.classes else np.zeros(len(x), np.intp)
+        average = self.pooled.average(self.classes)
+        effects = self.pooled.effects(x, inputs, self.classes, outputs).astype(np.float64)
+        for route, rows, telling_value in self._routed(x, inputs):
+            own = route.expert.effects(x[rows], inputs, self.classes, outputs[rows])
+            effects[rows] = route.mixed(effects[rows], own)
+            level = route.mixed(average, route.expert.average(self.classes)) + route.offset
+            effects[rows, telling_value] += (level - average)[outputs[rows]]
+        if not self.classes:
+            # What clipping took off a prediction is taken off its effects, by their sizes.
+            clipped = self(x, inputs) - average[0] - effects.sum(axis=1)
+            sizes = np.abs(effects)
+            effects += clipped[:, None] * sizes / np.maximum(sizes.sum(axis=1, keepdims=True), 1e-300)
         return effects
 
     def onnx_nodes(self, graph: "Graph", x: str, inputs: Inputs) -> str:
         from cltool.learners.blend.onnx_nodes import model_nodes
 
-        return model_nodes(self, graph, x, inputs)
-
-    def to_arrays(self) -> dict[str, NDArray[Any]]:
-        forms = [part.inputs.model_dump(mode="json") for part in self.parts.values()]
-        distinct = [form for place, form in enumerate(forms) if forms.index(form) == place]
-        parts = {
-            name: {
-                "kind": type(part.function).__name__,
-                "inputs": distinct.index(form),
-                "classes": part.classes,
-            }
-            for (name, part), form in zip(self.parts.items(), forms, strict=True)
-        }
-        names = packed({"classes": self.classes, "inputs": distinct, "parts": parts})
-        arrays: dict[str, NDArray[Any]] = {"names": names, "weights": self.weights}
-        if self.class_bias is not None:
-            arrays["class_bias"] = self.class_bias
-        for name, part in self.parts.items():
-            arrays |= _flattened(part.function, name)
-        return arrays
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> Self:
-        """Raises ValueError unless they make a model that gives finite answers."""
-        kinds = {kind.__name__: kind for kind in (Trees, Ridge, Constant)}
-        try:
-            names = json.loads(arrays["names"].tobytes())
-            forms = [Inputs.model_validate(form) for form in names["inputs"]]
-            parts = {
-                name: Part(forms[part["inputs"]], part["classes"], _built(kinds[part["kind"]], arrays, name))
-                for name, part in names["parts"].items()
-            }
-            model = cls(parts, arrays["weights"], names["classes"], arrays.get("class_bias"))
-            model._check()
-        except (KeyError, TypeError, IndexError, AttributeError) as error:
-            raise ValueError(f"the model's arrays do not fit together ({error})") from error
-        return model
-
-    def pruned(self) -> Self:
-        """Without the parts that no member with a weight needs."""
-        needed = {name for member, weight in self.members.items() if weight for name in MEMBERS[member]}
-        return replace(self, parts={name: part for name, part in self.parts.items() if name in needed})
-
-    def _aligned(self, x: NDArray[Any], inputs: Inputs) -> dict[str, Floats]:
-        forms = {id(part.inputs): part.inputs for part in self.parts.values()}
-        rows = {key: aligned(flat(x), inputs, form) for key, form in forms.items()}
-        return {name: rows[id(part.inputs)] for name, part in self.parts.items()}
-
-    def _linked(self, member: str, total: Floats) -> Floats:
-        return (
-            in_class_order(softmax(total), self.classes_of(member), self.classes) if self.classes else total
+        index = site_index(inputs)
+        names = [] if index is None else (inputs.columns or [])[index].categories or []
+        router = self._router_for(inputs)
+        named = [self._named_route(name) for name in names]
+        found = {number: self._found_route(number) for number in router.telling_values}
+        routes = {id(route): route for route in [*named, *found.values()] if route}
+        numbers = {key: number for number, key in enumerate(routes)}
+        predictions = model_nodes(
+            graph,
+            x,
+            inputs,
+            self.pooled,
+            self.classes,
+            list(routes.values()),
+            [numbers.get(id(route), NOWHERE) for route in named],
+            router,
+            {site: numbers[id(route)] for site, route in found.items() if route},
         )
+        predictions = graph.cast(predictions, np.float32)
+        if self.classes:
+            return graph.op("Log", graph.op("Max", predictions, np.float32(MIN_PROBABILITY)))
+        return graph.op("Squeeze", predictions, np.array([1]))
 
-    def _check(self) -> None:
-        is_sound = abs(sum(self.members.values()) - 1) < 1e-6
-        is_sound &= self.class_bias is None or self.class_bias.shape == (len(self.classes),)
-        for part in self.parts.values():
-            # Only NumPy reads the arrays, so a bad index or shape raises an error, here with the last codes.
-            last = np.zeros((1, *part.inputs.shape), np.float32)
-            for place, column in enumerate(part.inputs.columns or ()):
-                last[0, place] = len(column.categories or ()) - 1
-            output = part.function(flat(last))
-            is_sound &= output.shape == (1, len(part.classes) or 1) and bool(np.isfinite(output).all())
-            if isinstance(trees := part.function, Trees):
-                is_sound &= trees.leaves.shape == trees.sizes.shape == (len(trees.features), MOST_LEAVES)
-                is_sound &= bool(np.isfinite(trees.leaves).all())
-        if not is_sound:
-            raise ValueError("the model's arrays do not fit together")
+    def _routed(self, x: Floats, inputs: Inputs) -> Iterator[tuple[Route, NDArray[np.intp], int]]:
+        """Yield each route that some rows take, these rows, and the position of the value that decided it."""
+        is_open = np.ones(len(x), bool)
+        if (index := site_index(inputs)) is not None:
+            names = (inputs.columns or [])[index].categories or []
+            for code, rows in _grouped(np.where(x[:, index] < len(names), x[:, index], NOWHERE)):
+                if route := self._named_route(names[code]):
+                    is_open[rows] = False
+                    yield route, rows, index
+        if is_open.any():
+            router = self._router_for(inputs)
+            open_rows = np.flatnonzero(is_open)
+            for number, rows in _grouped(router(x[open_rows])):
+                if route := self._found_route(number):
+                    yield route, open_rows[rows], router.telling_values[number]
+
+    def _named_route(self, site: str) -> Route | None:
+        if site not in self._routes:
+            group = self._sites.get(site)
+            if group is None and (alike := positions([site], list(self._sites))[0]) >= 0:
+                group = list(self._sites.values())[alike]
+            self._routes[site] = Route.of(selection.in_order(group or []), self.pooled, self.classes)
+        return self._routes[site]
+
+    def _found_route(self, number: int) -> Route | None:
+        if not self.is_sequence and (site := self._groups[number][0].site) is not None:
+            return self._named_route(site)
+        if number not in self._routes:
+            route = Route.of(self._groups[number], self.pooled, self.classes)
+            self._routes[number] = route and route.scaled(SEQUENCE_TRUST if self.is_sequence else 1)
+        return self._routes[number]
+
+    @cached_property
+    def _groups(self) -> list[list[Summarised]]:
+        summaries = self.summaries[-MAX_ROUTED_GROUPS:] if self.is_sequence else self.summaries
+        groups = selection.groups(summaries, self.is_sequence)[:MAX_ROUTED_GROUPS]
+        return [group for group in groups if sum(each.rows for each in group) >= MIN_ROUTED_ROWS]
+
+    def _router_for(self, inputs: Inputs) -> Router:
+        if self._router is None or self._router[0] != inputs:
+            sites = [[each.synthetic_rows for each in group if each.synthetic_rows] for group in self._groups]
+            self._router = inputs, Router.of(sites, inputs, self.is_sequence)
+        return self._router[1]
 
 
-def value_places(own: Inputs, given: Inputs) -> NDArray[np.intp]:
-    """Where each value of a row of `own` stands in a row of `given`, or -1."""
-    if own.columns is None or given.columns is None:
-        return np.arange(np.prod(own.shape))
-    places = positions((column.name for column in own.columns), [column.name for column in given.columns])
-    return np.append(places, len(given.columns) + np.arange(own.features))
-
-
-def _total(member: str, outputs: Mapping[str, Floats]) -> Floats:
-    return np.asarray(sum(factor * outputs[name] for name, factor in MEMBERS[member].items()))
-
-
-def _slopes(start: Floats, logits: Floats, labels: NDArray[np.intp]) -> Floats:
-    """How a label's probability moves with each logit on the way from `start`. The moves add up exactly."""
-    chosen, way = labels[:, None] == np.arange(len(start)), logits - start
-    slopes = np.zeros_like(logits)
-    for point in (np.arange(PATH_POINTS) + 0.5) / PATH_POINTS:
-        p = softmax(start + point * way)
-        slopes += (p * chosen).sum(axis=1, keepdims=True) * (chosen - p) / PATH_POINTS
-    missing = ((softmax(logits) - softmax(start[None])) * chosen - slopes * way).sum(axis=1, keepdims=True)
-    return np.asarray(slopes + missing * way / np.maximum((way**2).sum(axis=1, keepdims=True), 1e-12))
-
-
-def _flattened(value: Any, name: str) -> dict[str, NDArray[Any]]:
-    if not is_dataclass(value):
-        return {name: np.ascontiguousarray(value)}
-    inner = (_flattened(getattr(value, field.name), f"{name}.{field.name}") for field in fields(value))
-    return {key: array for arrays in inner for key, array in arrays.items()}
-
-
-def _built(kind: Any, arrays: Arrays, name: str) -> Any:
-    if not (isinstance(kind, type) and is_dataclass(kind)):
-        return arrays[name]
-    return kind(*(_built(field.type, arrays, f"{name}.{field.name}") for field in fields(kind)))
+def _grouped(codes: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.intp]]]:
+    """Yield each code but NOWHERE, with the positions at which it stands."""
+    order = np.argsort(codes, kind="stable")
+    found, starts = np.unique(codes[order], return_index=True)
+    for code, rows in zip(found, np.split(order, starts[1:]), strict=False):
+        if code >= 0:
+            yield int(code), rows

@@ -1,60 +1,135 @@
 """The model as nodes of an ONNX graph. Each function mirrors the call of what it is given."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from cltool.data.alignment import positions
 from cltool.data.manifest import Inputs
-from cltool.learners.blend.model import LEAST_PROBABILITY, MEMBERS, Model, Part, value_places
+from cltool.learners.blend.ensemble import UNBOUNDED, Ensemble, Function, value_indices
+from cltool.learners.blend.levels import Levels
+from cltool.learners.blend.routing import NOWHERE, Route, Router
+from cltool.learners.blend.support import Support
 from cltool.learners.blend.trees import Trees
 from cltool.learners.encoding import Encoding
 from cltool.learners.ridge import Ridge
-from cltool.learners.stand_ins import in_class_order
+from cltool.learners.rows import in_class_order, site_index
 from cltool.onnx_graph import Graph
 
-NAN, ONE, ZERO = np.float32("nan"), np.float32(1), np.float32(0)
+ONE = np.float32(1)
+ZERO = np.float32(0)
+COLUMN_AXIS = np.array([1])
 
 
-def model_nodes(model: Model, graph: Graph, x: str, inputs: Inputs) -> str:
-    """Gives float32 logits as (rows, classes), or numbers as (rows,)."""
+def model_nodes(
+    graph: Graph,
+    x: str,
+    inputs: Inputs,
+    pooled: Ensemble,
+    classes: Sequence[str],
+    routes: Sequence[Route],
+    named: Sequence[int],
+    router: Router,
+    found: Mapping[int, int],
+) -> str:
+    """Give float64 probabilities, or a column of numbers. An expert runs only on the rows that it answers.
+
+    `named` has the position among the `routes` for each site's name, and `found` for the router's sites.
+    """
     x = graph.op("Flatten", x)
-    forms = {id(part.inputs): part.inputs for part in model.parts.values()}
+    of_pool = _ensemble(graph, x, inputs, pooled, classes)
+    predictions = _clipped(graph, of_pool, pooled.bounds)
+    if not routes:
+        return predictions
+    choice = _router(graph, x, router, found)
+    if (index := site_index(inputs)) is not None:
+        by_name = _looked_up(graph, x, index, np.array(named, np.int64), NOWHERE)
+        choice = graph.op("Where", graph.op("Equal", by_name, np.int64(NOWHERE)), choice, by_name)
+    for number, route in enumerate(routes):
+        rows = graph.op("Transpose", graph.op("NonZero", graph.op("Equal", choice, np.int64(number))))
+        of_expert = _ensemble(graph, graph.op("GatherND", x, rows), inputs, route.expert, classes)
+        mixed = graph.op(
+            "Sum",
+            graph.op("Mul", graph.op("GatherND", of_pool, rows), np.float64(1 - route.weight)),
+            graph.op("Mul", of_expert, np.float64(route.weight)),
+            np.float64(route.offset),
+        )
+        predictions = graph.op("ScatterND", predictions, rows, _clipped(graph, mixed, route.bounds))
+    return predictions
+
+
+def _clipped(graph: Graph, values: str, bounds: tuple[float, float]) -> str:
+    if bounds == UNBOUNDED:
+        return values
+    return graph.op("Min", graph.op("Max", values, np.float64(bounds[0])), np.float64(bounds[1]))
+
+
+def _router(graph: Graph, x: str, router: Router, found: Mapping[int, int]) -> str:
+    """Give each row's route, or NOWHERE."""
+    if not found:
+        return graph.op("Expand", np.array([NOWHERE], np.int64), graph.op("Shape", x, end=1))
+    inside = [graph.op("Max", *(_contains(graph, x, each) for each in own)) for own in router.supports]
+    numbers = [
+        graph.op("Mul", flags, np.float32(found.get(site, NOWHERE))) for site, flags in enumerate(inside)
+    ]
+    is_alone = graph.op("Equal", graph.op("Sum", *inside), ONE)
+    return graph.cast(graph.op("Where", is_alone, graph.op("Sum", *numbers), np.float32(NOWHERE)), np.int64)
+
+
+def _contains(graph: Graph, x: str, support: Support) -> str:
+    """Give 1 for each row that lies in the support, and otherwise 0."""
+    outside = graph.op("Or", graph.op("Less", x, support.low), graph.op("Greater", x, support.high))
+    of_numbers = graph.op("ReduceSum", graph.cast(outside, np.float32), COLUMN_AXIS, keepdims=0)
+    of_categories = [
+        _looked_up(graph, x, index, absent.astype(np.float32), 0) for index, absent in support.absent.items()
+    ]
+    return graph.cast(graph.op("Equal", graph.op("Sum", of_numbers, *of_categories), ZERO), np.float32)
+
+
+def _looked_up(graph: Graph, x: str, index: int, table: Any, default: int) -> str:
+    """Give the `table`'s entry for each code in one column, or the `default` for a missing or unknown one."""
+    codes = graph.op("Gather", x, np.int64(index), axis=1)
+    size = np.float32(len(table))
+    is_known = graph.op("And", graph.op("Less", codes, size), graph.op("GreaterOrEqual", codes, ZERO))
+    slots = graph.cast(graph.op("Where", is_known, codes, size), np.int64)
+    return graph.op("Gather", np.append(table, default).astype(table.dtype), slots)
+
+
+def _ensemble(graph: Graph, x: str, inputs: Inputs, ensemble: Ensemble, classes: Sequence[str]) -> str:
+    forms = {id(member.inputs): member.inputs for member in ensemble.members}
     rows = {key: _aligned(graph, x, inputs, form) for key, form in forms.items()}
-    outputs = {name: _part(graph, rows[id(part.inputs)], part) for name, part in model.parts.items()}
-    answers = []
-    for member, weight in model.members.items():
-        terms = [
-            graph.op("Mul", outputs[name], np.float64(factor)) for name, factor in MEMBERS[member].items()
-        ]
-        total, own = graph.op("Sum", *terms), model.classes_of(member)
-        if model.classes:
-            order = in_class_order(np.eye(len(own)), own, model.classes)
+    terms = []
+    for member in ensemble.members:
+        own = rows[id(member.inputs)]
+        total = graph.op("Sum", *(_function(graph, own, function) for function in member.functions))
+        if classes:
+            order = in_class_order(np.eye(len(member.classes)), member.classes, classes)
             total = graph.op("MatMul", graph.op("Softmax", total, axis=1), order)
-        answers.append(graph.op("Mul", total, np.float64(weight)))
-    answer = graph.cast(graph.op("Sum", *answers), np.float32)
-    if model.classes:
-        return graph.op("Log", graph.op("Max", answer, np.float32(LEAST_PROBABILITY)))
-    return graph.op("Squeeze", answer, np.array([1]))
+        terms.append(graph.op("Mul", total, np.float64(member.weight)))
+    return graph.op("Sum", *terms)
 
 
 def _aligned(graph: Graph, x: str, given: Inputs, own: Inputs) -> str:
     if own.columns is None or given.columns is None:
         return x
-    places = value_places(own, given)
-    x = _columns(graph, x, np.maximum(places, 0))
-    offsets, is_coded = np.zeros(len(places)), np.zeros(len(places), bool)
-    starts, sizes = np.zeros((2, len(places)), np.float32)
+    indices = value_indices(own, given)
+    x = _columns(graph, x, np.maximum(indices, 0))
+    offsets = np.zeros(len(indices))
+    is_coded = np.zeros(len(indices), bool)
+    starts, sizes = np.zeros((2, len(indices)), np.float32)
     table = [np.nan]
-    for number, (column, place) in enumerate(zip(own.columns, places, strict=False)):
-        source = given.columns[place] if place >= 0 else None
+    for number, (column, index) in enumerate(zip(own.columns, indices, strict=False)):
+        source = given.columns[index] if index >= 0 else None
         if source is None or (source.categories is None) != (column.categories is None):
             offsets[number] = np.nan
         elif source.categories is None or column.categories is None:
             offsets[number] = source.offset - column.offset
         else:
             codes = positions(source.categories, column.categories)
-            is_coded[number], starts[number], sizes[number] = True, len(table), len(codes)
+            is_coded[number] = True
+            starts[number] = len(table)
+            sizes[number] = len(codes)
             table += np.where(codes < 0, np.nan, codes).tolist()
     is_known = graph.op("And", graph.op("Less", x, sizes), graph.op("GreaterOrEqual", x, ZERO))
     slots = graph.cast(graph.op("Where", is_known, graph.op("Add", x, starts), ZERO), np.int64)
@@ -62,11 +137,12 @@ def _aligned(graph: Graph, x: str, given: Inputs, own: Inputs) -> str:
     return graph.op("Where", is_coded, graph.op("Gather", np.array(table, np.float32), slots), numbers)
 
 
-def _part(graph: Graph, x: str, part: Part) -> str:
-    """In float64, as are all sums but those within the trees."""
-    function = part.function
+def _function(graph: Graph, x: str, function: Function) -> str:
+    """Give float64, in which all sums are taken but those within the trees."""
     if isinstance(function, Ridge) and len(function.sources):
         return _ridge(graph, x, function)
+    if isinstance(function, Levels):
+        return graph.cast(_encoded(graph, x, function.encoding), np.float64)
     if isinstance(function, Trees) and len(function.leaves):
         return graph.op("Add", _trees(graph, _encoded(graph, x, function.encoding), function), function.bias)
     shape = graph.op("Concat", graph.op("Shape", x, end=1), np.array([len(function.average)]), axis=0)
@@ -87,7 +163,8 @@ def _ridge(graph: Graph, x: str, ridge: Ridge) -> str:
     scaling = ridge.terms
     values = graph.op("Sub", _encoded(graph, x, ridge.encoding), scaling.centre)
     squashed = graph.op("Mul", graph.op("Asinh", graph.op("Div", values, scaling.scale)), np.float32(2))
-    terms = graph.op("Where", graph.op("IsNaN", squashed), ZERO, squashed)
+    clipped = graph.op("Min", graph.op("Max", squashed, scaling.low), scaling.high)
+    terms = graph.op("Where", graph.op("IsNaN", squashed), ZERO, clipped)
     if len(scaling.flagged):
         flagged = _columns(graph, x, scaling.flagged)
         filled = graph.op("Where", graph.op("IsNaN", flagged), np.float32("inf"), flagged)
@@ -107,12 +184,12 @@ def _trees(graph: Graph, values: str, trees: Trees) -> str:
         spans = enumerate(zip(firsts, lasts, strict=True))
         splits = dict(sorted(((span, split) for split, span in spans if span[0] < span[1]), key=_by_width))
         leaves = [(leaf, leaf) for leaf in range(len(splits) + 1)]
-        number = {span: place for place, span in enumerate([*splits, *leaves])}
+        number = {span: index for index, span in enumerate([*splits, *leaves])}
         for (first, last), split in splits.items():
             test = int(trees.features[tree, split]), float(trees.thresholds[tree, split])
             children = number[first, split], number[split + 1, last]
-            gap_goes_left = int(not trees.gap_goes_right[tree, split])
-            nodes.append((tree, number[first, last], "BRANCH_LEQ", *test, *children, gap_goes_left))
+            missing_goes_left = int(not trees.gap_goes_right[tree, split])
+            nodes.append((tree, number[first, last], "BRANCH_LEQ", *test, *children, missing_goes_left))
         for leaf, _ in leaves:
             nodes.append((tree, number[leaf, leaf], "LEAF", 0, 0.0, 0, 0, 0))
             targets.append(
@@ -138,5 +215,5 @@ def _by_width(item: tuple[tuple[int, int], int]) -> int:
     return first - last
 
 
-def _columns(graph: Graph, x: str, places: Any) -> str:
-    return graph.op("Gather", x, places.astype(np.int64), axis=1)
+def _columns(graph: Graph, x: str, indices: Any) -> str:
+    return graph.op("Gather", x, indices.astype(np.int64), axis=1)

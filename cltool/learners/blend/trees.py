@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from cltool.learners.encoding import Encoding, by_column
 from cltool.learners.rows import Floats, Integers
 
-MOST_LEAVES = 32
-ALL_LEAVES = np.uint32(2**MOST_LEAVES - 1)
-BLOCK_TREES, SLAB_ROWS = 256, 512
+MAX_LEAVES = 32
+ALL_LEAVES = np.uint32(2**MAX_LEAVES - 1)
+BLOCK_TREES = 256
+CHUNK_ROWS = 512
+"""The masks of so many trees for so many rows stay in the processor's cache."""
 FEW_ROWS = 32
 """Up to here, trying every split costs less than preparing tables."""
 
@@ -58,7 +60,7 @@ class Trees:
         """What each column adds to (outputs - average) · `mixture`: the steps along a row's paths."""
         values = self.encoding(x)
         effects = np.zeros(values.shape)
-        for _, trees, reached in self._reached(values, slab_rows=len(x)):
+        for _, trees, reached in self._reached(values, chunk_rows=len(x)):
             for tree, leaf in enumerate(reached.T, trees.start):
                 used, steps = self._steps(tree)
                 effects[:, used] += steps[leaf] * mixture[:, self.outputs[tree], None]
@@ -84,7 +86,9 @@ class Trees:
         middles = np.arange(1, self.leaves.shape[1])
         return ~((1 << middles) - (1 << self.firsts.astype(np.int64))).astype(np.uint32)
 
-    def _reached(self, values: Floats, slab_rows: int = SLAB_ROWS) -> Iterator[tuple[slice, slice, Integers]]:
+    def _reached(
+        self, values: Floats, chunk_rows: int = CHUNK_ROWS
+    ) -> Iterator[tuple[slice, slice, Integers]]:
         """Some rows, some trees, and the leaf that each of these rows reaches in each of these trees."""
         for first in range(0, len(self.leaves) if len(values) else 0, BLOCK_TREES):
             trees = slice(first, first + BLOCK_TREES)
@@ -94,25 +98,42 @@ class Trees:
                 masks = np.where(right, self._masks[trees], ALL_LEAVES)
                 yield slice(None), trees, _first_bit(np.bitwise_and.reduce(masks, axis=2))
                 continue
-            tables = [self._table(trees, feature, values) for feature in np.unique(self.features[trees])]
-            for start in range(0, len(values), slab_rows):
-                rows = slice(start, start + slab_rows)
+            lookups = [
+                (table, _lines(values[:, feature], thresholds))
+                for feature, thresholds, table in self._tables[first // BLOCK_TREES]
+            ]
+            for start in range(0, len(values), chunk_rows):
+                rows = slice(start, start + chunk_rows)
                 remaining = np.full((len(values[rows]), len(self.leaves[trees])), ALL_LEAVES)
-                for table, places in tables:
-                    remaining &= table.take(places[rows], axis=0)
+                for table, lines in lookups:
+                    remaining &= table.take(lines[rows], axis=0)
                 yield rows, trees, _first_bit(remaining)
 
-    def _table(self, trees: slice, feature: int, values: Floats) -> tuple[NDArray[np.uint32], Integers]:
-        """The leaves that remain between a feature's thresholds and at a gap, and each row's line."""
+    @cached_property
+    def _tables(self) -> list[list[tuple[int, Floats, NDArray[np.uint32]]]]:
+        """For each block of trees: each feature that it uses, with its thresholds and its table."""
+        blocks = [slice(first, first + BLOCK_TREES) for first in range(0, len(self.leaves), BLOCK_TREES)]
+        return [
+            [(feature, *self._table(trees, feature)) for feature in np.unique(self.features[trees]).tolist()]
+            for trees in blocks
+        ]
+
+    def _table(self, trees: slice, feature: int) -> tuple[Floats, NDArray[np.uint32]]:
+        """Return a feature's thresholds, and the leaves that remain between them and at a missing value."""
         uses = self.features[trees] == feature
-        owners, masks = np.nonzero(uses)[0], self._masks[trees][uses]
+        owners = np.nonzero(uses)[0]
+        masks = self._masks[trees][uses]
         thresholds, which = np.unique(self.thresholds[trees][uses], return_inverse=True)
         table = np.full((len(thresholds) + 2, len(uses)), ALL_LEAVES)
         np.bitwise_and.at(table, (which + 1, owners), masks)
         np.bitwise_and.accumulate(table[:-1], out=table[:-1])
         np.bitwise_and.at(table[-1], owners, np.where(self.gap_goes_right[trees][uses], masks, ALL_LEAVES))
-        column = values[:, feature]
-        return table, np.where(np.isnan(column), -1, np.searchsorted(thresholds, column)).astype(np.int32)
+        return thresholds, table
+
+
+def _lines(values: Floats, thresholds: Floats) -> Integers:
+    """Return the line of a feature's table for each of its values."""
+    return np.where(np.isnan(values), -1, np.searchsorted(thresholds, values)).astype(np.int32)
 
 
 def _first_bit(masks: NDArray[Any]) -> Integers:

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from inspect import Parameter, signature
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
@@ -139,16 +137,11 @@ class Method(nn.Module, Generic[S]):
         """Called before any validation. It too must change state in place."""
 
     def replay(self, batch: Samples | None = None) -> Samples | None:
-        """Old samples to run beside the current `batch`. An override need not take the batch."""
+        """Return old samples to run beside the current `batch`."""
         return None
 
-    @cached_property
-    def _replay_takes_batch(self) -> bool:
-        first = next(iter(signature(self.replay).parameters.values()), None)
-        return first is not None and (first.name == "batch" or first.default is Parameter.empty)
-
     def run_with_replay(self, batch: Samples) -> Pass:
-        return self.run_model(batch, self.replay(batch) if self._replay_takes_batch else self.replay())
+        return self.run_model(batch, self.replay(batch))
 
     def loss(self, step: Pass) -> Tensor:
         return self.objective.loss(step.out.logits, step.y)

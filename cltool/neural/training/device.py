@@ -8,11 +8,11 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from cltool import __version__
 from cltool.config.settings import RunSettings
 from cltool.errors import InputError
 from cltool.neural.training.gpus import missing_kernels, unseen_gpu
 from cltool.neural.training.switches import cpu_switches, gpu_switches
+from cltool.release import __version__
 from cltool.seeds import derive_seed
 
 log = logging.getLogger(__name__)

@@ -1,8 +1,7 @@
 """Loading saved tensors into a module whose state may have grown."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +10,11 @@ from cltool.data.names import natural, some
 from cltool.errors import StateMismatch
 from cltool.neural.pretrained.base import Pretrained
 
-if TYPE_CHECKING:
-    from cltool.neural.featurizers.base import Featurizer
-
 Tensors = Mapping[str, Tensor]
-BASE, FROZEN = "base.", "frozen."
+BASE = "base."
+FROZEN = "frozen."
+NO_GRADIENT = "no_gradient."
+"""The prefixes of keys: a backbone's fixed weights, those that a plugin froze, and `frozen_entry_marks`."""
 
 
 class FrozenWeights:
@@ -55,13 +54,14 @@ class FrozenWeights:
 class FixedState:
     """What no domain changes, and a run stores once: the featurizer, and the frozen pretrained weights."""
 
-    featurizer: "Featurizer | None"
+    featurizer: nn.Module
+    """It is empty where there is no featurizer."""
     encoder: Pretrained | None
     frozen: FrozenWeights
 
     def tensors(self) -> dict[str, Tensor]:
         frozen = {FROZEN + name: weight for name, weight in self.frozen.originals.items()}
-        return (self.featurizer.module.state_dict() if self.featurizer else {}) | self._base() | frozen
+        return self.featurizer.state_dict() | self._base() | frozen
 
     def load(self, saved: Tensors) -> None:
         saved = self.encoder.as_published(saved, BASE) if self.encoder else saved
@@ -73,7 +73,7 @@ class FixedState:
         rest = {
             key: tensor for key, tensor in saved.items() if key not in base and not key.startswith(FROZEN)
         }
-        load_state(self.featurizer.module if self.featurizer else nn.Module(), rest)
+        load_state(self.featurizer, rest)
 
     def _base(self) -> dict[str, Tensor]:
         return (
@@ -102,6 +102,27 @@ def load_state(module: nn.Module, saved: Tensors) -> None:
         if tensor.shape != saved[key].shape:
             tensor.data = tensor.new_empty(saved[key].shape)
     module.load_state_dict(saved)
+
+
+def frozen_entry_marks(module: nn.Module) -> dict[str, Tensor]:
+    """Return an empty tensor for each entry of a parameter list or dict that takes no gradient.
+
+    Loading creates such entries from their saved values alone, which do not say whether they still learn.
+    """
+    return {NO_GRADIENT + key: torch.empty(0) for key, entry in _entries(module) if not entry.requires_grad}
+
+
+def freeze_marked_entries(module: nn.Module, saved: Tensors) -> None:
+    """Freeze the entries that `frozen_entry_marks` marked when the state was saved."""
+    for key, entry in _entries(module):
+        if NO_GRADIENT + key in saved:
+            entry.requires_grad_(False)
+
+
+def _entries(module: nn.Module) -> Iterator[tuple[str, nn.Parameter]]:
+    for path, child in module.named_modules():
+        if isinstance(child, nn.ParameterList | nn.ParameterDict):
+            yield from child.named_parameters(path, recurse=False)
 
 
 def restore_optional_buffers(module: nn.Module, saved: Tensors) -> None:

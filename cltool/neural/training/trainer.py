@@ -1,6 +1,7 @@
 """Learning one domain is the basic operation; a run is a series of them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -12,7 +13,7 @@ from cltool.config.networks import ModelSettings
 from cltool.config.registry import MethodEntry
 from cltool.config.settings import RunSettings
 from cltool.data.manifest import Inputs
-from cltool.errors import InputError, Unsuited
+from cltool.errors import InputError, StateMismatch, Unsuited
 from cltool.neural.featurizers.build import featurizer_for
 from cltool.neural.methods.base import Method, Setup
 from cltool.neural.methods.parts.average import MovingAverage
@@ -23,18 +24,21 @@ from cltool.neural.networks.deployed import Deployed
 from cltool.neural.networks.network import Network, padded
 from cltool.neural.networks.objectives import Regression
 from cltool.neural.networks.self_supervised import SelfSupervisedNetwork
-from cltool.neural.training import placeholders
 from cltool.neural.training.augmentation import Augmentation
 from cltool.neural.training.cuda_graph import CudaRecorder
 from cltool.neural.training.data import DomainData, batch_rows, exact_batch_rows
 from cltool.neural.training.device import seeded, uses_bfloat16
 from cltool.neural.training.flops import FlopCounter
+from cltool.neural.training.growth import REMEDY, requiring_loadable_state
 from cltool.neural.training.loop import Loop
 from cltool.neural.training.loss_log import DomainResult, diverged
 from cltool.neural.training.state import (
+    NO_GRADIENT,
     FixedState,
     FrozenWeights,
     Tensors,
+    freeze_marked_entries,
+    frozen_entry_marks,
     load_state,
     restore_optional_buffers,
 )
@@ -135,6 +139,8 @@ class Trainer(nn.Module):
             if torch.equal(state[key].cpu(), original):
                 del state[key]
         of_training = {key: state.pop(key) for key in state.keys() - keys}
+        if self.entry.is_plugin:
+            of_training |= frozen_entry_marks(self)
         return state, of_training
 
     @property
@@ -160,7 +166,8 @@ class Trainer(nn.Module):
 
     @property
     def fixed(self) -> FixedState:
-        return FixedState(self.featurizer, self.method.model.trained, self.frozen)
+        featurizer = self.featurizer.module if self.featurizer else nn.Module()
+        return FixedState(featurizer, self.method.model.trained, self.frozen)
 
     def fit_preprocessing(self, samples: Samples) -> None:
         for network in self.networks:
@@ -171,7 +178,7 @@ class Trainer(nn.Module):
         """Take a domain as learned: the method keeps what it needs of it, and no prediction changes."""
         start = perf_counter()
         self._grow(domain.number)
-        with seeded(self.device, self.seed, "adopt", domain.number):
+        with seeded(self.device, self.seed, "adopt", domain.number), self._checking_state():
             self.method.adopt(domain)
         self.to(self.device)
         advance(domain.steps)
@@ -196,6 +203,16 @@ class Trainer(nn.Module):
             if self.calibration:
                 self.calibration.add_classes(domain.classes)
         self._grow(domain.number)
+        with self._checking_state():
+            result = self._run_method(domain, advance)
+        self.trainable_parameters = result.trainable_parameters
+        if not all(tensor.isfinite().all() for tensor in self.parameters()):
+            raise diverged("A weight", domain, domain.steps)
+        self._calibrate(domain)
+        return result
+
+    def _run_method(self, domain: DomainData, advance: Advance) -> DomainResult:
+        """Call the method's `begin`, take its steps and call its `end`."""
         hooks = FlopCounter()
         if not domain.number and self.method.probes_first:
             with seeded(self.device, self.seed, "probe"), hooks:
@@ -214,11 +231,13 @@ class Trainer(nn.Module):
             solved = sum(map(Tensor.numel, self.deployed.head.parameters()))
             result = DomainResult(0, perf_counter() - start, [], trainable_parameters=solved)
             advance(domain.steps)
-        self.trainable_parameters = result.trainable_parameters
-        if not all(tensor.isfinite().all() for tensor in self.parameters()):
-            raise diverged("A weight", domain, domain.steps)
-        self._calibrate(domain)
         return replace(result, flops=result.flops + hooks.total)
+
+    def _checking_state(self) -> AbstractContextManager[None]:
+        """Refuse a plugin whose checkpoint would not load, before that is saved."""
+        if self.entry.is_plugin:
+            return requiring_loadable_state(self.method, self.entry.name)
+        return nullcontext()
 
     def _grow(self, number: int) -> None:
         with seeded(self.device, self.seed, "grow", number):
@@ -251,35 +270,43 @@ class Trainer(nn.Module):
     def restore(self, state: Tensors, learned: int, whole: bool = True) -> None:
         """Load the `state` that was saved after `learned` domains. Unless `whole`, it can only predict."""
         domains = min(learned, 1) if self.method.pools_domains else learned
+        self._grow_to(domains)
+        if self.entry.is_plugin and self._lacking(state, whole):  # its parameter lists have grown since
+            self._rebuild()
+            self._grow_to(domains)
+        self.is_fitted = True
+        restore_optional_buffers(self, state)
+        unsaved = {} if whole else self.split_state()[1]
+        tensors = {**unsaved, **self.frozen.originals_in(self), **state}
+        try:
+            load_state(self, {key: each for key, each in tensors.items() if not key.startswith(NO_GRADIENT)})
+        except StateMismatch as error:
+            if self.entry.is_plugin:
+                raise StateMismatch(f"{error}\n{REMEDY}") from error
+            raise
+        freeze_marked_entries(self, state)
+        self.to(self.device)
+
+    def _grow_to(self, domains: int) -> None:
+        """Give the method the modules that it has after so many domains."""
         if type(self.method).grow is not Method.grow:
-            self._rebuild_if(self.domains_grown > domains)
+            if self.domains_grown > domains:
+                self._rebuild()
             for number in range(self.domains_grown, domains):
                 self._grow(number)
         self.domains_grown = domains
-        if self.entry.is_plugin and (self._lacking(state, whole) or state.keys() - self.state_dict().keys()):
-            self._rebuild_if(True)
-            for number in range(domains):
-                self._grow(number)
-                placeholders.run_hooks(self.method, number, self._blueprint[3], self.device)
-            # A method that grows by the data may have grown too far.
-            self._rebuild_if(bool(self._lacking(state, whole)))
-        self.is_fitted, self.domains_grown = True, domains
-        restore_optional_buffers(self, state)
-        load_state(
-            self, {**({} if whole else self.split_state()[1]), **self.frozen.originals_in(self), **state}
-        )
-        self.to(self.device)
 
     def _lacking(self, state: Tensors, whole: bool) -> set[str]:
+        """Return the keys that the method has now and `state` has not."""
         restore_optional_buffers(self, state)
         needed = self.state_dict().keys() if whole else self.split_state()[0].keys()
         return needed - state.keys() - self.frozen.originals_in(self).keys()
 
-    def _rebuild_if(self, is_needed: bool) -> None:
-        if is_needed:
-            fixed = self.fixed.tensors()
-            self._build()
-            self.fixed.load(fixed)
+    def _rebuild(self) -> None:
+        """Start again from the untrained method, and keep the pretrained weights."""
+        fixed = self.fixed.tensors()
+        self._build()
+        self.fixed.load(fixed)
 
     @property
     def loop(self) -> Loop:

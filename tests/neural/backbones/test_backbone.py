@@ -93,11 +93,9 @@ def test_prompts_join_the_tokens_of_every_block(backbone):
     ]
 
 
-@pytest.mark.slow
-def test_the_routed_example_learns_resumes_without_placeholders_and_exports(vit, monkeypatch):
+def test_the_routed_example_learns_resumes_and_exports(vit):
     Path("routed.py").write_text(code := code_blocks("docs/plugins.md", "python")[1])
     assert len(code.splitlines()) < 40
-    monkeypatch.delattr("cltool.neural.training.placeholders.run_hooks")
     options = {"stream": image_stream(), "plugin": "routed.py", "settings": vit | {"train.batch_size": 8}}
     unbroken = cltool.train("routed", "images", out="unbroken", **options)
     cltool.train("routed", "images", out="run", stop_after=1, **options)

@@ -69,7 +69,8 @@ def test_it_resumes_bit_for_bit_and_stores_the_backbone_once(method, vit):
 def test_it_learns_a_new_class_in_an_update_and_exports(method, vit):
     settings = vit | RATE | FORMS[method] | {"train.steps": 20, "train.batch_size": 8, "train.lr": 0.002}
     assert cltool.train(method, "images", stream=image_stream(), out="run", settings=settings).acc == 100
-    assert cltool.update("run", paint("garden", ["green", "red"], seed=5)).acc > 99
+    assert cltool.update("run", paint("garden", ["green", "red"], seed=5)).newest.acc > 99
+    assert cltool.evaluate("run", paint("later", seed=6)).acc > 99
     assert cltool.predict("run", "garden").counts == {"blue": 0, "red": 10, "green": 10}
     cltool.export("run", out="model.onnx")
     x, y = read_part("photos.h5")

@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-import pytest
 from helpers import code_blocks
 from own_data import paint
 
 
-@pytest.mark.slow
 def test_the_commands_run(vit, cli):
     for seed, style in enumerate(["cartoon", "photo"]):
         paint(f"PACS/{style}", seed=seed)

@@ -1,7 +1,6 @@
 """What must hold for each method in the registry. test_units.py has the like for hat, which needs tasks."""
 
 from functools import cache
-from itertools import product
 from pathlib import Path
 
 import pytest
@@ -27,6 +26,7 @@ from helpers import (
     state,
     train_small,
 )
+from method_cases import TYPICAL, case, has_memory, in_each_form
 
 import cltool
 from cltool.data.writer import DomainRows, StreamData, save_stream
@@ -34,9 +34,13 @@ from cltool.reports.table import read_run
 
 stepping_methods = pytest.mark.parametrize("method", STEPPING)
 EXTRAS = {"train.average": 0.9, "train.schedule": "linear", "train.validation": 0.2}
-TYPICAL = ("udil-plus", "derpp", "si")
 SIZES = {"one domain": [40], "around the batch size": [1, 7, 8, 9]}
-ODD_FORMS = [(sizes, memory) for sizes in reversed(SIZES) for memory in (3, 0, 1000)]
+ODD_SIZES = [
+    case(method, sizes, memory, is_quick=method in TYPICAL or (sizes != "one domain" and memory == 3))
+    for method in ON_DOMAINS
+    for sizes in SIZES
+    for memory in ((3, 0, 1000) if has_memory(method) else (3,))
+]
 LEAST_ACC = {"hdballs-tiny": 60, "pmnist-tiny": 50, "rmnist-tiny": 50, "cifar100-sc-tiny": 50}
 SMOKE_RUNS = set(zip(("udil", "udil-plus", "derpp", "ewc"), LEAST_ACC, strict=True))
 BRIEFLY = {
@@ -49,24 +53,14 @@ BRIEFLY = {
 SGD = {"train.optimizer": "sgd", "train.lr": 0.2}
 
 
-def cases(methods, forms, is_quick):
-    """Each method in each form. Those that are not quick run with -m slow."""
-    return [
-        pytest.param(method, form, marks=() if is_quick(method, form) else pytest.mark.slow)
-        for method, form in product(methods, forms)
-    ]
-
-
 def quick_for(methods, quick):
-    return [pytest.param(method, marks=() if method in quick else pytest.mark.slow) for method in methods]
+    return [case(method, is_quick=method in quick) for method in methods]
 
 
-def in_first_form_or_typical(methods, forms):
-    return cases(methods, forms, lambda method, form: form == next(iter(forms)) or method in TYPICAL)
-
-
-@pytest.mark.parametrize(("method", "form"), in_first_form_or_typical(ON_DOMAINS, FORMS))
-@pytest.mark.slow_after(1)
+@pytest.mark.parametrize(
+    ("method", "form"),
+    in_each_form(ON_DOMAINS, FORMS, lambda method, form: form == "mlp" and method in (*TYPICAL, "ranpac")),
+)
 def test_a_resumed_run_equals_an_unbroken_one(method, form):
     inputs, settings = form_for(method, form)
     make_stream(inputs=inputs, sizes=[12] * 3)
@@ -96,9 +90,9 @@ def test_it_learns_and_resumes_tasks_with_gated_learners_under_the_plateau_sched
     assert all(abs(loss) < 1000 for record in read_run(Path("run")).records for loss in record.losses)
 
 
-@pytest.mark.parametrize(("method", "form"), in_first_form_or_typical(ON_DOMAINS, ODD_FORMS), ids=str)
-def test_odd_sizes(method, form):
-    sizes, memory = SIZES[form[0]], form[1]
+@pytest.mark.parametrize(("method", "form", "memory"), ODD_SIZES)
+def test_odd_sizes(method, form, memory):
+    sizes = SIZES[form]
     make_stream(sizes=sizes)
     results = train_small(method, {"memory.size": memory})
     assert (results.complete, results.steps) == (True, 6 * len(sizes) * (method in STEPPING))
@@ -106,7 +100,6 @@ def test_odd_sizes(method, form):
 
 
 @pytest.mark.parametrize("method", quick_for(ON_DOMAINS, (*TYPICAL, "joint", "ranpac")))
-@pytest.mark.slow_after(1)
 def test_test_samples_change_no_weight(method):
     for name, shift in (("a", 0), ("b", 1)):
         x, y = arrays(30)
@@ -170,9 +163,11 @@ def test_it_forgets_less_than_finetune(method, on_turning_digits):
 @pytest.mark.parametrize(
     ("method", "preset"),
     [
-        case
-        for case in cases(ON_DOMAINS, LEAST_ACC, lambda method, preset: (method, preset) in SMOKE_RUNS)
-        if case.values != ("ncm", "hdballs-tiny")  # one mean for each class cannot fit domains so far apart
+        case(method, preset, is_quick=(method, preset) in SMOKE_RUNS)
+        for method in ON_DOMAINS
+        for preset in LEAST_ACC
+        if preset != "pmnist-tiny" or method in TYPICAL  # it has the same digits and network as rmnist-tiny
+        if (method, preset) != ("ncm", "hdballs-tiny")  # one mean a class cannot fit domains so far apart
     ],
 )
 @pytest.mark.slow_after(1)

@@ -2,6 +2,7 @@ from dataclasses import replace
 from math import nan
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from helpers import (
@@ -293,4 +294,5 @@ def test_the_table_preset_sketches_a_new_class_and_holds_the_old_ones_without_a_
     saved = {key.partition("sketches.")[2]: value for key, value in state("run").items()}
     assert saved["subspaces.domain"].tolist() == [0, 1, 2]
     assert set(saved["parts.y"][saved["parts.domain"] == 2].tolist()) == {0, 1, 2}
-    assert results.acc > 80
+    old = [cltool.evaluate("run", readings(site, seed=1)).acc for site in (1, 2)]
+    assert np.mean([*old, results.newest.acc]) > 80

@@ -90,7 +90,6 @@ def test_hat_compensates_the_embeddings_gradient_and_clips_them():
     assert e[0, :2].tolist() == pytest.approx([0.5 - 0.001 * 100 * (cosh(2) + 1) / (4 * (cosh(0.5) + 1)), 6])
 
 
-@pytest.mark.slow
 def test_hat_ends_well_above_chance_and_forgets_nothing():
     results = cltool.train("hat", "cifar100-sc-tiny", device="cpu")
     assert results.acc > 50

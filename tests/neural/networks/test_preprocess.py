@@ -74,7 +74,7 @@ def test_a_column_that_was_constant_and_a_gap_that_comes_late_are_learned(method
 
     first = month(0)[0].assign(level=0.0)
     learned(method, first.assign(y=np.where(first.a > 0, "high", "low")), label="y")
-    cltool.update("run", changed(1).assign(a=lambda table: table.a + 9))
+    cltool.update("run", changed(1).assign(a=lambda table: table.a + 9), no_default_gates=True)
     new = changed(2).assign(a=lambda table: table.a + 9)
     assert (cltool.predict("run", new).prediction == new.y).mean() > 0.9
 

@@ -21,7 +21,6 @@ def train(settings, method="ranpac", out="run", stream="photos.h5", **options):
     )
 
 
-@pytest.mark.slow
 def test_frozen_features_are_computed_once_and_the_weights_stored_once(small_backbone, monkeypatch):
     image_stream()
     assert train(small_backbone).acc == 100
@@ -66,7 +65,8 @@ def test_a_run_needs_neither_its_weights_file_nor_its_data(small_backbone):
     for folder in ("home", "photos"):
         shutil.rmtree(folder)
     Path("photos.h5").unlink()
-    assert cltool.update("run", paint("garden", ["green", "red"], seed=5)).acc > 98
+    assert cltool.update("run", paint("garden", ["green", "red"], seed=5)).newest.acc > 98
+    assert cltool.evaluate("run", paint("later", seed=6)).acc > 98
     assert cltool.predict("run", "garden").counts == {"blue": 0, "red": 10, "green": 10}
     assert len(cltool.divergence("run", against="garden/green").divergence) == 3
 
@@ -88,7 +88,6 @@ def test_other_architectures_take_the_streams_size_and_grey_images(name):
     assert encoder(torch.zeros(3, 32, 32, 1, dtype=torch.uint8)).shape == (3, *encoder.outputs.shape)
 
 
-@pytest.mark.slow
 def test_weights_come_by_name_from_a_hub(small_backbone, server, installed, monkeypatch):
     (folder := server.folder / "timm/test_resnet.r160_in1k/resolve/main").mkdir(parents=True)
     shutil.copy("weights.safetensors", folder / "model.safetensors")

@@ -77,7 +77,6 @@ def test_the_loss_falls(objective):
     assert np.mean(losses[-5:]) < losses[0] - 0.1
 
 
-@pytest.mark.slow
 def test_what_needs_a_classifier_says_so_and_the_rest_works(cli):
     make_tasks()
     train_small("finetune", UNLABELLED)

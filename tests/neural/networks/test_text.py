@@ -69,7 +69,6 @@ def states_of(text, model, tokenizer):
     return model(tokenizer(text, return_tensors="pt")["input_ids"])[0][0].detach()
 
 
-@pytest.mark.slow
 def test_a_long_text_is_read_in_windows_and_so_does_the_exported_model():
     model, _ = text_encoder()
     tokenizer = save_tokenizer("Tiny-Bert", "[CLS] $A [CLS]")
@@ -145,7 +144,6 @@ def test_the_weights_may_be_a_models_own_file_with_a_head():
         features_of(["great"], weights="Wide/model.safetensors")
 
 
-@pytest.mark.slow
 def test_features_are_computed_once_and_a_run_needs_no_encoder_later(monkeypatch, caplog):
     text_encoder()
     review_stream()
@@ -180,7 +178,6 @@ def test_a_featurizer_comes_back_from_its_state_and_follows_a_table_that_grows()
     assert second.outputs_for(grown).shape == second.encode(rows).shape[1:] == (33,)
 
 
-@pytest.mark.slow
 def test_text_beside_other_columns_and_a_numeric_target():
     text_encoder()
     table = reviews(0, 300).assign(
@@ -200,7 +197,6 @@ def test_text_beside_other_columns_and_a_numeric_target():
         train(out="other", adapter="lora")
 
 
-@pytest.mark.slow
 def test_a_streams_domains_are_compared_by_their_words():
     cltool.prepare(
         "table", source=[reviews(0), reviews(0, seed=1), reviews(1)], label="mood", text="review", out="s.h5"
@@ -222,7 +218,6 @@ def test_adapters_learn_and_the_weights_beneath_are_stored_once(method):
     assert not [key for key in state("run") if "embeddings" in key or "original" in key]
 
 
-@pytest.mark.slow
 def test_export_merges_the_adapters():
     text_encoder()
     review_stream()
@@ -265,7 +260,6 @@ def test_no_kernel_is_fetched_from_the_hub(monkeypatch):
     assert (seen, os.environ["USE_HUB_KERNELS"]) == (["NO"], "YES")
 
 
-@pytest.mark.slow
 def test_the_preset_sketches_features_beside_columns_and_leaves_tokens_alone(monkeypatch):
     monkeypatch.delitem(QUICK, "memory.size")
     text_encoder()

@@ -3,7 +3,6 @@
 import io
 import pickle
 from dataclasses import replace
-from itertools import product
 from typing import Literal, get_args, get_origin
 
 import pytest
@@ -25,6 +24,7 @@ from helpers import (
     make_trainer,
     train_small,
 )
+from method_cases import in_each_form
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -103,7 +103,7 @@ def on_meta(value):
     return Reader(io.BytesIO(buffer.getvalue())).load()
 
 
-@pytest.mark.parametrize(("method", "form"), [*product(STEPPING, FORMS), ("udil", "resnet")])
+@pytest.mark.parametrize(("method", "form"), [*in_each_form(STEPPING, FORMS), ("udil", "resnet")])
 def test_a_step_needs_nothing_from_the_host(method, form):
     inputs, settings = (
         form_for(method, form) if form in FORMS else (PICTURES, RESNET | {"model.resolution": 4})
@@ -186,8 +186,7 @@ def learned(method, form, steps, recorder=None, device="cpu", **settings):
     return trainer.state_dict(), [outcome.losses for outcome in outcomes]
 
 
-@pytest.mark.parametrize("form", list(FORMS)[:-1])
-@pytest.mark.parametrize("method", STEPPING)
+@pytest.mark.parametrize(("method", "form"), in_each_form(STEPPING, list(FORMS)[:-1]))
 def test_replaying_the_kernels_alone_equals_eager_steps(method, form):
     assert_same(learned(method, form, 12, TapeRecorder()), learned(method, form, 12))
 
@@ -241,8 +240,7 @@ def assert_fit_for_fused_kernels(method, settings, inputs=NUMBERS, tasks=()):
     assert updates.calls >= 4
 
 
-@pytest.mark.parametrize("form", [*FORMS, "gated cnn learners"])
-@pytest.mark.parametrize("method", STEPPING)
+@pytest.mark.parametrize(("method", "form"), in_each_form(STEPPING, [*FORMS, "gated cnn learners"]))
 def test_every_update_suits_the_fused_kernels(method, form):
     if form in FORMS:
         inputs, settings = form_for(method, form)

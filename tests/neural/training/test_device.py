@@ -30,7 +30,6 @@ def python(code, **variables):
     return subprocess.check_output([sys.executable, "-c", code], text=True, env=environment).splitlines()[-1]
 
 
-@pytest.mark.slow
 def test_no_thread_of_the_caller_goes_on_flushing_denormals():
     assert python(DENORMALS) == "True 2"
 

@@ -1,5 +1,8 @@
 """What a plugin's method may hold: parameters, optimisers, and state that grows with the domains."""
 
+from contextlib import nullcontext
+from pathlib import Path
+
 import pytest
 import torch
 from helpers import (
@@ -19,6 +22,7 @@ from torch import nn
 import cltool
 from cltool import InputError
 from cltool.neural.methods.parts.optimizers import Sgd
+from cltool.neural.training.trainer import Trainer
 from cltool.plugin import Method, Rehearsal, Samples, Udil, register_encoder, register_method
 
 SGD = {"train.optimizer": "sgd", "train.lr": 0.25}
@@ -85,7 +89,7 @@ class AsModules(Method):
         super().__init__(setup)
         self.model.encoder = nn.Sequential(self.model.encoder)
 
-    def begin(self, domain):
+    def grow(self, number):
         self.model.encoder.append(nn.Linear(16, 16))
 
 
@@ -108,6 +112,56 @@ def test_state_that_grows_is_trained_resumed_and_scored(method):
     assert cltool.evaluate("run", device="cpu", scratch=True).matrix == unbroken.matrix
 
 
+def add_module(method):
+    method.extra = nn.Linear(2, 2)
+
+
+def add_buffer(method):
+    method.register_buffer("extra", torch.zeros(2))
+
+
+def add_list(method):
+    method.extra = nn.ParameterList([torch.zeros(2)])
+
+
+@pytest.mark.parametrize(
+    ("hook", "add"), [("begin", add_module), ("end", add_module), ("end", add_buffer), ("begin", add_list)]
+)
+def test_state_that_loading_could_not_create_is_refused_in_training(hook, add):
+    late = type("Late", (Method,), {hook: lambda self, domain: add(self)})
+    with pytest.raises(InputError, match=r"(?s)mine added or removed 'extra.*grow\(number\)"):
+        train_small(registered(late), stream=make_stream())
+    assert not Path("run/checkpoints/001").exists()
+
+
+def test_a_module_that_lasts_only_for_a_domain_is_allowed():
+    class Brief(Method):
+        def begin(self, domain):
+            add_module(self)
+
+        def end(self, domain):
+            del self.extra
+
+    trained = train_small(registered(Brief), stream=make_stream())
+    assert cltool.evaluate("run", device="cpu").matrix == trained.matrix
+
+
+def test_a_run_whose_plugin_added_modules_in_begin_opens_once_they_are_added_in_grow(monkeypatch):
+    class InBegin(AsModules):
+        grow = Method.grow
+
+        def begin(self, domain):
+            AsModules.grow(self, domain.number)
+
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(Trainer, "_checking_state", lambda self: nullcontext())
+        trained = train_small(registered(InBegin), stream=make_stream())
+    with pytest.raises(InputError, match=r"(?s)no place for.*grow\(number\)"):
+        cltool.evaluate("run", device="cpu")
+    registered(AsModules)
+    assert cltool.evaluate("run", device="cpu").matrix == trained.matrix
+
+
 def test_state_that_does_not_fit_is_named():
     def with_buffer(name):
         class Own(Method):
@@ -123,16 +177,16 @@ def test_state_that_does_not_fit_is_named():
         train_small("mine")
 
 
-def test_replay_may_take_the_batch_or_not_and_may_make_its_own_samples():
+def test_replay_sees_the_batch_and_may_make_its_own_samples():
     seen = []
 
     class Sighted(Rehearsal):
         def replay(self, batch):
             seen.append(len(batch))
-            return super().replay()
+            return super().replay(batch)
 
-    class Blind(Rehearsal):
-        def replay(self):
+    class Untasked(Rehearsal):
+        def replay(self, batch):
             drawn = super().replay()
             return drawn and Samples(drawn.x, drawn.y, drawn.index)
 
@@ -142,7 +196,7 @@ def test_replay_may_take_the_batch_or_not_and_may_make_its_own_samples():
             trainer.learn_domain(make_task(number))
         return trainer.state_dict()
 
-    for method in (Sighted, Blind):
+    for method in (Sighted, Untasked):
         assert_same(learned(registered(method)), learned("er"))
     assert seen == [8] * 12
 

@@ -1,23 +1,21 @@
 """udil-plus for a pretrained backbone with an adapter. It stores no sample."""
 
-from collections.abc import Callable
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cltool.config.methods import UdilPlusSettings
-from cltool.neural.methods.base import Method, Pass, Setup
+from cltool.neural.methods.base import Pass, Setup
 from cltool.neural.methods.parts.experts import Experts
-from cltool.neural.methods.parts.feature_sketches import FeatureSketches, MixtureClassifier
+from cltool.neural.methods.parts.gaussian_method import GaussianMethod
 from cltool.neural.methods.parts.probe import PROBE_ROWS, fit_head
 from cltool.neural.methods.parts.samples import Domain
 from cltool.neural.methods.udil.adapter_anchor import AdapterAnchor
 
 ANCHOR_ROWS = 128
-"""Each has many tokens."""
+"""The most images that the anchor is estimated on. Few suffice, because each has many tokens."""
 
 
-class AdaptedUdilPlus(Method[UdilPlusSettings]):
+class AdaptedUdilPlus(GaussianMethod[UdilPlusSettings]):
     """L = CE(B) + (t - 1) CE(the head on draws from the sketches) + 2κ anchor.
 
     When a domain ends, the old sketches follow the features' drift. The sketches are also the classifier,
@@ -34,16 +32,9 @@ class AdaptedUdilPlus(Method[UdilPlusSettings]):
         return has_adapter and is_plain and is_wanted
 
     def __init__(self, setup: Setup[UdilPlusSettings]) -> None:
-        super().__init__(setup)
-        model = self.model
-        self.sketches = FeatureSketches(model.encoder.width, self.settings.sketch_parts)
-        self.classifier = MixtureClassifier(model.encode, model.encoder.width, len(model.head))
-        self.experts = Experts(model, self.classifier) if Experts.suit(model) else None
+        model = setup.model
+        super().__init__(setup, setup.settings.sketch_parts, prior_rows=0, has_experts=Experts.suit(model))
         self.anchor = AdapterAnchor(model, self.settings.anchor_width) if self.settings.anchor else None
-
-    @property
-    def deployed(self) -> nn.Module:
-        return self.experts or self.classifier
 
     @property
     def probes_first(self) -> bool:
@@ -71,22 +62,10 @@ class AdaptedUdilPlus(Method[UdilPlusSettings]):
         loss = loss + self.old_domains * self.objective.loss(self.model.head(features), y)
         return loss + 2 * self.settings.anchor * self.anchor() if self.anchor else loss
 
-    def end(self, domain: Domain) -> None:
-        features = self.model.features(domain.samples.x)
+    def correct_drift(self, features: Tensor) -> None:
         self.sketches.follow(self.before, features[self.sampled.index])
-        self.sketches.add(features, domain)
-        self.classifier.fit(self.sketches, len(self.model.head), domain.class_weights)
-        if self.experts:
-            self.experts.add(features, domain)
-            self.experts.follow(self.sketches)
+
+    def end(self, domain: Domain) -> None:
+        super().end(domain)
         if self.anchor:
             self.anchor.absorb(self.model, self.sampled.x[: min(ANCHOR_ROWS, self.settings.anchor_samples)])
-
-    def forget(self, domain: int, is_of_domain: Callable[[Tensor], Tensor]) -> None:
-        self.sketches.forget(domain)
-        self.classifier.fit(self.sketches, len(self.model.head), None)
-        if self.experts:
-            self.experts.follow(self.sketches)
-
-    def disclosure(self) -> str | None:
-        return self.sketches.disclosure()

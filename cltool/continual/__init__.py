@@ -1,0 +1,1 @@
+"""Continual learning on objects in memory: learning, scoring, monitoring and unlearning domains."""

@@ -1,0 +1,42 @@
+"""Which columns and categories of a stream a run takes as its inputs."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from cltool.data.alignment import united, with_basic_calendar, without_categories, without_rare
+from cltool.data.categories import with_common_categories
+from cltool.data.manifest import PARTS, Column, DomainInfo, Inputs, Manifest
+from cltool.data.reader import Stream
+from cltool.data.sites import domain_column_name, site_of
+from cltool.learners.base import Abilities
+
+
+def initial_inputs(stream: Stream, abilities: Abilities) -> Inputs:
+    """Return the inputs that a new run starts from. They name no category that is rare in the stream."""
+    blank = without_categories(stream.manifest.inputs)
+    return with_whole_stream(blank, stream) if abilities.takes_all_columns else with_basic_calendar(blank)
+
+
+def with_whole_stream(inputs: Inputs, stream: Stream) -> Inputs:
+    """Add a stream's new columns, its sites, and the categories that are common over all its domains."""
+    return with_sites(with_common_categories(inputs, stream), stream.manifest, stream.manifest.to_learn)
+
+
+def with_sites(inputs: Inputs, manifest: Manifest, domains: Iterable[DomainInfo]) -> Inputs:
+    """Add the --domain column, if the domains are sites, with the sites of these domains as categories."""
+    if not (name := domain_column_name(manifest)):
+        return inputs
+    sites = dict.fromkeys(filter(None, (site_of(manifest, domain) for domain in domains)))
+    column = Column(name=name, categories=list(sites), is_domain=True)
+    own = inputs.model_copy(update={"columns": inputs.columns or []})
+    return united(own, inputs.model_copy(update={"columns": [column]}))
+
+
+def with_domains(inputs: Inputs, stream: Stream, positions: Iterable[int]) -> Inputs:
+    """Add the categories that are common within each of these domains."""
+    for position in positions if inputs.columns else ():
+        rows = np.concatenate([stream.read(position, part)[0] for part in PARTS])
+        common = without_rare(stream.manifest.inputs, rows)
+        inputs = united(inputs, with_basic_calendar(common))
+    return inputs

@@ -1,0 +1,346 @@
+"""A learner with all that it has learned: the schema, the summaries, the threshold and the intervals."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Generic, TypeVar
+
+from cltool.arrays import MODEL, TRAINING, Arrays, Parts
+from cltool.config.registry import find_method
+from cltool.config.settings import RunSettings
+from cltool.continual.pending import PendingDomain, PendingSummary, Summary
+from cltool.continual.summary import DomainSummary
+from cltool.data.manifest import Inputs, Manifest
+from cltool.data.own.known_rows import KnownRows
+from cltool.data.sites import is_sequence
+from cltool.evaluation.aims import OperatingPoint
+from cltool.evaluation.intervals import Intervals
+from cltool.evaluation.targets import AnyScores, Target, target_of
+from cltool.learners.base import Abilities, BaseLearner, Batch, Domain, Learner, Outcome, Predictor
+from cltool.learners.registry import abilities_of
+from cltool.learners.summarising import Problem, Summarised, SummarisingLearner
+from cltool.learners.synthetic_rows import make_synthetic_rows
+from cltool.model import Model
+from cltool.progress import Advance
+from cltool.seeds import derive_seed
+from cltool.threads import one_blas_thread, workers
+
+KEPT_TEST_ROWS = 1000
+"""By default a run keeps this many test rows of a domain whose inputs cannot be synthesised."""
+KEPT_MODELS = 3
+"""By default a summarising learner stores this many earlier models. It can fit any other again."""
+
+L = TypeVar("L", bound=BaseLearner)
+
+
+@dataclass(eq=False)
+class State(ABC, Generic[L]):
+    """Its two subclasses hold all that differs between the two kinds of learner."""
+
+    learner: L
+    manifest: Manifest
+    summaries: list[DomainSummary] = field(default_factory=list)
+    signs: list[int] = field(default_factory=list)
+    """The signs that a numeric target has had."""
+    operating_point: OperatingPoint = field(default_factory=OperatingPoint)
+    intervals: Intervals | None = None
+
+    forgets_exactly: ClassVar[bool]
+    """Whether the model is a function of the summaries, so that it can be fitted again without one."""
+
+    @abstractmethod
+    def predictor(self) -> Predictor | None: ...
+
+    @abstractmethod
+    def learn(
+        self, domain: Domain, new: Sequence[DomainSummary], advance: Advance, is_scored: bool, deploys: bool
+    ) -> Outcome:
+        """Learn the domain's training rows, and append the `new` summaries.
+
+        A learner that can fit its model later leaves it out, unless that `is_scored` or `deploy` follows.
+        """
+
+    @abstractmethod
+    def deploy(self) -> None:
+        """Turn the model that was scored into the one that users get."""
+
+    @abstractmethod
+    def holds_out(self, number: int) -> bool:
+        """Tell whether the present model is sure not to have learned a domain's test rows."""
+
+    @abstractmethod
+    def arrays(self) -> Parts:
+        """Return the learner's arrays, if it has a model for users."""
+
+    @abstractmethod
+    def load(self, parts: Parts) -> None:
+        """Take up `arrays` from when the present summaries had been learned."""
+
+    @abstractmethod
+    def size(self) -> tuple[int, int]:
+        """Return the model's parameters, and the bytes that pass from one domain to the next."""
+
+    @property
+    def settings(self) -> RunSettings:
+        return self.learner.setup.settings
+
+    @property
+    def abilities(self) -> Abilities:
+        return abilities_of(find_method(self.learner.setup.method))
+
+    @property
+    def learned(self) -> int:
+        return len(self.summaries)
+
+    @property
+    def remembered(self) -> list[DomainSummary]:
+        """The summaries of the domains that have not been forgotten."""
+        return [summary for summary in self.summaries if not summary.is_forgotten]
+
+    @property
+    def inputs(self) -> Inputs:
+        """The form of the learner's rows, which have been through any featurizer."""
+        return self.encoded_form(self.manifest.inputs)
+
+    def encoded_form(self, inputs: Inputs) -> Inputs:
+        featurizer = self.learner.featurizer
+        return featurizer.outputs_for(inputs) if featurizer else inputs
+
+    @property
+    def target(self) -> Target:
+        return target_of(self.manifest, self.operating_point.thresholds, self.signs or (-1, 1))
+
+    @property
+    def model(self) -> Model | None:
+        """The present model. That of a `Learner` changes in place when learning goes on."""
+        if not (predictor := self.predictor()):
+            return None
+        return Model(self.manifest, predictor, self.learner.featurizer, self.target, self.intervals)
+
+    @property
+    def can_synthesise(self) -> bool:
+        """Whether synthetic rows can be made of its inputs. Pixels and tokens have none."""
+        return self.inputs.kind in ("table", "features", "numbers") and len(self.inputs.shape) == 1
+
+    @property
+    def test_rows_to_keep(self) -> int:
+        """How many real test rows of each new domain it keeps. A benchmark has them in its stream."""
+        if not self.manifest.origin:
+            return 0
+        given = self.settings.train.keep_test
+        if given is not None:
+            return given
+        return 0 if self.can_synthesise else KEPT_TEST_ROWS
+
+    @property
+    def rollback_depth(self) -> int | None:
+        return self.settings.train.rollback_depth
+
+    def current_scores(self, number: int) -> AnyScores | None:
+        """Return a domain's scores, if they were measured at the present version."""
+        summary = self.summaries[number]
+        return summary.scores if summary.measured_at == self.learned else None
+
+    def known_rows(self) -> KnownRows:
+        return KnownRows(hashes for summary in self.summaries if (hashes := summary.row_hashes))
+
+    def disclosure(self) -> str | None:
+        """Say in words whether the run holds real samples or can give them away."""
+        sentences = [self.learner.disclosure()]
+        if count := self.test_rows_to_keep:
+            sentences.append(
+                f"The run keeps up to {count:,} real test samples of each domain (train.keep_test)."
+            )
+        return " ".join(filter(None, sentences)) or None
+
+
+class IncrementalState(State[Learner]):
+    """The state of a learner that changes its weights in place. It never learns a test row."""
+
+    forgets_exactly = False
+
+    def predictor(self) -> Predictor | None:
+        return self.learner.predictor()
+
+    def learn(
+        self, domain: Domain, new: Sequence[DomainSummary], advance: Advance, is_scored: bool, deploys: bool
+    ) -> Outcome:
+        outcome = self.learner.learn(domain, advance) or Outcome()
+        if self.manifest.origin and self.can_synthesise:  # for drift, feature attributions and data checks
+            for summary, own in zip(new, domain.unpooled(), strict=True):
+                seed = derive_seed(self.learner.setup.seed, "stand-ins", summary.name)
+                rows = own.whole
+                summary.synthetic_rows = make_synthetic_rows(rows.x, rows.y, own.inputs, own.classes, seed)
+        self.summaries += new
+        return outcome
+
+    def deploy(self) -> None:
+        """They are the same."""
+
+    def holds_out(self, number: int) -> bool:
+        return True
+
+    def arrays(self) -> Parts:
+        return {TRAINING: {}, **self.learner.state()} if self.predictor() else {}
+
+    def load(self, parts: Parts) -> None:
+        if parts:
+            self.learner.load(parts, self.learned)
+
+    def size(self) -> tuple[int, int]:
+        return self.learner.parameters(), _bytes_of(self.arrays())
+
+
+@dataclass(eq=False)
+class SummarisedState(State[SummarisingLearner]):
+    """The state of a learner whose model is a function of the summaries.
+
+    The deployed model learns the test rows too, as they are the newest. So scores come from a second model,
+    which is fitted to summaries of the training rows alone.
+    """
+
+    forgets_exactly = True
+
+    _without_test_rows: dict[int, DomainSummary] = field(default_factory=dict)
+    """By domain, the summaries that the present model has in place of the run's own. They are not stored."""
+    _fitted: Arrays | None = None
+    _to_deploy: Arrays | None = None
+    """The model of the run's own summaries, which was fitted beside the present one."""
+    _predictor: Predictor | None = None
+    _pending: deque[PendingDomain] = field(default_factory=deque)
+
+    def predictor(self) -> Predictor | None:
+        return self._predictor
+
+    def learn(
+        self, domain: Domain, new: Sequence[DomainSummary], advance: Advance, is_scored: bool, deploys: bool
+    ) -> Outcome:
+        (summary,) = new
+        if not self._pending:
+            domain.whole  # noqa: B018 (any encoder runs now, while BLAS still has all its threads)
+            with workers() as pool:
+                self.begin(pool, domain, summary.site, is_scored, deploys)
+                pool.shutdown()
+        pending = self._pending.popleft()
+        summary.synthetic_rows, summary.expert = pending.whole.future.result()
+        expert_size = sum(array.size for array in summary.expert.values())
+        summary.facts = summary.facts.model_copy(
+            update={"learned_held_out": domain.may_learn_held_out, "expert_size": expert_size}
+        )
+        self.summaries.append(summary)
+        if domain.may_learn_held_out:
+            self._substitute(domain.number, pending.without_test_rows.future.result())
+        self._take(pending.scored_model.result() if pending.scored_model else None)
+        self._to_deploy = pending.deployed_model.result() if pending.deployed_model else None
+        advance(self.learner.work(domain))
+        return Outcome()
+
+    def begin(self, pool: Executor, domain: Domain, site: str | None, is_scored: bool, deploys: bool) -> None:
+        """Start the work of `learn` on the domain that follows all those which are learned or begun.
+
+        A fit waits for its summaries. Those were given to the pool earlier, so it cannot wait for ever.
+        """
+        info = self.manifest.domains[domain.number]
+        whole = PendingSummary(site, info.train + info.test, pool.submit(self._summarise, domain.whole))
+        pending = PendingDomain(whole, whole)
+        if domain.may_learn_held_out:
+            pending.without_test_rows = replace(whole, future=pool.submit(self._summarise, domain.train))
+        self._pending.append(pending)
+        if is_scored or deploys:
+            coming = [each.without_test_rows for each in self._pending]
+            pending.scored_model = pool.submit(self._fit, [*self._used, *coming])
+        differs = (each.whole is not each.without_test_rows for each in self._pending)
+        if deploys and (self._without_test_rows or any(differs)):
+            coming = [each.whole for each in self._pending]
+            pending.deployed_model = pool.submit(self._fit, [*self.remembered, *coming])
+
+    def hold_out(self, domain: Domain) -> None:
+        """Leave a learned domain's test rows out of the models that are fitted from now on.
+
+        A summary without an expert was made in another way, which cannot be repeated on fewer rows.
+        """
+        facts = self.summaries[domain.number].facts
+        if facts.learned_held_out and facts.expert_size:
+            rows = domain.train
+            with one_blas_thread():
+                self._substitute(domain.number, self._summarise(rows))
+
+    def deploy(self) -> None:
+        if self._without_test_rows:
+            self._without_test_rows = {}
+            self._take(self._to_deploy)
+
+    def refit(self) -> None:
+        with one_blas_thread():
+            self._take(self._fit(self._used))
+
+    def holds_out(self, number: int) -> bool:
+        if number >= self.learned or number in self._without_test_rows:
+            return True
+        return not self.summaries[number].facts.learned_held_out
+
+    def arrays(self) -> Parts:
+        return {MODEL: self._fitted} if self._fitted and not self._without_test_rows else {}
+
+    def load(self, parts: Parts) -> None:
+        self._without_test_rows = {}
+        self._take(parts.get(MODEL))
+
+    def size(self) -> tuple[int, int]:
+        parameters = sum(array.size for array in (self._fitted or {}).values())
+        parameters += sum(summary.facts.expert_size for summary in self.summaries)
+        return parameters, _bytes_of(self.arrays()) + sum(summary.learner_bytes for summary in self.summaries)
+
+    @property
+    def rollback_depth(self) -> int | None:
+        given = self.settings.train.rollback_depth
+        return KEPT_MODELS if given is None else given
+
+    def up_to(self, learned: int) -> "SummarisedState":
+        """Return a state of the first domains, with no model yet."""
+        earlier = SummarisedState(self.learner, self.manifest, self.summaries[:learned], self.signs)
+        earlier._without_test_rows = {n: own for n, own in self._without_test_rows.items() if n < learned}
+        return earlier
+
+    @property
+    def _problem(self) -> Problem:
+        return Problem(self.inputs, self.manifest.classes, is_sequence(self.manifest))
+
+    @property
+    def _used(self) -> list[DomainSummary]:
+        """The summaries that the present model is a function of."""
+        used = (self._without_test_rows.get(n, summary) for n, summary in enumerate(self.summaries))
+        return [summary for summary in used if not summary.is_forgotten]
+
+    def _summarise(self, rows: Batch) -> Summary:
+        return self.learner.summarise(rows, self._problem)
+
+    def _substitute(self, number: int, made: Summary) -> None:
+        substitute = self._without_test_rows[number] = copy(self.summaries[number])
+        substitute.synthetic_rows, substitute.expert = made
+
+    def _fit(self, summaries: Sequence[Summarised]) -> Arrays | None:
+        has_content = any(summary.synthetic_rows or summary.expert for summary in summaries)
+        return self.learner.fit(summaries, self._problem) if has_content else None
+
+    def _take(self, fitted: Arrays | None) -> None:
+        self._fitted = fitted
+        self._predictor = self.learner.predictor_of(fitted, self._used) if fitted else None
+
+
+AnyState = IncrementalState | SummarisedState
+
+
+def new_state(learner: BaseLearner, manifest: Manifest) -> AnyState:
+    """Return the state of a learner that has learned no domain."""
+    if isinstance(learner, SummarisingLearner):
+        return SummarisedState(learner, manifest)
+    assert isinstance(learner, Learner)
+    return IncrementalState(learner, manifest)
+
+
+def _bytes_of(parts: Parts) -> int:
+    return sum(array.nbytes for arrays in parts.values() for array in arrays.values())

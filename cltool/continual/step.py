@@ -1,0 +1,63 @@
+"""Learning one more domain: the one path of `train`, `adopt`, `update` and `partial_fit`."""
+
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+
+from cltool.continual.calibration import calibrate
+from cltool.continual.columns import with_domains
+from cltool.continual.data_checks import check_data
+from cltool.continual.monitoring import observe
+from cltool.continual.new_domain import NewDomain, domain_of
+from cltool.continual.scoring import HeldOutRows, VersionScores, domains_to_score, score_version
+from cltool.continual.state import AnyState
+from cltool.continual.streams import LearnableStream
+from cltool.evaluation.gates import Gate
+from cltool.learners.base import Outcome
+from cltool.progress import Advance
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a learning step found. What it learned is in the state."""
+
+    learned_before: int = 0
+    scores: VersionScores = field(default_factory=VersionScores)
+    outcome: Outcome = field(default_factory=Outcome)
+    default_gates: list[Gate] = field(default_factory=list)
+
+
+def learn_domain(new: NewDomain, advance: Advance, deploys: bool = True) -> Step:
+    """Test the previous model on a new domain, learn that, and score the new model.
+
+    Without `deploys`, another domain follows at once, so users need no model of this step.
+    """
+    state = new.state
+    previous = state.model
+    domain = new.admit()
+    observation = observe(previous, new)
+    checks = check_data(new, observation.predictions)
+    summaries = new.summaries(observation.facts)
+    scored = domains_to_score(state, domain.number + len(summaries), deploys)
+    state.signs = sorted({*state.signs, *summaries[-1].facts.signs})
+
+    started = perf_counter()
+    outcome = state.learn(domain, summaries, advance, bool(scored), deploys)
+    outcome = replace(outcome, train_seconds=outcome.train_seconds or perf_counter() - started)
+
+    calibrate(new, observation.predictions)
+    scores = score_version(new.held_out_rows(), scored)
+    newest = state.summaries[-1]
+    newest.facts = observation.with_gain(newest.facts, scores.test.answered.get(state.learned - 1))
+    if deploys:
+        state.deploy()
+    return Step(domain.number, scores, outcome, checks.gates(state))
+
+
+def start(state: AnyState, stream: LearnableStream) -> Step:
+    """Get a new learner ready for its stream, and score any untrained model, which forward transfer needs."""
+    inputs = state.manifest.inputs
+    if not state.abilities.takes_all_columns:
+        state.manifest = state.manifest.model_copy(update={"inputs": with_domains(inputs, stream.raw, [0])})
+    stream.inputs = state.inputs
+    state.learner.start(domain_of(state, stream, [0], number=0))
+    return Step(scores=score_version(HeldOutRows(state, stream), domains_to_score(state, 0)))

@@ -1,0 +1,94 @@
+"""Forgetting, replacing and merging domains exactly: edit the list of summaries, and fit the model again.
+
+A score depends on every domain that its model had learned, so no score survives these edits.
+"""
+
+from collections.abc import Sequence
+from copy import copy
+from functools import reduce
+
+from cltool.continual.calibration import calibrate_without_real_rows
+from cltool.continual.columns import with_sites
+from cltool.continual.state import SummarisedState
+from cltool.continual.summary import DomainFacts, DomainSummary
+from cltool.data.alignment import extended, positions, united, without_categories
+from cltool.data.manifest import DomainInfo, Manifest
+from cltool.data.names import loose, natural
+
+
+def forget(state: SummarisedState, number: int) -> SummarisedState:
+    """Return the state that never had this domain. Only its name stays, and when it came."""
+    old = state.summaries[number]
+    placeholder = DomainSummary(
+        DomainInfo(name=old.name, train=1, test=1, classes=[]),
+        facts=DomainFacts(is_update=old.facts.is_update, time=old.facts.time),
+        is_forgotten=True,
+    )
+    return refitted([state], [placeholder if own is old else own for own in state.summaries])
+
+
+def move_last(state: SummarisedState, place: int) -> SummarisedState:
+    """Return the state whose newest domain has taken the place of a forgotten one."""
+    *summaries, last = state.summaries
+    moved = copy(last)
+    moved.facts = last.facts.model_copy(update={"is_update": summaries[place].facts.is_update})
+    summaries[place] = moved
+    return refitted([state], summaries)
+
+
+def refitted(
+    former: Sequence[SummarisedState], summaries: Sequence[DomainSummary], manifest: Manifest | None = None
+) -> SummarisedState:
+    """Return the state of just these summaries, which come from the `former` states.
+
+    It has the learner of the first of those, and reads data as that one's manifest or the given one says.
+    """
+    first = former[0]
+    manifest = _manifest_of(summaries, manifest or first.manifest)
+    state = SummarisedState(first.learner, manifest, list(map(_without_scores, summaries, manifest.domains)))
+    state.signs = sorted({sign for summary in summaries for sign in summary.facts.signs})
+    state.refit()
+    calibrate_without_real_rows(state, former)
+    return state
+
+
+def _without_scores(summary: DomainSummary, info: DomainInfo) -> DomainSummary:
+    blank = copy(summary)
+    blank.info = info
+    blank.facts = summary.facts.model_copy(update={"before": None, "gain_errors": {}, "forecast": None})
+    blank.scores = blank.measured_at = None
+    return blank
+
+
+def _manifest_of(summaries: Sequence[DomainSummary], old: Manifest) -> Manifest:
+    """Return a manifest with the classes, columns and categories of these domains, and no trace of others."""
+    classes = sorted(reduce(extended, (own.classes for own in summaries), list[str]()), key=natural)
+    classes = classes or (["(none)"] if old.classes else [])
+    domains = [
+        own.info.model_copy(update={"classes": sorted(positions(own.classes, classes).tolist())})
+        for own in summaries
+    ]
+    manifest = _with_columns_of(summaries, old).model_copy(update={"classes": classes, "domains": domains})
+    remembered = [own.info for own in summaries if not own.is_forgotten]
+    return manifest.model_copy(update={"inputs": with_sites(manifest.inputs, manifest, remembered)})
+
+
+def _with_columns_of(summaries: Sequence[DomainSummary], old: Manifest) -> Manifest:
+    inputs = without_categories(old.inputs)
+    forms = [synthetic.inputs for own in summaries if (synthetic := own.synthetic_rows)]
+    if not inputs.columns or not forms:
+        return old.model_copy(update={"inputs": inputs})
+    used = {loose(column.name) for form in forms for column in form.columns or ()}
+    gone = {
+        column.name for column in inputs.columns if loose(column.name) not in used and not column.is_domain
+    }
+    columns = [
+        column.model_copy(update={"gaps": False}) for column in inputs.columns if column.name not in gone
+    ]
+    inputs = reduce(united, forms, inputs.model_copy(update={"columns": columns, "shape": (len(columns),)}))
+    if table := old.table:
+        schemas = [
+            own.model_copy(update={"missing_share": None}) for own in table.columns if own.name not in gone
+        ]
+        table = table.model_copy(update={"columns": schemas, "used": 0, "skipped": {}})
+    return old.model_copy(update={"inputs": inputs, "table": table})

@@ -1,0 +1,98 @@
+"""How sure the difference is between two models that were scored on the same rows.
+
+To first order, a metric's sampling error is a sum of one term for each row, which is that row's influence
+(Efron's infinitesimal jackknife; for the AUC, DeLong's method). Two models err on much the same rows, so most
+of their terms cancel. The result agrees with a paired bootstrap, and takes one pass over the rows.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cltool.evaluation.answers import ClassAnswers, Floats
+from cltool.evaluation.number_scores import ERRORS
+from cltool.evaluation.targets import Answered, AnyScores
+from cltool.evaluation.uncertainty import Estimate
+
+StandardErrors = dict[str, float]
+"""By metric, such as `auc`, or by metric and the position of a class, such as `recall:1`."""
+Influences = Iterator[tuple[str, Floats]]
+
+
+def paired_errors(before: Answered, now: Answered) -> StandardErrors:
+    """Compute the standard error of the gain in each metric. Both models have predicted the same rows."""
+    influences = _class_influences if isinstance(now.answers, ClassAnswers) else _number_influences
+    weights = np.ones(len(now.y)) if now.weights is None else now.weights.astype(np.float64)
+    pairs = zip(*(influences(own.answers, now.y, weights) for own in (before, now)), strict=True)
+    return {key: float(np.linalg.norm(new - old)) for (key, old), (_, new) in pairs}
+
+
+def gain_of(
+    before: AnyScores, now: AnyScores, errors: StandardErrors, metric: str, label: int | None = None
+) -> Estimate | None:
+    """Return how much better a metric has become, if both models have it.
+
+    A run from before `errors` were stored gets the wider interval of two independent scores.
+    """
+    old = before.estimate(metric, label)
+    new = now.estimate(metric, label)
+    if not (old and new):
+        return None
+    error = errors.get(metric if label is None else f"{metric}:{label}")
+    change = new.minus(old) if error is None else Estimate.normal(new.value - old.value, error)
+    return change.negated() if metric in ERRORS else change
+
+
+def _class_influences(answers: ClassAnswers, y: NDArray[Any], weights: Floats) -> Influences:
+    """Only the classes that occur are listed. The precision of any other is 0 for every model."""
+    is_hit = 100.0 * (answers.predicted == y)
+    labels = np.unique(y).tolist()
+    yield "acc", _influence_on_mean(is_hit, weights)
+    on_recalls = np.zeros(len(y))
+    for label in labels:
+        on_recall = _influence_on_mean(is_hit, weights * (y == label))
+        on_recalls += on_recall
+        yield f"recall:{label}", on_recall
+        yield f"precision:{label}", _influence_on_mean(is_hit, weights * (answers.predicted == label))
+    yield "balanced_acc", on_recalls / len(labels)
+    if len(labels) > 1:
+        on_aucs = np.zeros(len(y))
+        for label in labels:
+            if label < answers.log_p.shape[1]:  # a class that the model lacks is at chance in every sample
+                on_aucs += _influence_on_auc(answers.log_p[:, label], y == label, weights)
+        yield "auc", on_aucs / len(labels)
+
+
+def _number_influences(answers: Any, y: NDArray[Any], weights: Floats) -> Influences:
+    y = y.astype(np.float64)
+    errors = y - answers.predicted
+    mse = np.average(np.square(errors), weights=weights)
+    on_mse = _influence_on_mean(np.square(errors), weights)
+    yield "mae", _influence_on_mean(np.abs(errors), weights)
+    yield "rmse", on_mse / (2 * np.sqrt(mse) or 1)
+    if np.ptp(y):
+        deviations = np.square(y - np.average(y, weights=weights))
+        variance = np.average(deviations, weights=weights)
+        yield "r2", (mse / variance * _influence_on_mean(deviations, weights) - on_mse) / variance
+
+
+def _influence_on_mean(values: Floats, weights: Floats) -> Floats:
+    shares = weights / (weights.sum() or 1)
+    return np.asarray(shares * (values - shares @ values))
+
+
+def _influence_on_auc(score: Floats, is_positive: NDArray[np.bool_], weights: Floats) -> Floats:
+    """The AUC is the mean share of the other side that a row is rightly ranked against, on either side."""
+    _, rank = np.unique(score, return_inverse=True)
+
+    def percent_below(side: Floats) -> Floats:
+        masses = np.bincount(rank, side)
+        return np.asarray(100 * (masses.cumsum() - masses / 2)[rank] / masses.sum())
+
+    positives = weights * is_positive
+    negatives = weights * ~is_positive
+    of_positives = _influence_on_mean(percent_below(negatives), positives)
+    of_negatives = _influence_on_mean(100 - percent_below(positives), negatives)
+    return of_positives + of_negatives

@@ -1,0 +1,100 @@
+"""Nodes that compute what `data.tables.calendars` does, from minutes since 1970.
+
+The conversions between days and dates follow Howard Hinnant's `days_from_civil` and `civil_from_days`. They
+count in years that begin in March, so that a leap day is the last.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from cltool.data.manifest import Calendar
+from cltool.data.tables.calendars import MINUTES_A_DAY, WEEKDAY_OF_DAY_0
+from cltool.onnx_graph import Graph
+
+DAYS_BEFORE_1970 = 719_468.0
+"""Counted from 1 March of the year 0."""
+DAYS_A_YEAR = 365.2425
+
+
+def calendar_node(graph: Graph, calendar: Calendar, minutes: Mapping[str, str]) -> str:
+    """Compute one part from the `minutes` of each column of dates. NaN stays NaN."""
+    op = graph.op
+    own = minutes[calendar.of]
+    if calendar.since is not None:
+        return op("Div", op("Sub", own, minutes[calendar.since]), float(MINUTES_A_DAY))
+    if calendar.part == "hour":
+        return remainder(graph, quotient(graph, own, 60), 24)
+    days = quotient(graph, own, MINUTES_A_DAY)
+    match calendar.part:
+        case "weekday":
+            return _weekday(graph, days)
+        case "month":
+            months = _months_since_march(graph, _days_since_march(graph, days))
+            return op("Add", remainder(graph, op("Add", months, 2.0), 12), 1.0)
+        case "day":
+            since_march = _days_since_march(graph, days)
+            first = _start_of_month(graph, _months_since_march(graph, since_march))
+            return op("Add", op("Sub", since_march, first), 1.0)
+        case "week":
+            return _week(graph, days)
+    return days
+
+
+def days_since_1970(graph: Graph, year: str, month: str, day: str) -> str:
+    op = graph.op
+    march_year = op("Sub", year, graph.cast(op("Less", month, 3.0), np.float64))
+    first = _start_of_month(graph, remainder(graph, op("Add", month, 9.0), 12))
+    return op("Sum", _first_of_march(graph, march_year), first, day, -1.0)
+
+
+def quotient(graph: Graph, value: str, divisor: float) -> str:
+    return graph.op("Floor", graph.op("Div", value, float(divisor)))
+
+
+def remainder(graph: Graph, value: str, divisor: int) -> str:
+    return graph.op("Sub", value, graph.op("Mul", quotient(graph, value, divisor), float(divisor)))
+
+
+def _weekday(graph: Graph, days: str) -> str:
+    return remainder(graph, graph.op("Add", days, float(WEEKDAY_OF_DAY_0)), 7)
+
+
+def _week(graph: Graph, days: str) -> str:
+    """ISO 8601 gives a week to the year in which its Thursday lies."""
+    op = graph.op
+    thursday = op("Add", op("Sub", days, _weekday(graph, days)), 3.0)
+    march_to_january = 306.0
+    last_march = _march_year(graph, op("Sub", thursday, march_to_january))
+    new_year = op("Add", _first_of_march(graph, last_march), march_to_january)
+    return op("Add", quotient(graph, op("Sub", thursday, new_year), 7), 1.0)
+
+
+def _first_of_march(graph: Graph, year: str) -> str:
+    """Return that day of the year, in days since 1970."""
+    op = graph.op
+    leap_days = op("Add", quotient(graph, year, 4), quotient(graph, year, 400))
+    leap_days = op("Sub", leap_days, quotient(graph, year, 100))
+    return op("Sum", op("Mul", year, 365.0), leap_days, -DAYS_BEFORE_1970)
+
+
+def _march_year(graph: Graph, days: str) -> str:
+    """Return the year of the latest 1 March."""
+    op = graph.op
+    # Leap days keep the calendar within two days of the mean year, so this is right or one too large.
+    guess = quotient(graph, op("Add", days, DAYS_BEFORE_1970 + 2), DAYS_A_YEAR)
+    return op("Sub", guess, graph.cast(op("Less", days, _first_of_march(graph, guess)), np.float64))
+
+
+def _days_since_march(graph: Graph, days: str) -> str:
+    return graph.op("Sub", days, _first_of_march(graph, _march_year(graph, days)))
+
+
+def _months_since_march(graph: Graph, days_since_march: str) -> str:
+    """From March on, every five months have 153 days."""
+    return quotient(graph, graph.op("Add", graph.op("Mul", days_since_march, 5.0), 2.0), 153)
+
+
+def _start_of_month(graph: Graph, months_since_march: str) -> str:
+    """Return the days from 1 March to the first of that month."""
+    return quotient(graph, graph.op("Add", graph.op("Mul", months_since_march, 153.0), 2.0), 5)

@@ -1,0 +1,3 @@
+"""The number of this release."""
+
+__version__ = "0.5.0"

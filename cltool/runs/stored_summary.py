@@ -1,0 +1,157 @@
+"""A domain's summary as a run stores it. Each part is read when it is first used."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from shlex import quote
+
+from cltool.arrays import Arrays
+from cltool.continual.summary import DomainFacts, DomainSummary, KeptRows
+from cltool.data.manifest import Inputs
+from cltool.data.own.known_rows import RowFilter
+from cltool.data.sites import site_of
+from cltool.errors import InputError, StateMismatch
+from cltool.evaluation.class_scores import Scores
+from cltool.evaluation.number_scores import NumberScores
+from cltool.evaluation.targets import AnyScores
+from cltool.learners.base import Batch
+from cltool.learners.synthetic_rows import SyntheticRows
+from cltool.storage.contents import RunContents
+from cltool.storage.layout import EXPERT, RECORD, ROW_HASHES, SNAPSHOT, SYNTHETIC, TEST, domain_part
+from cltool.storage.records import Json, Record
+from cltool.storage.version import Version
+
+
+class StoredSummary(DomainSummary):
+    """The run's domain `number`, as it stands at the version `current`."""
+
+    def __init__(
+        self, run: RunContents, current: Version, number: int, encoded_form: Callable[[Inputs], Inputs]
+    ) -> None:
+        manifest = run.manifest_at(current)
+        snapshot = current.snapshot
+        self.info = manifest.domains[number]
+        self.site = site_of(manifest, self.info)
+        self.is_forgotten = number in snapshot.forgotten
+        self.measured_at = snapshot.measured_at[number] if number < len(snapshot.measured_at) else None
+        self._run = run
+        self._current = current
+        self._manifest = manifest
+        self._number = number
+        self._holder = run.version_with(number)
+        self._encoded_form = encoded_form
+        self._ignored: set[str] = set()
+
+    @cached_property
+    def classes(self) -> list[str]:  # type: ignore[override]
+        return [self._manifest.classes[label] for label in self.info.classes]
+
+    @cached_property
+    def facts(self) -> DomainFacts:  # type: ignore[override]
+        with checking(self._holder, RECORD):
+            return facts_in(self._holder.record)
+
+    @cached_property
+    def scores(self) -> AnyScores | None:  # type: ignore[override]
+        stored = self._current.snapshot.scores
+        with checking(self._current, SNAPSHOT):
+            return read_scores(stored[self._number]) if self._number < len(stored) else None
+
+    @cached_property
+    def synthetic_rows(self) -> SyntheticRows | None:  # type: ignore[override]
+        arrays = self._arrays(SYNTHETIC)
+        with checking(self._holder, f"{self._part(SYNTHETIC)}.safetensors"):
+            return SyntheticRows.from_arrays(arrays) if arrays else None
+
+    @cached_property
+    def expert(self) -> Arrays | None:  # type: ignore[override]
+        return self._arrays(EXPERT)
+
+    @cached_property
+    def row_hashes(self) -> RowFilter | None:  # type: ignore[override]
+        arrays = self._arrays(ROW_HASHES)
+        return RowFilter.from_arrays(arrays) if arrays else None
+
+    @property
+    def test(self) -> KeptRows | None:  # type: ignore[override]
+        """They are read each time, since the images of all domains may not fit in memory."""
+        if not (arrays := self._arrays(TEST)):
+            return None
+        manifest = self._run.manifest_at(self._holder)
+        batch = Batch(arrays["x"], arrays["y"], weights=arrays.get("weights"))
+        return KeptRows(batch, self._encoded_form(manifest.inputs), manifest.classes)
+
+    @property
+    def keeps_test_rows(self) -> bool:
+        return self._part(TEST) in self._holder.record.parts
+
+    @property
+    def learner_bytes(self) -> int:
+        return sum(self._holder.size_of(self._part(kind)) for kind in (SYNTHETIC, EXPERT))
+
+    def ignore_damage(self) -> None:
+        """Take its damaged parts as absent, so that the domain can be erased."""
+        self._ignored = self._holder.damaged_parts()
+
+    def _part(self, kind: str) -> str:
+        return domain_part(kind, self._number)
+
+    def _arrays(self, kind: str) -> Arrays | None:
+        part = self._part(kind)
+        if part not in self._holder.record.parts or part in self._ignored:
+            return None
+        try:
+            return self._holder[part]
+        except InputError as error:
+            if self._holder.number == self._current.number:  # then a rollback loses no more
+                raise
+            remedy = remedy_for_domain(self._run.path, self.name)
+            raise InputError(
+                f"{self._holder.path / part}.safetensors is missing or damaged. {remedy}"
+            ) from error
+
+
+def remedy_for_domain(run: Path, name: str) -> str:
+    return (
+        f"Restore it from a copy, or erase that one domain with `cltool forget {run} {quote(name)}`. "
+        "`update` can then learn its data again."
+    )
+
+
+def parts_of(summary: DomainSummary, number: int, inputs: Inputs, classes: list[str]) -> dict[str, Arrays]:
+    """Return a summary's arrays under their stored names. Its test rows get these columns and classes."""
+    parts = {
+        SYNTHETIC: summary.synthetic_rows and summary.synthetic_rows.to_arrays(),
+        EXPERT: summary.expert,
+        ROW_HASHES: summary.row_hashes and summary.row_hashes.to_arrays(),
+    }
+    if test := summary.test:
+        x, y, _, weights = test.under(inputs, classes)
+        parts[TEST] = {"x": x, "y": y} | ({} if weights is None else {"weights": weights})
+    return {domain_part(kind, number): arrays for kind, arrays in parts.items() if arrays}
+
+
+def facts_in(record: Record) -> DomainFacts:
+    return DomainFacts.model_validate(record, from_attributes=True)
+
+
+def read_scores(stored: Json | None) -> AnyScores | None:
+    if stored is None:
+        return None
+    return NumberScores.model_validate(stored) if "mae" in stored else Scores.model_validate(stored)
+
+
+def stored_scores(scores: AnyScores | None) -> Json | None:
+    return scores.model_dump(mode="json") if scores else None
+
+
+@contextmanager
+def checking(version: Version, file: str) -> Iterator[None]:
+    """Name the file if its checksum is right but its content cannot be used."""
+    try:
+        yield
+    except (StateMismatch, KeyError, ValueError) as error:
+        raise InputError(
+            f"{version.path / file} does not fit this run's method and model. {error}"
+        ) from error

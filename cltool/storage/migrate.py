@@ -1,0 +1,192 @@
+"""Lifts what earlier releases stored to today's format, as it is opened. Nothing else knows those formats."""
+
+import json
+import sys
+from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from cltool.arrays import MODEL, TRAINING, Arrays
+from cltool.config.networks import ENCODERS
+from cltool.config.registry import METHODS
+from cltool.data.own.known_rows import RowFilter
+from cltool.storage.layout import CHECKPOINTS, RECORD, SNAPSHOT, SYNTHETIC, TEST, folder_of
+from cltool.storage.records import Json
+from cltool.storage.sealed_json import checksum
+from cltool.storage.store import Store
+
+FORMER_DEFAULTS: Json = {
+    "method.lift": "dense",
+    "method.statistics": "float64",
+    "method.tolerance": 0,
+    "method.sketch_mb": 0,
+    "method.sketch_features": False,
+}
+"""What runs did before these settings existed."""
+PICKLED_MODULES = (
+    *(f"runs.{name}" for name in ("held", "checkpoint", "info", "events")),
+    *("streams.manifest", "streams.settings", "models.architecture"),
+)
+
+
+def lifted_info(info: Json) -> Json:
+    if info["format_version"] >= 4:
+        return info
+    settings, manifest, entry = dict(info["settings"]), info["manifest"], METHODS.get(info["method"])
+    fields = entry.settings.model_fields if entry else {}
+    former = {key: value for key, value in FORMER_DEFAULTS.items() if key.removeprefix("method.") in fields}
+    if manifest.get("target"):
+        former |= {"train.statistic": "median", "model.embeddings": None}
+    elif settings.get("model.embeddings") is None:
+        settings.pop("model.embeddings", None)  # for classes, today's default means the same
+    if not ENCODERS.get(settings.get("model.encoder", "mlp")):
+        former |= {"model.pooling": "mean", "model.image_size": "stored"}
+    elif settings.get("model.pooling") == "mean":
+        del settings["model.pooling"]
+    if manifest.get("origin"):
+        former["train.keep_test"] = 1000
+    else:
+        settings.pop("train.keep_test", None)
+    had_no_sketches = manifest["inputs"]["kind"] in ("numbers", "image") and "model.pooling" not in former
+    if had_no_sketches and (settings.get("method.sketch_mb"), settings.get("memory.size")) == ("auto", 0):
+        settings["method.sketch_mb"] = 0
+    if "stream.merge_spellings" in settings:  # it only decided how the stream was read
+        settings["stream.merge_spellings"] = True
+    return info | {"settings": former | settings}
+
+
+def lifted_history(history: Json, store: Store) -> Json:
+    if history["format_version"] >= 5:
+        return history
+    if history["format_version"] < 4:
+        return history | {"current": history.get("void_after")}
+    folders = (f"{CHECKPOINTS}/{name}" for name in store.names(CHECKPOINTS))
+    kinds = {file.rpartition("-")[0] for folder in folders for file in store.names(folder)}
+    # Without test rows, an event's mean score included estimates.
+    erased = {"acc": None, "mae": None} if SYNTHETIC in kinds and TEST not in kinds else {}
+    events = [event | erased | {"gates": _lifted_gates(event)} for event in history["events"]]
+    return history | {"events": events}
+
+
+def lifted_record(record: Json, store: Store, folder: str) -> Json:
+    """Format 4 estimated scores from synthetic rows. Those cells are emptied."""
+    if record["format_version"] >= 5:
+        return record
+    if record["format_version"] < 4:
+        return _record_before_format_4(record, store, folder)
+    snapshot = json.loads(store.read(f"{folder}/{SNAPSHOT}") or b"")
+    row = [None if n in snapshot["estimated"] else score for n, score in enumerate(record["matrix_row"])]
+    return record | {"matrix_row": row, "before": snapshot["before"], "gates": _lifted_gates(record)}
+
+
+def _record_before_format_4(record: Json, store: Store, folder: str) -> Json:
+    parts = {MODEL: record["state_sha256"], TRAINING: record.get("training_sha256", "")}
+    for name in parts if record.get("former_sha256") else ():  # `forget` was killed between two files
+        digest = sha256(store.read(f"{folder}/{name}.safetensors") or b"").hexdigest()
+        if digest in record["former_sha256"]:
+            parts[name] = digest
+    parts |= {
+        name.removesuffix(".safetensors"): digest for name, digest in record.get("attachments", {}).items()
+    }
+    return record | {
+        "matrix_row": record["accuracy"],
+        "is_update": bool(record.get("manifest")),
+        "parts": parts,
+        "expiring": [TRAINING],
+    }
+
+
+def lifted_snapshot(snapshot: Json, store: Store, learned: int) -> Json:
+    """An estimated score gives way to the last real one, which an earlier version has."""
+    if snapshot["format_version"] >= 5:
+        return snapshot
+    if snapshot["format_version"] < 4:  # this is the record
+        snapshot = {key: snapshot[key] for key in ("manifest", "scores") if key in snapshot}
+    measured = {n: (scores, learned) for n, scores in _real_scores(snapshot).items()}
+    wanted = set(snapshot.get("estimated", ()))
+    forgotten = []
+    for version, record, folder in _records_back_from(learned, store):
+        forgotten += record.get("forgotten", [])
+        if wanted.difference(measured):
+            earlier = json.loads(store.read(f"{folder}/{SNAPSHOT}") or b"{}") or record
+            real = _real_scores(earlier)
+            measured = {n: (real[n], version) for n in wanted.intersection(real)} | measured
+    pairs = [measured.get(n, (None, None)) for n in range(len(snapshot.get("scores") or ()))]
+    return snapshot | {
+        "scores": [scores for scores, _ in pairs],
+        "measured_at": [version for _, version in pairs],
+        "forgotten": sorted(forgotten),
+        "aim": snapshot.get("aim") and _lifted_gate(snapshot["aim"]),
+    }
+
+
+def _real_scores(snapshot: Json) -> dict[int, Json]:
+    estimated = snapshot.get("estimated", ())
+    return {
+        n: scores for n, scores in enumerate(snapshot.get("scores") or ()) if scores and n not in estimated
+    }
+
+
+def _records_back_from(learned: int, store: Store) -> Iterator[tuple[int, Json, str]]:
+    """Yield the number, the record and the folder of each version, from this one back to the first."""
+    stored = (int(name) for name in store.names(CHECKPOINTS) if name.isdecimal())
+    for version in sorted((number for number in stored if number <= learned), reverse=True):
+        folder = folder_of(version)
+        yield version, json.loads(store.read(f"{folder}/{RECORD}") or b"{}"), folder
+
+
+def _lifted_gates(owner: Json) -> list[Json]:
+    return list(map(_lifted_gate, owner["gates"]))
+
+
+def _lifted_gate(gate: Json) -> Json:
+    lifted = {key: value for key, value in gate.items() if key != "estimated"}
+    if gate.get("estimated"):
+        lifted |= {"value": None, "lower": None, "upper": None, "reason": "it was not measured on real rows"}
+    return lifted
+
+
+def lifted_part(name: str, arrays: Arrays) -> Arrays:
+    if name.startswith("rows-") and arrays.keys() == {"train", "test"}:
+        return RowFilter.from_hashes(np.concatenate([arrays["train"], arrays["test"]])).to_arrays()
+    return arrays
+
+
+class Pickled:
+    """Stands for any class of 0.3.0 that a pickled estimator names."""
+
+    def __setstate__(self, state: Json) -> None:
+        vars(self).update(state.get("__dict__", state))
+
+
+def allow_old_pickles() -> None:
+    for name in PICKLED_MODULES:
+        module = sys.modules[f"cltool.{name}"] = ModuleType(f"cltool.{name}")
+        module.__getattr__ = _pickled_class  # type: ignore[method-assign]
+
+
+def _pickled_class(name: str) -> type[Pickled]:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return Pickled
+
+
+def unpickled_files(run: Any) -> dict[str, bytes]:
+    """The files that an estimator of 0.3.0 would have saved."""
+
+    def as_file(value: Pickled) -> bytes:
+        content = json.loads(
+            json.dumps(value, default=lambda part: str(part) if isinstance(part, Path) else vars(part))
+        )
+        content["format_version"] = 3
+        return json.dumps(content | {"checksum": checksum(content)}).encode()
+
+    files = {"run.json": as_file(run.contents.info), "history.json": as_file(run.contents.log)}
+    for checkpoint in run.contents.checkpoints:
+        own = {**checkpoint.held, "record.json": as_file(checkpoint.record)}
+        files |= {f"checkpoints/{checkpoint.record.learned:03}/{name}": data for name, data in own.items()}
+    return files

@@ -1,0 +1,43 @@
+"""Running independent fits at the same time. LightGBM and NumPy release the interpreter's lock."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from importlib import import_module
+
+from threadpoolctl import ThreadpoolController
+
+MAX_THREADS = 4
+"""A fit holds the interpreter's lock for about a quarter of its time, so more threads would only wait."""
+
+
+def thread_count() -> int:
+    """Return OMP_NUM_THREADS or else the number of usable cores, which respects a container's quota."""
+    from joblib import cpu_count  # slow to import
+
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(MAX_THREADS, int(allowed) if allowed.isdecimal() else cpu_count()))
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Limit BLAS to one thread. More would spin on the workers' cores, and change results by rounding."""
+    return _native_thread_pools().limit(limits=1, user_api="blas")
+
+
+@contextmanager
+def workers() -> Iterator[Executor]:
+    """Yield a pool that starts its jobs in order. Those that are still waiting at the end are dropped."""
+    pool = ThreadPoolExecutor(thread_count())
+    with one_blas_thread():
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _native_thread_pools() -> ThreadpoolController:
+    import_module("scipy.linalg")  # SciPy has a BLAS of its own, and only a loaded one can be limited.
+    return ThreadpoolController()

@@ -1,0 +1,61 @@
+"""Streams in memory, and new data read in their terms, as a run would without its model."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import onnxruntime
+
+from cltool.data.cache import held_stream
+from cltool.data.names import Vocabulary
+from cltool.data.own.frame import as_source
+from cltool.data.own.known_rows import KnownRows
+from cltool.data.settings import Dialect, TableSettings
+from cltool.data.tables.source import Tables
+from cltool.data.writer import stream_in_memory
+from cltool.onnx_export.inputs import named_columns
+from cltool.onnx_graph import Graph
+
+
+def stream_of(data, **flags):
+    """Open a stream of a frame or a file. Its target is `y`."""
+    return held_stream(TableSettings(kind="table", target="y", **flags), as_source(data))
+
+
+def manifest_of(data, **flags):
+    with stream_of(data, **flags) as stream:
+        return stream.manifest
+
+
+@contextmanager
+def update_of(manifest, data, name=None, replacing=False, **reading):
+    source = as_source(data, "new")
+    with (
+        Tables.read_domains(
+            source, manifest, name, Dialect(**reading), KnownRows(), True, replacing
+        ) as added,
+        stream_in_memory(added) as stream,
+    ):
+        yield stream
+
+
+def inputs_read(manifest, data):
+    (batch,) = Tables.read_inputs(as_source(data), manifest, Dialect())
+    return batch
+
+
+def labelled_read(manifest, data):
+    (batch,) = Tables.read_labelled(as_source(data), manifest, Dialect(), Vocabulary())
+    return batch
+
+
+def read_by_onnx(manifest, table):
+    """Return the rows that an export with --by-name gives to its model."""
+    graph = Graph()
+    x, _ = named_columns(graph, manifest, [])
+    graph.output("x", x, np.float32, ["rows", "columns"])
+    session = onnxruntime.InferenceSession(graph.model().SerializeToString())
+    columns = {
+        each.name: table[each.name].to_numpy(object if each.type == "tensor(string)" else np.float32)
+        for each in session.get_inputs()
+    }
+    return session.run(None, columns)[0]
