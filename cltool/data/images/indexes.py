@@ -11,7 +11,7 @@ from cltool.data.images.files import SUFFIXES
 from cltool.data.images.picture import CONTAINERS, Picture, is_index
 from cltool.data.names import natural, some, tidy
 from cltool.data.own.paths import lineage
-from cltool.data.own.splits import FREE, SHARD, SIDE_WORDS
+from cltool.data.own.sides import FREE, SHARD, SIDE_WORDS
 from cltool.data.settings import ImagesSettings
 from cltool.errors import InputError
 

@@ -18,7 +18,7 @@ from cltool.data.images.indexes import (
 from cltool.data.images.picture import CONTAINERS, Picture, indexes_of, is_index
 from cltool.data.names import some, tidy
 from cltool.data.own.paths import TABLE_SUFFIXES, format_of, in_order, lineage, short_names
-from cltool.data.own.splits import FREE, SIDE_WORDS, named_parts
+from cltool.data.own.sides import FREE, SIDE_WORDS, named_parts
 from cltool.data.settings import ImagesSettings
 from cltool.errors import InputError
 

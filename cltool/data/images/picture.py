@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cltool.data.images.files import SUFFIXES
 from cltool.data.own.paths import TABLE_SUFFIXES, files_below, format_of
-from cltool.data.own.splits import FREE
+from cltool.data.own.sides import FREE
 
 CONTAINERS = ("images", "image", "imgs", "img", "jpegimages")
 """A level of folders that all have one of these names is neither the domain nor the class."""

@@ -8,7 +8,7 @@ from cltool.data.images.indexes import on_disk, parse_list_name
 from cltool.data.images.picture import Picture
 from cltool.data.names import loose, natural, tidy
 from cltool.data.own.paths import files_below, lineage
-from cltool.data.own.splits import side_named, without_side
+from cltool.data.own.sides import side_named, without_side
 from cltool.data.settings import Dialect, ImagesSettings
 from cltool.data.tables.cells import as_text
 from cltool.data.tables.files import Table

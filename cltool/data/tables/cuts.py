@@ -14,7 +14,8 @@ from cltool.data.names import Vocabulary
 from cltool.data.own.frame import DataSource
 from cltool.data.own.paths import lineage, short_names, stem
 from cltool.data.own.periods import days_named, is_period, month_named
-from cltool.data.own.splits import Cut, Dates, Indices, named_parts, rows_by_code
+from cltool.data.own.sides import named_parts
+from cltool.data.own.splits import Cut, Dates, Indices, rows_by_code
 from cltool.data.own.updates import joined
 from cltool.data.settings import Dialect
 from cltool.data.tables.cells import Cells, marks_that_fit

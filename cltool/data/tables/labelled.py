@@ -12,7 +12,8 @@ from cltool.data.manifest import Column, ColumnKind, ColumnSchema
 from cltool.data.names import Vocabulary
 from cltool.data.own.hashing import name_hashes
 from cltool.data.own.paths import lineage
-from cltool.data.own.splits import Dates, Indices, Labelled, Split, named_parts, side_named
+from cltool.data.own.sides import Split, named_parts, side_named
+from cltool.data.own.splits import Dates, Indices, Labelled
 from cltool.data.tables.calendars import calendar_columns
 from cltool.data.tables.cells import Cells
 from cltool.data.tables.dates import read_dates

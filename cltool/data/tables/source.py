@@ -13,7 +13,7 @@ from cltool.data.own.frame import DataSource
 from cltool.data.own.known_rows import KnownRows, may_be_known
 from cltool.data.own.new_data import Batch, LabelledBatch, UserData
 from cltool.data.own.paths import lineage
-from cltool.data.own.splits import FREE, named_parts
+from cltool.data.own.sides import FREE, named_parts
 from cltool.data.own.updates import Arrival
 from cltool.data.settings import Dialect, TableSettings
 from cltool.data.stream_data import StreamData
