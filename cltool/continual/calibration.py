@@ -87,7 +87,8 @@ def _class_rows(predictions: HeldOutPredictions, label: int) -> ClassRows | None
     assert isinstance(answers, ClassAnswers)
     if label >= answers.logits.shape[1]:
         return None
-    _, y, _, weights = predictions.rows
+    y = predictions.rows.y
+    weights = predictions.rows.weights
     return ClassRows(
         answers.probabilities[:, label], y == label, np.ones(len(y)) if weights is None else weights
     )
@@ -99,7 +100,7 @@ def _joined(first: ClassRows, second: ClassRows) -> ClassRows:
 
 def _intervals(held_out: HeldOutPredictions, unseen: HeldOutPredictions | None) -> Intervals | None:
     both = list(filter(None, [held_out, unseen]))
-    x, y, _, _ = Batch.joined([own.rows for own in both])
+    x, y, *_ = Batch.joined([own.rows for own in both])
     predicted = np.concatenate([own.answers.predicted for own in both], dtype=np.float64)
     if not (unseen and unseen.model.intervals):
         return Intervals.first(x, predicted, y, held_out.inputs)

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
-from cltool.data.alignment import united, with_basic_calendar, without_categories, without_rare
-from cltool.data.categories import with_common_categories
-from cltool.data.manifest import PARTS, Column, DomainInfo, Inputs, Manifest
+from cltool.data.alignment import united, with_basic_calendar, without_categories
+from cltool.data.categories import slabs_of, with_common_categories, without_rare_categories
+from cltool.data.manifest import Column, DomainInfo, Inputs, Manifest
 from cltool.data.reader import Stream
 from cltool.data.sites import domain_column_name, site_of
 from cltool.learners.base import Abilities
@@ -20,7 +18,9 @@ def initial_inputs(stream: Stream, abilities: Abilities) -> Inputs:
 
 def with_whole_stream(inputs: Inputs, stream: Stream) -> Inputs:
     """Add a stream's new columns, its sites, and the categories that are common over all its domains."""
-    return with_sites(with_common_categories(inputs, stream), stream.manifest, stream.manifest.to_learn)
+    manifest = stream.manifest
+    inputs = with_common_categories(inputs, manifest, slabs_of(stream, range(len(manifest.to_learn))))
+    return with_sites(inputs, manifest, manifest.to_learn)
 
 
 def with_sites(inputs: Inputs, manifest: Manifest, domains: Iterable[DomainInfo]) -> Inputs:
@@ -36,7 +36,6 @@ def with_sites(inputs: Inputs, manifest: Manifest, domains: Iterable[DomainInfo]
 def with_domains(inputs: Inputs, stream: Stream, positions: Iterable[int]) -> Inputs:
     """Add the categories that are common within each of these domains."""
     for position in positions if inputs.columns else ():
-        rows = np.concatenate([stream.read(position, part)[0] for part in PARTS])
-        common = without_rare(stream.manifest.inputs, rows)
+        common = without_rare_categories(stream.manifest, slabs_of(stream, [position]))
         inputs = united(inputs, with_basic_calendar(common))
     return inputs

@@ -173,7 +173,9 @@ class IncrementalState(State[Learner]):
             for summary, own in zip(new, domain.unpooled(), strict=True):
                 seed = derive_seed(self.learner.setup.seed, "stand-ins", summary.name)
                 rows = own.whole
-                summary.synthetic_rows = make_synthetic_rows(rows.x, rows.y, own.inputs, own.classes, seed)
+                summary.synthetic_rows = make_synthetic_rows(
+                    rows.x, rows.y, own.inputs, own.classes, seed, people=rows.people
+                )
         self.summaries += new
         return outcome
 
@@ -307,7 +309,8 @@ class SummarisedState(State[SummarisingLearner]):
 
     @property
     def _problem(self) -> Problem:
-        return Problem(self.inputs, self.manifest.classes, is_sequence(self.manifest))
+        origin = self.manifest.origin
+        return Problem(self.inputs, self.manifest.classes, is_sequence(self.manifest), origin and origin.time)
 
     @property
     def _used(self) -> list[DomainSummary]:

@@ -121,7 +121,10 @@ class LearnableStream:
         x, y = self.read(position, part, rows)
         task = position if self.raw.manifest.tasks else None
         weights = self.raw.weights(position, part)
-        return Batch(x, y, task, None if weights is None else weights[rows])
+        people = self.raw.people(position, part)
+        return Batch(
+            x, y, task, None if weights is None else weights[rows], None if people is None else people[rows]
+        )
 
     def evenly(self, position: int, part: Part, most: int, among: int | None = None) -> Batch:
         """Read up to `most` evenly spaced rows of a part, or of its first `among` rows."""

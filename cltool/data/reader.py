@@ -71,6 +71,9 @@ class Stream:
         """Return the rows' positive weights in the order of `labels`, or None if all rows count alike."""
         return self._file[array_path(domain, part, "weights")][:] if self.manifest.has_weights else None
 
+    def people(self, domain: int, part: Part) -> NDArray[np.uint64] | None:
+        return None
+
     def sample(self, domain: int, part: Part, limit: int, seed: int) -> NDArray[Any]:
         """Up to `limit` inputs in random order, drawn independently of any other domain's."""
         random = np.random.default_rng(derive_seed(seed, "sample", domain, part))

@@ -63,22 +63,28 @@ class Batch(NamedTuple):
     task: int | None = None
     weights: NDArray[Any] | None = None
     """How much each row counts. Without them, all rows count alike."""
+    people: NDArray[np.uint64] | None = None
+    """A hash of each row's person, if a column names them."""
 
     @classmethod
     def joined(cls, batches: Sequence["Batch"]) -> "Batch":
         weights = [batch.weights for batch in batches if batch.weights is not None]
+        people = [batch.people for batch in batches if batch.people is not None]
         return cls(
             np.concatenate([batch.x for batch in batches]),
             np.concatenate([batch.y for batch in batches]),
             weights=np.concatenate(weights) if weights else None,
+            people=np.concatenate(people) if len(people) == len(batches) else None,
         )
+
+    def take(self, rows: slice | NDArray[Any]) -> "Batch":
+        weights = None if self.weights is None else self.weights[rows]
+        people = None if self.people is None else self.people[rows]
+        return Batch(self.x[rows], self.y[rows], self.task, weights, people)
 
     def evenly(self, most: int) -> "Batch":
         """Return up to `most` evenly spaced rows."""
-        rows = evenly_spaced(len(self.y), most)
-        return Batch(
-            self.x[rows], self.y[rows], self.task, None if self.weights is None else self.weights[rows]
-        )
+        return self.take(evenly_spaced(len(self.y), most))
 
 
 def evenly_spaced(count: int, most: int) -> slice | NDArray[np.intp]:

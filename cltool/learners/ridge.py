@@ -45,7 +45,10 @@ class Terms:
             column = _filled(rows.x[:, index])
             levels, which, counts = np.unique(column, return_inverse=True, return_counts=True)
             shares = np.bincount(which, rows.weights) / rows.weights.sum()
-            is_frequent = (counts >= MIN_ROWS) & (np.isinf(levels) | (shares > MIN_FLAG_SHARE))
+            is_frequent = shares > MIN_FLAG_SHARE
+            if is_frequent.any() and not is_category[index]:  # A flag stores its number.
+                is_frequent[which[rows.people.are_too_few(which, index, MIN_ROWS)]] = False
+            is_frequent = (counts >= MIN_ROWS) & (np.isinf(levels) | is_frequent)
             kept = (is_category[index] | is_frequent) & (counts > 1) & (counts < len(rows))
             flags += [(-share, index, level) for share, level in zip(shares[kept], levels[kept], strict=True)]
         _, flagged, levels = np.array(sorted(flags)[:MAX_FLAGS]).reshape(-1, 3).T

@@ -1,7 +1,7 @@
 """Rows ready to be fitted, in a form that does not depend on the order of a run's columns or classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,15 +10,19 @@ from numpy.typing import NDArray
 from cltool.data.alignment import aligned, positions, without_rare
 from cltool.data.manifest import CalendarPart, Column, Inputs
 from cltool.data.names import loose
+from cltool.data.own.hashing import Hashes
+from cltool.data.people import People, count_of, people_with
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 
 MIN_ROWS = 10
-"""A number that fewer rows of a domain have is not stored, and a smaller domain has no synthetic rows.
-This is a rule of privacy, and was not tuned."""
+"""A number that fewer rows or people of a domain have is not stored, and a smaller domain has no synthetic
+rows. This is a rule of privacy, and was not tuned."""
 MIN_GROUP_ROWS = 3
-"""Fewer rows would be given away by a mean of their targets, or by a model of their class."""
+"""Fewer rows or people would be given away by a mean of their targets, or by a model of their class."""
+MIN_PEOPLE_TO_HIDE_A_CLASS = 20
+"""Fewer groups are more likely machines, whose faults must be learned even if only one has them."""
 OUTLIER_GAP = 10
 """A few targets are taken for mistakes if they lie this many times as far from the median as any other."""
 
@@ -32,6 +36,7 @@ class Rows:
     """(rows, classes) of probabilities, or (rows, 1) of numbers."""
     weights: Floats
     """How many real rows each one stands for."""
+    people: People = field(default_factory=People)
 
     @classmethod
     def of(
@@ -41,22 +46,27 @@ class Rows:
         inputs: Inputs,
         classes: Sequence[str],
         weights: NDArray[Any] | None = None,
+        names: Hashes | None = None,
+        time: str | None = None,
     ) -> Self:
         """Prepare real rows. They keep only their own categories and classes, and lose outlying targets.
 
         The weights are scaled to a mean of 1, so that their unit does not change the regularisation.
+        `names` and `time` are as `People.find` takes them.
         """
         x = flat(x)
         own = by_name(without_rare(inputs, x, 1))
         x = aligned(x, inputs, own)
         weights = np.ones(len(x)) if weights is None else weights.astype(np.float64)
+        people = People.find(x, own, names, time)
         if not classes:
             valid = is_valid(y)
             targets = y[valid, None].astype(np.float64)
-            return cls(own, [], x[valid], targets, weights[valid] / weights[valid].mean())
+            return cls(own, [], x[valid], targets, weights[valid] / weights[valid].mean(), people.take(valid))
         present = sorted(np.unique(y), key=lambda label: name_order(classes[label]))
-        one_hot = _without_lone_classes((y[:, None] == present).astype(np.float64))
-        return cls(own, [classes[label] for label in present], x, one_hot, weights / weights.mean())
+        one_hot = (y[:, None] == present).astype(np.float64)
+        one_hot = _without_lone_classes(one_hot, _have_few_people(y, people))
+        return cls(own, [classes[label] for label in present], x, one_hot, weights / weights.mean(), people)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -66,7 +76,19 @@ class Rows:
         return np.asarray(np.average(self.y, axis=0, weights=self.weights))
 
     def take(self, which: NDArray[Any] | slice) -> Self:
-        return replace(self, x=self.x[which], y=self.y[which], weights=self.weights[which])
+        people = self.people.take(which)
+        return replace(self, x=self.x[which], y=self.y[which], weights=self.weights[which], people=people)
+
+    def without_site(self) -> Self:
+        """Return the rows without the --domain column, which is constant within a domain."""
+        if (site := site_index(self.inputs)) is None:
+            return self
+        records = [
+            replace(record, columns=(kept := record.columns[record.columns != site]) - (kept > site))
+            for record in self.people.records
+        ]
+        people = replace(self.people, records=records)
+        return replace(self, inputs=without_site(self.inputs), x=np.delete(self.x, site, 1), people=people)
 
 
 def flat(x: NDArray[Any]) -> Floats:
@@ -116,9 +138,16 @@ def is_valid(y: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(distances <= before_gaps.min(initial=np.inf))
 
 
-def _without_lone_classes(targets: Floats) -> Floats:
-    """Keep only the share of a class that has too few rows."""
-    lone = targets.sum(axis=0) < MIN_GROUP_ROWS
+def _have_few_people(labels: Integers, people: People) -> NDArray[np.bool_]:
+    """Tell for each row whether its class has too few of the people whom a column names."""
+    if people.named is None or count_of(people.named) < MIN_PEOPLE_TO_HIDE_A_CLASS:
+        return np.zeros(len(labels), bool)
+    return people_with(labels.astype(np.intp), people.named) < MIN_GROUP_ROWS
+
+
+def _without_lone_classes(targets: Floats, has_few_people: NDArray[np.bool_]) -> Floats:
+    """Keep only the share of a class that has too few rows or people."""
+    lone = targets[~has_few_people].sum(axis=0) < MIN_GROUP_ROWS
     shares = targets.mean(axis=0)
     hidden = targets[:, lone].any(axis=1)
     targets *= 1 - shares[lone].sum()

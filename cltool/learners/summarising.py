@@ -45,6 +45,8 @@ class Problem:
     is_sequence: bool
     """Whether the domains follow each other in time, so that the last is the best guide to new rows.
     Otherwise they are sites, and their order must not matter."""
+    time: str | None = None
+    """The column of dates that says when each row arose."""
 
 
 class SummarisingLearner(BaseLearner, ABC):

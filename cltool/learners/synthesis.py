@@ -1,8 +1,12 @@
 """The inputs of synthetic rows: a domain is cut into cells, and each is drawn from as a Gaussian copula."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cltool.arrays import average_ranks
+from cltool.data.own.hashing import hash_of_columns
+from cltool.data.people import People, count_of, people_needed, people_with
+from cltool.data.repeated_records import codes_of
 from cltool.learners.encoding import Encoding
 from cltool.learners.rows import MIN_ROWS, Floats, Integers, Rows, calendar_columns
 
@@ -10,6 +14,10 @@ MIN_CELL_ROWS = 56
 LOOSENESS = 0.2
 """The noise that each column gets on its own, beside the 1 that it shares with the others. With this and the
 size of a cell, the distance to the nearest synthetic row hardly tells a learned row from a new one."""
+MIN_CELL_PEOPLE = 20
+"""In a cell of fewer people, values that are drawn one by one would often add up to a real record."""
+MAX_COPIED_SHARE = 0.5
+"""If more synthetic rows than this equal a real record, its columns are too coarse to single anyone out."""
 MAX_CELLS = 256
 MAX_CUTTING_COLUMNS = 200
 MAX_CUTTING_OUTPUTS = 32
@@ -28,7 +36,7 @@ def draw(rows: Rows, predictions: Floats, count: int, rng: np.random.Generator) 
     ranks = ((average_ranks(_sortable(rows)) - 0.5) / len(rows)).astype(np.float32)
     width = rows.x.shape[1]
     smallest = max(MIN_CELL_ROWS, min(width // 2, 128), len(rows) // MAX_CELLS, 4 * len(rows) // count)
-    cells = _cut(ranks, predictions, smallest, rng)
+    cells = _cut(ranks, predictions, smallest, rows.people, rng)
     masses = np.cumsum([0, *(rows.weights[cell].sum() for cell in cells)])
     sizes = np.diff(np.round(masses * count / masses[-1]).astype(int))
     donors = np.vstack(
@@ -42,14 +50,53 @@ def draw(rows: Rows, predictions: Floats, count: int, rng: np.random.Generator) 
     # The calendar's few values are known to all, and a blurred pay day would be an ordinary one.
     cyclic = calendar_columns(rows.inputs, "hour", "weekday", "month", "day", "week")
     for index in np.setdiff1d(np.arange(width), [*np.flatnonzero(rows.inputs.is_category), *cyclic]):
-        x[:, index] = blurred(x[:, index], rows.x[:, index], rng)
+        x[:, index] = _blurred_column(x[:, index], rows, index, rng)
+    x = _without_copied_records(x, rows)
     return x[rng.permutation(len(x))]
 
 
-def blurred(drawn: Floats, real: Floats, rng: np.random.Generator) -> Floats:
-    """Replace each value that few `real` rows have by an average of its neighbours, without the extremes."""
+def _blurred_column(drawn: Floats, rows: Rows, index: int, rng: np.random.Generator) -> Floats:
+    """Blur the values of one column that few rows have, or few people."""
+    real = rows.x[:, index]
+    once_each = rows.people.once_each(real, index)
+    if len(once_each) == len(real):
+        return blurred(drawn, real, rng)
+    _, codes, counts = np.unique(real, return_inverse=True, return_counts=True)
+    is_rare = (counts[codes] < MIN_ROWS) | rows.people.are_too_few(codes, index, MIN_ROWS)
+    common = np.unique(real[~is_rare & ~np.isnan(real)])
+    levels = np.unique(real[~np.isnan(real)])
+    if not len(common) and 1 < len(levels) < MIN_ROWS:
+        return _between_neighbours(drawn, levels, rng)
+    return blurred(drawn, once_each, rng, common)
+
+
+def _between_neighbours(drawn: Floats, levels: Floats, rng: np.random.Generator) -> Floats:
+    """Move each value anywhere between the neighbouring `levels`, which are too few to be averaged."""
+    margins = np.diff(levels)[[0, -1]] * rng.uniform(0.25, 0.75, 2)
+    padded = [levels[0] - margins[0], *levels, levels[-1] + margins[1]]
+    points = np.searchsorted(levels, drawn) + rng.uniform(0, 2, len(drawn))
+    return np.where(np.isnan(drawn), np.nan, np.interp(points, np.arange(len(padded)), padded))
+
+
+def _without_copied_records(x: Floats, rows: Rows) -> Floats:
+    """Leave out the synthetic rows that have, by chance, all values of a rare record that repeats."""
+    for record in rows.people.records:
+        real = hash_of_columns(rows.x, record.columns)
+        is_rare = people_with(codes_of(real), record.owners) < people_needed(MIN_ROWS, record.owners)
+        repeats = np.bincount(record.owners)[record.owners] > 1
+        is_copy = np.isin(hash_of_columns(x, record.columns), real[is_rare & repeats])
+        if is_copy.mean() <= MAX_COPIED_SHARE:
+            x = x[~is_copy]
+    return x
+
+
+def blurred(drawn: Floats, real: Floats, rng: np.random.Generator, common: Floats | None = None) -> Floats:
+    """Replace each value that is not `common` by an average of its `real` neighbours, without the extremes.
+
+    By default a value is common if MIN_ROWS of the real ones have it.
+    """
     levels, counts = np.unique(real[~np.isnan(real)], return_counts=True)
-    is_common = counts >= MIN_ROWS
+    is_common = counts >= MIN_ROWS if common is None else np.isin(levels, common)
     common = levels[is_common]
     rare = np.repeat(levels[~is_common], counts[~is_common]).astype(np.float64)
     is_rare = ~np.isnan(drawn) & ~np.isin(drawn, common)
@@ -72,7 +119,7 @@ def _keep_settled_columns(donors: Integers, rows: Rows) -> None:
     """Where one column of few values all but settles another, take both from one donor.
 
     A weekday does so for a flag of working days. An expert may use either, so a row in which they disagree
-    would get an arbitrary label. Only a combination that many real rows have is taken over.
+    would get an arbitrary label. Only a combination that many real rows and people have is taken over.
     """
     columns = rows.x.T[: len(rows.inputs.columns or ())]
     codes = [np.unique(column, return_inverse=True)[1] for column in columns]
@@ -87,6 +134,7 @@ def _keep_settled_columns(donors: Integers, rows: Rows) -> None:
             continue
         leader = min(misses, key=misses.__getitem__)
         is_common = tables[leader][codes[leader], codes[index]] >= MIN_ROWS
+        is_common &= ~rows.people.are_too_few(codes[leader] * len(rows) + codes[index], index, MIN_ROWS)
         donors[:, index] = np.where(is_common[donors[:, leader]], donors[:, leader], donors[:, index])
 
 
@@ -105,7 +153,9 @@ def _sortable(rows: Rows) -> Floats:
     return np.where(np.isnan(values), -np.inf, values)
 
 
-def _cut(ranks: Floats, predictions: Floats, smallest: int, rng: np.random.Generator) -> list[Integers]:
+def _cut(
+    ranks: Floats, predictions: Floats, smallest: int, people: People, rng: np.random.Generator
+) -> list[Integers]:
     """Halve the rows again and again, at the mean of the column or output that explains most of the rest."""
     outputs = predictions - predictions.mean(axis=0)
     if outputs.shape[1] > MAX_CUTTING_OUTPUTS:
@@ -114,6 +164,7 @@ def _cut(ranks: Floats, predictions: Floats, smallest: int, rng: np.random.Gener
     points = np.hstack([ranks, (outputs * (balance or 1)).astype(np.float32)])
     columns = np.sort(rng.permutation(ranks.shape[1])[:MAX_CUTTING_COLUMNS])
     candidates = np.append(columns, np.arange(ranks.shape[1], points.shape[1]))
+    limits = [(owners, min(MIN_CELL_PEOPLE, count_of(owners) // 2)) for owners in people.owners()]
     cells: list[Integers] = []
     waiting = [rng.permutation(len(points))]
     while waiting:
@@ -129,12 +180,23 @@ def _cut(ranks: Floats, predictions: Floats, smallest: int, rng: np.random.Gener
         sums = (chosen - chosen.mean(axis=0)).T @ own[:MAX_DECIDING_ROWS]
         gains = (sums**2).sum(axis=1) / (chosen.var(axis=0) + 1e-6)
         gains[np.minimum(above, len(cell) - above) < smallest] = 0
+        for owners, fewest in limits:
+            gains[_people_on_smaller_side(sides, owners[cell]) < fewest] = 0
         if gains.max() > 0:
             side = sides[:, np.argmax(gains)]
             waiting += [cell[side], cell[~side]]
         else:
             cells.append(cell)
     return cells
+
+
+def _people_on_smaller_side(sides: NDArray[np.bool_], owners: Integers) -> Integers:
+    """Count for each cut, a column of `sides`, the people on the side that has fewer."""
+    order = owners.argsort(kind="stable")
+    starts = np.flatnonzero(np.diff(owners[order], prepend=-1))
+    above = np.logical_or.reduceat(sides[order], starts).sum(axis=0)
+    below = np.logical_or.reduceat(~sides[order], starts).sum(axis=0)
+    return np.asarray(np.minimum(above, below))
 
 
 def _donors(ranks: Floats, weights: Floats, count: int, rng: np.random.Generator) -> Integers:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cltool.data.manifest import Inputs
+from cltool.data.own.hashing import Hashes
 from cltool.learners.encoding import Encoding, without_unreliable_categories
 from cltool.learners.ridge import calibration, fit_ridge
 from cltool.learners.rows import (
@@ -112,13 +113,19 @@ class Teacher(NamedTuple):
 
 
 def make_synthetic_rows(
-    x: NDArray[Any], y: NDArray[Any], inputs: Inputs, classes: Sequence[str], seed: int, count: int = COUNT
+    x: NDArray[Any],
+    y: NDArray[Any],
+    inputs: Inputs,
+    classes: Sequence[str],
+    seed: int,
+    count: int = COUNT,
+    people: Hashes | None = None,
 ) -> SyntheticRows | None:
     """Let a ridge label the rows. y has positions among `classes`, or numbers. A tiny domain has none."""
     if len(x) < MIN_ROWS:
         return None
     rng = np.random.default_rng(seed)
-    rows = Rows.of(x, y, inputs, classes)
+    rows = Rows.of(x, y, inputs, classes, names=people)
     sample = without_unreliable_categories(rows.take(rng.permutation(len(rows))[:MAX_ROWS]))
     ridge, left_out = fit_ridge(sample, Encoding.fit(sample), TEACHER_WIDTH, rng)
     link = softmax if classes else np.asarray
@@ -136,7 +143,7 @@ def synthesise(
     if rows.classes:
         outcomes = _calibrated(soft_labels, teacher, rows.mean)
     else:
-        limits = target_range(rows.y)
+        limits = target_range(rows)
         outcomes = np.clip(soft_labels + _noise(soft_labels, teacher, rng), *limits)
         soft_labels = np.clip(soft_labels, *limits)
     return SyntheticRows(
@@ -150,9 +157,9 @@ def synthesise(
     )
 
 
-def target_range(targets: Floats) -> tuple[float, float]:
-    """Return the means of the lowest and of the highest few `targets`, which are no real extremes."""
-    ordered = np.sort(targets[:, 0])
+def target_range(rows: Rows) -> tuple[float, float]:
+    """Return the means of the lowest and of the highest few people's targets, which are no real extremes."""
+    ordered = np.sort(rows.people.once_each(rows.y[:, 0], None))
     return float(ordered[:MIN_GROUP_ROWS].mean()), float(ordered[-MIN_GROUP_ROWS:].mean())
 
 

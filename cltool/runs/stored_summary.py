@@ -127,7 +127,7 @@ def parts_of(summary: DomainSummary, number: int, inputs: Inputs, classes: list[
         ROW_HASHES: summary.row_hashes and summary.row_hashes.to_arrays(),
     }
     if test := summary.test:
-        x, y, _, weights = test.under(inputs, classes)
+        x, y, _, weights, _ = test.under(inputs, classes)
         parts[TEST] = {"x": x, "y": y} | ({} if weights is None else {"weights": weights})
     return {domain_part(kind, number): arrays for kind, arrays in parts.items() if arrays}
 

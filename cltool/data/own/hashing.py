@@ -41,6 +41,15 @@ def byte_hashes(x: NDArray[Any]) -> Hashes:
     return _digests(row.tobytes() for row in hashable(x))
 
 
+def hash_of_columns(values: NDArray[np.float32], columns: Iterable[int]) -> Hashes:
+    """Return a hash of each row's values in these columns. Missing values are equal to each other."""
+    hashes = np.zeros(len(values), np.uint64)
+    for column in columns:
+        cells = np.nan_to_num(values[:, column].astype(np.float32) + 0, nan=np.inf, posinf=np.inf)
+        hashes = mixed(hashes + cells.view(np.uint32) + np.uint64(1))
+    return hashes
+
+
 def sum_of_hashes(x: NDArray[Any], y: NDArray[Any]) -> int:
     """Of each sample's BLAKE2b, salted with its label or its target's bits, as a 128-bit number."""
     x, y = hashable(x), y.astype(np.float32).view(np.uint32) if y.dtype.kind == "f" else y

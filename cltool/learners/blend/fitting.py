@@ -82,7 +82,7 @@ def fit_ensemble(rows: Rows, recipe: Recipe, rng: np.random.Generator, noise: fl
         for weight, candidate in zip(weights.tolist(), candidates, strict=True)
         if weight
     ]
-    bounds = UNBOUNDED if rows.classes else target_range(rows.y)
+    bounds = UNBOUNDED if rows.classes else target_range(rows)
     mixed = np.tensordot(weights, predictions, 1) + (rows.y - residuals.y)[held_out]
     return Fitted(Ensemble(members, bounds), mixed, rows.y[held_out])
 

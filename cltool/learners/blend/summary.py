@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from cltool.data.alignment import aligned, without_categories
+from cltool.data.alignment import without_categories
 from cltool.learners.base import Batch
 from cltool.learners.blend.ensemble import Constant, Ensemble, Member
 from cltool.learners.blend.fitting import Recipe, fit_ensemble
 from cltool.learners.blend.levels import Levels
 from cltool.learners.encoding import without_unreliable_categories
-from cltool.learners.rows import MIN_ROWS, Rows, without_site
+from cltool.learners.rows import MIN_ROWS, Rows
 from cltool.learners.summarising import Problem
 from cltool.learners.synthetic_rows import SyntheticRows, Teacher, synthesise
 
@@ -48,12 +48,13 @@ MAX_SYNTHETIC_VALUES = 500_000
 def summarise(batch: Batch, problem: Problem, seed: int) -> tuple[SyntheticRows | None, Ensemble]:
     """Return the synthetic rows and the expert. Only the rows have the site's column, which is constant."""
     rng = np.random.default_rng(seed)
-    rows = Rows.of(batch.x, batch.y, problem.inputs, problem.classes, batch.weights)
-    inputs = without_site(rows.inputs)
-    own = replace(rows, inputs=inputs, x=aligned(rows.x, rows.inputs, inputs))
+    rows = Rows.of(
+        batch.x, batch.y, problem.inputs, problem.classes, batch.weights, batch.people, problem.time
+    )
+    own = rows.without_site()
     if len(batch.x) < MIN_ROWS:
         # Any model of so few rows would give them away.
-        return None, Ensemble([Member(1, without_categories(inputs), own.classes, [Constant.of(own)])])
+        return None, Ensemble([Member(1, without_categories(own.inputs), own.classes, [Constant.of(own)])])
     recipe = FOR_CLASSES if rows.classes else FOR_NUMBERS
     fitted = fit_ensemble(without_unreliable_categories(own), recipe, rng)
     expert = _with_single_rows(fitted.ensemble, own)
