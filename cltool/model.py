@@ -12,7 +12,7 @@ from cltool.data.alignment import aligned
 from cltool.data.manifest import Inputs, Manifest
 from cltool.data.names import some
 from cltool.data.own.frame import DataSource
-from cltool.data.own.new_data import reader_for
+from cltool.data.own.new_data import Batch, reader_for
 from cltool.data.settings import Dialect
 from cltool.errors import InputError
 from cltool.evaluation.answers import ClassAnswers, Floats
@@ -26,8 +26,8 @@ MAX_BATCH_OUTPUTS = 2**18
 
 @dataclass(frozen=True)
 class PredictedBatch:
-    keys: Sequence[Any]
-    """Each row's number, or each image's file."""
+    rows: slice
+    """Their place in the batch that was read."""
     x: NDArray[Any]
     """The rows as the predictor took them."""
     answers: Answers
@@ -50,12 +50,16 @@ class Model:
         self, source: DataSource, dialect: Dialect, task: int | None = None
     ) -> Iterator[PredictedBatch]:
         """Read a user's table or images, and yield the final predictions a batch at a time."""
-        size = max(1, MAX_BATCH_OUTPUTS // max(1, len(self.manifest.classes)))
         for batch in reader_for(self.manifest, source).read_inputs(source, self.manifest, dialect):
-            for rows in (slice(start, start + size) for start in range(0, len(batch.x), size)):
-                x = self.encode(batch.x[rows], batch.inputs)
-                yield PredictedBatch(batch.keys[rows], x, self.answers(x, task=task))
+            yield from self.predict_batch(batch, task)
         self.warn_if_truncated()
+
+    def predict_batch(self, batch: Batch, task: int | None = None) -> Iterator[PredictedBatch]:
+        """Predict rows that have been read, in as many parts as MAX_BATCH_OUTPUTS asks for."""
+        size = max(1, MAX_BATCH_OUTPUTS // max(1, len(self.manifest.classes)))
+        for rows in (slice(start, start + size) for start in range(0, len(batch.x), size)):
+            x = self.encode(batch.x[rows], batch.inputs)
+            yield PredictedBatch(rows, x, self.answers(x, task=task))
 
     def encode(self, x: NDArray[Any], inputs: Inputs) -> NDArray[Any]:
         """From rows as they were read. A category that the model has not learned becomes a missing value."""

@@ -16,11 +16,16 @@ def command(
     run: options.Run,
     data: options.Data,
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="Default: stdout.")] = None,
+    ids: Annotated[
+        list[str] | None,
+        Option("--id", metavar="COLUMN", help="Copy this column beside each prediction; repeatable."),
+    ] = None,
     proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
     threshold: options.Threshold = None,
     interval: options.Interval = None,
     explain: Annotated[
-        int | None, Option(metavar="N", help="Add the N columns that moved each answer most.")
+        int | None,
+        Option(metavar="N", help="Add the N columns that moved each answer most, with their values."),
     ] = None,
     task: options.Task = None,
     *,
@@ -38,6 +43,7 @@ def command(
             run,
             data,
             out=place,
+            id=ids or (),
             proba=proba,
             threshold=threshold or (),
             interval=interval,

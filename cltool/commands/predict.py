@@ -1,6 +1,7 @@
 """The `predict` command: a class or a number for each row or image, a batch at a time."""
 
 import csv
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,17 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any, Literal, TextIO, overload
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from cltool.data.manifest import Manifest
 from cltool.data.own.frame import Data, DataSource, Frame, as_source
+from cltool.data.own.new_data import Batch, reader_for
 from cltool.data.own.paths import files_below
 from cltool.data.settings import Dialect
+from cltool.data.tables.cells import Cells, as_written
+from cltool.data.tables.files import Block
+from cltool.data.tables.unlabelled import TableBatch, read_unlabelled
 from cltool.errors import InputError
 from cltool.evaluation.answers import ClassAnswers
 from cltool.evaluation.targets import Answers
@@ -29,6 +35,8 @@ from cltool.text import as_cell, without_control_codes
 
 if TYPE_CHECKING:
     import pandas as pd
+
+log = logging.getLogger(__name__)
 
 DECIMALS = 6
 
@@ -58,6 +66,7 @@ def predict(
     *,
     out: str | Path | TextIO | None = None,
     as_frame: bool | None = None,
+    id: str | Sequence[str] = (),
     proba: bool = False,
     threshold: NamedNumbers = (),
     interval: float | None = None,
@@ -72,7 +81,8 @@ def predict(
 
     A DataFrame gets a DataFrame back, under its own index. `as_frame` asks for one, or for none, in any case.
     threshold={"yes": 0.2} predicts that class from that probability up. interval=90 adds `lower` and `upper`
-    to a number, and explain=3 the three columns that moved each answer most.
+    to a number, and explain=3 the three columns that moved each answer most, with the row's values in them.
+    id="order" copies that column beside each prediction. A wholly empty row gets None for its prediction.
     `reading` takes a table's encoding, decimal, missing, sheet and absent.
     """
     dialect, source = Dialect.read("stream", reading), as_source(data)
@@ -81,14 +91,13 @@ def predict(
     load_plugins(plugin)
     loaded = LoadedRun.open(run, device)
     loaded.warn_if_unfinished()
-    table = Table(loaded, loaded.deciding(threshold), task, proba, interval, explain)
+    ids = [id] if isinstance(id, str) else list(dict.fromkeys(id))
+    table = Table(loaded, loaded.deciding(threshold), task, ids, proba, interval, explain)
     batches, path, listed = table.batches(source, dialect), None, None
     if out is None:
         rows = [row for batch in batches for row in zip(*batch, strict=True)]
         if as_frame or (isinstance(source, Frame) and as_frame is None):
-            from pandas import DataFrame  # slow to import
-
-            return DataFrame(rows, source.table.index if isinstance(source, Frame) else None, table.header)
+            return _as_frame(rows, table, source)
         listed = [dict(zip(table.header, row, strict=True)) for row in rows]
     elif isinstance(out, str | Path):
         require_no_input(
@@ -113,6 +122,7 @@ class Table:
         loaded: LoadedRun,
         model: Model,
         task: str | None,
+        ids: Sequence[str],
         proba: bool,
         interval: float | None,
         explain: int | None,
@@ -127,6 +137,8 @@ class Table:
             raise InputError(
                 f"--proba is about classes, and this run predicts the number '{manifest.target}'."
             )
+        if ids and manifest.inputs.kind != "table":
+            raise InputError("--id is for a run on a table. An image is named by its file.")
         if explain is not None and explain < 1:
             raise InputError("--explain takes the number of columns to name, from 1.")
         self.header = ["file" if manifest.inputs.kind == "image" else "row", "prediction"]
@@ -138,20 +150,43 @@ class Table:
             self.header += ["lower", "upper"]
         self.reasons = Reasons(model, loaded.typical_rows()) if explain else None
         self.shown = min(explain or 0, len(self.reasons.columns)) if self.reasons else 0
-        self.header += [
-            f"{kind}_{rank}" for rank in range(1, self.shown + 1) for kind in ("reason", "effect")
-        ]
+        ranks = range(1, self.shown + 1)
+        self.header += [f"{kind}_{rank}" for rank in ranks for kind in ("reason", "effect")]
+        self.header += [f"value_{rank}" for rank in ranks]
+        self.ids = {name: f"{name} (input)" if name in self.header else name for name in ids}
+        """The heading of each column that is copied."""
+        self.header[1:1] = self.ids.values()
 
     def batches(self, source: DataSource, dialect: Dialect) -> Iterator[Columns]:
-        for batch in self.model.predict(source, dialect, self.task):
-            self.rows += len(batch.keys)
-            yield [batch.keys, *self._columns(batch.x, batch.answers)]
+        empty_rows = 0
+        for batch in self._read(source, dialect):
+            is_empty = batch.is_empty if isinstance(batch, TableBatch) else np.zeros(len(batch.x), bool)
+            for part in self.model.predict_batch(batch, self.task):
+                copied = batch.copied if isinstance(batch, TableBatch) else {}
+                cells = {name: column[part.rows] for name, column in copied.items()}
+                columns = list(self._columns(part.x, part.answers, cells))
+                if is_empty[part.rows].any():
+                    columns = [_blanked(column, is_empty[part.rows]) for column in columns]
+                if self.counts:
+                    self.counts.update(name for name in columns[0] if name is not None)
+                yield [batch.keys[part.rows], *(_id_values(cells[name]) for name in self.ids), *columns]
+            self.rows += len(batch.x)
+            empty_rows += int(is_empty.sum())
+        self.model.warn_if_truncated()
+        if empty_rows:
+            log.warning("%s has %s empty row(s), which get no prediction.", source, f"{empty_rows:,}")
 
-    def _columns(self, x: NDArray[Any], answers: Answers) -> Iterator[Sequence[Any]]:
+    def _read(self, source: DataSource, dialect: Dialect) -> Iterator[Batch]:
+        manifest = self.model.manifest
+        if manifest.inputs.kind != "table":
+            return reader_for(manifest, source).read_inputs(source, manifest, dialect)
+        explained = self.reasons.columns if self.reasons else ()
+        return read_unlabelled(source, manifest, dialect, self.ids, explained)
+
+    def _columns(self, x: NDArray[Any], answers: Answers, cells: Block) -> Iterator[Sequence[Any]]:
         manifest = self.model.manifest
         if isinstance(answers, ClassAnswers):
-            self.counts.update(names := [manifest.classes[label] for label in answers.predicted.tolist()])
-            yield names
+            yield [manifest.classes[label] for label in answers.predicted.tolist()]
             for probability in (answers.confidence, *(answers.probabilities.T if self.proba else ())):
                 yield probability.round(DECIMALS).tolist()
         else:
@@ -161,9 +196,39 @@ class Table:
             )
         if self.reasons:
             effects = self.reasons(x, answers)
-            for places in np.argsort(-np.abs(effects), kind="stable").T[: self.shown]:
+            ranked = np.argsort(-np.abs(effects), kind="stable").T[: self.shown]
+            for places in ranked:
                 yield [self.reasons.columns[place] for place in places.tolist()]
                 yield _rounded(effects[np.arange(len(x)), places]).tolist()
+            for places in ranked:
+                yield _chosen_values(cells, self.reasons.columns, places)
+
+
+def _chosen_values(cells: Block, names: Sequence[str], places: NDArray[np.intp]) -> list[str | None]:
+    """Return each row's cell in the column at its place among `names`, or None if the data lacks that."""
+    values = np.full(len(places), None)
+    for place in np.unique(places):
+        if names[place] in cells:
+            values[places == place] = as_written(cells[names[place]].filter(places == place))
+    return values.tolist()
+
+
+def _id_values(cells: Cells) -> Sequence[Any]:
+    """Keep the integers of a typed table as integers, so that they join with it. All else is text."""
+    return cells.to_pylist() if pa.types.is_integer(cells.type) else as_written(cells)
+
+
+def _blanked(column: Sequence[Any], is_empty: NDArray[np.bool_]) -> list[Any]:
+    return [None if is_blank else value for value, is_blank in zip(column, is_empty, strict=True)]
+
+
+def _as_frame(rows: Sequence[Sequence[Any]], table: Table, source: DataSource) -> "pd.DataFrame":
+    import pandas as pd  # slow to import
+
+    frame = pd.DataFrame(rows, source.table.index if isinstance(source, Frame) else None, table.header)
+    for place, heading in enumerate(table.ids.values(), 1):
+        frame[heading] = pd.array([row[place] for row in rows])  # a missing one must not round the others
+    return frame
 
 
 def _rounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -180,12 +245,16 @@ def _files(data: DataSource, manifest: Manifest) -> Iterable[Path]:
 def _write(file: TextIO, header: list[str], batches: Iterator[Columns]) -> None:
     """Users' names stay text, in a spreadsheet and on a terminal."""
     writer = csv.writer(file, lineterminator="\n")
-    escaped = lru_cache(4096)(lambda name: as_cell(without_control_codes(name)))
-    writer.writerow(map(escaped, header))
+    writer.writerow(map(_escaped, header))
     for columns in batches:
-        writer.writerows(
-            zip(
-                *(map(escaped, cells) if isinstance(cells[0], str) else cells for cells in columns),
-                strict=True,
-            )
-        )
+        writer.writerows(zip(*map(_escaped_column, columns), strict=True))
+
+
+def _escaped_column(cells: Sequence[Any]) -> Iterable[Any]:
+    first = next((cell for cell in cells if cell is not None), None)
+    return (cell and _escaped(cell) for cell in cells) if isinstance(first, str) else cells
+
+
+@lru_cache(4096)  # the names of classes and columns recur in every row
+def _escaped(text: str) -> str:
+    return as_cell(without_control_codes(text))

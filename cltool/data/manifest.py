@@ -103,6 +103,8 @@ class ColumnSchema(Stored):
     decimal: str | None = Field(default=None, pattern="^[.,]$")
     unit: str = ""
     """A percent or currency sign, or a word, beside each number."""
+    is_formatted: bool = Field(default=False, exclude_if=not_)
+    """Whether its first data had numbers that are not written as programs write them, such as 1,200."""
     date_format: str | None = None
     missing: tuple[str, ...] = ()
     """The user's marks for a missing value."""
@@ -111,6 +113,8 @@ class ColumnSchema(Stored):
     """Whether it has had no value yet. It counts as a column of numbers until an update fills it."""
     is_retired: bool = Field(default=False, exclude_if=not_)
     """Whether an update lacked it, so that other data may too."""
+    is_added: bool = Field(default=False, exclude_if=not_)
+    """Whether an update brought its first values. Earlier data had none, so other data may lack it too."""
     holds_periods: bool | None = Field(default=None, exclude_if=lambda value: value is None)
     """For the --domain column, whether its values are periods. Otherwise they are sites."""
     is_panel_key: bool = Field(default=False, exclude_if=not_)

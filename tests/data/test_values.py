@@ -191,7 +191,7 @@ def test_large_numbers_keep_their_differences():
 
 
 @pytest.mark.parametrize("name", ["new.csv", "new.xlsx", "new.parquet"])
-def test_an_empty_row_gets_an_answer_as_pandas_reads_it(name):
+def test_an_empty_row_keeps_its_position_as_in_pandas(name):
     frame = FRAME[:3].drop(columns="state").reindex([0, 9, 2])
     {"csv": frame.to_csv, "xlsx": frame.to_excel, "parquet": frame.to_parquet}[name[4:]](name, index=False)
     if name.endswith("csv"):

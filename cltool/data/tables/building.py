@@ -216,7 +216,7 @@ def _learned_columns(new: NewTables, changes_columns: bool) -> list[ColumnSchema
         names += [column.name for column in new.columns if column.note == "is empty"] + new.unknown_names()
     missing = [*(new.usual.missing if names else ()), *new.dialect.missing]
     judged = schema.judge(new.tables, names, schema.marks_by_column(names, missing, None), {})
-    columns = [judged[name] for name in names if name in judged]
+    columns = [judged[name].model_copy(update={"is_added": True}) for name in names if name in judged]
     if not changes_columns:
         columns = [column for column in columns if column.is_feature]
     schema.tell_left_out(columns)

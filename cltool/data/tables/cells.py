@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -66,12 +66,23 @@ def is_date_type(kind: Any) -> bool:
     return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
 
 
+def is_binary_type(kind: Any) -> bool:
+    return "binary" in str(kind)
+
+
 def as_text(cells: Cells) -> Cells:
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, cells)
     if pa.types.is_timestamp(cells.type):
         return pc.replace_substring_regex(cells.cast(pa.string()), r"\.0+($|[-+Z])", r"\1")
     return cells.field("text") if pa.types.is_struct(cells.type) else cells.cast(pa.string())
+
+
+def as_written(cells: Cells) -> list[str | None]:
+    """Return each cell's text, or None. Bytes, such as a UUID's, come as hexadecimal digits."""
+    if is_binary_type(cells.type):
+        return [cell and cell.hex() for cell in cells.to_pylist()]
+    return as_text(cells).to_pylist()
 
 
 def typed_and_text(cells: Cells, is_wanted: Any) -> tuple[Cells | None, Cells | None]:
@@ -84,9 +95,18 @@ def typed_and_text(cells: Cells, is_wanted: Any) -> tuple[Cells | None, Cells | 
 
 
 def is_blank(cells: Cells) -> NDArray[np.bool_]:
-    if is_number_type(cells.type):
+    if is_number_type(cells.type) or is_binary_type(cells.type):
         return np.asarray(cells.is_null(nan_is_null=True))
     return np.asarray(pc.equal(pc.utf8_trim_whitespace(as_text(cells)), "").fill_null(True))
+
+
+def blank_rows(columns: Iterable[Cells]) -> NDArray[np.bool_]:
+    """Tell which rows are blank in all the columns. The first column usually settles it."""
+    blank = np.array(True)
+    for cells in columns:
+        if not (blank := blank & is_blank(cells)).any():
+            break
+    return blank
 
 
 def marks_that_fit(number: str) -> list[str]:
@@ -115,14 +135,20 @@ def decimal_evidence(cells: Iterable[str | None]) -> tuple[str | None, str | Non
     return None, ambiguous
 
 
-def parse_numbers(
-    text: Cells, decimal: str, unit: str, missing: Sequence[str]
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The values, with NaN for a missing one, and where a cell is no number."""
+class ParsedNumbers(NamedTuple):
+    values: NDArray[np.float64]
+    """NaN where a value is missing."""
+    is_faulty: NDArray[np.bool_]
+    """Whether a cell is no number."""
+    is_formatted: bool
+    """Whether any number is not written as programs write it, such as $5, 1,200, 2,5, (7) or TRUE."""
+
+
+def parse_numbers(text: Cells, decimal: str, unit: str, missing: Sequence[str]) -> ParsedNumbers:
     if decimal == ".":
         with suppress(pa.ArrowInvalid):
-            return np.asarray(text.cast(pa.float64())), np.zeros(len(text), bool)
-    text = pc.utf8_trim_whitespace(text)
+            return ParsedNumbers(np.asarray(text.cast(pa.float64())), np.zeros(len(text), bool), False)
+    text = written = pc.utf8_trim_whitespace(text)
     words = pa.array([*MISSING_WORDS, *map(str.lower, missing)])
     text = pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
     truths = pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTH_VALUES)))
@@ -135,7 +161,10 @@ def parse_numbers(
     fits = pc.match_substring_regex(text, NUMBER[decimal].pattern)
     plain = pc.replace_substring_regex(pc.if_else(fits, text, None), f"[{GROUPING[decimal]}]", "")
     plain = pc.replace_substring(pc.replace_substring(plain, decimal, "."), MINUS, "-")
-    return np.asarray(plain.cast(pa.float64())), ~np.asarray(fits.fill_null(True))
+    is_formatted = bool(pc.any(pc.not_equal(plain, written)).as_py())
+    return ParsedNumbers(
+        np.asarray(plain.cast(pa.float64())), ~np.asarray(fits.fill_null(True)), is_formatted
+    )
 
 
 def numeric_marks(missing: Sequence[str]) -> list[float]:

@@ -8,14 +8,13 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow
 
 from cltool.data import limits
 from cltool.data.names import some
 from cltool.data.settings import Dialect
-from cltool.data.tables.cells import Cells, is_blank
+from cltool.data.tables.cells import Cells, blank_rows, is_blank
 from cltool.data.tables.header import HEAD_ROWS, TableFile, header_row
 from cltool.data.tables.packing import open_text
 from cltool.errors import InputError
@@ -93,12 +92,10 @@ class Delimited(TableFile):
                 ),
             )
             columns = [column.combine_chunks() for column in table.columns]
-            blank = np.ones(len(table), bool)
-            for cells in columns:
-                if not (blank := blank & is_blank(cells)).any():
-                    has_more = not all(is_blank(each).all() for each in columns[len(places) :])
-                    is_whole = width >= len(self.fields) and len(table) == lines and not has_more
-                    return columns[: len(places)] if is_whole else None
+            has_more = not all(is_blank(cells).all() for cells in columns[len(places) :])
+            is_whole = width >= len(self.fields) and len(table) == lines and not has_more
+            if is_whole and not blank_rows(columns).any():
+                return columns[: len(places)]
         return None
 
     def _by_python(

@@ -9,6 +9,8 @@ import tarfile
 import zlib
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,13 +19,14 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from zstandard import ZstdError
 
 from cltool.data import limits
 from cltool.data.own.frame import DataSource, Frame
 from cltool.data.own.paths import STDIN, TABLE_SUFFIXES, files_below, format_of, in_order
 from cltool.data.settings import Dialect
-from cltool.data.tables.cells import Cells
+from cltool.data.tables.cells import Cells, blank_rows
 from cltool.data.tables.delimited import Delimited
 from cltool.data.tables.header import TableFile, find_columns, no_column
 from cltool.data.tables.typed import Arff, Arrow, InMemory, Json
@@ -54,8 +57,8 @@ def table_files(sources: Sequence[DataSource], resources: ExitStack) -> list[Dat
             continue
         if source == STDIN:
             source = Path(resources.enter_context(TemporaryDirectory()), "stdin")
-            with source.open("wb") as copy:
-                shutil.copyfileobj(sys.stdin.buffer, copy)
+            with source.open("wb") as file:
+                shutil.copyfileobj(sys.stdin.buffer, file)
         if not (found := _tables_below(source) if source.is_dir() else [source]):
             raise InputError(f"There is no table in {source}. cltool reads {', '.join(TABLE_SUFFIXES)}.")
         files += found
@@ -124,6 +127,21 @@ class Table:
                     yield dict(zip(stored, columns, strict=True)) | constant
         if is_empty:
             raise InputError(f"{self.path} has no rows below its header.")
+
+    def are_empty(self, block: Block, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Tell which rows of a block have no value in any column. `rows` are their numbers, from 1."""
+        stored = [cells for name, cells in block.items() if name not in self.partitions]
+        if self.file.keeps_empty_rows and blank_rows(stored).any():
+            return np.isin(rows, self._empty_rows)
+        return np.zeros(len(rows), bool)
+
+    @cached_property
+    def _empty_rows(self) -> NDArray[np.intp]:
+        """Read all columns in a pass of their own. Few files need it, and the others skip unused columns."""
+        places = [place for place, name in enumerate(self.file.fields) if name]
+        with self._reporting_damage():
+            blocks = copy(self.file).columns(places, ())  # the copy has its own count of skipped lines
+            return np.flatnonzero(np.concatenate(list(map(blank_rows, blocks)))) + 1
 
     def _without_null_rows(self, columns: list[Cells]) -> list[Cells]:
         empty = np.logical_and.reduce([np.asarray(cells.is_null()) for cells in columns])

@@ -112,6 +112,7 @@ class LabelledRows:
             column.model_copy(
                 update={
                     "decimal": reader.decimals.get(column.name),
+                    "is_formatted": column.name in reader.formatted,
                     "date_format": self.date_formats.get(column.name),
                     "missing_share": shares.get(column.name),
                     "is_empty": column.is_empty and shares.get(column.name, 1) == 1,

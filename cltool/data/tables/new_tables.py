@@ -16,6 +16,8 @@ from cltool.errors import InputError
 
 log = logging.getLogger(__name__)
 
+NOT_LEARNED = "The run has not learned %s in '%s', and takes that as missing."
+
 
 class NewTables:
     def __init__(
@@ -46,13 +48,20 @@ class NewTables:
         return list({name.casefold(): name for name in unknown}.values())
 
     def reader(
-        self, keys: Container[str], learned: Sequence[ColumnSchema] = (), changes_columns: bool = False
+        self,
+        keys: Container[str],
+        learned: Sequence[ColumnSchema] = (),
+        changes_columns: bool = False,
+        ids: Collection[str] = (),
     ) -> RowReader:
-        """Of the inputs, the columns of the kinds in `keys`, and those that are newly `learned`."""
+        """Of the inputs, the columns of the kinds in `keys`, and those that are newly `learned`.
+
+        The user has named the `ids`, so no warning calls them new.
+        """
         fresh, manifest = {column.name: column for column in learned}, self.manifest
         names = [column.name for column in self.columns]
         for table in self.tables:
-            warn_of_new_columns(table, [*names, *fresh])
+            warn_of_new_columns(table, [*names, *fresh, *ids])
         present = set.intersection(*(set(find_columns(table.names, names)) for table in self.tables))
         inputs = [c.name for c in self.columns if c.is_input and not c.is_empty and not c.is_retired]
         gone = [name for name in inputs if not any(find_columns(t.names, [name]) for t in self.tables)]
@@ -61,6 +70,13 @@ class NewTables:
                 "%s lacks the column(s) %s, whose values are missing from now on.", self.path, some(gone)
             )
             self.retired = gone
+        added = {column.name for column in self.columns if column.is_added}
+        if lacked := [name for name in inputs if name in added - present and name not in self.retired]:
+            log.warning(
+                "%s lacks the column(s) %s, which an update added. Their values are taken as missing.",
+                self.path,
+                some(lacked),
+            )
         # An update cuts its rows by the --domain column, so its stream does not have that as an input.
         is_update = "domain" in keys
         known = [column for column in manifest.inputs.columns or () if not (is_update and column.is_domain)]
@@ -86,7 +102,7 @@ class NewTables:
                     "missing": column.missing
                     + (marks[column.name] if column.is_input or column.is_predicted else ()),
                     "decimal": column.decimal or self.usual.decimal,
-                    "is_retired": column.is_retired or column.name in self.retired,
+                    "is_retired": column.is_retired or column.name in (*self.retired, *lacked),
                 }
             )
             for column in filter(is_read, self.columns)
@@ -101,7 +117,8 @@ class NewTables:
 
     def tell_differences(self, reader: RowReader, of_new_categories: str) -> None:
         shares = reader.missing_shares
-        _warn_of_emptier_columns([c for c in self.columns if c.name in shares and not c.is_retired], shares)
+        expected = shares.keys() - reader.optional
+        _warn_of_emptier_columns([column for column in self.columns if column.name in expected], shares)
         for reason, count in reader.skipped.items():
             log.info(
                 "Used %s row(s) of %s, and left out %s %s.",

@@ -1,7 +1,7 @@
 """Applying a schema: from a table's blocks to the numbers and codes that a stream stores."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -47,6 +47,10 @@ class Chunk:
     keys: Mapping[ColumnKind, Cells]
     """The cells of the columns that are predicted, or that cut, split or weigh the rows, by their kind."""
     dates: Mapping[str, Cells]
+    copied: Block
+    """The cells of the columns that `read` was asked to copy."""
+    is_empty: NDArray[np.bool_]
+    """Whether a row has no value in any column. Only a file that `keeps_empty_rows` has such rows."""
     parsed_dates: Mapping[str, Dates] = field(default_factory=dict)
     """Only `read_with_calendars` has them."""
 
@@ -86,6 +90,8 @@ class RowReader:
         self.missing = np.zeros(len(self.features) + len(self.texts), np.int64)
         self.decimals: dict[str, str] = {}
         """Each column's decimal mark, as the first file that has any shows it."""
+        self.formatted: set[str] = set()
+        """The columns in which a number had a unit, a thousands separator or the like."""
 
     @property
     def input_names(self) -> list[str]:
@@ -111,9 +117,9 @@ class RowReader:
             if column.calendar and all(name in dates for name in column.calendar.sources):
                 values[:, place] = calendar_values(column.calendar, dates)
 
-    def read_with_calendars(self, table: Table) -> Iterator[Chunk]:
+    def read_with_calendars(self, table: Table, copied: Collection[str] = ()) -> Iterator[Chunk]:
         formats = {column.name: column.date_format for column in self.dates}
-        for chunk in self.read(table):
+        for chunk in self.read(table, copied):
             dates = {}
             for name, cells in chunk.dates.items():
                 dates[name], formats[name] = read_dates(
@@ -122,13 +128,15 @@ class RowReader:
             self.fill_calendars(values_of(chunk.x), dates)
             yield replace(chunk, parsed_dates=dates)
 
-    def read(self, table: Table) -> Iterator[Chunk]:
-        """The parts of dates are left missing."""
+    def read(self, table: Table, copied: Collection[str] = ()) -> Iterator[Chunk]:
+        """The parts of dates are left missing. The `copied` columns that the table has also come unparsed."""
         own, absent = self._columns_in(table)
+        sources = find_columns(table.names, copied)
+        wanted = dict.fromkeys([*own.values(), *sources.values()])
         places = {name: place for place, name in enumerate(self.columns)}
         read = [places[column.name] for column in self.features]
         done, marks, plain = 0, dict[str, str](), set[str]()
-        for stored in _one_ahead(table.blocks(own.values(), plain)):
+        for stored in _one_ahead(table.blocks(wanted, plain)):
             size = len(next(iter(stored.values())))
             rows, done = np.arange(done, done + size) + 1, done + size
             block = {name: pa.nulls(size, pa.float64()) for name in absent}
@@ -140,7 +148,7 @@ class RowReader:
                     self._settle_decimals(table, block, marks)
                     cells, mark = block[column.name], marks.get(column.name, ".")
                     block[column.name] = pa.array(
-                        self._centred(column, _numbers(cells, column, mark, rows, table))
+                        self._centred(column, self._numbers(cells, column, mark, rows, table))
                     )
             block, rows = self._labelled(table, block, rows)
             self._settle_decimals(table, block, marks)
@@ -148,18 +156,21 @@ class RowReader:
             plain.update(
                 own[column.name]
                 for column in self.features
-                if marks.get(column.name) == "." and not column.unit
+                if marks.get(column.name) == "."
+                and not column.unit
+                and own[column.name] not in sources.values()
             )
             x = np.full((len(places), len(rows)), np.nan, np.float32)
             for place, column in zip(read, self.features, strict=True):
                 cells, mark = block[column.name], marks.get(column.name, ".")
                 if column.kind == "number":
-                    x[place] = self._centred(column, _numbers(cells, column, mark, rows, table))
+                    x[place] = self._centred(column, self._numbers(cells, column, mark, rows, table))
                 elif column.name not in absent:
                     x[place] = _category_codes(cells, self.categories[column.name], column)
             if self.site and self.site.name in own:
                 x[places[self.site.name]] = _site_codes(block[self.site.name], self.site)
-            self._require_values(x, block, rows, table)
+            is_empty = table.are_empty(stored, rows)
+            self._require_values(x, block, rows, table, is_empty)
             texts = np.empty((len(self.texts), len(rows)), object)
             for place, name in enumerate(self.texts):
                 texts[place] = [tidy(text or "") for text in as_text(block[name]).to_pylist()]
@@ -167,7 +178,8 @@ class RowReader:
             self.missing += np.concatenate([np.isnan(x).sum(1)[read], (texts == "").sum(1)])
             keys = {column.kind: block[column.name] for column in self.keys}
             dates = {column.name: block[column.name] for column in self.dates}
-            yield Chunk(with_texts(np.ascontiguousarray(x.T), texts.T), keys, dates)
+            copies = {name: stored[source] for name, source in sources.items()}
+            yield Chunk(with_texts(np.ascontiguousarray(x.T), texts.T), keys, dates, copies, is_empty)
         self.skipped += Counter(empty=table.file.empty_rows)
         self.decimals = marks | self.decimals
 
@@ -185,7 +197,12 @@ class RowReader:
         return own, absent
 
     def _require_values(
-        self, x: NDArray[np.float32], block: Block, rows: NDArray[np.intp], table: Table
+        self,
+        x: NDArray[np.float32],
+        block: Block,
+        rows: NDArray[np.intp],
+        table: Table,
+        is_empty: NDArray[np.bool_],
     ) -> None:
         for values, (name, column) in zip(x, self.columns.items(), strict=True):
             if not column.is_required:
@@ -195,7 +212,7 @@ class RowReader:
                 is_lacking = is_blank(block[name]) if name in block else np.ones(len(rows), bool)
             else:
                 is_lacking = ~(values < (np.inf if column.categories is None else len(column.categories)))
-            if is_lacking.any():
+            if (is_lacking := is_lacking & ~is_empty).any():
                 row = is_lacking.argmax()
                 found = "no value" if np.isnan(values[row]) else "a new category"
                 raise InputError(
@@ -203,6 +220,40 @@ class RowReader:
                     "cannot take.\nMend the row or leave it out, or let the model fill in NaN "
                     "and adopt it again."
                 )
+
+    def _numbers(
+        self, cells: Cells, column: ColumnSchema, decimal: str, rows: NDArray[np.intp], table: Table
+    ) -> NDArray[np.float64]:
+        typed, text = typed_and_text(cells, is_number_type)
+        values, faulty = np.array(np.nan), np.array(False)
+        if typed is not None:
+            values = np.asarray(typed.cast(pa.float64(), safe=False))
+        if text is not None:
+            parsed, faulty, is_formatted = parse_numbers(text, decimal, column.unit, column.missing)
+            if is_formatted:
+                self.formatted.add(column.name)
+            values = np.where(np.isnan(values), parsed, values)
+        if marks := numeric_marks(column.missing):
+            with np.errstate(over="ignore"):  # compared as float32, in which a typed file may hold them
+                is_mark = np.isin(values.astype(np.float32), np.array(marks, np.float32))
+            values = np.where(is_mark, np.nan, values)
+        if (faulty := faulty | (np.abs(values) > np.finfo(np.float32).max)).any():
+            place, unit = int(faulty.argmax()), f" and the unit '{column.unit}'" if column.unit else ""
+            other = "--label" if column.kind == "target" else "--categorical or --drop"
+            remedy = f"Mend it, name it with --missing, or use {other} in prepare."
+            raise InputError(
+                f"Row {rows[place]:,} of {table.path} has '{as_text(cells)[place].as_py()[:60]}' "
+                f"in '{column.name}', a column of numbers with the decimal mark '{decimal}'{unit}.\n"
+                + ("A weight must be a finite number." if column.kind == "weight" else remedy)
+            )
+        if column.unit == "%":
+            bare = np.abs(values[~np.asarray(pc.match_substring(as_text(cells), "%").fill_null(True))])
+            if not (bare > 1).any() and (bare > 0).any():
+                raise InputError(
+                    f"'{column.name}' is in percent, and {table.path} has values such as {np.nanmax(bare):g} "
+                    "without the sign, which may be fractions.\nWrite them as percentages, with the sign."
+                )
+        return values
 
     def _centred(self, column: ColumnSchema, values: NDArray[np.float64]) -> NDArray[np.float64]:
         if column.name not in self.offsets and not np.isnan(values).all():
@@ -236,7 +287,7 @@ class RowReader:
         if not (column := self.weight):
             return block, rows
         cells = block[column.name]
-        weights = _numbers(cells, column, marks.get(column.name, "."), rows, table).astype(np.float32)
+        weights = self._numbers(cells, column, marks.get(column.name, "."), rows, table).astype(np.float32)
         if (is_faulty := ~(weights >= 0)).any():
             place = is_faulty.argmax()
             found = "no weight" if np.isnan(weights[place]) else f"the negative weight {weights[place]:g}"
@@ -316,39 +367,6 @@ def _decimal_shown(cells: Cells) -> tuple[str | None, str | None]:
         return evidence
     marked = text.filter(pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ",")))
     return decimal_evidence(marked.unique()[:2000].to_pylist())
-
-
-def _numbers(
-    cells: Cells, column: ColumnSchema, decimal: str, rows: NDArray[np.intp], table: Table
-) -> NDArray[np.float64]:
-    typed, text = typed_and_text(cells, is_number_type)
-    values, faulty = np.array(np.nan), np.array(False)
-    if typed is not None:
-        values = np.asarray(typed.cast(pa.float64(), safe=False))
-    if text is not None:
-        parsed, faulty = parse_numbers(text, decimal, column.unit, column.missing)
-        values = np.where(np.isnan(values), parsed, values)
-    if marks := numeric_marks(column.missing):
-        with np.errstate(over="ignore"):  # compared as float32, in which a typed file may hold them
-            is_mark = np.isin(values.astype(np.float32), np.array(marks, np.float32))
-        values = np.where(is_mark, np.nan, values)
-    if (faulty := faulty | (np.abs(values) > np.finfo(np.float32).max)).any():
-        place, unit = int(faulty.argmax()), f" and the unit '{column.unit}'" if column.unit else ""
-        other = "--label" if column.kind == "target" else "--categorical or --drop"
-        remedy = f"Mend it, name it with --missing, or use {other} in prepare."
-        raise InputError(
-            f"Row {rows[place]:,} of {table.path} has '{as_text(cells)[place].as_py()[:60]}' "
-            f"in '{column.name}', a column of numbers with the decimal mark '{decimal}'{unit}.\n"
-            + ("A weight must be a finite number." if column.kind == "weight" else remedy)
-        )
-    if column.unit == "%":
-        bare = np.abs(values[~np.asarray(pc.match_substring(as_text(cells), "%").fill_null(True))])
-        if not (bare > 1).any() and (bare > 0).any():
-            raise InputError(
-                f"'{column.name}' is in percent, and {table.path} has values such as {np.nanmax(bare):g} "
-                "without the sign, which may be fractions.\nWrite them as percentages, with the sign."
-            )
-    return values
 
 
 def _category_codes(cells: Cells, vocabulary: Vocabulary, column: ColumnSchema) -> NDArray[np.float64]:

@@ -18,11 +18,10 @@ from cltool.data.own.updates import Arrival
 from cltool.data.settings import Dialect, TableSettings
 from cltool.data.stream_data import StreamData
 from cltool.data.tables.files import partitions, table_files
-from cltool.data.tables.new_tables import new_tables
+from cltool.data.tables.new_tables import NOT_LEARNED, new_tables
 from cltool.data.tables.rows import codes
+from cltool.data.tables.unlabelled import read_unlabelled
 from cltool.errors import InputError
-
-NOT_LEARNED = "The run has not learned %s in '%s', and takes that as missing."
 
 
 class Tables(UserData[TableSettings]):
@@ -75,15 +74,7 @@ class Tables(UserData[TableSettings]):
 
     @staticmethod
     def read_inputs(path: DataSource, manifest: Manifest, dialect: Dialect) -> Iterator[Batch]:
-        with new_tables(path, manifest, dialect) as new:
-            reader = new.reader(keys=())
-            for table in new.tables:
-                table.file.keeps_empty_rows = True  # since answers go by position
-                for chunk in reader.read_with_calendars(table):
-                    yield Batch(
-                        range(reader.rows - len(chunk.x) + 1, reader.rows + 1), chunk.x, reader.inputs()
-                    )
-        new.tell_differences(reader, NOT_LEARNED)
+        return read_unlabelled(path, manifest, dialect)
 
     @staticmethod
     def read_labelled(

@@ -1,0 +1,51 @@
+"""Reading a table that is to be predicted. Every row keeps its position."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cltool.data.manifest import Manifest
+from cltool.data.own.frame import DataSource
+from cltool.data.own.new_data import Batch
+from cltool.data.own.splits import Dates
+from cltool.data.settings import Dialect
+from cltool.data.tables.files import Block
+from cltool.data.tables.new_tables import NOT_LEARNED, new_tables
+from cltool.data.texts import values_of
+
+
+@dataclass(frozen=True)
+class TableBatch(Batch):
+    is_empty: NDArray[np.bool_]
+    """Whether a row has no value in any column of the file. What a model makes of it means nothing."""
+    dates: Mapping[str, Dates]
+    """The columns of dates that inputs are computed from, where the table has them."""
+    copied: Block
+    """The cells of the columns that were asked for, as they were written."""
+
+
+def read_unlabelled(
+    path: DataSource,
+    manifest: Manifest,
+    dialect: Dialect,
+    ids: Collection[str] = (),
+    copied: Collection[str] = (),
+) -> Iterator[TableBatch]:
+    """Read the inputs, and copy the columns `ids` and `copied`. Only the latter may be absent."""
+    is_required = np.array([column.is_required for column in manifest.inputs.columns or ()], bool)
+    with new_tables(path, manifest, dialect) as new:
+        for table in new.tables:
+            table.require(ids)
+        reader = new.reader(keys=(), ids=ids)
+        for table in new.tables:
+            table.file.keeps_empty_rows = True
+            for chunk in reader.read_with_calendars(table, [*ids, *copied]):
+                # An adopted model may fail on a missing value, and an empty row must not stop the others.
+                values_of(chunk.x)[np.ix_(chunk.is_empty, is_required)] = 0
+                numbers = range(reader.rows - len(chunk.x) + 1, reader.rows + 1)
+                yield TableBatch(
+                    numbers, chunk.x, reader.inputs(), chunk.is_empty, chunk.parsed_dates, chunk.copied
+                )
+    new.tell_differences(reader, NOT_LEARNED)
