@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from cltool.commands.update import update
     from cltool.commands.versions import forget, history, merge, rollback
     from cltool.estimators import ContinualClassifier, ContinualRegressor  # noqa: F401 (they need an extra)
+    from cltool.onnx_export.feed import onnx_inputs
 
 __all__ = [
     "CltoolError",
@@ -38,6 +39,7 @@ __all__ = [
     "list_presets",
     "list_settings",
     "merge",
+    "onnx_inputs",
     "predict",
     "prepare",
     "report",
@@ -60,6 +62,8 @@ if not TYPE_CHECKING:
         if name in ("ContinualClassifier", "ContinualRegressor"):
             optional("sklearn", "sklearn", name)
             return resolve_name(f"cltool.estimators:{name}")
+        if name == "onnx_inputs":
+            return resolve_name("cltool.onnx_export.feed:onnx_inputs")
         if name not in __all__:
             raise AttributeError(f"module 'cltool' has no attribute {name!r}")
         command = resolve_name(f"cltool.commands.{_MODULES.get(name, name)}:{name}")

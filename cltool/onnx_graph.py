@@ -30,15 +30,10 @@ class Graph:
 
     def op(self, kind: str, *inputs: str | ArrayLike, domain: str = "", **attributes: Any) -> str:
         """An input is the name of a value, or an array, which becomes a constant."""
-        return self.ops(1, kind, *inputs, domain=domain, **attributes)[0]
-
-    def ops(
-        self, outputs: int, kind: str, *inputs: str | ArrayLike, domain: str = "", **attributes: Any
-    ) -> list[str]:
-        names = [self._name(kind) for _ in range(outputs)]
+        name = self._name(kind)
         given = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        self.proto.node.append(self.onnx.helper.make_node(kind, given, names, domain=domain, **attributes))
-        return names
+        self.proto.node.append(self.onnx.helper.make_node(kind, given, [name], domain=domain, **attributes))
+        return name
 
     def constant(self, value: ArrayLike) -> str:
         name = self._name("constant")

@@ -73,4 +73,8 @@ def exported(path, table):
     for column, (ids, mask) in json.loads(facts["texts"]).items():
         encoded = tokenizer.encode_batch(table[column].tolist())
         feed |= {ids: [each.ids for each in encoded], mask: [each.attention_mask for each in encoded]}
-    return session.run(None, feed)
+    outputs = session.run(None, feed)
+    np.testing.assert_allclose(
+        session.run(None, cltool.onnx_inputs(session, table))[-1], outputs[-1], atol=1e-5
+    )
+    return outputs

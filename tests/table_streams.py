@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import numpy as np
 import onnxruntime
 
+import cltool
 from cltool.data.cache import held_stream
 from cltool.data.names import Vocabulary
 from cltool.data.own.frame import as_source
@@ -12,7 +13,9 @@ from cltool.data.own.known_rows import KnownRows
 from cltool.data.settings import Dialect, TableSettings
 from cltool.data.tables.source import Tables
 from cltool.data.writer import stream_in_memory
+from cltool.onnx_export.columns import column_inputs
 from cltool.onnx_export.inputs import named_columns
+from cltool.onnx_export.schema import SCHEMA_KEY, InputSchema, without_domains
 from cltool.onnx_graph import Graph
 
 
@@ -48,14 +51,16 @@ def labelled_read(manifest, data):
     return batch
 
 
-def read_by_onnx(manifest, table):
-    """Return the rows that an export with --by-name gives to its model."""
+def rows_session(manifest):
+    """Return a session with the inputs of an export by name, whose output is the rows that its model gets."""
     graph = Graph()
-    x, _ = named_columns(graph, manifest, [])
-    graph.output("x", x, np.float32, ["rows", "columns"])
-    session = onnxruntime.InferenceSession(graph.model().SerializeToString())
-    columns = {
-        each.name: table[each.name].to_numpy(object if each.type == "tensor(string)" else np.float32)
-        for each in session.get_inputs()
-    }
-    return session.run(None, columns)[0]
+    columns = column_inputs(manifest, [])
+    graph.output("x", named_columns(graph, manifest, columns), np.float32, ["rows", "columns"])
+    schema = InputSchema(manifest=without_domains(manifest), columns=columns)
+    graph.onnx.helper.set_model_props(graph.model(), {SCHEMA_KEY: schema.model_dump_json()})
+    return onnxruntime.InferenceSession(graph.model().SerializeToString())
+
+
+def read_by_onnx(manifest, data):
+    session = rows_session(manifest)
+    return session.run(None, cltool.onnx_inputs(session, data))[0]

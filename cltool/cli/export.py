@@ -17,14 +17,14 @@ def command(
     interval: options.Interval = None,
     task: options.Task = None,
     by_name: Annotated[
-        bool, Option("--by-name", help="Take a table's raw columns, each by its name.")
+        bool, Option("--by-name", help="Give each of a table's columns an input of its own.")
     ] = False,
     force: options.Force = False,
     plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Write a run's model as ONNX, with its preprocessing and class names."""
+    """Write a run's model as ONNX, with its scaling, encoders and class names."""
     with command_runtime(as_json, debug):
         result = cltool.export(
             run,
@@ -45,7 +45,7 @@ def command(
             else f"Wrote {out}"
         )
         if result.inputs:
-            print_line(f"Inputs: {some(result.inputs.values())}, each float32[rows] or string[rows]")
+            print_line(f"Inputs: {some(result.inputs.values())}, each a number or a name for each row")
         elif all(result.shape):
             print_line(f"Input: inputs, {result.dtype}[rows, {', '.join(map(str, result.shape))}]")
             if result.columns:
@@ -56,5 +56,6 @@ def command(
             print_line(
                 f"For '{column}': {' and '.join(names)}, int64[rows, tokens], by the metadata's tokenizer"
             )
+        print_line("In Python, cltool.onnx_inputs(session, DATA) makes the inputs as predict reads them.")
         of_classes = f"Outputs: prediction, confidence, probabilities of {some(result.classes)}"
         print_line(f"Output: prediction of '{result.target}'" if result.target else of_classes)

@@ -1,4 +1,4 @@
-"""The `export` command: a run's current model as one ONNX file, from raw inputs to predictions."""
+"""The `export` command: a run's current model as one ONNX file, from clean values to predictions."""
 
 import json
 from dataclasses import dataclass
@@ -17,8 +17,10 @@ from cltool.files import Paths, as_paths, output_file, require_no_input
 from cltool.loading import load_plugins
 from cltool.model import Model
 from cltool.named_numbers import NamedNumbers
-from cltool.onnx_export.inputs import named_columns, stored_rows
+from cltool.onnx_export.columns import ColumnInput, column_inputs
+from cltool.onnx_export.inputs import matrix_dtype, named_columns, stored_rows
 from cltool.onnx_export.outputs import OUTPUTS, add_classes, add_number
+from cltool.onnx_export.schema import SCHEMA_KEY, InputSchema, without_domains
 from cltool.onnx_graph import Graph
 from cltool.release import __version__
 from cltool.runs.loaded_run import LoadedRun
@@ -57,7 +59,10 @@ def export(
     force: bool = False,
     plugin: Paths = (),
 ) -> Export:
-    """Write a model that takes `inputs`, or `by_name` raw columns. `interval` adds lower and upper."""
+    """Write a model that takes `inputs`, or `by_name` an input for each column. `onnx_inputs` makes either.
+
+    `interval` adds the outputs lower and upper.
+    """
     optional("onnx", "onnx", "export")
     load_plugins(plugin)
     loaded = LoadedRun.open(run)
@@ -77,7 +82,10 @@ def export(
         for number, name in enumerate(inputs.texts, 1)
     }
     graph = Graph(model.task_named(task, loaded.learned))
-    named = _build(graph, model, texts, by_name, interval)
+    reserved = [*OUTPUTS[: 5 if interval else 3], *chain(*texts.values())]
+    by_column = column_inputs(model.manifest, reserved) if by_name else []
+    named = {each.column: each.name for each in by_column} or None
+    _build(graph, model, texts, by_column, interval)
     thresholds = {manifest.classes[label]: p for label, p in getattr(model.target, "thresholds", {}).items()}
     facts: dict[str, Any] = {
         "classes": manifest.classes,
@@ -85,12 +93,16 @@ def export(
         "categories": categories,
         "threshold": thresholds,
     }
+    facts |= {"inputs": named} if named else {}
     facts |= ({"texts": texts} if texts else {}) | ({"interval": interval} if interval else {})
     words = {
         "cltool": __version__,
         "method": loaded.info.method,
         "version": str(loaded.learned),
         "domain": manifest.names[loaded.learned - 1],
+        SCHEMA_KEY: InputSchema(
+            manifest=without_domains(model.manifest), columns=by_column
+        ).model_dump_json(),
     }
     words |= {"target": manifest.target} if manifest.target else {}
     words |= {"tokenizer": model.featurizer.tokenizer.json} if texts else {}  # type: ignore[union-attr]
@@ -102,7 +114,7 @@ def export(
         str(out),
         manifest.classes,
         list(inputs.shape),
-        inputs.dtype,
+        matrix_dtype(inputs),
         columns,
         categories,
         named,
@@ -113,11 +125,16 @@ def export(
 
 
 def _build(
-    graph: Graph, model: Model, texts: dict[str, list[str]], by_name: bool, interval: float | None
-) -> dict[str, str] | None:
-    manifest, x, named = model.manifest, None, None
-    if by_name and manifest.inputs.columns:
-        x, named = named_columns(graph, manifest, [*OUTPUTS[: 5 if interval else 3], *chain(*texts.values())])
+    graph: Graph,
+    model: Model,
+    texts: dict[str, list[str]],
+    by_column: list[ColumnInput],
+    interval: float | None,
+) -> None:
+    manifest = model.manifest
+    x = None
+    if by_column:
+        x = named_columns(graph, manifest, by_column)
     elif prod(manifest.inputs.shape):
         x = stored_rows(graph, manifest)
     if model.featurizer:
@@ -134,7 +151,6 @@ def _build(
         add_classes(graph, outputs, model.target, model.predictor.class_bias)
     elif isinstance(model.target, Number):
         add_number(graph, outputs, x, model, model.target, interval)
-    return named
 
 
 def _save(graph: Graph, out: Path, force: bool) -> str | None:

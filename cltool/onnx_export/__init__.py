@@ -1,1 +1,1 @@
-"""A model as one ONNX graph, from raw columns to answers."""
+"""A model as one ONNX graph, from clean values to predictions, and the function that makes those values."""

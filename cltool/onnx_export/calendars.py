@@ -1,7 +1,7 @@
 """Nodes that compute what `data.tables.calendars` does, from minutes since 1970.
 
-The conversions between days and dates follow Howard Hinnant's `days_from_civil` and `civil_from_days`. They
-count in years that begin in March, so that a leap day is the last.
+The conversion from days to dates follows Howard Hinnant's `civil_from_days`. It counts in years that begin
+in March, so that a leap day is the last.
 """
 
 from collections.abc import Mapping
@@ -39,13 +39,6 @@ def calendar_node(graph: Graph, calendar: Calendar, minutes: Mapping[str, str]) 
         case "week":
             return _week(graph, days)
     return days
-
-
-def days_since_1970(graph: Graph, year: str, month: str, day: str) -> str:
-    op = graph.op
-    march_year = op("Sub", year, graph.cast(op("Less", month, 3.0), np.float64))
-    first = _start_of_month(graph, remainder(graph, op("Add", month, 9.0), 12))
-    return op("Sum", _first_of_march(graph, march_year), first, day, -1.0)
 
 
 def quotient(graph: Graph, value: str, divisor: float) -> str:

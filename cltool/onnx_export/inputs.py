@@ -1,54 +1,48 @@
-"""The inputs of an exported model, and the nodes that turn them into rows as a stream stores them."""
+"""The nodes that turn an exported model's inputs into rows as a stream stores them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
-from unicodedata import normalize
 
 import numpy as np
 
-from cltool.data.manifest import Column, Manifest
-from cltool.data.names import loose
+from cltool.data.manifest import Column, Inputs, Manifest
 from cltool.data.tables.cells import numeric_marks
-from cltool.onnx_export.calendars import calendar_node
-from cltool.onnx_export.cells import NAN, looked_up, unless_blank
-from cltool.onnx_export.dates import minutes_since_1970
+from cltool.onnx_export.calendars import calendar_node, quotient
+from cltool.onnx_export.columns import ColumnInput
 from cltool.onnx_graph import Graph
 
-TRUTHS = {"1": ("true", "True", "TRUE"), "0": ("false", "False", "FALSE")}
-MAX_PADDED_DIGITS = 6
-"""The graph looks names up in a table, so it knows 007 as 7 only up to this width, that of most codes."""
+MATRIX = "inputs"
+"""The name of the one input of a model that is not exported by name."""
+
+
+def matrix_dtype(inputs: Inputs) -> str:
+    """A column with an offset has more digits than float32 holds."""
+    return "float64" if any(column.offset for column in inputs.columns or ()) else inputs.dtype
 
 
 def stored_rows(graph: Graph, manifest: Manifest) -> str:
-    """From the one input `inputs`, which holds raw numbers and the categories' positions."""
+    """From the one input, which holds pixels, or numbers and the categories' positions."""
     inputs = manifest.inputs
-    x = graph.input("inputs", inputs.dtype, ["rows", *inputs.shape])
+    x = graph.input(MATRIX, matrix_dtype(inputs), ["rows", *inputs.shape])
     if not inputs.columns:
         return x
     return _finished(graph, graph.cast(x, np.float64), manifest)
 
 
-def named_columns(graph: Graph, manifest: Manifest, taken: Sequence[str]) -> tuple[str, dict[str, str]]:
-    """From an input for each column. Returns the rows, and each column's input."""
-    schemas = {schema.name: schema for schema in manifest.column_schemas()}
-    names: dict[str, str] = {}
-    minutes: dict[str, str] = {}
+def named_columns(graph: Graph, manifest: Manifest, inputs: Sequence[ColumnInput]) -> str:
+    """From an input for each column."""
+    names = {each.column: graph.input(each.name, each.dtype, ["rows"]) for each in inputs}
+    minutes = {each.column: quotient(graph, each.name, 60) for each in inputs if each.kind == "date"}
     values = []
     for column in manifest.inputs.columns or ():
-        for source in column.calendar.sources if column.calendar else [column.name]:
-            if source in names:
-                continue
-            is_text = column.categories is not None or column.calendar or column.offset
-            names[source] = f"{source} (input)" if source in taken else source
-            graph.input(names[source], object if is_text else np.float32, ["rows"])
-            if column.calendar:
-                minutes[source] = minutes_since_1970(graph, names[source], schemas[source])
         if column.calendar:
             values.append(calendar_node(graph, column.calendar, minutes))
+        elif column.categories is not None:
+            values.append(_category_codes(graph, names[column.name], column))
         else:
-            values.append(_column(graph, names[column.name], column))
+            values.append(graph.cast(names[column.name], np.float64))
     rows = graph.op("Concat", *(graph.op("Unsqueeze", value, [1]) for value in values), axis=1)
-    return _finished(graph, rows, manifest), names
+    return _finished(graph, rows, manifest)
 
 
 def _finished(graph: Graph, x: str, manifest: Manifest) -> str:
@@ -56,31 +50,29 @@ def _finished(graph: Graph, x: str, manifest: Manifest) -> str:
     columns = manifest.inputs.columns or []
     missing = {schema.name: schema.missing for schema in manifest.column_schemas() if schema.kind == "number"}
     for marks in zip_longest(
-        *(numeric_marks(missing.get(column.name, ())) for column in columns), fillvalue=NAN
+        *(numeric_marks(missing.get(column.name, ())) for column in columns), fillvalue=np.nan
     ):
-        x = graph.op(
-            "Where", graph.op("Equal", graph.cast(x, np.float32), np.array(marks, np.float32)), NAN, x
-        )
+        is_mark = graph.op("Equal", graph.cast(x, np.float32), np.array(marks, np.float32))
+        x = graph.op("Where", is_mark, np.nan, x)
     return graph.cast(
         graph.op("Sub", x, np.array([column.offset for column in columns], np.float64)), np.float32
     )
 
 
-def _column(graph: Graph, name: str, column: Column) -> str:
-    if column.categories is not None:
-        return looked_up(graph, name, _spellings(column.categories), NAN)
-    if column.offset:  # it comes as text, since float32 would flatten it
-        return graph.cast(unless_blank(graph, name, "nan"), np.float64)
-    return graph.cast(name, np.float64)
-
-
-def _spellings(categories: Sequence[str]) -> Mapping[str, float]:
-    """Each category's code, also as a caller's library may spell it: True for TRUE or 1, or 101.0 for 101."""
-    codes = {"": NAN}
-    for code, name in reversed(list(enumerate(categories))):
-        forms = [name.lower(), name.upper(), name.title(), normalize("NFD", name), f" {name}", f"{name} "]
-        if (whole := loose(name)).lstrip("-").isdecimal():
-            forms += [whole, f"{whole}.0", *TRUTHS.get(whole, ())]
-            forms += [whole.zfill(width) for width in range(2, MAX_PADDED_DIGITS + 1)]
-        codes |= dict.fromkeys(forms, float(code))
-    return codes | {name: float(code) for code, name in enumerate(categories)}
+def _category_codes(graph: Graph, text: str, column: Column) -> str:
+    """Give each name's position, and NaN for "". Any other text fails, since it may be another spelling."""
+    names = [*(column.categories or ()), ""]
+    places = graph.op(
+        "LabelEncoder",
+        text,
+        domain="ai.onnx.ml",
+        keys_strings=names,
+        values_int64s=list(range(len(names))),
+        default_int64=len(names),
+    )
+    # ONNX has no assertion, but the error about an index out of range names its node.
+    advice = (
+        f"'{column.name}' takes a name from the metadata's categories, spelt exactly, or \"\" for any other. "
+        "cltool.onnx_inputs makes the inputs from a table."
+    )
+    return graph.op("Gather", np.append(np.arange(len(names) - 1), np.nan), places, name=advice)

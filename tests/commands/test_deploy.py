@@ -90,6 +90,10 @@ def test_onnxruntime_agrees_with_predict_on_images(small_backbone):
     assert names[:3] == ["blue/0.png", "blue/1.png", "blue/2.png"]
     pixels = [decode(name, Path("photos/indoors", name).read_bytes(), exported.shape) for name in names]
     assert_onnx_agrees(np.stack(pixels), "photos/indoors")
+    feed = cltool.onnx_inputs(onnxruntime.InferenceSession("model.onnx"), "photos/indoors")
+    np.testing.assert_array_equal(feed["inputs"], pixels)
+    with pytest.raises(cltool.InputError, match="--id is for a run on a table"):
+        cltool.predict("run", "photos/indoors", id="file")
 
 
 def test_a_missing_extra_names_its_command(cli, monkeypatch):
@@ -97,7 +101,7 @@ def test_a_missing_extra_names_its_command(cli, monkeypatch):
     assert "pip install '.[onnx]'" in cli("export run --out model.onnx", exits=2).stderr
 
 
-def test_a_model_by_name_takes_raw_columns_and_needs_no_recipe(cli):
+def test_a_model_by_name_has_an_input_for_each_column(cli):
     frame = readings(1).rename(columns={"drift": "confidence"}).assign(line=[101, 102, 103] * 50)
     frame = frame.assign(inputs=np.where(frame.state == "low", "TRUE", "FALSE"))
     frame.loc[::4, "level"], frame.loc[::9, "line"], frame.loc[::5, "shift"] = -200, np.nan, "unknown"
@@ -114,12 +118,8 @@ def test_a_model_by_name_takes_raw_columns_and_needs_no_recipe(cli):
         "line",
         "inputs",
     ]
-    feed = {
-        inputs[name]: cells.to_numpy(np.float32)
-        if name in ("level", "confidence")
-        else cells.to_numpy(str).astype(object)
-        for name, cells in table.drop(columns="state").items()
-    }
+    assert list(inputs.values()) == [each.name for each in session.get_inputs()]
+    feed = cltool.onnx_inputs(session, table)
     names, _, p = session.run(None, feed)
     expected = pd.DataFrame(cltool.predict("run", "table.csv", proba=True).predictions)
     assert names.tolist() == expected.prediction.tolist()

@@ -145,7 +145,7 @@ def test_every_way_to_predict_uses_the_site():
 
     p = fresh.p.to_numpy(np.float32)
     sites = LoadedRun.open("run").manifest.inputs.columns[1].categories
-    for stores, expected in ((fresh.store, answers), (pd.Series(["west"] * len(p)), unplaced)):
+    for stores, expected in ((fresh.store, answers), (pd.Series([""] * len(p)), unplaced)):
         codes = stores.map({site: code for code, site in enumerate(sites)}).to_numpy(np.float32)
         assert by_onnx({"inputs": np.stack([p, codes], 1)}, False) == pytest.approx(expected, abs=1e-2)
         assert by_onnx({"p": p, "store": stores.to_numpy(object)}, True) == pytest.approx(expected, abs=1e-2)

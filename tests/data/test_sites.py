@@ -74,7 +74,7 @@ def test_the_site_is_read_in_any_spelling_and_may_be_absent_empty_or_new(caplog)
     path = save(new.rename(columns={"site": "Site"}))
     np.testing.assert_equal(inputs_read(manifest, path).x[:, 1], expected)
     np.testing.assert_equal(labelled_read(manifest, new).x[:, 1], expected)
-    np.testing.assert_equal(read_by_onnx(manifest, new.replace(" NORTH", "NORTH"))[:, 1], expected)
+    np.testing.assert_equal(read_by_onnx(manifest, new)[:, 1], expected)
     np.testing.assert_equal(inputs_read(manifest, new.assign(site=7.0)).x[:, 1], 0)
     assert np.isnan(inputs_read(manifest, new.drop(columns="site")).x[:, 1]).all()
     assert inputs_read(manifest, new).inputs == manifest.inputs

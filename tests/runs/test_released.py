@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
@@ -194,11 +193,7 @@ def test_a_run_of_0_4_0_predicts_as_it_did_and_learns_more(format_4, run):
 def test_a_table_run_of_0_4_0_exports_what_it_predicted(format_4, run):
     cltool.export(run, out="model.onnx", by_name=True)
     session = onnxruntime.InferenceSession("model.onnx")
-    table = pd.read_csv(RUNS_OF_0_4_0[run].new_data)
-    feed = {
-        each.name: table[each.name].to_numpy(np.float32 if each.type == "tensor(float)" else object)
-        for each in session.get_inputs()
-    }
+    feed = cltool.onnx_inputs(session, RUNS_OF_0_4_0[run].new_data)
     (predicted,) = session.run(["prediction"], feed)
     assert predicted.tolist() == pytest.approx(pd.read_csv(f"{run}.csv").prediction.tolist(), abs=1e-3)
 

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from cltool.config.architecture import architecture_of
 from cltool.config.networks import ModelSettings
 from cltool.data.manifest import Inputs
+from cltool.data.tokens import tokenize
 from cltool.errors import InputError
 from cltool.extras import optional
 from cltool.neural.featurizers.base import Featurizer, Raw
@@ -23,8 +24,6 @@ from cltool.neural.pretrained.text import TextEncoder, over_windows
 log = logging.getLogger(__name__)
 
 WORD_BUCKETS = 512
-LONGEST_TOKEN = 100
-"""In characters. What lies past so many for each token is never read."""
 
 
 class Tokenizer(nn.Module):
@@ -82,14 +81,9 @@ class Tokenizer(nn.Module):
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         """Rows of `length` tokens, padded with -1. None is empty."""
-        most = LONGEST_TOKEN * self.length
-        read = slice(-most, None) if self.loaded.truncation["direction"] == "left" else slice(most)
-        encodings = self.loaded.encode_batch_fast([text[read] for text in texts])
-        tokens = np.full((len(texts), self.length), -1, np.int32)
-        for row, encoding in zip(tokens, encodings, strict=True):
-            row[: max(1, len(encoding))] = encoding.ids or 0
+        tokens, cut = tokenize(self.loaded, texts)
         self.texts += len(texts)
-        self.cut += sum(bool(encoding.overflowing) for encoding in encodings)
+        self.cut += cut
         return torch.from_numpy(tokens)
 
     def warn_if_truncated(self) -> None:
