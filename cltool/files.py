@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from platform import node
+from secrets import token_hex
 from stat import S_ISCHR, S_ISFIFO
-from tempfile import mkdtemp
 from time import time
 
 from platformdirs import user_cache_path
@@ -76,7 +76,9 @@ def drafts(folder: Path) -> Iterator[Path]:
 
     folder.mkdir(parents=True, exist_ok=True)
     clear_drafts(folder, only_locked=True)
-    workplace = Path(mkdtemp(prefix=_own_prefix(), dir=folder))
+    # On Windows, mkdtemp would shut other users out, and a file keeps those rights when it is renamed.
+    workplace = folder / f"{_own_prefix()}{token_hex(4)}"
+    workplace.mkdir()
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, workplace, ignore_errors=True)
         with suppress(OSError, NotImplementedError):  # a file system without locks keeps its leftovers

@@ -109,3 +109,11 @@ def test_a_draft_in_use_is_not_taken_for_a_leftover():
         with atomic_write(Path("second")) as second:
             second.write_text("2")
     assert Path("first").read_text() == "1"
+
+
+def test_a_draft_lies_in_a_folder_with_the_usual_rights():
+    """On Windows, an output keeps the rights of the folder in which it was written."""
+    Path("usual").mkdir()
+    with atomic_write(Path("output")) as draft:
+        draft.write_text("1")
+        assert draft.parent.stat().st_mode == Path("usual").stat().st_mode
