@@ -13,12 +13,12 @@ MAX_THREADS = 4
 """A fit holds the interpreter's lock for about a quarter of its time, so more threads would only wait."""
 
 
-def thread_count() -> int:
+def allowed_threads(only_physical_cores: bool = False) -> int:
     """Return OMP_NUM_THREADS or else the number of usable cores, which respects a container's quota."""
     from joblib import cpu_count  # slow to import
 
     allowed = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(MAX_THREADS, int(allowed) if allowed.isdecimal() else cpu_count()))
+    return max(1, int(allowed) if allowed.isdecimal() else cpu_count(only_physical_cores=only_physical_cores))
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
@@ -29,7 +29,7 @@ def one_blas_thread() -> AbstractContextManager[object]:
 @contextmanager
 def workers() -> Iterator[Executor]:
     """Yield a pool that starts its jobs in order. Those that are still waiting at the end are dropped."""
-    pool = ThreadPoolExecutor(thread_count())
+    pool = ThreadPoolExecutor(min(MAX_THREADS, allowed_threads()))
     with one_blas_thread():
         try:
             yield pool

@@ -10,9 +10,8 @@ from multiprocessing.connection import Connection
 from threading import Thread
 from typing import Any
 
-from joblib import cpu_count
-
 from cltool.sweeps.trial import Outcomes, Trial, run_trial
+from cltool.threads import allowed_threads
 
 
 def worker_context(with_torch: bool) -> Any:
@@ -34,8 +33,7 @@ def run_in_pool(trials: list[Trial], devices: list[str]) -> Outcomes:
     """
     context = worker_context(with_torch := any(trial.needs_torch for trial in trials))
     watched_pipe, holder = context.Pipe(duplex=False)
-    allowed = os.environ.get("OMP_NUM_THREADS", "")
-    threads = (int(allowed) if allowed.isdecimal() else cpu_count(only_physical_cores=True)) // len(devices)
+    threads = allowed_threads(only_physical_cores=True) // len(devices)
     environment = dict(os.environ, OMP_NUM_THREADS=str(max(1, threads)))
 
     def new_worker() -> ProcessPoolExecutor:
