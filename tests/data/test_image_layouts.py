@@ -78,8 +78,8 @@ def test_one_domain_with_a_split_and_a_val_part():
     assert sizes(prepared()) == {"set": (6, 4)}
     Path("set/test").rename("set/val")
     assert sizes(prepared()) == {"set": (6, 4)}
-    paint("set/test", ["red"], count=3)
-    assert [(each.train, each.validation, each.test) for each in prepared().domains] == [(10, 4, 3)]
+    paint("set/test", ["blue", "red"], count=3)
+    assert [(each.train, each.validation, each.test) for each in prepared().domains] == [(10, 4, 6)]
 
 
 def write_lists(table):
@@ -190,3 +190,90 @@ def test_a_folder_of_tables_that_hold_the_images_bytes():
     assert_given_split(stream := prepared(label="label", domain="site"))
     cltool.train("er", "table", stream=stream.path, out="run", settings=QUICK | {"train.steps": 1})
     assert cltool.predict("run", "set/test-00000-of-00001.parquet").predictions[-1]["file"] == "image/8"
+
+
+def unlabelled(folder):
+    """More images than have labels, under mere numbers."""
+    Path(folder).mkdir(parents=True)
+    for number in range(25):
+        Image.new("L", (4, 4), 100 + number).save(f"{folder}/{number}.png")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "source"),
+    [
+        ("set/{split}/{label}.{n}.png", "set"),
+        ("set/{split}/{split}/{label}_{n}.png", "set"),
+        ("set/pets/{split}ing_set/{label} ({n}).png", "set"),
+        ("{split}/{label}{n}.png", ["train", "test"]),
+        ("set/seg_{split}/seg_{split}/{label}/{n}.png", "set"),
+        ("set/{split}/{split}/{label}/{n}.png", "set"),
+        ("set/{split}Set/{label}/{label}/{n}.png", "set"),
+        ("set/{split}2017/{label}/{n}.png", "set"),
+    ],
+)
+def test_classes_in_the_files_names_and_doubled_folders(pattern, source):
+    lay_out(pattern, ["shop"])
+    assert list(sizes(prepared(source)).values()) == [(6, 4)]
+
+
+@pytest.mark.parametrize("folder", ["test1", "test/unknown", "test/test", "test_images", "test1/test1"])
+@pytest.mark.parametrize("pattern", ["set/train/{label}.{n}.png", "set/train/{label}/{n}.png"])
+def test_a_test_folder_without_labels_is_left_out(pattern, folder, caplog):
+    lay_out(pattern, ["shop"])
+    unlabelled(f"set/{folder}")
+    Path("set/sampleSubmission.csv").write_text("id,label\n")
+    assert sizes(prepared()) == {"set": (8, 2)}
+    assert f"'{folder}/0.png'" in caplog.text
+
+
+def test_a_folder_to_predict_is_left_out_beside_a_split():
+    lay_out("set/seg_{split}/seg_{split}/{label}/{n}.png", ["shop"])
+    unlabelled("set/seg_pred/seg_pred")
+    assert sizes(prepared()) == {"seg": (6, 4)}
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["train", "test1"],
+        ["test1"],
+        ["train_images", "test_images"],
+        ["train/train", "test/test"],
+        ["train", "test", "x"],
+    ],
+)
+def test_the_parts_of_a_split_never_become_classes(folders):
+    for folder in folders:
+        unlabelled(f"set/{folder}")
+    with pytest.raises(InputError, match=r"should hold domain/class/file.* but has (test|train)"):
+        prepared()
+
+
+def test_files_names_are_no_classes_if_cameras_gave_them_or_a_table_lies_beside():
+    for number, file in enumerate(lay_out("set/train/{label}_{n}.png", ["shop"]).file):
+        Path("phone").mkdir(exist_ok=True)
+        shutil.copy(file, f"phone/{['IMG', 'DSC'][number % 2]}_{number}.png")
+    with pytest.raises(InputError, match="should hold domain/class/file"):
+        prepared("phone")
+    Path("set/train.csv").write_text("id,label\n")
+    with pytest.raises(InputError, match=r"train\.csv has the labels"):
+        prepared()
+
+
+def test_classes_may_be_named_like_the_parts_of_a_split():
+    classes = ["bullet_train", "bus", "test_tube", "train"]
+    for grey, (label, n) in enumerate(product(classes, range(5))):
+        Path("set", label).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4), grey).save(f"set/{label}/{['left', 'right'][n % 2]}_{n}.png")
+    assert prepared().classes == classes
+
+
+@pytest.mark.parametrize("name", ["{site}{Split}", "{site}{split}", "{split}list_{site}"])
+def test_the_spellings_of_a_lists_side(name):
+    write_lists(lay_out("set/{site}/{label}/{n}.png"))
+    for site, split in product(SITES, ("train", "test")):
+        spelled = name.format(site=site, split=split, Split=split.title())
+        Path(f"set/{site}_{split}.txt").rename(f"set/{spelled}.txt")
+    assert_given_split(prepared())
+    assert_given_split(prepared(sorted(Path("set").glob("*.txt"))))

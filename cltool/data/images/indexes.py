@@ -11,7 +11,7 @@ from cltool.data.images.files import SUFFIXES
 from cltool.data.images.picture import CONTAINERS, Picture, is_index
 from cltool.data.names import natural, some, tidy
 from cltool.data.own.paths import lineage
-from cltool.data.own.sides import FREE, SHARD, SIDE_WORDS
+from cltool.data.own.sides import SIDE_WORDS, sides_among
 from cltool.data.settings import ImagesSettings
 from cltool.errors import InputError
 
@@ -22,9 +22,11 @@ LIST_LINE = re.compile(rf"(.+(?:{'|'.join(map(re.escape, SUFFIXES))}))(?:[\s,;]+
 
 def by_lists(source: Path, lists: Mapping[str, str], names: Sequence[str]) -> list[Picture]:
     """Lists such as sketch_train.txt within a source. A path counts from its list, or from the top."""
-    present, pictures = set(names), []
+    present = set(names)
+    named = parse_list_names(list(lists))
+    pictures = []
     for list_name in sorted(lists, key=natural):
-        for picture in listed(source, list_name, lists[list_name], labelled=True):
+        for picture in listed(source, list_name, named[list_name], lists[list_name], labelled=True):
             places = (
                 posixpath.normpath(posixpath.join(folder, picture.name))
                 for folder in (posixpath.dirname(list_name), "")
@@ -39,8 +41,11 @@ def by_lists(source: Path, lists: Mapping[str, str], names: Sequence[str]) -> li
     return pictures
 
 
-def listed(source: Path, list_name: str, text: str, labelled: bool) -> list[Picture]:
-    """Lines of a path and perhaps a label. Folders that follow the labels give the classes their names."""
+def listed(source: Path, list_name: str, named: tuple[str, int], text: str, labelled: bool) -> list[Picture]:
+    """Lines of a path and perhaps a label. Folders that follow the labels give the classes their names.
+
+    `named` is the domain and the side that the list's own name gives.
+    """
     entries = []
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if match := LIST_LINE.fullmatch(line):
@@ -57,7 +62,7 @@ def listed(source: Path, list_name: str, text: str, labelled: bool) -> list[Pict
     )
     if labelled and "" in (folders if by_folder else labels):
         raise InputError(f"{list_name} has a path with neither a label nor a class's folder.")
-    name, side = parse_list_name(list_name)
+    name, side = named
     root = lineage(source.parent if is_index(source) else source)
 
     def domain(path: str) -> tuple[str, ...]:
@@ -75,12 +80,16 @@ def listed(source: Path, list_name: str, text: str, labelled: bool) -> list[Pict
     ]
 
 
-def parse_list_name(name: str) -> tuple[str, int]:
-    """The domain and the side that a name such as sketch_train.txt gives."""
-    words = re.split(r"[-_. ]", SHARD.sub("", Path(name).stem))
-    sides = [SIDE_WORDS[word.lower()] for word in words if word.lower() in SIDE_WORDS]
-    domain = "_".join(word for word in words if word.lower() not in (*SIDE_WORDS, "list", "labels"))
-    return domain, sides[0] if len(sides) == 1 else FREE
+def parse_list_names(names: Sequence[str]) -> dict[str, tuple[str, int]]:
+    """Return the domain and the side that each name such as sketch_train.txt gives."""
+    stems = {name: Path(name).stem for name in names}
+    sides = sides_among(stems.values())
+    parsed = {}
+    for name, stem in stems.items():
+        rest, side = sides[stem]
+        words = [word for word in re.split(r"[-_. ]", rest) if word.lower() not in ("list", "labels")]
+        parsed[name] = "_".join(words), side
+    return parsed
 
 
 def is_list(text: str) -> bool:

@@ -37,6 +37,8 @@ SLAB_IMAGES = 256
 
 
 class Images(UserData[ImagesSettings]):
+    revision = 3
+
     def locate(self, paths: list[Path]) -> list[Path]:
         """With the images that a list or a table names."""
         self.paths, indexes = paths, list(filter(is_index, paths))

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cltool.data.images.files import SUFFIXES
-from cltool.data.images.indexes import on_disk, parse_list_name
+from cltool.data.images.indexes import on_disk
 from cltool.data.images.picture import Picture
 from cltool.data.names import loose, natural, tidy
 from cltool.data.own.paths import files_below, lineage
-from cltool.data.own.sides import side_named, without_side
+from cltool.data.own.sides import side_named, sides_among
 from cltool.data.settings import Dialect, ImagesSettings
 from cltool.data.tables.cells import as_text
 from cltool.data.tables.files import Table
@@ -16,7 +16,10 @@ from cltool.data.tables.header import find_columns
 from cltool.errors import InputError
 
 
-def in_table(source: Path, settings: ImagesSettings, labelled: bool, is_later: bool) -> list[Picture]:
+def in_table(
+    source: Path, named: tuple[str, int], settings: ImagesSettings, labelled: bool, is_later: bool
+) -> list[Picture]:
+    """`named` is the domain and the side that the table's own name gives."""
     if labelled and not settings.label:
         raise InputError(f"{source} is taken as a table of images. Name its column of classes with --label.")
     roles = {role: name for role in ("path", "label", "domain", "split") if (name := getattr(settings, role))}
@@ -25,7 +28,7 @@ def in_table(source: Path, settings: ImagesSettings, labelled: bool, is_later: b
     table.require([name for role, name in roles.items() if labelled and role not in optional])
     own = find_columns(table.names, roles.values())
     cells, embedded = _cells(table, own.values() if settings.path in own else table.names)
-    name, usual_side = parse_list_name(source.name)
+    name, usual_side = named
     candidates = (
         [own[settings.path]] if settings.path and settings.path in own else cells.keys() - own.values()
     )
@@ -85,8 +88,9 @@ def embedded_files(source: Path, names: Collection[str]) -> Iterator[tuple[str, 
 def _files_by_stem(folder: Path, side: int) -> dict[str, str]:
     """The images below `folder` whose names are their own, there or within the folder of that `side`."""
     files = [file.relative_to(folder) for file in files_below(folder) if file.suffix.lower() in SUFFIXES]
+    sides = sides_among({file.parts[0] for file in files})
     found: dict[str, list[Path]] = {}
-    for file in [file for file in files if without_side(file.parts[0])[1] == side] or files:
+    for file in [file for file in files if sides[file.parts[0]][1] == side] or files:
         for stem in {file.stem, loose(file.stem), file.with_suffix("").as_posix()}:
             found.setdefault(stem, []).append(file)
     return {stem: namesakes[0].as_posix() for stem, namesakes in found.items() if len(namesakes) == 1}
