@@ -36,7 +36,8 @@ def network_nodes(
     merge_adapters(network)
 
     def outputs(rows: Tensor) -> Tensor:
-        return finished(network(rows, None if task is None else torch.full([rows.shape[0]], task)).logits)
+        tasks = None if task is None else torch.full([rows.shape[0]], task, dtype=torch.int64)
+        return finished(network(rows, tasks).logits)
 
     return _traced(graph, outputs, [network, *filter(None, [calibration])], {x: _example(inputs)})
 

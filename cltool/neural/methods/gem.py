@@ -14,6 +14,7 @@ from cltool.neural.methods.parts.layers import Linear, trace
 from cltool.neural.methods.parts.optimizers import Optimizer
 from cltool.neural.methods.parts.rehearsal import PerDomainRehearsal
 from cltool.neural.methods.parts.samples import Domain, Samples
+from cltool.neural.training.switches import without_tf32
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +82,7 @@ class Gem(PerDomainRehearsal[GemSettings]):
         return {"worst_residual": self.worst_residual.item()}
 
 
+@without_tf32()
 def correction(gradients: Tensor, margin: float, ridge: float) -> tuple[Tensor, Tensor]:
     """What to add to g, given the rows of G followed by g, and how far from optimal the solver ended.
 

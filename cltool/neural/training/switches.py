@@ -72,3 +72,16 @@ def configure_gpu(settings: TrainSettings) -> None:
     torch.backends.cudnn.benchmark = not settings.deterministic
     for backend in TF32_BACKENDS:
         backend.fp32_precision = "ieee" if settings.precision == "full" else "tf32"
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Give a GPU's products all of float32's bits, as a CPU's have. What is solved or factored needs them.
+
+    TF32 keeps three digits, after which a covariance of low rank has negative eigenvalues.
+    """
+    with ExitStack() as undo:
+        for backend in TF32_BACKENDS:
+            undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            backend.fp32_precision = "ieee"
+        yield

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from cltool.neural.methods.parts.probe import class_sums
 from cltool.neural.methods.parts.samples import Domain
 from cltool.neural.networks.tasks import RULED_OUT
+from cltool.neural.training.switches import without_tf32
 
 SHRINKAGE, DRIFT_RIDGE = 0.5, 3
 """Both are added to a diagonal, in units of its mean."""
@@ -39,6 +40,7 @@ class FeatureSketches(nn.Module):
     def __len__(self) -> int:
         return len(self.y)
 
+    @without_tf32()
     def add(self, features: Tensor, domain: Domain) -> None:
         labels, positions = domain.samples.y.unique(return_inverse=True)
         sums, counts = class_sums(features, positions, len(labels))
@@ -56,6 +58,7 @@ class FeatureSketches(nn.Module):
         for label in labels:
             self._thin_out(label)
 
+    @without_tf32()
     def follow(self, before: Tensor, after: Tensor) -> None:
         """Move with the backbone, by the ridge regression of some samples' drift on their former features."""
         moments = _with_ridge(before.double().T @ before.double(), DRIFT_RIDGE)
@@ -79,6 +82,7 @@ class FeatureSketches(nn.Module):
         known = len(class_weights)
         return self.count * F.pad(class_weights, (0, 1), value=1)[self.y.clamp(max=known)]
 
+    @without_tf32()
     def discriminants(self, class_weights: Tensor | None, prior_rows: int = 0) -> tuple[Tensor, Tensor]:
         """Each Gaussian's weighted log density as a weight and a bias, less a term that all share.
 

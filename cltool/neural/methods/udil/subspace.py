@@ -9,6 +9,7 @@ from cltool.config.methods import UdilPlusSettings
 from cltool.neural.methods.parts.samples import Samples
 from cltool.neural.networks.augment import moved
 from cltool.neural.networks.network import Network, padded
+from cltool.neural.training.switches import without_tf32
 
 FITTED_ROWS, FITTED_VALUES = 8192, 2**25
 UNPROJECTED = ("table", "features")
@@ -41,6 +42,7 @@ class FlatRows:
 class Subspace:
     """A domain's mean, its leading principal directions, and each value's deviation outside them."""
 
+    @without_tf32()
     def __init__(self, flat_rows: FlatRows, samples: Samples, rank: int) -> None:
         self.flat_rows = flat_rows
         self.rows = min(FITTED_ROWS, max(FITTED_VALUES // samples.x[0].numel(), 2 * rank))
