@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cltool.commands.divergence import divergence
     from cltool.commands.evaluate import evaluate
     from cltool.commands.export import export
+    from cltool.commands.forget import forget
     from cltool.commands.inspect import inspect
     from cltool.commands.listing import list_methods, list_presets, list_settings
     from cltool.commands.predict import predict
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from cltool.commands.sweep import sweep
     from cltool.commands.train import train
     from cltool.commands.update import update
-    from cltool.commands.versions import forget, history, merge, rollback
+    from cltool.commands.versions import history, merge, rollback
     from cltool.estimators import ContinualClassifier, ContinualRegressor  # noqa: F401 (they need an extra)
     from cltool.onnx_export.feed import onnx_inputs
 
@@ -52,7 +53,7 @@ __all__ = [
 
 # Loaded on first use: importing torch takes seconds, and `cltool --help` should not.
 _MODULES = {"write_stream": "prepare"} | {name: "listing" for name in __all__ if name.startswith("list_")}
-_MODULES |= dict.fromkeys(["forget", "history", "merge", "rollback"], "versions")
+_MODULES |= dict.fromkeys(["history", "merge", "rollback"], "versions")
 _READERS = ("divergence", "evaluate", "export", "history", "inspect", "predict", "report")
 """These only read runs, and see one whole state of each even while another process changes it."""
 

@@ -9,7 +9,8 @@ import cltool
 from cltool.data.cache import held_stream
 from cltool.data.names import Vocabulary
 from cltool.data.own.frame import as_source
-from cltool.data.own.known_rows import KnownRows
+from cltool.data.own.unseen_rows import Past
+from cltool.data.own.updates import Arrival
 from cltool.data.settings import Dialect, TableSettings
 from cltool.data.tables.source import Tables
 from cltool.data.writer import stream_in_memory
@@ -31,11 +32,9 @@ def manifest_of(data, **flags):
 
 @contextmanager
 def update_of(manifest, data, name=None, replacing=False, **reading):
-    source = as_source(data, "new")
+    arrival = Arrival(as_source(data, "new"), manifest, name, Past(), replacing)
     with (
-        Tables.read_domains(
-            source, manifest, name, Dialect(**reading), KnownRows(), True, replacing
-        ) as added,
+        Tables.read_domains(arrival, Dialect(**reading), True) as added,
         stream_in_memory(added) as stream,
     ):
         yield stream

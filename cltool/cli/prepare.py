@@ -9,7 +9,7 @@ from cltool.cli import options
 from cltool.cli.output import print_json, print_line, print_table
 from cltool.cli.reading import Reading, with_reading_options
 from cltool.cli.runtime import command_runtime
-from cltool.data.names import some
+from cltool.data.names import names_in_words, some
 
 if TYPE_CHECKING:
     from cltool.commands.prepare import Prepared
@@ -101,6 +101,8 @@ def _print(stream: "Prepared") -> None:
             f"{sum(stream.rows.values()):,} rows: "
             + ", ".join(f"{n:,} {what}" for what, n in stream.rows.items())
         )
+    if stream.names:
+        print_line(f"A run keeps these names, and so does an exported model. {names_in_words(stream.names)}.")
     classes = f"{len(stream.classes)} classes: {some(stream.classes, 12)}"
     print_line(f"The target is the number '{stream.target}'." if stream.target else classes)
     print_line(f"Stream: {stream.path}, digest {stream.digest[:12]}")
@@ -123,7 +125,7 @@ def _print_schema(columns: Sequence["ColumnSchema"]) -> None:
 
 def _reading(column: "ColumnSchema") -> str:
     facts = [
-        column.note and f"left out: it {column.note}",
+        column.note and f"{'no input' if column.kind == 'group' else 'left out'}: it {column.note}",
         "its calendar and the time elapsed" if column.is_date else "",
         "periods" if column.holds_periods else "",
         "empty so far" if column.is_empty else "",

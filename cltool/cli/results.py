@@ -131,8 +131,10 @@ def _print_last_scores(results: "Results") -> None:
     if results.rare_class:
         print_rare_class(results.rare_class, newest.auc if newest else None)
     scores = zip(results.domains[: results.learned], results.last_scores, results.measured_at, strict=False)
+    # Once rows have joined a domain, a version's number no longer tells its domain.
+    after = [f", after '{name}'" for name in results.domains] if results.version == results.learned else []
     rows = [
-        [name, figure(score), f"version {version}, after '{results.domains[version - 1]}'"]
+        [name, figure(score), f"version {version}{''.join(after[version - 1 : version])}"]
         for name, score, version in scores
         if score is not None and version
     ]
@@ -143,7 +145,7 @@ def _print_last_scores(results: "Results") -> None:
     if len(rows) > MAX_DOMAINS:
         print_line(f"... and {len(rows) - MAX_DOMAINS:,} earlier ones, which --json lists")
     print_line(
-        "The run has no real rows of its old domains, so forgetting is not measured (see train.keep_test)."
+        "The run has no real rows of its old domains, so forgetting is not measured (see --keep-rows)."
     )
 
 

@@ -20,6 +20,9 @@ def command(
     seed: Annotated[int, Option(metavar="N", help="Seeds training. The data has stream.seed.")] = 0,
     device: options.Device = "auto",
     assignments: options.Assignments = None,
+    keep_rows: Annotated[
+        bool, Option("--keep-rows", help="Keep the real rows in the run, in place of synthetic ones.")
+    ] = False,
     stop_after: Annotated[
         int | None, Option(metavar="DOMAIN", help="Pause after this domain, from 1.")
     ] = None,
@@ -41,6 +44,7 @@ def command(
             seed=seed,
             device=device,
             settings=settings,
+            keep_rows=keep_rows,
             stop_after=stop_after,
             tensorboard=tensorboard,
             plugin=plugin or (),

@@ -27,6 +27,9 @@ def command(
     replace: Annotated[
         bool, Option("--replace", help="Put DATA in the place of the domain of that --name.")
     ] = False,
+    include_known: Annotated[
+        bool, Option("--include-known", help="Take all rows as new, even if they look like learned ones.")
+    ] = False,
     assignments: options.Assignments = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the verdict and save nothing.")] = False,
     *,
@@ -48,6 +51,7 @@ def command(
             at_most=at_most or (),
             no_default_gates=no_default_gates,
             replace=replace,
+            include_known=include_known,
             settings=options.parse_assignments(assignments),
             dry_run=dry_run,
             device=device,
@@ -60,8 +64,9 @@ def command(
 
 def _print(result: "Update") -> None:
     print_results(result)
-    print_line(
-        f"Saved {some(result.new_domains)} as version {result.learned}."
-        if result.saved
-        else "The run is unchanged."
-    )
+    if not result.saved:
+        print_line("The run is unchanged.")
+        return
+    saved = [some(result.new_domains)] if result.new_domains else []
+    saved += [f"more of {some(result.joined)}"] if result.joined else []
+    print_line(f"Saved {' and '.join(saved)} as version {result.version}.")

@@ -48,25 +48,30 @@ def forget(
     domain: Annotated[
         str | None, Argument(metavar="[DOMAIN]", help="Its name, or its number from 1.")
     ] = None,
+    where: Annotated[
+        str | None, Option(metavar="COLUMN=VALUE", help="Erase these rows from a run of --keep-rows.")
+    ] = None,
     samples: Annotated[
-        bool, Option("--samples", help="Erase all domains' real samples, and keep the model.")
+        bool, Option("--samples", help="Erase all real samples, hashes of rows and copied records.")
     ] = False,
     plugin: options.Plugins = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Erase a domain from every file of a run."""
+    """Erase a domain, or one person, from every file of a run."""
     with command_runtime(as_json, debug):
-        result = cltool.forget(run, domain, samples=samples, plugin=plugin or ())
+        result = cltool.forget(run, domain, where=where, samples=samples, plugin=plugin or ())
         if as_json:
             print_json(result)
             return
         what = (
             "all real samples"
             if samples
-            else f"the samples, synthetic rows, hashes and any sketch of '{result.domain}'"
+            else f"the samples, synthetic rows, checksums and any sketch of '{result.domain}'"
         )
         erased = f"'{result.domain}', and all that was learned of it," if result.exact else what
+        if result.rows is not None:
+            erased = f"{result.rows:,} row(s), and all that was learned of them,"
         print_line(f"Erased {erased} from {run}. What stays:", bold=True)
         for line in result.remains:
             print_line(f"- {line}")
@@ -116,7 +121,7 @@ def _print_history(result: "History") -> None:
 
 
 def _print_inspection(result: "Inspection") -> None:
-    rows = f"{result.rows:,} real samples, counting each copy" if result.rows else "no real sample"
+    rows = f"{result.rows:,} real samples, counting each version" if result.rows else "no real sample"
     print_line(f"{result.run} holds {rows}, and takes {result.bytes:,} bytes.", bold=True)
     for line in result.keeps:
         print_line(f"- {line}")

@@ -6,12 +6,18 @@ from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cltool.analysis.analyses import Analyses, AnalysisResults
 from cltool.data.names import Vocabulary, some
+from cltool.data.own.fingerprints import HashedCells
 from cltool.data.own.frame import Data, DataSource, as_source
-from cltool.data.own.new_data import reader_for
+from cltool.data.own.hashing import Hashes, label_hashes
+from cltool.data.own.known_rows import NewRows, Recognition, hashes_for
+from cltool.data.own.new_data import LabelledBatch, reader_for
+from cltool.data.own.splits import rows_by_code
 from cltool.data.settings import Dialect
+from cltool.data.texts import values_of
 from cltool.errors import InputError
 from cltool.evaluation.class_scores import MOST_CONFUSED_CLASSES, Baseline, Scores, confusion
 from cltool.evaluation.current import ClassFigures, CurrentScores
@@ -20,6 +26,7 @@ from cltool.evaluation.number_scores import NumberBaseline
 from cltool.evaluation.results import Results
 from cltool.evaluation.targets import Answered, Classes
 from cltool.files import Paths
+from cltool.learners.rows import site_index
 from cltool.loading import load_plugins
 from cltool.model import Model
 from cltool.named_numbers import NamedNumbers
@@ -64,7 +71,7 @@ class DataEvaluation(ByClass, Gated):
     rows: int
     """Those that were scored."""
     known_rows: int | None
-    """Those that the run has met before. None where it cannot tell."""
+    """Those in the blocks of rows that the run recognises. None where it cannot tell."""
     target: str | None
     acc: float | None
     auc: float | None
@@ -168,23 +175,29 @@ def _on_data(
 ) -> DataEvaluation:
     manifest = model.manifest
     vocabulary = Vocabulary(manifest.classes)
-    known = loaded.state.known_rows()
-    batches = [
-        (
-            model.predictor(model.encode(batch.x, batch.inputs), model.inputs, task),
-            batch.y,
-            np.ones(len(batch.y)) if batch.weights is None else batch.weights,
-            known.hashes(batch.x, batch.inputs),
-            np.broadcast_to(batch.may_be_known, len(batch.y)),
-        )
-        for batch in reader_for(manifest, data).read_labelled(data, manifest, dialect, vocabulary)
-        if len(batch.y)
-    ]
+    domains = loaded.state.remembered
+    predicted = []
+    hashes = []
+    batches = []
+    for batch in reader_for(manifest, data).read_labelled(data, manifest, dialect, vocabulary):
+        if len(batch.y):
+            predicted.append(model.predictor(model.encode(batch.x, batch.inputs), model.inputs, task))
+            hashes.append(hashes_for(domains, batch.x, batch.inputs, batch.dates))
+            batches.append(replace(batch, x=_site_codes(batch)))
     model.warn_if_truncated()
     if not batches:
         raise InputError(f"No row of {data} has a label.")
-    outputs, y, weights, hashes, may_be_known = map(np.concatenate, zip(*batches, strict=True))
-    is_known = known.among(hashes) & may_be_known
+    outputs = np.concatenate(predicted)
+    y = np.concatenate([batch.y for batch in batches])
+    weights = np.concatenate([np.ones(len(own.y)) if own.weights is None else own.weights for own in batches])
+    recognition = Recognition(domains, _new_rows(batches, hashes, label_hashes(y, vocabulary.names)))
+    doubt = recognition.doubt()
+    if doubt and not include_known:
+        raise InputError(
+            f"{data} {doubt}. The run cannot tell which rows it has learned, so a score would "
+            "be too optimistic.\nGive it only new rows, or pass --include-known."
+        )
+    is_known = recognition.is_known
     counted = _rows_to_count(is_known, include_known, data)
     limits.require_fit(target := model.target.with_classes(vocabulary.names))
     if unlearned := vocabulary.names[vocabulary.known :]:
@@ -202,10 +215,35 @@ def _on_data(
         run=str(loaded.run.path),
         data=str(data),
         rows=scores.rows,
-        known_rows=int(is_known.sum()) if known.filters else None,
+        known_rows=int(is_known.sum()) if any(hashes) and not doubt else None,
         target=manifest.target,
         rare_class=current.rare_class,
         baseline=target.baseline([scores]),
+    )
+
+
+def _site_codes(batch: LabelledBatch) -> NDArray[Any]:
+    """Return each row's position among the run's sites, or NaN. It is all that is kept of a batch's inputs."""
+    index = site_index(batch.inputs)
+    return np.full(len(batch.y), np.nan) if index is None else values_of(batch.x)[:, index].copy()
+
+
+def _new_rows(
+    batches: list[LabelledBatch], hashes: list[dict[HashedCells, Hashes]], labels: Hashes
+) -> NewRows:
+    dates = [batch.dates for batch in batches if batch.dates is not None]
+    codes = np.concatenate([batch.x for batch in batches])
+    sites = None
+    if not np.isnan(codes).all():
+        inputs = batches[0].inputs
+        names = next(column.categories or [] for column in inputs.columns or () if column.is_domain)
+        by_code = rows_by_code(np.nan_to_num(codes, nan=len(names)).astype(np.intp), len(names))
+        sites = dict(zip(names, by_code, strict=False))
+    return NewRows(
+        {cells: np.concatenate([own[cells] for own in hashes]) for cells in hashes[0]},
+        labels,
+        np.concatenate(dates) if len(dates) == len(batches) else None,
+        sites,
     )
 
 

@@ -9,13 +9,14 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from cltool.arrays import MODEL, TRAINING
-from cltool.data.alignment import FEWEST_ROWS
+from cltool.data.categories import name_counts
+from cltool.data.names import names_in_words, some
 from cltool.errors import InputError
 from cltool.files import PARTIAL_PREFIX, Paths
 from cltool.learners.base import Learner
 from cltool.loading import load_plugins
 from cltool.runs.loaded_run import LoadedRun
-from cltool.storage.layout import CHECKPOINTS, OF_A_DOMAIN, RECORD, TEST, domain_part
+from cltool.storage.layout import CHECKPOINTS, FINGERPRINTS, KEPT, OF_A_DOMAIN, RECORD, TEST, domain_part
 from cltool.storage.reading import RunChanged
 from cltool.storage.run import Run
 from cltool.storage.store import FolderStore
@@ -48,6 +49,8 @@ class Inspection:
     bytes: int
     keeps: list[str]
     """What belongs to no single domain."""
+    names: dict[str, int]
+    """How many names of categories it keeps, by column."""
     domains: list[DomainHoldings]
     set_aside: list[SetAside]
 
@@ -63,7 +66,10 @@ def inspect(run: str | Path, *, plugin: Paths = ()) -> Inspection:
         set_aside = [SetAside(place.name, _bytes(place), _rows(place, loaded)) for place in others]
         rows = _rows(root / CHECKPOINTS, loaded) + sum(place.rows for place in set_aside)
         size = _bytes(root)
-    return Inspection(str(run), loaded.info.method, rows, size, list(_shared(loaded)), domains, set_aside)
+    names = name_counts(loaded.manifest.inputs)
+    return Inspection(
+        str(run), loaded.info.method, rows, size, list(_shared(loaded)), names, domains, set_aside
+    )
 
 
 @contextmanager
@@ -85,15 +91,21 @@ def _holdings(loaded: LoadedRun, number: int) -> DomainHoldings:
         keeps.append(f"nothing but {', '.join(['its name', *filter(None, marks)])}: it was forgotten")
     if test := summary.test:
         keeps.append(f"{len(test.batch.y):,} real test samples, with their labels")
-    if synthetic := summary.synthetic_rows:
+    if kept := summary.kept:
+        keeps.append(f"all its {len(kept):,} real rows, with their labels")
+        keys = [name for name in kept.key_columns.names if name != kept.key_columns.time]
+        keeps += [f"a hash of each row's {some(keys)}"] if keys else []
+    elif synthetic := summary.synthetic_rows:
         keeps.append(f"{len(synthetic.x):,} synthetic rows, which resemble its {synthetic.rows:,} rows")
     if summary.expert:
         keeps.append("an expert, which is a model of its rows alone")
-    if summary.row_hashes:
-        keeps.append("short hashes, which recognise a copy of its data")
+    version = loaded.run.version_with(number)
+    if version.has_row_hashes(domain_part(FINGERPRINTS, number)):
+        keeps.append("a hash of each row, which confirms a guess at it; `forget --samples` erases those")
+    elif blocks := sum(bool(block.inputs) for each in summary.fingerprints for block in each.blocks):
+        keeps.append(f"checksums of {blocks:,} block(s) of its rows, and a few bits that tell an overlap")
     if not summary.is_forgotten:
         keeps.append("its name, dates, row counts and scores")
-    version = loaded.run.version_with(number)
     size = sum(version.size_of(domain_part(kind, number)) for kind in OF_A_DOMAIN)
     return DomainHoldings(summary.name, size, keeps)
 
@@ -103,21 +115,17 @@ def _shared(loaded: LoadedRun) -> Iterator[str]:
     yield f"The model, in {models} version(s). A model shows what is typical of the data that it learned."
     if disclosure := loaded.learner.disclosure():
         yield disclosure
-    columns = loaded.manifest.inputs.columns or []
-    if categories := sum(len(column.categories or ()) for column in columns):
-        rule = f", each of which at least {FEWEST_ROWS} rows of a domain have"
-        if loaded.state.abilities.takes_all_columns:
-            rule = ", which are the sites and the names that several rows have"
-        elif any(column.categories for column in loaded.info.manifest.inputs.columns or ()):
-            rule = ", however rare"
-        yield f"The names of {categories:,} categories{rule}."
+    if counts := name_counts(loaded.manifest.inputs):
+        yield f"The names of categories, which an exported model has too. {names_in_words(counts)}."
+    if values := loaded.run.history.erased_values:
+        yield f"A hash of each of {len(values):,} value(s) that `forget --where` has erased."
     yield "The names of the columns and the classes."
 
 
 def _rows(folder: Path, loaded: LoadedRun) -> int:
-    """Test samples in any file below `folder`, and those in the state of any version there."""
+    """Kept samples in any file below `folder`, and those in the state of any version there."""
     rows = 0
-    for file in folder.rglob(f"{TEST}-*.safetensors"):
+    for file in [*folder.rglob(f"{TEST}-*.safetensors"), *folder.rglob(f"{KEPT}-*.safetensors")]:
         with _unless_unreadable(file), safe_open(file, "numpy") as arrays:
             rows += arrays.get_slice("y").get_shape()[0]
     try:

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from cltool.continual.columns import with_whole_stream
+from cltool.data.alignment import without_categories
 from cltool.data.arrays import Domains, from_arrays
 from cltool.data.cache import prepared_stream
+from cltool.data.categories import name_counts
 from cltool.data.manifest import ColumnSchema, DomainInfo
 from cltool.data.own.frame import Sources
 from cltool.data.reader import Stream, open_stream
@@ -30,6 +33,8 @@ class Prepared:
     """A table's schema."""
     rows: dict[str, int] | None
     """How many of a table's rows were `used`, and how many were left out for each reason."""
+    names: dict[str, int]
+    """How many names of categories or sites a run of `auto` would keep, by column."""
 
     @classmethod
     def of(cls, stream: Stream) -> Self:
@@ -43,6 +48,7 @@ class Prepared:
             manifest.domains,
             manifest.column_schemas() or None,
             rows,
+            name_counts(with_whole_stream(without_categories(manifest.inputs), stream)) if table else {},
         )
 
 

@@ -37,13 +37,19 @@ def train(
     seed: int = 0,
     device: str = "auto",
     settings: Mapping[str, Any] | None = None,
+    keep_rows: bool = False,
     stop_after: int | None = None,
     tensorboard: str | Path | None = None,
     plugin: Paths = (),
     force: bool = False,
 ) -> Results:
-    """Train, or continue the run in `out`. `settings` has the keys of --set: {"train.lr": 0.01}."""
+    """Train, or continue the run in `out`. `settings` has the keys of --set: {"train.lr": 0.01}.
+
+    With `keep_rows`, blend keeps the real rows in place of synthetic ones.
+    """
     load_plugins(plugin)
+    if keep_rows:
+        settings = dotted(settings or {}) | {"train.keep_rows": True}
     check_data_options(stream, source, settings)
     if stop_after is not None and stop_after < 1:
         raise InputError("--stop-after counts domains from 1.")

@@ -26,6 +26,7 @@ def update(
     at_most: NamedNumbers = (),
     no_default_gates: bool = False,
     replace: bool = False,
+    include_known: bool = False,
     settings: Mapping[str, Any] | None = None,
     dry_run: bool = False,
     device: str = "auto",
@@ -36,11 +37,12 @@ def update(
 
     Gates on classes are in percent: at_least={"new.acc": 80}. With `replace`, the data takes the place of the
     domain `name`. `settings` hold from this update on. A `dry_run` judges and saves nothing.
+    With `include_known`, all rows count as new, even those that look like learned ones.
     `reading` takes a table's encoding, decimal, missing, date_format, sheet, absent and skip_unlabelled.
     """
     default_gates = bool(reading.pop("default_gates", True)) and not no_default_gates
     limits, dialect = Limits.read(min_acc, max_forgetting, at_least, at_most), Dialect.read("stream", reading)
-    terms = Terms(name, dialect, limits, default_gates, replace, dry_run, settings or {})
+    terms = Terms(name, dialect, limits, default_gates, replace, dry_run, settings or {}, include_known)
     load_plugins(plugin)
     if dry_run:
         return _judge(run, data, terms, device)

@@ -1,10 +1,9 @@
-"""The commands of a run's life: `history`, `rollback`, `forget` and `merge`."""
+"""The commands of a run's life: `history`, `rollback` and `merge`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cltool.data.names import domain_number, tidy
 from cltool.data.sites import is_cut_by_time
 from cltool.errors import InputError
 from cltool.evaluation.gates import Gate
@@ -13,7 +12,6 @@ from cltool.files import Paths, as_paths
 from cltool.loading import load_plugins
 from cltool.runs import erasing
 from cltool.runs.history import events_of
-from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.merging import merged
 from cltool.runs.results import RunScores, save_results
 from cltool.runs.rolling_back import roll_back
@@ -40,7 +38,8 @@ def history(run: str | Path) -> History:
     """List every version of a run, and every update that a gate kept out."""
     folder = Run.existing(run)
     names = folder.manifest.names[: folder.head.record.learned]
-    targets = [names[version.record.learned - 1] for version in folder.versions[1:-1] if version.is_whole]
+    earlier = (version.record.learned for version in folder.versions[1:-1] if version.is_whole)
+    targets = [names[learned - 1] for learned in dict.fromkeys(earlier) if learned < len(names)]
     manifest = folder.manifest
     return History(str(run), events_of(folder), names, targets, manifest.target, is_cut_by_time(manifest))
 
@@ -61,81 +60,6 @@ def rollback(run: str | Path, *, to: str | int | None = None) -> Rollback:
     with folder.writing():
         undone = roll_back(folder, to)
         return Rollback(**vars(save_results(folder)), undone=undone)
-
-
-@dataclass(frozen=True)
-class Forgotten:
-    run: str
-    domain: str | None
-    exact: bool
-    """Whether the model is now one that never had the domain."""
-    remains: list[str]
-    """What still holds something of it, in words."""
-
-
-def forget(
-    run: str | Path, domain: str | int | None = None, *, samples: bool = False, plugin: Paths = ()
-) -> Forgotten:
-    """Erase a domain from every file of a run. Under blend no trace stays in the model.
-
-    With `samples`, erase the real samples of all domains instead, and keep the model.
-    """
-    if samples == (domain is not None):
-        raise InputError("Name the domain to forget, or pass --samples to erase the real samples of all.")
-    load_plugins(plugin)
-    folder = Run.existing(run)
-    with folder.writing():
-        loaded = LoadedRun.open(folder, to_learn=True)
-        if domain is None:
-            return Forgotten(str(run), None, False, [*erasing.erase_all_samples(loaded), WEIGHTS])
-        names = loaded.manifest.names[: loaded.learned]
-        is_exact = loaded.state.forgets_exactly
-        if (name := tidy(str(domain))) not in names and name in erasing.set_aside_names(folder):
-            return Forgotten(str(run), name, is_exact, erasing.erase_set_aside(loaded, name))
-        number = domain_number(domain, names)
-        remains = _remains(loaded, number)
-        remains += erasing.forget_domain(loaded, number)
-        return Forgotten(str(run), names[number], is_exact, remains)
-
-
-WEIGHTS = "The weights still hold what they learned, and so do the method's statistics and exported models."
-
-
-def _remains(loaded: LoadedRun, number: int) -> list[str]:
-    info = loaded.info
-    remains = [
-        "The run keeps its name, and the time when it came. Models that were exported before still know it."
-    ]
-    if loaded.state.operating_point.thresholds:
-        remains.append(
-            "The threshold flags the same share of rows as before, until the next update renews it."
-        )
-    if not loaded.state.forgets_exactly:
-        remains = [
-            f"{WEIGHTS} To be rid of that, roll back to before it, or train again without it.",
-            "The run keeps its name, row counts, past scores and class names, and one checksum of its rows.",
-            *(
-                ["The scaling of the inputs, such as each column's median, was fitted to it."]
-                if number == 0
-                else []
-            ),
-            *(
-                ["Samples that a plugin stores outside the memory stay, unless it defines `forget`."]
-                if info.plugins
-                else []
-            ),
-        ]
-    if description := erasing.erasure_of(loaded, number).description():
-        remains.append(f"The run keeps {description}, so that an update can leave its rows out.")
-    if not loaded.state.summaries[number].facts.is_update and info.stream_digest:
-        where = f", at {info.stream_path}" if info.stream_path.exists() else ", if it is kept anywhere"
-        features = (
-            " So do its features in the cache."
-            if loaded.learner.featurizer and not loaded.state.forgets_exactly
-            else ""
-        )
-        remains.append(f"The stream is no part of the run and still holds its samples{where}.{features}")
-    return remains
 
 
 @dataclass(frozen=True)
@@ -181,5 +105,8 @@ def _merged_in_memory(paths: Sequence[Path], is_checked: bool) -> tuple[Run, lis
     """Return the merged run and its gates. Its updates leave out whatever a given run has erased."""
     runs = list(map(Run.existing, paths))
     joined, gates = merged(runs, is_checked)
-    joined.save_history(erased=[erasure for run in runs for erasure in erasing.erasures_of(run)])
+    joined.save_history(
+        erased=[erasure for run in runs for erasure in erasing.erasures_of(run)],
+        erased_values=[value for run in runs for value in run.history.erased_values],
+    )
     return joined, gates

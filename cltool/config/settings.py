@@ -76,6 +76,9 @@ class TrainSettings(Section):
     keep_test: int | None = Field(None, ge=0)
     """Real test samples of each domain of your own data that the run keeps, and never learns. By default
     none, but 1,000 for pixels and tokens. Only with them can an update score old domains."""
+    keep_rows: bool = False
+    """blend keeps each domain's real rows in place of synthetic ones. Updates then score old domains, take
+    corrected labels and any overlapping export, and `forget --where` erases one person."""
     rollback_depth: int | None = Field(None, ge=0)
     """Earlier versions that keep their training state for a rollback. By default all. blend keeps 3 models,
     and fits any older one again."""
@@ -93,6 +96,8 @@ class TrainSettings(Section):
             raise ValueError("set one of train.epochs and train.steps")
         if self.schedule == "plateau" and not self.validation:
             raise ValueError("train.schedule = plateau needs train.validation above 0")
+        if self.keep_rows and self.keep_test:
+            raise ValueError("train.keep_rows keeps the test rows too, so train.keep_test must be left out")
         return self
 
     @property

@@ -34,6 +34,9 @@ def calibrate(new: NewDomain, unseen: HeldOutPredictions | None) -> None:
     """
     state = new.state
     earlier = state.operating_point
+    if state.version > 1 and not new.shows_the_present:
+        state.operating_point = earlier.model_copy(update={"aim": None})
+        return
     state.operating_point = OperatingPoint()
     state.intervals = None
     if not state.manifest.origin or not (model := state.model):

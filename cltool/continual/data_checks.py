@@ -14,7 +14,7 @@ from cltool.continual.checks.leaks import leak
 from cltool.continual.checks.limits import ANOTHER_SITE, tolerance_for
 from cltool.continual.monitoring import HeldOutPredictions
 from cltool.continual.new_domain import NewDomain
-from cltool.continual.state import AnyState, SummarisedState
+from cltool.continual.state import SummarisedState
 from cltool.continual.summary import DomainSummary
 from cltool.data.alignment import extended
 from cltool.evaluation.gates import Gate
@@ -37,8 +37,8 @@ class DataChecks:
             evidence, ColumnCheck.of(evidence), skill_kept, list(effects(evidence)) if skill_kept else ()
         )
 
-    def gates(self, state: AnyState) -> list[Gate]:
-        return self.judge(state.summaries[-1])
+    def gates(self, new: NewDomain) -> list[Gate]:
+        return self.judge(new.learned_alone()) if self.evidence else []
 
     def judge(self, learned: DomainSummary) -> list[Gate]:
         """Return the gates, given the summary of the new rows."""
@@ -61,13 +61,15 @@ def check_data(new: NewDomain, predictions: HeldOutPredictions | None) -> DataCh
     if not (new.is_checked and predictions):
         return DataChecks()
     state = new.state
-    info = state.manifest.domains[-1]
+    info = new.info
     rows = Sample.real(predictions.rows, predictions.inputs, info.train + info.test)
     answers = predictions.answers
     if predictions.rows.weights is not None:
         answers = predictions.model.answers(rows.x, rows.inputs)
     recent = state.remembered[-RECENT_DOMAINS:]
-    tolerance = tolerance_for(state.manifest, rows.rows, median([own.rows for own in recent] or [0]))
+    tolerance = tolerance_for(
+        state.manifest, rows.rows, median([own.rows for own in recent] or [0]), new.is_late
+    )
     return DataChecks.of(
         Evidence(predictions.model, recent, rows, answers, state.manifest.classes, tolerance)
     )

@@ -65,7 +65,7 @@ def _difference(first: SummarisedState, other: SummarisedState) -> str | None:
     if unlike := [name for name, kind in columns[0].items() if kind != columns[1][name]]:
         return f"'{unlike[0]}' holds {columns[0][unlike[0]]} in one and {columns[1][unlike[0]]} in the other"
     for key, (value, another) in first.settings.differences(other.settings).items():
-        if key.startswith(("method.", "model.", "train.class_weights", "train.aim")):
+        if key.startswith(("method.", "model.", "train.class_weights", "train.aim", "train.keep_rows")):
             return f"{key} is {value} in one and {another} in the other"
     featurizers = {site.learner.featurizer and site.learner.featurizer.digest() for site in (first, other)}
     if (
@@ -103,7 +103,7 @@ def _domains_of(runs: Mapping[Path, SummarisedState]) -> list[DomainSummary]:
     unique: dict[object, tuple[Path, DomainSummary]] = {}
     for path, state in runs.items():
         for own in state.remembered:
-            key = (own.row_hashes and own.row_hashes.checksum) or id(own)
+            key = sum(fingerprint.checksum for fingerprint in own.fingerprints) or id(own)
             if unique.setdefault(key, (path, own))[1] is not own:
                 log.warning(
                     "'%s' of %s has the same rows as another domain, and counts once.", own.name, path

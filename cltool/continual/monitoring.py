@@ -1,4 +1,4 @@
-"""Before a learning step: the previous model on the new rows."""
+"""The previous model on the new rows before a learning step, and the new model on them after it."""
 
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cltool.continual.new_domain import NewDomain
-from cltool.continual.scoring import score_domains
+from cltool.continual.scoring import Measurement, score_domains
 from cltool.continual.summary import DomainFacts, PrequentialScore
 from cltool.data.alignment import aligned
 from cltool.data.manifest import PARTS, Inputs, Part
 from cltool.evaluation.answers import ClassAnswers
 from cltool.evaluation.gains import paired_errors
-from cltool.evaluation.targets import Answered, Answers
+from cltool.evaluation.targets import Answered, Answers, AnyScores
 from cltool.learners.base import Batch
 from cltool.model import Model
 
@@ -82,10 +82,24 @@ def observe(previous: Model | None, new: NewDomain) -> Observation:
     if not (previous and state.learned and state.manifest.origin):
         return Observation()
     predictions = HeldOutPredictions.of(previous, _sample_of(new), state.inputs)
+    if not new.info.test:
+        return Observation(predictions=predictions)
     with_new_classes = replace(previous, target=previous.target.with_classes(state.manifest.classes))
     before = score_domains(with_new_classes, lambda _: new.test, state.inputs, [0], [0])
     facts = DomainFacts(before=before.scores[0], forecast=predictions.prequential_score())
     return Observation(facts, predictions, before.answered[0])
+
+
+def scores_on_new_rows(new: NewDomain, on_domains: Measurement) -> tuple[AnyScores | None, Answered | None]:
+    """Return the new model's predictions for the arriving test rows.
+
+    If those have joined a domain, they are only a part of its test rows, and their own scores come first.
+    """
+    state = new.state
+    if new.host is None or not new.info.test:
+        return None, on_domains.answered.get(state.learned - 1)
+    own = score_domains(state.model, lambda _: new.test, state.inputs, [0], [0])
+    return own.scores[0], own.answered[0]
 
 
 def learned_rows_in_sample(new: NewDomain) -> int:
@@ -102,7 +116,7 @@ def _sample_of(new: NewDomain) -> Batch:
 
 
 def _sample_sizes(new: NewDomain) -> dict[Part, int]:
-    info = new.stream.raw.manifest.domains[new.positions[-1]]
+    info = new.info
     wanted = np.clip(MAX_VALUES // prod(new.stream.inputs.shape), MIN_ROWS, MAX_ROWS)
     share = wanted / (info.train + info.test)
     return {part: max(1, round(share * getattr(info, part))) for part in PARTS}

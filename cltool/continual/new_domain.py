@@ -1,22 +1,25 @@
 """A domain on its way from a stream into a state."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from cltool.continual.arriving_rows import fingerprint_in, kept_rows_in
 from cltool.continual.checks.targets import level_of
 from cltool.continual.columns import with_domains, with_sites, with_whole_stream
+from cltool.continual.kept_rows import NamedRows
 from cltool.continual.scoring import HeldOutRows
 from cltool.continual.state import AnyState, SummarisedState
 from cltool.continual.streams import LearnableStream
-from cltool.continual.summary import DomainFacts, DomainSummary, KeptRows
-from cltool.data.manifest import Inputs
-from cltool.data.own.known_rows import RowFilter
-from cltool.data.sites import site_of
+from cltool.continual.summary import DomainFacts, DomainSummary
+from cltool.data.manifest import DomainInfo, Inputs
+from cltool.data.sites import days_of, is_cut_by_time, site_of
+from cltool.data.stream_data import Placement
 from cltool.learners.base import Batch, Domain
+from cltool.threads import one_blas_thread
 
 
 def domain_of(
@@ -34,7 +37,9 @@ def domain_of(
         inputs=stream.inputs,
         stream=stream,
         counts={position: state.learner.training_rows(manifest.domains[position]) for position in positions},
-        may_learn_held_out=bool(manifest.origin and train.learn_held_out and not is_held_out_for_good),
+        may_learn_held_out=bool(
+            manifest.origin and first.test and train.learn_held_out and not is_held_out_for_good
+        ),
         is_update=is_update,
     )
 
@@ -48,7 +53,10 @@ def hold_out_test_rows(state: SummarisedState, stream: LearnableStream) -> None:
 
 @dataclass(frozen=True)
 class NewDomain:
-    """The stream's domains at `positions`, which the state learns next. Only pooled domains are several."""
+    """The stream's domains at `positions`, which the state learns next. Only pooled domains are several.
+
+    The rows of an update may also join a learned domain.
+    """
 
     state: AnyState
     stream: LearnableStream
@@ -56,6 +64,29 @@ class NewDomain:
     is_update: bool = False
     is_checked: bool = False
     """Whether the default gates judge it."""
+    placement: Placement = field(default_factory=Placement)
+
+    @property
+    def info(self) -> DomainInfo:
+        """That of the arriving rows alone."""
+        return self.stream.raw.manifest.domains[self.positions[-1]]
+
+    @cached_property
+    def host(self) -> int | None:
+        """The number of the learned domain that the rows join."""
+        return self.state.manifest.names.index(self.placement.joins) if self.placement.joins else None
+
+    @property
+    def is_late(self) -> bool:
+        """Whether the rows end before the run's newest period begins."""
+        if not (self.is_update and is_cut_by_time(self.state.manifest) and (end := days_of(self.info)[1])):
+            return False
+        return any(end < days_of(summary.info)[0] for summary in self.state.remembered)
+
+    @property
+    def shows_the_present(self) -> bool:
+        """Whether the rows are enough, and recent enough, to set a threshold or intervals by."""
+        return bool(self.info.test) and not self.placement.is_minor and not self.is_late
 
     def admit(self) -> Domain:
         """Give the state the columns, categories and classes that this domain brings, and return it."""
@@ -63,9 +94,16 @@ class NewDomain:
         arriving = self.stream.raw.manifest
         changes: dict[str, Any] = {"inputs": self._inputs()}
         if self.is_update:
-            domains = [arriving.domains[position] for position in self.positions]
+            domains = state.manifest.domains[: state.learned]
+            if self.host is None:
+                domains.append(self.info)
+            elif self.placement.corrects is None:
+                domains[self.host] = domains[self.host].joined_by(self.info)
+            else:
+                classes = sorted({*domains[self.host].classes, *self.info.classes})
+                domains[self.host] = domains[self.host].model_copy(update={"classes": classes})
             changes |= {
-                "domains": [*state.manifest.domains[: state.learned], *domains],
+                "domains": domains,
                 "classes": arriving.classes,
                 "table": arriving.table or state.manifest.table,
                 "origin": arriving.origin,
@@ -77,6 +115,7 @@ class NewDomain:
     @cached_property
     def domain(self) -> Domain:
         number = self.state.learned if self.is_update else self.positions[0]
+        number = number if self.host is None else self.host
         return domain_of(self.state, self.stream, self.positions, number, self.is_update)
 
     @cached_property
@@ -94,9 +133,18 @@ class NewDomain:
 
     def held_out_rows(self) -> HeldOutRows:
         """Return the rows that the run's domains can be scored on, once this one is learned."""
-        if self.is_update:
-            return HeldOutRows(self.state, arrived={self.domain.number: self.test})
-        return HeldOutRows(self.state, self.stream)
+        if not self.is_update:
+            return HeldOutRows(self.state, self.stream)
+        is_whole_domain = self.host is None and self.info.test
+        return HeldOutRows(self.state, arrived={self.domain.number: self.test} if is_whole_domain else {})
+
+    def learned_alone(self) -> DomainSummary:
+        """Return the summary of the rows that were just learned, without any domain that they joined."""
+        if self.host is None:
+            return self.state.summaries[-1]
+        assert isinstance(self.state, SummarisedState)
+        with one_blas_thread():
+            return DomainSummary(self.info, synthetic_rows=self.state.summarise(self.domain.whole)[0])
 
     def summaries(self, facts: DomainFacts) -> list[DomainSummary]:
         """Return what the run keeps of it, apart from what the learner adds."""
@@ -106,7 +154,43 @@ class NewDomain:
             signs = np.unique(np.sign(y)).astype(int).tolist()
             level = level_of(y + self.state.manifest.target_offset)
             facts = facts.model_copy(update={"signs": signs, "level": level})
-        return [self._summary(position, facts) for position in self.positions]
+        summaries = [self._summary(position, facts) for position in self.positions]
+        return summaries if self.host is None else [self._joined(self.host, summaries[0])]
+
+    def _joined(self, number: int, new: DomainSummary) -> DomainSummary:
+        """Return the summary of a learned domain with the new rows. It keeps its last scores."""
+        old = self.state.summaries[number]
+        manifest = self.state.manifest
+        info = manifest.domains[number]
+        is_tiny = new.rows < self.state.abilities.fewest_rows
+        facts = {
+            "signs": sorted({*old.facts.signs, *new.facts.signs}),
+            "level": old.facts.level,
+            "learned_held_out": old.facts.learned_held_out,
+            "unsummarised_rows": old.facts.unsummarised_rows + new.rows * is_tiny,
+        }
+        joined = DomainSummary(
+            info,
+            [manifest.classes[label] for label in info.classes],
+            old.site,
+            new.facts.model_copy(update=facts),
+            fingerprints=[*old.fingerprints, *new.fingerprints],
+            scores=old.scores,
+            measured_at=old.measured_at,
+        )
+        if tests := list(filter(None, [old.test, new.test])):
+            both = NamedRows.joined(tests)
+            joined.test = replace(
+                both, batch=both.batch.evenly(self.state.test_rows_to_keep or len(both.batch.y))
+            )
+        if old.kept and new.kept and self.placement.corrects is not None:
+            joined.kept = old.kept.corrected(self.placement.corrects, new.kept.rows)
+            joined.fingerprints = joined.kept.fingerprints(old.fingerprints)
+        elif old.kept and new.kept:
+            joined.kept = old.kept.followed_by(
+                replace(new.kept, batches=new.kept.batches + len(old.fingerprints))
+            )
+        return joined
 
     def _summary(self, position: int, facts: DomainFacts) -> DomainSummary:
         manifest = self.stream.raw.manifest
@@ -114,10 +198,12 @@ class NewDomain:
         classes = [manifest.classes[label] for label in info.classes]
         summary = DomainSummary(info, classes, site_of(self.state.manifest, info), facts)
         if manifest.origin:
-            summary.row_hashes = RowFilter.of(self.stream.raw, position)
-        if keep := self.state.test_rows_to_keep:
+            summary.fingerprints = [fingerprint_in(self.stream.raw, position)]
+        if self.state.keeps_rows:
+            summary.kept = kept_rows_in(self.stream, position, self.domain, summary.fingerprints[0])
+        if info.test and (keep := self.state.test_rows_to_keep):
             rows = self.stream.evenly(position, "test", keep)
-            summary.test = KeptRows(rows, self.stream.inputs, manifest.classes)
+            summary.test = NamedRows(rows, self.stream.inputs, manifest.classes)
         return summary
 
     def _inputs(self) -> Inputs:

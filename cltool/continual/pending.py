@@ -31,8 +31,12 @@ class PendingSummary:
 class PendingDomain:
     """The summaries of one domain, and those models after it that somebody will use."""
 
+    number: int
     whole: PendingSummary
     without_test_rows: PendingSummary
     """The same object, if the test rows may not be learned anyway."""
     scored_model: Future[Arrays | None] | None = None
     deployed_model: Future[Arrays | None] | None = None
+
+    def made_without_test_rows(self) -> Summary | None:
+        return None if self.without_test_rows is self.whole else self.without_test_rows.future.result()

@@ -70,7 +70,7 @@ class HeldOutRows:
         self._first_update = next(updates, None)
 
     def has_test(self, number: int) -> bool:
-        is_kept = number < self.state.learned and self.state.summaries[number].keeps_test_rows
+        is_kept = self._may_be_kept(number) and self.state.summaries[number].keeps_test_rows
         return number in self._arrived or is_kept or bool(self._stream_to_test(number))
 
     def test(self, number: int) -> Batch | None:
@@ -81,8 +81,9 @@ class HeldOutRows:
 
     def kept(self, number: int) -> Batch | None:
         """Return the test rows that the run keeps of a domain."""
-        test = self.state.summaries[number].test if number < self.state.learned else None
-        return test.under(self.inputs, self.state.manifest.classes) if test else None
+        if not self._may_be_kept(number):
+            return None
+        return self.state.summaries[number].test_rows(self.inputs, self.state.manifest.classes)
 
     def validation(self, number: int) -> Batch | None:
         if not (stream := self._stream_to_test(number)):
@@ -96,6 +97,9 @@ class HeldOutRows:
         is_replaced = self._first_update is not None and number >= self._first_update
         is_forgotten = number < self.state.learned and self.state.summaries[number].is_forgotten
         return None if is_replaced or is_forgotten else self.stream
+
+    def _may_be_kept(self, number: int) -> bool:
+        return number < self.state.learned and (not self.state.keeps_rows or self.state.holds_out(number))
 
     def _stream_to_test(self, number: int) -> LearnableStream | None:
         is_usable = self._first_update is None and self.state.holds_out(number)
@@ -120,7 +124,7 @@ def domains_to_score(state: AnyState, learned: int, is_deployed: bool = False) -
     manifest = state.manifest
     train = state.settings.train
     # Whoever keeps test rows can gate on forgetting, which needs each domain's score at every version.
-    is_wanted = train.scoring == "recent" and (is_deployed or state.test_rows_to_keep)
+    is_wanted = train.scoring == "recent" and (is_deployed or state.test_rows_to_keep or state.keeps_rows)
     if is_wanted or learned >= len(manifest.to_learn):
         return range(len(manifest.domains))
     return train.scored_domains(learned, len(manifest.domains))
@@ -137,7 +141,7 @@ def score_version(rows: HeldOutRows, numbers: range) -> VersionScores:
     test = score_domains(state.model, rows.test, rows.inputs, numbers, in_full)
     for number, scores in test.scores.items():
         state.summaries[number].scores = scores
-        state.summaries[number].measured_at = state.learned
+        state.summaries[number].measured_at = state.version
     validation = score_domains(
         state.model, rows.validation, rows.inputs, learned if 0 in numbers else (), in_full
     )

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -11,18 +11,18 @@ from typing import ClassVar, Generic, TypeVar
 from cltool.arrays import MODEL, TRAINING, Arrays, Parts
 from cltool.config.registry import find_method
 from cltool.config.settings import RunSettings
+from cltool.continual.kept_rows import KeptRows
 from cltool.continual.pending import PendingDomain, PendingSummary, Summary
 from cltool.continual.summary import DomainSummary
 from cltool.data.manifest import Inputs, Manifest
-from cltool.data.own.known_rows import KnownRows
-from cltool.data.sites import is_sequence
+from cltool.data.sites import days_of, is_cut_by_time, is_sequence
 from cltool.evaluation.aims import OperatingPoint
 from cltool.evaluation.intervals import Intervals
 from cltool.evaluation.targets import AnyScores, Target, target_of
 from cltool.learners.base import Abilities, BaseLearner, Batch, Domain, Learner, Outcome, Predictor
 from cltool.learners.registry import abilities_of
 from cltool.learners.summarising import Problem, Summarised, SummarisingLearner
-from cltool.learners.synthetic_rows import make_synthetic_rows
+from cltool.learners.synthetic_rows import SyntheticRows, make_synthetic_rows
 from cltool.model import Model
 from cltool.progress import Advance
 from cltool.seeds import derive_seed
@@ -47,6 +47,8 @@ class State(ABC, Generic[L]):
     """The signs that a numeric target has had."""
     operating_point: OperatingPoint = field(default_factory=OperatingPoint)
     intervals: Intervals | None = None
+    joins: int = 0
+    """How many steps have added rows to a learned domain, and not a domain."""
 
     forgets_exactly: ClassVar[bool]
     """Whether the model is a function of the summaries, so that it can be fitted again without one."""
@@ -58,7 +60,7 @@ class State(ABC, Generic[L]):
     def learn(
         self, domain: Domain, new: Sequence[DomainSummary], advance: Advance, is_scored: bool, deploys: bool
     ) -> Outcome:
-        """Learn the domain's training rows, and append the `new` summaries.
+        """Learn the domain's training rows, and give the `new` summaries their places.
 
         A learner that can fit its model later leaves it out, unless that `is_scored` or `deploy` follows.
         """
@@ -94,6 +96,14 @@ class State(ABC, Generic[L]):
     @property
     def learned(self) -> int:
         return len(self.summaries)
+
+    @property
+    def version(self) -> int:
+        return self.learned + self.joins
+
+    @property
+    def keeps_rows(self) -> bool:
+        return self.settings.train.keep_rows
 
     @property
     def remembered(self) -> list[DomainSummary]:
@@ -142,14 +152,13 @@ class State(ABC, Generic[L]):
     def current_scores(self, number: int) -> AnyScores | None:
         """Return a domain's scores, if they were measured at the present version."""
         summary = self.summaries[number]
-        return summary.scores if summary.measured_at == self.learned else None
-
-    def known_rows(self) -> KnownRows:
-        return KnownRows(hashes for summary in self.summaries if (hashes := summary.row_hashes))
+        return summary.scores if summary.measured_at == self.version else None
 
     def disclosure(self) -> str | None:
         """Say in words whether the run holds real samples or can give them away."""
         sentences = [self.learner.disclosure()]
+        if self.keeps_rows:
+            sentences.append("The run keeps all real rows (--keep-rows). Guard it as you do the data.")
         if count := self.test_rows_to_keep:
             sentences.append(
                 f"The run keeps up to {count:,} real test samples of each domain (train.keep_test)."
@@ -223,41 +232,74 @@ class SummarisedState(State[SummarisingLearner]):
         (summary,) = new
         if not self._pending:
             domain.whole  # noqa: B018 (any encoder runs now, while BLAS still has all its threads)
+            self.hold_out_kept_rows()
             with workers() as pool:
-                self.begin(pool, domain, summary.site, is_scored, deploys)
+                self.begin(pool, domain, summary.site, is_scored, deploys, summary.kept)
                 pool.shutdown()
         pending = self._pending.popleft()
-        summary.synthetic_rows, summary.expert = pending.whole.future.result()
-        expert_size = sum(array.size for array in summary.expert.values())
-        summary.facts = summary.facts.model_copy(
-            update={"learned_held_out": domain.may_learn_held_out, "expert_size": expert_size}
-        )
-        self.summaries.append(summary)
-        if domain.may_learn_held_out:
-            self._substitute(domain.number, pending.without_test_rows.future.result())
+        if domain.number < self.learned:
+            self.summaries[domain.number] = summary
+            self.joins += 1
+        else:
+            self.summaries.append(summary)
+        summary.stored_at = self.version
+        self._complete(summary, pending.whole.future.result(), pending.made_without_test_rows())
+        self._without_test_rows.pop(domain.number, None)
+        if made := pending.made_without_test_rows():
+            self._substitute(domain.number, made)
         self._take(pending.scored_model.result() if pending.scored_model else None)
         self._to_deploy = pending.deployed_model.result() if pending.deployed_model else None
         advance(self.learner.work(domain))
         return Outcome()
 
-    def begin(self, pool: Executor, domain: Domain, site: str | None, is_scored: bool, deploys: bool) -> None:
-        """Start the work of `learn` on the domain that follows all those which are learned or begun.
+    def begin(
+        self,
+        pool: Executor,
+        domain: Domain,
+        site: str | None,
+        is_scored: bool,
+        deploys: bool,
+        kept: KeptRows | None = None,
+    ) -> None:
+        """Start the work of `learn` on a domain, after all those which are learned or begun.
 
+        Rows that join a learned domain are summarised with its `kept` rows, or else with its synthetic ones.
         A fit waits for its summaries. Those were given to the pool earlier, so it cannot wait for ever.
         """
+        joins = domain.number < self.learned
+        earlier = self.summaries[domain.number].synthetic_rows if joins and not kept else None
+        if joins and kept:
+            rows, training_rows = self._batches_of(kept)
+        else:
+            rows = domain.whole
+            training_rows = domain.train if domain.may_learn_held_out else None
         info = self.manifest.domains[domain.number]
-        whole = PendingSummary(site, info.train + info.test, pool.submit(self._summarise, domain.whole))
-        pending = PendingDomain(whole, whole)
-        if domain.may_learn_held_out:
-            pending.without_test_rows = replace(whole, future=pool.submit(self._summarise, domain.train))
+        whole = PendingSummary(site, info.train + info.test, pool.submit(self.summarise, rows, earlier))
+        pending = PendingDomain(domain.number, whole, whole)
+        if training_rows:
+            pending.without_test_rows = replace(
+                whole, future=pool.submit(self.summarise, training_rows, earlier)
+            )
         self._pending.append(pending)
         if is_scored or deploys:
-            coming = [each.without_test_rows for each in self._pending]
-            pending.scored_model = pool.submit(self._fit, [*self._used, *coming])
+            coming = {each.number: each.without_test_rows for each in self._pending}
+            pending.scored_model = pool.submit(
+                self._fit, self._in_order({**self._without_test_rows, **coming})
+            )
         differs = (each.whole is not each.without_test_rows for each in self._pending)
         if deploys and (self._without_test_rows or any(differs)):
-            coming = [each.whole for each in self._pending]
-            pending.deployed_model = pool.submit(self._fit, [*self.remembered, *coming])
+            coming = {each.number: each.whole for each in self._pending}
+            pending.deployed_model = pool.submit(self._fit, self._in_order(coming))
+
+    def summarise(self, rows: Batch, earlier: SyntheticRows | None = None) -> Summary:
+        return self.learner.summarise(rows, self._problem, earlier)
+
+    def summarise_again(self, summary: DomainSummary) -> None:
+        """Give a summary the expert and the other parts that follow from the rows that it keeps."""
+        assert summary.kept
+        rows, training_rows = self._batches_of(summary.kept)
+        with one_blas_thread():
+            self._complete(summary, self.summarise(rows), training_rows and self.summarise(training_rows))
 
     def hold_out(self, domain: Domain) -> None:
         """Leave a learned domain's test rows out of the models that are fitted from now on.
@@ -265,10 +307,18 @@ class SummarisedState(State[SummarisingLearner]):
         A summary without an expert was made in another way, which cannot be repeated on fewer rows.
         """
         facts = self.summaries[domain.number].facts
-        if facts.learned_held_out and facts.expert_size:
+        if self.keeps_rows:
+            self.hold_out_kept_rows()
+        elif facts.learned_held_out and facts.expert_size:
             rows = domain.train
             with one_blas_thread():
-                self._substitute(domain.number, self._summarise(rows))
+                self._substitute(domain.number, self.summarise(rows))
+
+    def hold_out_kept_rows(self) -> None:
+        """Leave the test rows that train.keep_rows keeps out of the models that are fitted from now on."""
+        for number, summary in enumerate(self.summaries if self.keeps_rows else ()):
+            if number not in self._without_test_rows and (made := summary.without_test_rows):
+                self._substitute(number, made)
 
     def deploy(self) -> None:
         if self._without_test_rows:
@@ -309,17 +359,41 @@ class SummarisedState(State[SummarisingLearner]):
 
     @property
     def _problem(self) -> Problem:
-        origin = self.manifest.origin
-        return Problem(self.inputs, self.manifest.classes, is_sequence(self.manifest), origin and origin.time)
+        manifest = self.manifest
+        time = manifest.origin.time if manifest.origin else None
+        return Problem(self.inputs, manifest.classes, is_sequence(manifest), time, self.keeps_rows)
 
     @property
-    def _used(self) -> list[DomainSummary]:
+    def _used(self) -> list[Summarised]:
         """The summaries that the present model is a function of."""
-        used = (self._without_test_rows.get(n, summary) for n, summary in enumerate(self.summaries))
-        return [summary for summary in used if not summary.is_forgotten]
+        return self._in_order(self._without_test_rows)
 
-    def _summarise(self, rows: Batch) -> Summary:
-        return self.learner.summarise(rows, self._problem)
+    def _in_order(self, substitutes: Mapping[int, Summarised]) -> list[Summarised]:
+        """Return the summaries, or their `substitutes`. A period that came late takes its place in time."""
+        remembered = {n: summary for n, summary in enumerate(self.summaries) if not summary.is_forgotten}
+        numbered = {**remembered, **substitutes}
+        numbers = sorted(numbered)
+        if is_cut_by_time(self.manifest):
+            ends = {number: days_of(self.manifest.domains[number])[1] for number in numbers}
+            numbers = sorted(numbers, key=ends.__getitem__) if all(ends.values()) else numbers
+        return [numbered[number] for number in numbers]
+
+    def _batches_of(self, kept: KeptRows) -> tuple[Batch, Batch | None]:
+        """Return the rows that are learned, and those without the test rows unless they are the same."""
+        rows = kept.batch(kept.is_learned, self.inputs, self.manifest.classes)
+        is_test = kept.is_test[kept.is_learned]
+        return rows, rows.take(~is_test) if is_test.any() else None
+
+    def _complete(self, summary: DomainSummary, whole: Summary, without_test_rows: Summary | None) -> None:
+        summary.synthetic_rows, summary.expert = whole
+        summary.without_test_rows = without_test_rows if self.keeps_rows else None
+        has_learned_before = summary.facts.learned_held_out and not self.keeps_rows
+        summary.facts = summary.facts.model_copy(
+            update={
+                "learned_held_out": bool(without_test_rows) or has_learned_before,
+                "expert_size": sum(array.size for array in summary.expert.values()),
+            }
+        )
 
     def _substitute(self, number: int, made: Summary) -> None:
         substitute = self._without_test_rows[number] = copy(self.summaries[number])

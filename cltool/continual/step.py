@@ -6,12 +6,13 @@ from time import perf_counter
 from cltool.continual.calibration import calibrate
 from cltool.continual.columns import with_domains
 from cltool.continual.data_checks import check_data
-from cltool.continual.monitoring import observe
+from cltool.continual.monitoring import observe, scores_on_new_rows
 from cltool.continual.new_domain import NewDomain, domain_of
 from cltool.continual.scoring import HeldOutRows, VersionScores, domains_to_score, score_version
 from cltool.continual.state import AnyState
 from cltool.continual.streams import LearnableStream
 from cltool.evaluation.gates import Gate
+from cltool.evaluation.targets import AnyScores
 from cltool.learners.base import Outcome
 from cltool.progress import Advance
 
@@ -24,6 +25,11 @@ class Step:
     scores: VersionScores = field(default_factory=VersionScores)
     outcome: Outcome = field(default_factory=Outcome)
     default_gates: list[Gate] = field(default_factory=list)
+    joined: int | None = None
+    """The learned domain that the rows have joined, if they made none."""
+    after: AnyScores | None = None
+    """Then the new model's scores on their own test rows."""
+    is_minor: bool = False
 
 
 def learn_domain(new: NewDomain, advance: Advance, deploys: bool = True) -> Step:
@@ -33,11 +39,12 @@ def learn_domain(new: NewDomain, advance: Advance, deploys: bool = True) -> Step
     """
     state = new.state
     previous = state.model
+    learned_before = state.learned
     domain = new.admit()
     observation = observe(previous, new)
     checks = check_data(new, observation.predictions)
     summaries = new.summaries(observation.facts)
-    scored = domains_to_score(state, domain.number + len(summaries), deploys)
+    scored = domains_to_score(state, max(learned_before, domain.number + len(summaries)), deploys)
     state.signs = sorted({*state.signs, *summaries[-1].facts.signs})
 
     started = perf_counter()
@@ -46,11 +53,11 @@ def learn_domain(new: NewDomain, advance: Advance, deploys: bool = True) -> Step
 
     calibrate(new, observation.predictions)
     scores = score_version(new.held_out_rows(), scored)
-    newest = state.summaries[-1]
-    newest.facts = observation.with_gain(newest.facts, scores.test.answered.get(state.learned - 1))
+    after, answered = scores_on_new_rows(new, scores.test)
+    summaries[-1].facts = observation.with_gain(summaries[-1].facts, answered)
     if deploys:
         state.deploy()
-    return Step(domain.number, scores, outcome, checks.gates(state))
+    return Step(learned_before, scores, outcome, checks.gates(new), new.host, after, new.placement.is_minor)
 
 
 def start(state: AnyState, stream: LearnableStream) -> Step:

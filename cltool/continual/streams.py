@@ -12,6 +12,8 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
+from cltool.continual.columns import with_sites
+from cltool.continual.kept_rows import NamedRows
 from cltool.data.alignment import aligned, positions
 from cltool.data.manifest import Manifest, Part
 from cltool.data.reader import Selection, Stream
@@ -19,6 +21,7 @@ from cltool.data.sites import site_of
 from cltool.data.texts import hashable
 from cltool.files import atomic_write, cache_home, locked
 from cltool.learners.base import Batch, Featurizer, evenly_spaced
+from cltool.learners.rows import site_index
 from cltool.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -111,11 +114,19 @@ class LearnableStream:
     def read(
         self, position: int, part: Part, rows: Selection = slice(None)
     ) -> tuple[NDArray[Any], NDArray[Any]]:
-        if self.features:
-            x, y = self.features.read(position, part, rows), self.raw.labels(position, part)[rows]
-        else:
-            x, y = self.raw.read(position, part, rows)
+        x, y = self._read_encoded(position, part, rows)
         return self._with_site(aligned(x, self._encoded, self.inputs), position), y
+
+    def with_all_names(self, position: int, part: Part) -> NamedRows:
+        """Read a part with its site and every category, also those whose names the run does not keep."""
+        x, y = self._read_encoded(position, part, slice(None))
+        inputs = with_sites(self._encoded, self.raw.manifest, [self.raw.manifest.domains[position]])
+        x = aligned(x, self._encoded, inputs)
+        if (site := site_index(inputs)) is not None:
+            x[:, site] = 0
+        return NamedRows(
+            Batch(x, y, weights=self.raw.weights(position, part)), inputs, self.raw.manifest.classes
+        )
 
     def batch(self, position: int, part: Part, rows: Selection = slice(None)) -> Batch:
         x, y = self.read(position, part, rows)
@@ -130,6 +141,11 @@ class LearnableStream:
         """Read up to `most` evenly spaced rows of a part, or of its first `among` rows."""
         count = among or getattr(self.raw.manifest.domains[position], part)
         return self.batch(position, part, evenly_spaced(count, most))
+
+    def _read_encoded(self, position: int, part: Part, rows: Selection) -> tuple[NDArray[Any], NDArray[Any]]:
+        if not self.features:
+            return self.raw.read(position, part, rows)
+        return self.features.read(position, part, rows), self.raw.labels(position, part)[rows]
 
     def _with_site(self, x: NDArray[Any], position: int) -> NDArray[Any]:
         """Fill in the --domain column, which a run may have as an input and a stream does not."""

@@ -1,16 +1,18 @@
 """All that a run keeps of one domain."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from cltool.arrays import Arrays
-from cltool.data.alignment import aligned, positions
+from cltool.continual.kept_rows import KeptRows, NamedRows
+from cltool.continual.pending import Summary
+from cltool.data.alignment import aligned
 from cltool.data.manifest import DomainInfo, Inputs, Stored
-from cltool.data.own.known_rows import RowFilter
+from cltool.data.own.fingerprints import Fingerprint
+from cltool.data.own.kept_hashes import KeptHashes
 from cltool.evaluation.gains import StandardErrors
 from cltool.evaluation.targets import AnyScores
 from cltool.learners.base import Batch
@@ -47,21 +49,8 @@ class DomainFacts(Stored):
     """The usual size of a numeric target in this domain."""
     expert_size: int = 0
     """How many numbers its expert has."""
-
-
-@dataclass(frozen=True)
-class KeptRows:
-    """Real test rows, with the columns and the classes that their codes stand for."""
-
-    batch: Batch
-    inputs: Inputs
-    classes: list[str]
-
-    def under(self, inputs: Inputs, classes: list[str]) -> Batch:
-        """Return the rows as a model with other columns and classes takes them."""
-        x = aligned(self.batch.x, self.inputs, inputs)
-        y = np.take(positions(self.classes, classes), self.batch.y) if classes else self.batch.y
-        return self.batch._replace(x=x, y=y)
+    unsummarised_rows: int = 0
+    """How many of its rows came in batches that were too small to leave synthetic rows."""
 
 
 @dataclass(eq=False)
@@ -77,13 +66,19 @@ class DomainSummary:
     synthetic_rows: SyntheticRows | None = None
     expert: Arrays | None = None
     """A model of this domain alone, if the learner makes one."""
-    row_hashes: RowFilter | None = None
-    """They recognise its rows when those come again."""
-    test: KeptRows | None = None
+    fingerprints: list[Fingerprint] = field(default_factory=list)
+    """One for each batch of its rows. They recognise those when they come again."""
+    test: NamedRows | None = None
+    """The test rows that train.keep_test keeps."""
+    kept: KeptRows | None = None
+    without_test_rows: Summary | None = None
+    """Under train.keep_rows, all its rows, and the summary of those that are no test rows."""
     scores: AnyScores | None = None
     """The last ones that were measured on its real test rows."""
     measured_at: int | None = None
-    """The version that has those scores: the number of domains that the model had learned."""
+    """The version that has those scores."""
+    stored_at: int = 0
+    """The version that made this summary."""
     is_forgotten: bool = False
 
     @property
@@ -96,7 +91,23 @@ class DomainSummary:
 
     @property
     def keeps_test_rows(self) -> bool:
-        return self.test is not None
+        return self.test is not None or (self.kept is not None and self.info.test > 0)
+
+    @property
+    def kept_hashes(self) -> KeptHashes | None:
+        return self.kept.kept_hashes if self.kept else None
+
+    def without_test_samples(self) -> "DomainSummary":
+        """Return a copy that lacks the rows of train.keep_test."""
+        own = {each.name: getattr(self, each.name) for each in fields(DomainSummary)}
+        return replace(DomainSummary(**own), test=None)
+
+    def test_rows(self, inputs: Inputs, classes: list[str]) -> Batch | None:
+        """Return the real test rows that it keeps, as a model of these columns and classes takes them."""
+        if test := self.test:
+            return test.under(inputs, classes)
+        kept = self.kept
+        return kept.batch(kept.is_test, inputs, classes) if kept and kept.is_test.any() else None
 
     @property
     def learner_bytes(self) -> int:

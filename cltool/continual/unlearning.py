@@ -16,15 +16,19 @@ from cltool.data.manifest import DomainInfo, Manifest
 from cltool.data.names import loose, natural
 
 
-def forget(state: SummarisedState, number: int) -> SummarisedState:
-    """Return the state that never had this domain. Only its name stays, and when it came."""
-    old = state.summaries[number]
-    placeholder = DomainSummary(
-        DomainInfo(name=old.name, train=1, test=1, classes=[]),
-        facts=DomainFacts(is_update=old.facts.is_update, time=old.facts.time),
+def forget(state: SummarisedState, *numbers: int) -> SummarisedState:
+    """Return the state that never had these domains."""
+    summaries = [forgotten(own) if number in numbers else own for number, own in enumerate(state.summaries)]
+    return refitted([state], summaries)
+
+
+def forgotten(summary: DomainSummary) -> DomainSummary:
+    """Return what stays of an erased domain: its name, and when it came."""
+    return DomainSummary(
+        DomainInfo(name=summary.name, train=1, test=1, classes=[]),
+        facts=DomainFacts(is_update=summary.facts.is_update, time=summary.facts.time),
         is_forgotten=True,
     )
-    return refitted([state], [placeholder if own is old else own for own in state.summaries])
 
 
 def move_last(state: SummarisedState, place: int) -> SummarisedState:
@@ -47,6 +51,11 @@ def refitted(
     manifest = _manifest_of(summaries, manifest or first.manifest)
     state = SummarisedState(first.learner, manifest, list(map(_without_scores, summaries, manifest.domains)))
     state.signs = sorted({sign for summary in summaries for sign in summary.facts.signs})
+    is_update = False
+    for version, summary in enumerate(state.summaries, 1):
+        is_update |= summary.facts.is_update  # Rows of an update may have joined a domain of the stream.
+        summary.facts = summary.facts.model_copy(update={"is_update": is_update})
+        summary.stored_at = version
     state.refit()
     calibrate_without_real_rows(state, former)
     return state

@@ -11,6 +11,7 @@ from cltool.data.alignment import FEWEST_ROWS, positions, united
 from cltool.data.manifest import PARTS, Column, Inputs, Manifest
 from cltool.data.own.hashing import Hashes, hash_of_columns
 from cltool.data.people import People, RepeatedRecord, count_of, first_rows, record_columns
+from cltool.data.personal_columns import personal_note
 from cltool.data.reader import Stream
 from cltool.data.repeated_records import SAMPLED_ROWS, Codes
 from cltool.data.texts import values_of
@@ -74,6 +75,11 @@ def without_rare_categories(manifest: Manifest, slabs: Slabs) -> Inputs:
     return manifest.inputs.model_copy(update={"columns": columns})
 
 
+def name_counts(inputs: Inputs) -> dict[str, int]:
+    """Return how many names each categorical column has, for the columns that have any."""
+    return {column.name: len(column.categories) for column in inputs.columns or () if column.categories}
+
+
 def shared_name_counts(manifest: Manifest, slabs: Slabs) -> Iterator[tuple[int, Codes]]:
     """Yield each categorical column's index, and the rows of each name. One of too few people has none."""
     columns = manifest.inputs.columns or []
@@ -81,10 +87,15 @@ def shared_name_counts(manifest: Manifest, slabs: Slabs) -> Iterator[tuple[int, 
         return
     table = _Names.read(manifest, slabs)
     identifiers = {table.identifier(record) for record in table.people.records}
+    forced = {schema.name for schema in manifest.column_schemas() if schema.is_forced}
     for index, codes in table.codes.items():
+        name = columns[index].name
+        names = columns[index].categories or []
         people = People([], table.people.named) if index in identifiers else table.people
         is_shared = (codes >= 0) & ~people.are_too_few(codes, index, FEWEST_ROWS)
-        yield index, np.bincount(codes[is_shared], minlength=len(columns[index].categories or ()))
+        if name not in forced and personal_note(name, names):  # as a stream of format 3 may have
+            is_shared[:] = False
+        yield index, np.bincount(codes[is_shared], minlength=len(names))
 
 
 @dataclass(frozen=True)
@@ -101,7 +112,7 @@ class _Names:
     def read(cls, manifest: Manifest, slabs: Slabs) -> Self:
         inputs = manifest.inputs
         sizes = {n: len(each.categories) for n, each in enumerate(inputs.columns or ()) if each.categories}
-        found = record_columns(_sample(slabs), inputs, manifest.origin and manifest.origin.time)
+        found = record_columns(_sample(slabs), inputs, manifest.origin.time if manifest.origin else None)
         records = [columns for columns in found if sizes.keys() & columns]
         codes, hashes, targets, names = [], [], [], []
         for slab in slabs():
@@ -122,7 +133,9 @@ class _Names:
         """Return the one column of a record whose names a model needs, to tell stores or products apart."""
         once = first_rows(np.zeros_like(record.owners), record.owners)
         candidates = {
-            index: codes[once] + 1 for index, codes in self.codes.items() if index in record.columns
+            index: codes[once].astype(np.intp) + 1
+            for index, codes in self.codes.items()
+            if index in record.columns
         }
         for index, codes in candidates.items():
             if count_of(codes) >= MIN_NAMES_PER_RECORD * len(once):

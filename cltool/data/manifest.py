@@ -4,7 +4,7 @@ from math import prod
 from operator import not_
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from cltool.data import limits
 from cltool.data.settings import Dialect
@@ -99,7 +99,7 @@ class ColumnSchema(Stored):
     name: str
     kind: ColumnKind
     note: str = ""
-    """Why it is left out, if it is."""
+    """Why it is left out, if it is. A group that has a note was not named by the user, and may have gaps."""
     decimal: str | None = Field(default=None, pattern="^[.,]$")
     unit: str = ""
     """A percent or currency sign, or a word, beside each number."""
@@ -117,6 +117,8 @@ class ColumnSchema(Stored):
     """Whether an update brought its first values. Earlier data had none, so other data may lack it too."""
     holds_periods: bool | None = Field(default=None, exclude_if=lambda value: value is None)
     """For the --domain column, whether its values are periods. Otherwise they are sites."""
+    is_forced: bool = Field(default=False, exclude_if=not_)
+    """Whether it is a category even if it names people, as --categorical makes it."""
     is_panel_key: bool = Field(default=False, exclude_if=not_)
     """Whether its names recur at each date, as stores do, in the data that was read last."""
 
@@ -135,7 +137,7 @@ class ColumnSchema(Stored):
     @property
     def is_key(self) -> bool:
         """Whether it is predicted, or cuts, splits or weighs the rows."""
-        return self.kind in ("label", "target", "domain", "split", "group", "weight")
+        return self.kind in ("label", "target", "domain", "split", "group", "weight") and not self.note
 
     @property
     def is_date(self) -> bool:
@@ -188,7 +190,8 @@ class Inputs(Stored):
 class DomainInfo(Stored):
     name: str
     train: NonNegativeInt
-    test: PositiveInt
+    test: NonNegativeInt
+    """Only an update of very few rows has none."""
     validation: NonNegativeInt = Field(default=0, exclude_if=not_)
     """How many of the last `train` rows are the user's own validation part."""
     classes: list[NonNegativeInt]
@@ -210,9 +213,25 @@ class DomainInfo(Stored):
         site = self.site or self.name
         return self.model_copy(update={"name": name, "site": "" if site == name else site})
 
+    def joined_by(self, later: "DomainInfo") -> Self:
+        """Return this domain with more rows. Both have their classes from the same list."""
+        days = list(filter(None, [self.first_day, self.last_day, later.first_day, later.last_day]))
+        content = int(self.content or "0", 16) + int(later.content or "0", 16)
+        return self.model_copy(
+            update={
+                "train": self.train + later.train,
+                "test": self.test + later.test,
+                "classes": sorted({*self.classes, *later.classes}),
+                "content": f"{content:x}" if content else "",
+                "first_day": min(days, default=""),
+                "last_day": max(days, default=""),
+            }
+        )
+
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
-        if self.train + self.validation if self.is_test_only else self.validation >= self.train:
+        is_empty = self.is_test_only and not self.test
+        if is_empty or (self.train + self.validation if self.is_test_only else self.validation >= self.train):
             raise ValueError("a domain has no rows to train on, or has some and is only to be tested on")
         return self
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from decimal import Context
 from functools import lru_cache
 from unicodedata import normalize
@@ -50,6 +50,10 @@ def some(names: Iterable[str], most: int = 8) -> str:
     """A list short enough for a message."""
     quoted = [f"'{name[:60]}'" for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
+
+
+def names_in_words(counts: Mapping[str, int]) -> str:
+    return "; ".join(f"{column}: {count:,} name{'s' * (count != 1)}" for column, count in counts.items())
 
 
 def position_of(what: str, name: str, names: Sequence[str]) -> int:

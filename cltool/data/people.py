@@ -59,6 +59,20 @@ class People:
         records = [replace(record, owners=record.owners[which]) for record in self.records]
         return type(self)(records, None if self.named is None else self.named[which])
 
+    def under(self, places: Codes) -> Self:
+        """Return the people of the same rows, with each column at its new place. At -1 it is gone."""
+        moved = [replace(record, columns=places[record.columns]) for record in self.records]
+        return replace(self, records=[replace(own, columns=own.columns[own.columns >= 0]) for own in moved])
+
+    def followed_by_strangers(self, count: int) -> Self:
+        """Add so many rows, each of a person of its own."""
+
+        def longer(owners: Codes) -> Codes:
+            return np.append(owners, owners.max() + 1 + np.arange(count))
+
+        records = [replace(record, owners=longer(record.owners)) for record in self.records]
+        return type(self)(records, None if self.named is None else longer(self.named))
+
     def owners(self, column: int | None = None) -> list[Codes]:
         """Return each way to tell whose a row's value is, in one column or in any."""
         found = [own.owners for own in self.records if column is None or column in own.columns]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from math import prod
 from pathlib import Path
@@ -25,6 +25,8 @@ from cltool.data.manifest import (
     TableSchema,
     array_path,
 )
+from cltool.data.own.hashing import Hashes, as_people
+from cltool.data.provenance import Provenance
 from cltool.data.stream_data import SLAB_BYTES as SLAB_BYTES
 from cltool.data.texts import unpacked, with_texts
 from cltool.errors import InputError
@@ -47,6 +49,7 @@ class Stream:
     _file: h5py.File
     is_temporary: bool = False
     """Whether it is a copy of the user's own data, which was written to the cache just now."""
+    provenance: Provenance = field(default_factory=Provenance)
 
     @property
     def is_stand_in(self) -> bool:
@@ -57,10 +60,10 @@ class Stream:
         self, domain: int, part: Part, rows: Selection = slice(None)
     ) -> tuple[NDArray[Any], NDArray[Any]]:
         """Inputs and labels of one domain. An array of `rows` must be increasing."""
-        x, y = (self._file[array_path(domain, part, field)] for field in ("x", "y"))
+        x, y = (self._file[array_path(domain, part, name)] for name in ("x", "y"))
         x, y = (x if x.size else x[:])[rows], y[rows]  # HDF5 cannot select from rows without values
         if self.manifest.inputs.texts:
-            text, ends = (self._file[array_path(domain, part, field)] for field in ("text", "text_ends"))
+            text, ends = (self._file[array_path(domain, part, name)] for name in ("text", "text_ends"))
             x = with_texts(x, unpacked(text, ends[:], rows))
         return x, y
 
@@ -71,8 +74,16 @@ class Stream:
         """Return the rows' positive weights in the order of `labels`, or None if all rows count alike."""
         return self._file[array_path(domain, part, "weights")][:] if self.manifest.has_weights else None
 
-    def people(self, domain: int, part: Part) -> NDArray[np.uint64] | None:
-        return None
+    def keys(self, domain: int, part: Part) -> dict[str, Hashes]:
+        """Return the rows' values in each of the `KeyColumns`."""
+        if not (names := self.provenance.keys.names):
+            return {}
+        return dict(zip(names, self._file[array_path(domain, part, "keys")][:].T, strict=True))
+
+    def people(self, domain: int, part: Part) -> Hashes | None:
+        """Return a hash of each row's person, if a column names them."""
+        name = self.provenance.keys.people
+        return as_people(self.keys(domain, part)[name]) if name else None
 
     def sample(self, domain: int, part: Part, limit: int, seed: int) -> NDArray[Any]:
         """Up to `limit` inputs in random order, drawn independently of any other domain's."""
@@ -134,6 +145,21 @@ def content_digest(file: h5py.File, manifest: Manifest) -> str:
     return digest.hexdigest()
 
 
+def provenance_digest(file: h5py.File, manifest: Manifest) -> str:
+    """SHA-256 of the provenance, and of the keys of all rows."""
+    digest = sha256(text := _text(file, "provenance"))
+    provenance = Provenance.model_validate_json(text)
+    keys = provenance.keys
+    is_whole = {keys.people, keys.time, *keys.ids} <= {None, *keys.names}
+    if not is_whole or len(provenance.fingerprints) != len(manifest.domains):
+        raise ValueError("its provenance does not fit its domains")
+    for number, domain in enumerate(manifest.domains if keys.names else ()):
+        for part, count in zip(PARTS, (domain.train, domain.test), strict=True):
+            for slab in _slabs(file, array_path(number, part, "keys"), (count, len(keys.names)), "uint64"):
+                digest.update(slab.data)
+    return digest.hexdigest()
+
+
 def _text_slabs(file: h5py.File, number: int, part: Part, shape: tuple[int, int]) -> Iterator[NDArray[Any]]:
     name, end = array_path(number, part, "text_ends"), 0
     for ends in _slabs(file, name, shape, "int64"):
@@ -166,9 +192,13 @@ def verified(path: Path, file: h5py.File) -> Stream:
         if sha256(schema := _text(file, "schema")).hexdigest() != _attribute(file, "schema_digest"):
             raise ValueError("its schema does not match its digest")
         manifest = manifest.model_copy(update={"table": TableSchema.model_validate_json(schema)})
-    return Stream(
-        path, digest, manifest, dict(json.loads(_text(file, "recipe"))) if "recipe" in file else {}, file
-    )
+    provenance = Provenance()
+    if "provenance_digest" in file.attrs:
+        if provenance_digest(file, manifest) != _attribute(file, "provenance_digest"):
+            raise ValueError("its provenance does not match its digest")
+        provenance = Provenance.model_validate_json(_text(file, "provenance"))
+    recipe = dict(json.loads(_text(file, "recipe"))) if "recipe" in file else {}
+    return Stream(path, digest, manifest, recipe, file, provenance=provenance)
 
 
 @contextmanager

@@ -72,7 +72,7 @@ class RecordSearch:
         for place, index in enumerate(candidates):
             codes[:, place] = codes_of(sample[:, index])
             counts = np.bincount(codes[:, place])
-            chance[place] = max(counts @ (counts - 1), 1) / max(count * (count - 1), 1)
+            chance[place] = max(int(counts @ (counts - 1)), 1) / max(count * (count - 1), 1)
         are_rows_unique = bool(np.log(chance).sum() < np.log(NATURAL_REPEATS / count))
         search = cls(candidates, sample[:, candidates], codes, chance, are_rows_unique)
 
@@ -125,7 +125,7 @@ class RecordSearch:
     def _is_one_quantity(self, places: list[int]) -> bool:
         """Tell whether the columns are all smooth functions of one of them, as a sine is of an hour."""
         distinct = np.unique(hash_of_columns(self.values, places), return_index=True)[1]
-        ranks = average_ranks(np.nan_to_num(self.values[np.ix_(distinct, places)]))
+        ranks = average_ranks(np.nan_to_num(self.values[distinct][:, places]))
         for column in ranks.T:
             steps = np.diff(ranks[column.argsort(kind="stable")], axis=0)
             # Von Neumann's ratio estimates 2 (1 - autocorrelation).

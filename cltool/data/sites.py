@@ -64,6 +64,15 @@ def days_of(domain: DomainInfo) -> tuple[str, str]:
     return (domain.first_day, domain.last_day) if domain.first_day else days_named(domain.name)
 
 
+def parts_of(manifest: Manifest, name: str) -> list[int]:
+    """Return the domains that hold only rows of the site or the period of this name, under whatever name."""
+    numbered = enumerate(manifest.domains)
+    if domain_column_name(manifest):
+        return [number for number, domain in numbered if (domain.site or domain.name) == name]
+    first, last = days_named(name) if period_of(name) and is_cut_by_time(manifest) else ("", "")
+    return [number for number, own in numbered if first and first <= own.first_day <= own.last_day <= last]
+
+
 def names_a_period(value: str, column: str) -> bool:
     """Tell whether a value of the --domain column is a period, such as 2025-03, or 3 under `month`."""
     return is_period(value) or is_period(f"{column} {value}")

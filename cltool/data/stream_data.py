@@ -1,12 +1,14 @@
 """A stream that is not written yet."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
 
 from cltool.data.manifest import Inputs, Origin, TableSchema
+from cltool.data.own.fingerprints import Fingerprint
+from cltool.data.provenance import KeyColumns
 
 SLAB_BYTES = 2**25
 
@@ -19,6 +21,20 @@ class Rows:
     slabs: Iterable[NDArray[Any]]
     weights: NDArray[Any] | None = None
     """They are stored only if the stream's origin names a column of weights. None gives each row 1."""
+    keys: NDArray[Any] | None = None
+    """It has a column for each of the stream's `KeyColumns`."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the rows of an update go. By default they make a new domain."""
+
+    joins: str | None = None
+    """The name of the learned domain that they belong to."""
+    corrects: NDArray[Any] | None = None
+    """If they only bring other labels, the place of each among that domain's kept rows."""
+    is_minor: bool = False
+    """Whether they are too few, beside the rest of the update, to be judged or to set a threshold."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +52,8 @@ class DomainRows:
     days: tuple[str, str] = ("", "")
     site: str = ""
     """As `DomainInfo.site`."""
+    fingerprint: Fingerprint | None = None
+    placement: Placement = Placement()
 
     @property
     def is_test_only(self) -> bool:
@@ -54,3 +72,4 @@ class StreamData:
     table: TableSchema | None = None
     target: str | None = None
     target_offset: float = 0
+    keys: KeyColumns = field(default_factory=KeyColumns)

@@ -13,8 +13,9 @@ import numpy as np
 
 from cltool.data import limits
 from cltool.data.manifest import FORMAT, PARTS, DomainInfo, Manifest, array_path
-from cltool.data.own.hashing import sum_of_hashes
-from cltool.data.reader import IN_MEMORY, Stream, content_digest, verified
+from cltool.data.own.hashing import MIN_DISTINCT_ROWS, sum_of_hashes
+from cltool.data.provenance import Provenance
+from cltool.data.reader import IN_MEMORY, Stream, content_digest, provenance_digest, verified
 from cltool.data.stream_data import DomainRows, Rows, StreamData
 from cltool.data.texts import packed, values_of
 from cltool.files import atomic_write
@@ -58,6 +59,10 @@ def _write(file: h5py.File, name: str, data: StreamData, recipe: Mapping[str, An
     if data.table:
         file["schema"] = np.bytes_(schema := data.table.model_dump_json().encode())
         file.attrs["schema_digest"] = np.bytes_(sha256(schema).hexdigest())
+    if fingerprints := [domain.fingerprint for domain in data.domains if domain.fingerprint]:
+        provenance = Provenance(keys=data.keys, fingerprints=fingerprints)
+        file["provenance"] = np.bytes_(provenance.model_dump_json().encode())
+        file.attrs["provenance_digest"] = np.bytes_(provenance_digest(file, manifest))
     file["recipe"] = np.bytes_(json.dumps(recipe))
     file.attrs["format"] = np.bytes_(FORMAT)
     file.attrs["format_version"] = manifest.format_version
@@ -91,6 +96,9 @@ def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advan
         if data.origin and data.origin.weight:
             weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
             file[array_path(number, part, "weights")] = weights.astype(np.float32)
+        if data.keys.names:
+            keys = np.empty((0, len(data.keys.names)), np.uint64) if rows.keys is None else rows.keys
+            file[array_path(number, part, "keys")] = keys
         x = file.create_dataset(
             array_path(number, part, "x"), (len(rows.y), *data.inputs.shape), data.inputs.dtype
         )
@@ -107,13 +115,15 @@ def _write_domain(file: h5py.File, data: StreamData, number: int, advance: Advan
         if data.inputs.texts:
             text, ends = packed(np.concatenate(texts))
             file[array_path(number, part, "text")], file[array_path(number, part, "text_ends")] = text, ends
+    # The hash of a few rows would confirm a guess at one of them.
+    has_hash = data.origin and len(domain.train.y) + len(domain.test.y) >= MIN_DISTINCT_ROWS
     return DomainInfo(
         name=domain.name,
         train=len(domain.train.y),
         test=len(domain.test.y),
         validation=domain.validation,
         classes=[] if data.target else np.union1d(domain.train.y, domain.test.y).tolist(),
-        content=f"{content:x}" if data.origin else "",
+        content=f"{content:x}" if has_hash else "",
         is_split_given=domain.is_split_given,
         is_test_only=domain.is_test_only,
         first_day=domain.days[0],

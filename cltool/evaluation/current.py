@@ -52,10 +52,16 @@ class CurrentScores:
     forgotten: Sequence[str] = ()
     unlearned: Sequence[str] = ()
     """The domains that an unfinished run has yet to learn."""
+    on_batch: AnyScores | None = None
+    """If the newest rows have joined the domain `newest`, the current model's scores on those alone."""
+
+    @property
+    def on_newest(self) -> AnyScores | None:
+        return self.on_batch or self.scores.get(self.newest)
 
     @property
     def known(self) -> list[Any]:
-        return [scores for scores in self.scores.values() if scores]
+        return [scores for scores in self.scores.values() if scores] or list(filter(None, [self.on_batch]))
 
     @property
     def rare_class(self) -> ClassFigures | None:
@@ -77,9 +83,11 @@ class CurrentScores:
 
     def warn(self, balanced: bool) -> None:
         """A model for `balanced` classes gives up accuracy on purpose, and is judged accordingly."""
-        if not (scored := {name: scores for name, scores in self.scores.items() if scores}):
+        target = self.target
+        newest = self.on_newest
+        scored = {name: scores for name, scores in self.scores.items() if scores}
+        if not (scored := scored or ({self.newest: newest} if newest else {})):
             return
-        target, newest = self.target, scored.get(self.newest)
         has_threshold = isinstance(target, Classes) and target.thresholds
         metric = "balanced_acc" if balanced or has_threshold else target.metric
         groups = {f"'{self.newest}'": [newest]} if newest else {}

@@ -31,7 +31,7 @@ NOT_MEASURED = "the model was not scored on real rows of"
 WAYS_TO_SCORE = (
     "Gate on the newest domain with new. or gain., as in --at-least gain.{metric}=0, or on a labelled file "
     "with `eval RUN DATA`.\nTo gate on old domains after an update, keep real test rows from the start: "
-    "train with --set train.keep_test=1000."
+    "train with --keep-rows, or with --set train.keep_test=1000."
 )
 
 Bound = Literal["at-least", "at-most"]
@@ -121,6 +121,12 @@ class Measure:
             return list(current.forgetting)
         return [current.newest] if self.is_of_newest else list(current.scores)
 
+    def measured(self, current: CurrentScores) -> list[AnyScores]:
+        """Return the scores of those of its domains that have any."""
+        if self.is_of_newest:
+            return list(filter(None, [current.on_newest]))
+        return list(filter(None, map(current.scores.get, self.domains(current))))
+
     def of(self, current: CurrentScores) -> Estimate:
         if self.metric == "forgetting":
             found = self._forgetting(current)
@@ -140,7 +146,7 @@ class Measure:
                 f"this run predicts {'classes' if isinstance(current.target, Classes) else 'a number'}"
             )
         names = self.domains(current)
-        if not (domains := [scores for name in names if (scores := current.scores.get(name))]):
+        if not (domains := self.measured(current)):
             raise Undefined(
                 f"{NOT_MEASURED} {'the newest' if self.scope in ('new', 'gain') else 'any'} domain"
             )
@@ -227,7 +233,7 @@ class Limit:
         extreme = (-100 if measure.scope == "gain" else 0) if self.bound == "at-least" else 100
         if isinstance(current.target, Classes) and keeps_to(extreme, self.bound, self.limit):
             return None  # no result could miss it
-        rows = sum(scores.rows for name in measure.domains(current) if (scores := current.scores[name]))
+        rows = sum(scores.rows for scores in measure.measured(current))
         is_change = measure.scope == "gain" or measure.metric == "forgetting"
         is_sure = is_change or all(keeps_to(end, self.bound, self.limit) for end in found)
         if rows < FEWEST_ROWS or (rows < FEW_ROWS and not is_sure):

@@ -52,6 +52,8 @@ class Results(Gated):
     generated_data: bool
     """Whether the stream is a generated look-alike of a data set."""
     learned: int
+    version: int
+    """It exceeds `learned` by the number of batches that have joined a learned domain."""
     complete: bool
     cut_by_time: bool
     """Whether the domains are periods, so that `next_period` is the score that matters."""

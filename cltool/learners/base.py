@@ -42,6 +42,8 @@ class Abilities:
     only over several domains."""
     weighs_rows: bool = False
     """Whether it honours `Batch.weights`."""
+    keeps_rows: bool = False
+    """Whether it honours train.keep_rows."""
 
 
 class Readable(Protocol):

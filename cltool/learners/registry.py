@@ -21,6 +21,7 @@ OF_ANY_LEARNER = (
         for name in (
             "aim",
             "class_weights",
+            "keep_rows",
             "keep_test",
             "learn_held_out",
             "rollback_depth",
@@ -60,7 +61,7 @@ def require_suited(entry: MethodEntry, settings: RunSettings, manifest: Manifest
     if reason := refusal(entry, settings, manifest):
         others = (
             [other.name for other in METHODS if not refusal(other, settings, manifest)]
-            if is_network(entry)
+            if is_network(entry) or settings.train.keep_rows
             else [AUTO]
         )
         raise Unsuited(f"{entry.name} {reason}. Choose from: {', '.join(others)}.")
@@ -85,20 +86,25 @@ def refusal(entry: MethodEntry, settings: RunSettings, manifest: Manifest) -> st
         return "needs domains that share their classes, and this is a stream of tasks"
     if manifest.has_weights and not able.weighs_rows:
         return "counts all rows alike, and this stream has a column of weights"
+    if settings.train.keep_rows and not able.keeps_rows:
+        return "cannot learn from kept rows, which --keep-rows asks for"
+    if settings.train.keep_rows and not manifest.origin:
+        return "keeps the rows only of your own table or images, and a benchmark's are in its stream"
     if able.most_classes and len(manifest.classes) > able.most_classes:
         return f"takes at most {able.most_classes:,} classes, and there are {len(manifest.classes):,}"
     return None
 
 
-def require_remembered(entry: MethodEntry, domains: Sequence[DomainInfo]) -> None:
+def require_remembered(entry: MethodEntry, settings: RunSettings, domains: Sequence[DomainInfo]) -> None:
     """Refuse domains that are too small for the method to remember, unless they are a mere remnant."""
-    fewest = abilities_of(entry).fewest_rows
+    fewest = 0 if settings.train.keep_rows else abilities_of(entry).fewest_rows
     rows = {domain.name: domain.train + domain.test for domain in domains}
     small = [name for name, count in rows.items() if count < fewest]
     if sum(rows[name] for name in small) > REMNANT * sum(rows.values()):
         raise Unsuited(
             f"{entry.name} keeps no rows, and would forget a domain of fewer than {fewest}: {some(small)}.\n"
-            "Gather more rows into each domain, as with a longer --every, or take the method ranpac."
+            "Gather more rows into each domain, as with a longer --every, train with --keep-rows, "
+            "or take the method ranpac."
         )
 
 

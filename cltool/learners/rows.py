@@ -83,11 +83,7 @@ class Rows:
         """Return the rows without the --domain column, which is constant within a domain."""
         if (site := site_index(self.inputs)) is None:
             return self
-        records = [
-            replace(record, columns=(kept := record.columns[record.columns != site]) - (kept > site))
-            for record in self.people.records
-        ]
-        people = replace(self.people, records=records)
+        people = self.people.under(np.insert(np.arange(self.x.shape[1] - 1), site, -1))
         return replace(self, inputs=without_site(self.inputs), x=np.delete(self.x, site, 1), people=people)
 
 

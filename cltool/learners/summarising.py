@@ -47,6 +47,8 @@ class Problem:
     Otherwise they are sites, and their order must not matter."""
     time: str | None = None
     """The column of dates that says when each row arose."""
+    keeps_rows: bool = False
+    """Whether a summary has the real rows in place of synthetic ones. It must not depend on their order."""
 
 
 class SummarisingLearner(BaseLearner, ABC):
@@ -56,8 +58,13 @@ class SummarisingLearner(BaseLearner, ABC):
     """
 
     @abstractmethod
-    def summarise(self, rows: Batch, problem: Problem) -> tuple[SyntheticRows | None, Arrays]:
-        """Return the synthetic rows and the expert of one domain. Its `rows` are in order of time, if any."""
+    def summarise(
+        self, rows: Batch, problem: Problem, earlier: SyntheticRows | None = None
+    ) -> tuple[SyntheticRows | None, Arrays]:
+        """Return the synthetic rows and the expert of one domain. Its `rows` are in order of time, if any.
+
+        If the rows join a learned domain, the `earlier` synthetic rows stand for those that it had.
+        """
 
     @abstractmethod
     def fit(self, summaries: Sequence[Summarised], problem: Problem) -> Arrays:

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cltool.data.alignment import aligned
 from cltool.data.manifest import Inputs
 from cltool.data.own.hashing import Hashes
 from cltool.learners.encoding import Encoding, without_unreliable_categories
@@ -46,6 +47,25 @@ class SyntheticRows:
     """Simulated targets: calibrated probabilities of its classes, or a column of numbers with real noise."""
     soft_labels: NDArray[np.float32]
     """To learn from: the teacher's probabilities or numbers. They are stored under the key `lessons`."""
+    targets: NDArray[np.float32] | None = None
+    """The true ones, in the form of `soft_labels`. Only a run that keeps its rows has them, and real `x`."""
+
+    def beside(self, other: Self, count: int, rng: np.random.Generator) -> Self:
+        """Mix these rows with `count` of the `other` ones, whose columns and classes they all have."""
+        x = np.concatenate([self.x, aligned(other.x[:count], other.inputs, self.inputs)])
+        outcomes, soft_labels = (
+            np.vstack([own, in_class_order(theirs[:count], other.classes, self.classes)]).astype(np.float32)
+            for own, theirs in [(self.outcomes, other.outcomes), (self.soft_labels, other.soft_labels)]
+        )
+        order = rng.permutation(len(x))
+        return replace(
+            self,
+            x=x[order],
+            rows=self.rows + other.rows,
+            weight=self.weight + other.weight,
+            outcomes=outcomes[order],
+            soft_labels=soft_labels[order],
+        )
 
     def expected(self, classes: Sequence[str]) -> NDArray[np.float64]:
         """Return (rows, classes) of probabilities in the order given, or (rows,) of simulated numbers."""
@@ -68,7 +88,8 @@ class SyntheticRows:
             "weight": self.weight,
         }
         lessons = self.soft_labels[None]
-        return {"names": packed(names), "x": self.x, "outcomes": self.outcomes, "lessons": lessons}
+        targets = {} if self.targets is None else {"targets": self.targets}
+        return {"names": packed(names), "x": self.x, "outcomes": self.outcomes, "lessons": lessons, **targets}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
@@ -89,6 +110,7 @@ class SyntheticRows:
                 and min(len(x), len(lessons)) > 0
                 and x.shape[1:] == inputs.shape
                 and outcomes.shape == lessons.shape[1:] == (len(x), len(classes) or 1)
+                and arrays.get("targets", outcomes).shape == outcomes.shape
                 and np.isfinite(outcomes).all()
                 and np.isfinite(lessons).all()
                 and _has_known_codes(x, inputs)
@@ -99,7 +121,7 @@ class SyntheticRows:
             raise ValueError("the synthetic rows' arrays do not fit together")
         # Format 4 stored the soft labels of two teachers.
         soft_labels = lessons.mean(axis=0, dtype=np.float64).astype(np.float32)
-        return cls(inputs, classes, x, rows, float(weight), outcomes, soft_labels)
+        return cls(inputs, classes, x, rows, float(weight), outcomes, soft_labels, arrays.get("targets"))
 
 
 class Teacher(NamedTuple):
@@ -138,7 +160,27 @@ def synthesise(
 ) -> SyntheticRows:
     """Draw about `count` rows like these, and label them. A weight of 1 in `rows` means `unit_weight`."""
     sample = rows.take(np.sort(rng.permutation(len(rows))[: max(MAX_ROWS, 2 * count)]))
-    x = draw(sample, teacher.predict(sample.x), count, rng)
+    return _labelled(draw(sample, teacher.predict(sample.x), count, rng), rows, teacher, rng, unit_weight)
+
+
+def as_synthetic(
+    rows: Rows, teacher: Teacher, most: int, rng: np.random.Generator, unit_weight: float
+) -> SyntheticRows:
+    """Return up to `most` real rows in the form of synthetic ones. Weighted rows are drawn by weight."""
+    if np.ptp(rows.weights):
+        count = min(most, 2 * len(rows))
+        points = (np.arange(count) + rng.random()) * rows.weights.sum() / count
+        chosen = rng.permutation(np.cumsum(rows.weights).searchsorted(points).clip(max=len(rows) - 1))
+    else:
+        chosen = rng.permutation(len(rows))[:most]
+    labelled = _labelled(rows.x[chosen], rows, teacher, rng, unit_weight)
+    return replace(labelled, targets=rows.y[chosen].astype(np.float32))
+
+
+def _labelled(
+    x: Floats, rows: Rows, teacher: Teacher, rng: np.random.Generator, unit_weight: float
+) -> SyntheticRows:
+    """Return the inputs x with the teacher's labels, as they stand for the real `rows`."""
     soft_labels = teacher.predict(x)
     if rows.classes:
         outcomes = _calibrated(soft_labels, teacher, rows.mean)

@@ -20,6 +20,7 @@ from cltool.config.registry import find_method
 from cltool.config.settings import RunSettings
 from cltool.data.manifest import DomainInfo, Inputs
 from cltool.data.own.hashing import byte_hashes
+from cltool.data.people import People, count_of
 from cltool.learners.base import (
     Abilities,
     Domain,
@@ -150,7 +151,7 @@ class NetworkLearner(Learner):
     def learn(self, domain: Domain, advance: Advance) -> Outcome:
         trainer = self.trainer
         learn = trainer.adopt_domain if trainer.is_adopted and not domain.is_update else trainer.learn_domain
-        result = learn(self._on_device(domain), advance)
+        result = learn(replace(self._on_device(domain), people=self._people_of(domain)), advance)
         details = trainer.method.details()
         return Outcome(
             result.steps, result.losses, result.seconds, details, result.flops, trainer.trainable_parameters
@@ -201,6 +202,13 @@ class NetworkLearner(Learner):
     def environment(self) -> dict[str, str | int]:
         with self.running():
             return environment(self.device)
+
+    def _people_of(self, domain: Domain) -> Tensor | None:
+        if not (self.setup.manifest.origin and domain.inputs.kind == "table"):
+            return None
+        rows = domain.train
+        owners = min(People.find(rows.x, domain.inputs, rows.people).owners(), key=count_of, default=None)
+        return None if owners is None else torch.from_numpy(owners).to(self.device)
 
     def _on_device(self, domain: Domain) -> DomainData:
         loaded = load_domain(domain.stream, list(domain.counts), self.trainer.settings, self.device)

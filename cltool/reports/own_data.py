@@ -61,7 +61,7 @@ class Drift(NamedTuple):
 class OwnersView:
     def __init__(self, run: FinishedRun) -> None:
         self.run, self.target, self.snapshot = run, run.summary.target, run.summary.snapshot
-        forecasts = {record.learned - 1: facts_in(record).forecast for record in run.records}
+        forecasts = {own.domain: facts_in(own).forecast for own in run.records if own.joined is None}
         self.periods = [
             Period(
                 number,

@@ -51,6 +51,8 @@ class MethodChoice:
 
 
 def _best_method(settings: RunSettings, manifest: Manifest) -> MethodEntry:
+    if settings.train.keep_rows:
+        return find_method("blend")
     is_benchmark = settings.stream is not None and not manifest.origin
     trains_an_encoder = not (settings.model.on_features or settings.model.is_mlp)
     if is_benchmark or settings.model.is_adopted or trains_an_encoder:

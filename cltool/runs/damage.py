@@ -7,6 +7,7 @@ from typing import Self
 
 from cltool.errors import InputError
 from cltool.runs.stored_summary import remedy_for_domain
+from cltool.storage.contents import follows
 from cltool.storage.layout import OF_A_DOMAIN, domain_part, folder_of
 from cltool.storage.run import Run
 from cltool.storage.version import Version
@@ -60,9 +61,9 @@ class Damage:
         for version, parts in self.parts.items():
             if not (needed := parts.difference(version.record.expiring)):
                 continue
-            own_parts = {domain_part(kind, version.number - 1) for kind in OF_A_DOMAIN}
+            own_parts = {domain_part(kind, version.record.domain) for kind in OF_A_DOMAIN}
             if needed <= own_parts:
-                remedy = remedy_for_domain(self.run.path, names[version.number - 1])
+                remedy = remedy_for_domain(self.run.path, names[version.record.domain])
                 raise InputError(f"{version.path} is damaged. {remedy}")
             raise self._costly_repair(version.number, names)
         later = (version for version in self.run.stored_versions() if version.number in self.lost)
@@ -72,8 +73,13 @@ class Damage:
     def _costly_repair(self, damaged: int, names: list[str]) -> InputError:
         path = self.run.path
         remedy = "train it again with --force"
-        if damaged > 1:
-            remedy = f"go back with `cltool rollback {path} --to {quote(names[damaged - 2])}`"
+        # --to names a domain, and keeps the batches that joined others before the next domain came.
+        stays = max(
+            (version.record.learned for version in self.usable if version.number < damaged), default=0
+        )
+        stays -= any(own.number == damaged and own.record.joined is not None for own in self.usable)
+        if stays > 0:
+            remedy = f"go back with `cltool rollback {path} --to {quote(names[stays - 1])}`"
         return InputError(
             f"{path / folder_of(damaged)} is missing or damaged, and later checkpoints are sound.\n"
             f"Restore it from a copy, or {remedy}, which sets those aside too."
@@ -89,8 +95,7 @@ def _unbroken_start(versions: list[Version]) -> list[Version]:
     start: list[Version] = []
     with suppress(InputError):
         for version in versions:
-            is_next = version.record.learned_before == start[-1].number if start else version.number == 0
-            if not is_next:
+            if not follows(version.record, start[-1].record if start else None):
                 break
             start.append(version)
     return start

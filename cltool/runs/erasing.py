@@ -1,29 +1,25 @@
-"""Erasing a domain, or every real sample, from a run. It is done in memory, and saved in one step."""
+"""Erasing a domain from a run. It is done in memory, and saved in one step."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from cltool.arrays import MODEL, Arrays
 from cltool.continual import unlearning
+from cltool.continual.cleaning import Names
 from cltool.continual.state import AnyState, IncrementalState, SummarisedState
 from cltool.data.alignment import without_rare
 from cltool.data.manifest import Inputs, Manifest
 from cltool.data.own.erased import Erasure
-from cltool.data.own.known_rows import RowFilter
 from cltool.errors import InputError
-from cltool.learners.synthetic_rows import make_synthetic_rows
 from cltool.runs.history import events_of
 from cltool.runs.loaded_run import LoadedRun
 from cltool.runs.results import save_results
 from cltool.runs.states import state_of
 from cltool.runs.stored_summary import StoredSummary
 from cltool.runs.versions import rebuilt
-from cltool.seeds import derive_seed
 from cltool.storage.contents import RunContents
-from cltool.storage.layout import OF_A_DOMAIN, SYNTHETIC, TEST, UNDONE, domain_part
+from cltool.storage.layout import OF_A_DOMAIN, UNDONE, domain_part
 from cltool.storage.records import Event, now
 from cltool.storage.run import Run
 from cltool.storage.version import Version
@@ -35,24 +31,25 @@ Forgetter = Callable[[], None]
 """It erases one domain's samples from the training state that the learner has loaded."""
 
 
-def forget_domain(loaded: LoadedRun, number: int) -> list[str]:
-    """Erase a domain for good, and return what has become of the runs that were set aside."""
-    erasure = erasure_of(loaded, number)
-    erased = without_domain(loaded, number)
-    return save_erased(loaded, erased, erasure.name, _with_erasure(loaded.run, erasure))
+def forget_domains(loaded: LoadedRun, numbers: Sequence[int]) -> tuple[list[Erasure], list[str]]:
+    """Erase domains for good. Return what tells their rows, and what has become of the runs set aside."""
+    erasures = [_erasure_of(loaded, number, numbers) for number in numbers]
+    erased = without_domains(loaded, numbers)
+    names = [erasure.name for erasure in erasures]
+    return erasures, save_erased(loaded, erased, names, _with_erasures(loaded.run, erasures))
 
 
-def erasure_of(loaded: LoadedRun, number: int) -> Erasure:
+def _erasure_of(loaded: LoadedRun, number: int, together: Container[int]) -> Erasure:
     """Return what will tell a domain's rows in later data. A damaged domain can be forgotten too."""
-    summary = loaded.state.summaries[number]
+    summaries = loaded.state.summaries
+    summary = summaries[number]
     assert isinstance(summary, StoredSummary)
     summary.ignore_damage()
     if summary.is_forgotten:
         earlier = (each for each in loaded.run.history.erased if each.name == summary.name)
         return next(earlier, Erasure(name=summary.name))
-    others = [own.info for own in loaded.state.remembered if own is not summary]
-    hashes = summary.row_hashes or RowFilter.from_hashes(np.empty(0, np.int64))
-    return Erasure.of(loaded.manifest, summary.info, others, hashes.checksum, hashes.columns)
+    others = [own.info for n, own in enumerate(summaries) if not own.is_forgotten and n not in together]
+    return Erasure.of(loaded.manifest, summary.info, others, summary.fingerprints)
 
 
 def erasures_of(run: RunContents) -> list[Erasure]:
@@ -62,28 +59,29 @@ def erasures_of(run: RunContents) -> list[Erasure]:
     return [*run.history.erased, *(Erasure(name=name) for name in sorted(unnoted) if REPLACED_AT not in name)]
 
 
-def _with_erasure(run: RunContents, erasure: Erasure) -> list[Erasure]:
+def _with_erasures(run: RunContents, new: Sequence[Erasure]) -> list[Erasure]:
     erasures = run.history.erased
-    return erasures if erasure in erasures or not run.manifest.origin else [*erasures, erasure]
+    return [*erasures, *(erasure for erasure in new if erasure not in erasures and run.manifest.origin)]
 
 
-def without_domain(loaded: LoadedRun, number: int) -> RunContents:
-    """Return the run with a domain erased. A model that cannot be refitted keeps its weights."""
+def without_domains(loaded: LoadedRun, numbers: Sequence[int]) -> RunContents:
+    """Return the run with some domains erased. A model that cannot be refitted keeps its weights."""
     run = loaded.run
     state = loaded.state
     if isinstance(state, SummarisedState):
-        return rebuilt(run, unlearning.forget(state, number), loaded.changes)
-    own_parts = {domain_part(kind, number) for kind in OF_A_DOMAIN}
-    scrubbed = _without_own_categories(loaded, number)
-    forget = _forgetter(run, state, number)
+        return rebuilt(run, unlearning.forget(state, *numbers), loaded.changes)
+    own_parts = {domain_part(kind, number) for kind in OF_A_DOMAIN for number in numbers}
+    scrubbed = blanking(_own_categories(loaded, numbers))
+    forgetters = {number: forgetter_of(run, state, number) for number in numbers}
     versions = []
     for version in run.versions:
+        learned = [number for number in numbers if number < version.record.learned]
         parts = {name: version[name] for name in version if name not in own_parts}
-        snapshot = version.snapshot
-        snapshot = snapshot.changed(manifest=snapshot.manifest and scrubbed(snapshot.manifest))
-        if version.record.learned > number:
-            parts |= _arrays_after(loaded, version, [forget])
-            snapshot = snapshot.changed(forgotten=sorted({*snapshot.forgotten, number}))
+        parts |= arrays_after(loaded, version, [forgetters[number] for number in learned])
+        snapshot = version.snapshot.changed(
+            manifest=version.snapshot.manifest and scrubbed(version.snapshot.manifest),
+            forgotten=sorted({*version.snapshot.forgotten, *learned}),
+        )
         versions.append(version.changed(parts, snapshot))
     return run.drafted(versions, run.info.changed(manifest=scrubbed(run.info.manifest)))
 
@@ -99,56 +97,13 @@ def with_room_for(loaded: LoadedRun, number: int) -> tuple[RunContents, AnyState
             else unlearning.forget(state, number)
         )
         return rebuilt(loaded.run, state, loaded.changes), state
-    run = without_domain(loaded, number)
+    run = without_domains(loaded, [number])
     domains = list(run.manifest.domains)
     name = f"{domains[number].name} {REPLACED_AT} {state.learned + 1})"
     domains[number] = domains[number].model_copy(update={"name": name, "content": ""})
     snapshot = run.head.snapshot.changed(manifest=run.manifest.model_copy(update={"domains": domains}))
     run = run.drafted([*run.versions[:-1], run.head.changed(snapshot=snapshot)])
     return run, state_of(run, run.head, state.learner, to_learn=True)
-
-
-def _without_samples(loaded: LoadedRun) -> list[Version]:
-    """Return the versions with no real sample, now or later. Test rows become synthetic ones."""
-    state = loaded.state
-    forgetters = []
-    if isinstance(state, IncrementalState) and state.learner.stored_samples():
-        forgetters = [_forgetter(loaded.run, state, number) for number in range(state.learned)]
-    changes = {"train.keep_test": 0} | ({"memory.size": 0} if forgetters else {})
-    versions = []
-    for version in loaded.run.versions:
-        parts = {name: version[name] for name in version if not name.startswith(f"{TEST}-")}
-        parts |= _arrays_after(loaded, version, forgetters[: version.record.learned])
-        for number in range(version.record.learned_before, version.record.learned):
-            parts |= _synthetic_rows_for_test_rows(state, number)
-        snapshot = version.snapshot.changed(settings=version.snapshot.settings | changes)
-        versions.append(version.changed(parts, snapshot))
-    return versions
-
-
-def _synthetic_rows_for_test_rows(state: AnyState, number: int) -> dict[str, Arrays]:
-    summary = state.summaries[number]
-    if not state.can_synthesise or summary.synthetic_rows or not (test := summary.test):
-        return {}
-    seed = derive_seed(state.learner.setup.seed, "stand-ins", summary.name)
-    synthetic = make_synthetic_rows(test.batch.x, test.batch.y, test.inputs, test.classes, seed)
-    return {domain_part(SYNTHETIC, number): synthetic.to_arrays()} if synthetic else {}
-
-
-def erase_all_samples(loaded: LoadedRun) -> list[str]:
-    """Erase every real sample, also in runs that were set aside. Returns what could not be done."""
-    run = loaded.run
-    notes = []
-    for replaced in run.replaced_runs():
-        try:
-            with replaced.writing():
-                notes += erase_all_samples(LoadedRun.open(replaced, to_learn=True))
-        except InputError as error:
-            notes.append(f"{replaced.path} cannot be opened, and may still hold samples. {error}")
-    event = Event(event="forgot", domain="(all real samples)", time=now(), version=loaded.learned)
-    run.replace_all(run.drafted(_without_samples(loaded), events=[*events_of(run), event]))
-    save_results(run)
-    return notes
 
 
 def set_aside_names(run: Run) -> set[str]:
@@ -164,29 +119,31 @@ def erase_set_aside(loaded: LoadedRun, name: str) -> list[str]:
     """Erase a domain that the current model has not learned. Returns, in words, what else was deleted."""
     run = loaded.run
     state = loaded.state
-    erasures = _with_erasure(run, Erasure(name=name))
+    erasures = _with_erasures(run, [Erasure(name=name)])
     if isinstance(state, SummarisedState) and run.was_rolled_back and name in run.info.manifest.names:
         # A run lists the categories of its whole stream, and so also those of a domain that was rolled back.
         remaining = unlearning.refitted([state], state.summaries)
-        return save_erased(loaded, rebuilt(run, remaining, loaded.changes), name, erasures)
+        return save_erased(loaded, rebuilt(run, remaining, loaded.changes), [name], erasures)
     notes = erase_from_replaced(run, name, state.forgets_exactly)
     run.save_history(erased=erasures)
     run.store.delete(UNDONE)
     return notes
 
 
-def save_erased(loaded: LoadedRun, erased: RunContents, name: str, erasures: list[Erasure]) -> list[str]:
+def save_erased(
+    loaded: LoadedRun, erased: RunContents, names: Sequence[str], erasures: list[Erasure]
+) -> list[str]:
     """Replace the run by its `erased` form. Returns what has become of the runs that were set aside.
 
     Its updates will leave out the rows of the `erasures`.
     """
     run = loaded.run
     is_exact = loaded.state.forgets_exactly
-    notes = erase_from_replaced(run, name, is_exact)
+    notes = [note for name in names for note in erase_from_replaced(run, name, is_exact)]
     events = events_of(run)
     if is_exact:  # a past score depends on every domain that its model had learned
-        events = list(map(_without_scores, events))
-    events.append(Event(event="forgot", domain=name, time=now(), version=erased.head.record.learned))
+        events = list(map(without_scores, events))
+    events += [Event(event="forgot", domain=name, time=now(), version=erased.head.number) for name in names]
     run.replace_all(
         erased.drafted(erased.versions, events=events, erased=erasures), loaded.state.rollback_depth
     )
@@ -207,7 +164,7 @@ def erase_from_replaced(run: Run, name: str, is_exact: bool) -> list[str]:
                     replaced.store.delete(UNDONE)
                     continue
                 if loaded.state.forgets_exactly or not is_exact:
-                    forget_domain(loaded, names.index(name))
+                    forget_domains(loaded, [names.index(name)])
                     continue
         except InputError as error:
             if not is_exact:
@@ -218,7 +175,7 @@ def erase_from_replaced(run: Run, name: str, is_exact: bool) -> list[str]:
     return notes
 
 
-def _forgetter(run: Run, state: IncrementalState, number: int) -> Forgetter:
+def forgetter_of(run: Run, state: IncrementalState, number: int) -> Forgetter:
     """If the versions around the domain have lost their training state, it erases other samples too."""
     run.head.require_whole()
     whole = [version for version in run.versions if version.is_whole]
@@ -226,7 +183,7 @@ def _forgetter(run: Run, state: IncrementalState, number: int) -> Forgetter:
     return state.learner.forgetter(number, earlier[-1] if earlier else {}, whole[len(earlier)])
 
 
-def _arrays_after(loaded: LoadedRun, version: Version, forgetters: Sequence[Forgetter]) -> dict[str, Arrays]:
+def arrays_after(loaded: LoadedRun, version: Version, forgetters: Sequence[Forgetter]) -> dict[str, Arrays]:
     if not forgetters or not version.is_whole or MODEL not in version:
         return {}
     state = state_of(loaded.run, version, loaded.learner, to_learn=True)
@@ -235,21 +192,27 @@ def _arrays_after(loaded: LoadedRun, version: Version, forgetters: Sequence[Forg
     return dict(state.arrays())
 
 
-def _without_own_categories(loaded: LoadedRun, number: int) -> Callable[[Manifest], Manifest]:
-    """Blank the names that no other domain is known to have. A network's codes must keep their places."""
+def _own_categories(loaded: LoadedRun, numbers: Sequence[int]) -> Names:
+    """Return the names that these domains have, and no other is known to have."""
     run = loaded.run
 
-    def seen(number: int) -> set[tuple[str, str]]:
+    def seen(number: int) -> Names:
         summary = loaded.state.summaries[number]
         if summary.synthetic_rows:
             return _categories(summary.synthetic_rows.inputs)
         test = summary.test
         return _categories(without_rare(test.inputs, test.batch.x, fewest=1)) if test else set()
 
-    holder = run.version_with(number)
-    before = run.manifest_at(run.versions[run.versions.index(holder) - 1]).inputs
-    own = seen(number) | (_categories(run.manifest_at(holder).inputs) - _categories(before))
-    own = own.difference(*(seen(other) for other in range(loaded.learned) if other != number))
+    own: Names = set()
+    for number in numbers:
+        holder = run.version_with(number)
+        before = run.manifest_at(run.versions[run.versions.index(holder) - 1]).inputs
+        own |= seen(number) | (_categories(run.manifest_at(holder).inputs) - _categories(before))
+    return own.difference(*(seen(other) for other in range(loaded.learned) if other not in numbers))
+
+
+def blanking(own: Names) -> Callable[[Manifest], Manifest]:
+    """Return what blanks these names in a manifest. A network's codes must keep their places."""
 
     def scrubbed(manifest: Manifest) -> Manifest:
         columns = [
@@ -265,15 +228,15 @@ def _without_own_categories(loaded: LoadedRun, number: int) -> Callable[[Manifes
     return scrubbed
 
 
-def _categories(inputs: Inputs) -> set[tuple[str, str]]:
+def _categories(inputs: Inputs) -> Names:
     return {(column.name, name) for column in inputs.columns or () for name in column.categories or ()}
 
 
-def _blanked(column: str, names: Sequence[str], erased: set[tuple[str, str]]) -> Iterable[str]:
+def _blanked(column: str, names: Sequence[str], erased: Names) -> Iterable[str]:
     return (f"(erased {code})" if (column, name) in erased else name for code, name in enumerate(names))
 
 
-def _without_scores(event: Event) -> Event:
+def without_scores(event: Event) -> Event:
     gates = list(map(_without_figures, event.gates))
     return Event(event=event.event, domain=event.domain, time=event.time, version=event.version, gates=gates)
 

@@ -21,11 +21,13 @@ def mean_score(record: Record, forgotten: Container[int] = ()) -> float | None:
 def event_of(record: Record, domain: str, target: Target, forgotten: Container[int] = ()) -> Event:
     """Return the event of a version that learned this domain."""
     event = Event(
-        event="learned", domain=domain, time=record.time, version=record.learned, gates=record.gates
+        event="learned", domain=domain, time=record.time, version=record.version, gates=record.gates
     )
     is_single = record.learned == record.learned_before + 1
     if is_single and len(record.matrix_row) >= record.learned:
         event = event.changed(new=record.matrix_row[record.learned - 1])
+    if after := read_scores(record.after):
+        event = event.changed(new=after.score)
     if before := read_scores(record.before):
         baseline = getattr(target.baseline([before]), target.metric)
         event = event.changed(next=before.score, next_auc=getattr(before, "auc", None), baseline=baseline)
@@ -37,19 +39,25 @@ def events_of(run: RunContents) -> list[Event]:
     names = run.manifest.names
     target = target_of(run.manifest)
     forgotten = run.versions[-1].snapshot.forgotten
-    records = {(record.learned, record.time): record for record in run.records}
+    # An erasure numbers the versions anew, and leaves their times. Up to format 2 they had none.
+    records = {record.time or record.version: record for record in run.records}
     events = []
     noted = set()
     for event in run.history.events:
-        key = (event.version, event.time)
+        key = event.time or event.version
         if event.event == "learned":
             noted.add(key)
-            if key in records and event.new is None:  # its record may have scores that it lacks
-                event = event_of(records[key], event.domain, target, forgotten)
+            record = records.get(key)
+            if record and record.version == event.version and event.new is None:
+                event = event_of(record, event.domain, target, forgotten)  # It may have scores again.
         events.append(event)
-    for key, record in records.items():
-        if key not in noted:
-            learned = names[record.learned_before : record.learned]
+    for record in run.records:
+        if (record.time or record.version) not in noted:
+            learned = (
+                names[record.learned_before : record.learned]
+                if record.joined is None
+                else [names[record.joined]]
+            )
             events += [event_of(record, name, target, forgotten) for name in learned]
     return events
 

@@ -30,7 +30,8 @@ def rescored(data: EvalData, threshold: NamedNumbers, limits: Limits) -> RunScor
     run = data.loaded.run
     stored = RunScores(run)
     _hold_out_test_rows(data)
-    limits.require_rows(_domains_without_rows(data), stored.current.newest, stored.target)
+    lacking = _domains_without_rows(data)
+    limits.require_rows(lacking, None if stored.current.on_batch else stored.current.newest, stored.target)
     records, before = _earlier_records(data, stored, may_refit=limits.need_forgetting)
     if not (model := data.state.model):
         return stored
@@ -56,6 +57,8 @@ def rescored(data: EvalData, threshold: NamedNumbers, limits: Limits) -> RunScor
 def _with_gain(last: Record, before: Measurement, now: Measurement, has_other_threshold: bool) -> Record:
     """Return the current version's record with the previous model's scores, if they were measured anew."""
     newest = last.learned - 1
+    if last.joined is not None:  # Its rows' own scores cannot be measured again, and had the run's threshold.
+        return last.changed(before=None, after=None, gain_errors={}) if has_other_threshold else last
     if newest in before.scores:
         errors = paired_errors(before.answered[newest], now.answered[newest])
         return last.changed(before=stored_scores(before.scores[newest]), gain_errors=errors)
@@ -65,12 +68,15 @@ def _with_gain(last: Record, before: Measurement, now: Measurement, has_other_th
 
 
 def _hold_out_test_rows(data: EvalData) -> None:
-    """If the stored model has learned the stream's test rows, give the state one that has not."""
+    """If the stored model has learned test rows that are still at hand, give the state one that has not."""
     state = data.state
-    if isinstance(state, SummarisedState) and data.stream and not data.loaded.run.head.record.is_update:
+    if not isinstance(state, SummarisedState):
+        return
+    state.hold_out_kept_rows()
+    if data.stream and not data.loaded.run.head.record.is_update:
         hold_out_test_rows(state, data.stream)
-        if not state.arrays():
-            state.refit()
+    if not state.arrays():
+        state.refit()
 
 
 def _domains_without_rows(data: EvalData) -> list[str]:
@@ -79,7 +85,8 @@ def _domains_without_rows(data: EvalData) -> list[str]:
     return [
         summary.name
         for number, summary in enumerate(state.summaries)
-        if not (summary.is_forgotten or state.current_scores(number) or data.has_test(number))
+        if summary.info.test
+        and not (summary.is_forgotten or state.current_scores(number) or data.has_test(number))
     ]
 
 
@@ -109,7 +116,7 @@ def _earlier_model(data: EvalData, version: Version, may_refit: bool) -> Model |
         return None
     is_stored = has_model(version)
     if isinstance(state, SummarisedState) and not (is_stored and state.arrays()):
-        if not (may_refit and version.record.is_refittable):
+        if state.joins or not (may_refit and version.record.is_refittable):
             return None
         earlier = state.up_to(version.record.learned)
         earlier.operating_point = state_of(data.loaded.run, version, state.learner).operating_point
@@ -131,5 +138,5 @@ def _with_scores(snapshot: Snapshot, data: EvalData, found: Mapping[int, AnyScor
     for number, summary in enumerate(data.state.summaries):
         is_new = number in found
         scores.append(stored_scores(found[number] if is_new else None if only else summary.scores))
-        measured_at.append(data.state.learned if is_new else None if only else summary.measured_at)
+        measured_at.append(data.state.version if is_new else None if only else summary.measured_at)
     return snapshot.changed(scores=scores, measured_at=measured_at)

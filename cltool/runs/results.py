@@ -30,26 +30,32 @@ class RunScores:
         self.manifest = run.manifest
         self.target = target_of(self.manifest, self.snapshot.thresholds)
         self.learned = self.records[-1].learned
+        self.version = self.records[-1].version
         self.forgotten = set(self.snapshot.forgotten)
         self.counted = [number for number in range(self.learned) if number not in self.forgotten]
 
-    @property
+    @cached_property
     def matrix(self) -> list[Row]:
-        return self.rows[1:]
+        """A row for each domain, from the version that learned it. The last row is the current version's."""
+        rows = [row for row, record in zip(self.rows, self.records, strict=True) if record.joined is None]
+        return [*rows[1:-1], self.rows[-1]] if self.learned else []
 
     @cached_property
     def rows(self) -> list[Row]:
-        """The matrix with a first row for the untrained model. A cell that was not measured is None."""
+        """A row for each version, from the untrained one. A cell that was not measured is None."""
         width = len(self.manifest.domains)
         updates = [record for record in self.records if record.is_update]
         # After a rollback, updates may have taken the places of the stream's later domains.
         from_stream = updates[0].learned_before if updates else width
         rows: list[Row] = []
+        previous = 0
         for record in self.records:
             if record.rescored:
                 rows = [_padded(row, width) for row in record.rescored]
-            elif record.is_update:
-                rows[0][record.learned_before], rows[-1][record.learned_before] = record.matrix_column
+            elif record.is_update and record.joined is None:
+                rows[0][record.learned_before], rows[previous][record.learned_before] = record.matrix_column
+            if record.joined is None:
+                previous = len(rows)
             if record.is_update:
                 rows.append(_padded(record.matrix_row, width))
             else:
@@ -74,20 +80,22 @@ class RunScores:
     @cached_property
     def scores_before(self) -> dict[int, AnyScores]:
         """The previous model's scores on each domain before that was learned, by the domain's number."""
-        scores = {record.learned - 1: read_scores(record.before) for record in self.records}
+        scores = {own.domain: read_scores(own.before) for own in self.records if own.joined is None}
         return {number: found for number in self.counted if (found := scores.get(number))}
 
     @cached_property
     def current(self) -> CurrentScores:
         names = self.manifest.names
         measured_at = self.snapshot.measured_at
-        now = {n: scores for n, scores in self.last_scores.items() if measured_at[n] == self.learned}
+        now = {n: scores for n, scores in self.last_scores.items() if measured_at[n] == self.version}
+        last = self.records[-1]
         return CurrentScores(
             target=self.target,
             scores={names[number]: now.get(number) for number in self.counted},
-            newest=names[self.learned - 1],
-            before=self.scores_before.get(self.learned - 1),
-            gain_errors=self.records[-1].gain_errors,
+            newest=names[last.domain],
+            before=None if last.domain in self.forgotten else read_scores(last.before),
+            on_batch=read_scores(last.after),
+            gain_errors=last.gain_errors,
             forgetting={names[number]: fall for number, fall in self.transfer.forgetting_by_domain.items()},
             forgotten=[names[number] for number in sorted(self.forgotten)],
             unlearned=self.run.unlearned,
@@ -107,7 +115,7 @@ class RunScores:
         last = self.records[-1]
         scores = current.known if all(current.scores.values()) else []
         before = {manifest.domains[number].name: own for number, own in self.scores_before.items()}
-        newest = current.scores.get(current.newest)
+        newest = current.on_newest
         validation = mean_of_known(last.validation)
         upcoming = self.transfer.next
         flops = [record.flops for record in trained]
@@ -121,6 +129,7 @@ class RunScores:
             forgotten=list(current.forgotten),
             generated_data=info.generated_data,
             learned=self.learned,
+            version=self.version,
             complete=self.learned >= len(manifest.to_learn),
             cut_by_time=is_cut_by_time(manifest),
             target=manifest.target,
@@ -155,9 +164,9 @@ class RunScores:
 
     def _last_measured(self, number: int) -> tuple[float | None, int | None]:
         """Return a domain's last score in the matrix, and the version that has it."""
-        for record, row in zip(reversed(self.records), reversed(self.matrix), strict=False):
+        for record, row in zip(reversed(self.records), reversed(self.rows[1:]), strict=False):
             if row[number] is not None:
-                return row[number], record.learned
+                return row[number], record.version
         return None, None
 
     def warn(self) -> None:

@@ -36,7 +36,9 @@ def roll_back(run: Run, to: str | int | None) -> list[str]:
         staying = usable.head
     else:
         staying = _version_before_last_update(usable)
-    undone = [*usable.manifest.names[staying.number : usable.head.number], *_lost_names(damage)]
+    names = usable.manifest.names
+    later = [version.record for version in usable.versions if version.number > staying.number]
+    undone = [*(names[record.domain] for record in later), *_lost_names(damage)]
     if not undone and not damage:
         return []
     for version in damage.with_expendable_parts:
@@ -56,8 +58,8 @@ def roll_back(run: Run, to: str | int | None) -> list[str]:
 
 
 def _version_after(run: Run, domain: str | int) -> Version:
-    learned = domain_number(domain, run.manifest.names[: run.head.number]) + 1
-    staying = next((version for version in run.versions if version.number == learned), None)
+    learned = domain_number(domain, run.manifest.names[: run.head.record.learned]) + 1
+    staying = next((version for version in reversed(run.versions) if version.record.learned == learned), None)
     if staying is None:
         raise InputError(
             f"{run.info.method} learned its domains at once, so it has no version after '{domain}'."
@@ -72,7 +74,7 @@ def _version_before_last_update(run: Run) -> Version:
         first -= 1
     names = run.manifest.names
     remedy = "To go back all the same, name the last domain to keep with --to."
-    if first > 1:
+    if first > 1 and not run.head.record.joins:
         remedy = f"To undo '{names[first - 1]}' all the same, pass --to {quote(names[first - 2])}."
     if change := _irreversible_change(run):
         what = "a merge" if change.event == "merged" else f"the erasure or replacement of '{change.domain}'"
@@ -104,10 +106,12 @@ def _irreversible_change(run: Run) -> Event | None:
 def _lost_names(damage: Damage) -> list[str]:
     """Name the domains of the versions that are not usable, as far as any sound file still tells them."""
     run = damage.run
+    if damage.usable[-1].record.joins:
+        return [f"checkpoint {number}" for number in damage.lost]
     names = [] if run.was_rolled_back else run.info.manifest.names[: len(run.info.manifest.to_learn)]
     for version in run.stored_versions() if damage.lost else ():
         with suppress(InputError):
-            learned = run.manifest_at(version).names[: version.number]
+            learned = run.manifest_at(version).names[: version.record.learned]
             names = [*learned, *names[len(learned) :]]
     return [names[number - 1] if number <= len(names) else f"checkpoint {number}" for number in damage.lost]
 

@@ -17,6 +17,7 @@ def state_of(run: RunContents, version: Version, learner: BaseLearner, to_learn:
     state = new_state(learner, run.manifest_at(version))
     numbers = range(version.record.learned)
     state.summaries = [StoredSummary(run, version, number, state.encoded_form) for number in numbers]
+    state.joins = version.record.joins
     state.signs = snapshot.signs
     with checking(version, SNAPSHOT):
         state.operating_point = OperatingPoint.model_validate(snapshot, from_attributes=True)

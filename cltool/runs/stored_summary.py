@@ -5,11 +5,14 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from shlex import quote
+from typing import Any, TypeVar
 
 from cltool.arrays import Arrays
-from cltool.continual.summary import DomainFacts, DomainSummary, KeptRows
+from cltool.continual.kept_rows import KeptRows, NamedRows
+from cltool.continual.pending import Summary
+from cltool.continual.summary import DomainFacts, DomainSummary
 from cltool.data.manifest import Inputs
-from cltool.data.own.known_rows import RowFilter
+from cltool.data.own.fingerprints import Fingerprint, fingerprints_as_arrays, fingerprints_in
 from cltool.data.sites import site_of
 from cltool.errors import InputError, StateMismatch
 from cltool.evaluation.class_scores import Scores
@@ -18,9 +21,22 @@ from cltool.evaluation.targets import AnyScores
 from cltool.learners.base import Batch
 from cltool.learners.synthetic_rows import SyntheticRows
 from cltool.storage.contents import RunContents
-from cltool.storage.layout import EXPERT, RECORD, ROW_HASHES, SNAPSHOT, SYNTHETIC, TEST, domain_part
+from cltool.storage.layout import (
+    EXPERT,
+    FINGERPRINTS,
+    KEPT,
+    RECORD,
+    SCORING_EXPERT,
+    SCORING_SYNTHETIC,
+    SNAPSHOT,
+    SYNTHETIC,
+    TEST,
+    domain_part,
+)
 from cltool.storage.records import Json, Record
 from cltool.storage.version import Version
+
+T = TypeVar("T")
 
 
 class StoredSummary(DomainSummary):
@@ -39,7 +55,8 @@ class StoredSummary(DomainSummary):
         self._current = current
         self._manifest = manifest
         self._number = number
-        self._holder = run.version_with(number)
+        self._holder = run.version_with(number, current)
+        self.stored_at = self._holder.number
         self._encoded_form = encoded_form
         self._ignored: set[str] = set()
 
@@ -60,31 +77,38 @@ class StoredSummary(DomainSummary):
 
     @cached_property
     def synthetic_rows(self) -> SyntheticRows | None:  # type: ignore[override]
-        arrays = self._arrays(SYNTHETIC)
-        with checking(self._holder, f"{self._part(SYNTHETIC)}.safetensors"):
-            return SyntheticRows.from_arrays(arrays) if arrays else None
+        return self._read(SYNTHETIC, SyntheticRows.from_arrays)
 
     @cached_property
     def expert(self) -> Arrays | None:  # type: ignore[override]
         return self._arrays(EXPERT)
 
     @cached_property
-    def row_hashes(self) -> RowFilter | None:  # type: ignore[override]
-        arrays = self._arrays(ROW_HASHES)
-        return RowFilter.from_arrays(arrays) if arrays else None
+    def fingerprints(self) -> list[Fingerprint]:  # type: ignore[override]
+        return self._read(FINGERPRINTS, fingerprints_in) or []
+
+    @cached_property
+    def kept(self) -> KeptRows | None:  # type: ignore[override]
+        return self._read(KEPT, KeptRows.from_arrays)
+
+    @cached_property
+    def without_test_rows(self) -> Summary | None:  # type: ignore[override]
+        expert = self._arrays(SCORING_EXPERT)
+        return (self._read(SCORING_SYNTHETIC, SyntheticRows.from_arrays), expert) if expert else None
 
     @property
-    def test(self) -> KeptRows | None:  # type: ignore[override]
+    def test(self) -> NamedRows | None:  # type: ignore[override]
         """They are read each time, since the images of all domains may not fit in memory."""
         if not (arrays := self._arrays(TEST)):
             return None
         manifest = self._run.manifest_at(self._holder)
         batch = Batch(arrays["x"], arrays["y"], weights=arrays.get("weights"))
-        return KeptRows(batch, self._encoded_form(manifest.inputs), manifest.classes)
+        return NamedRows(batch, self._encoded_form(manifest.inputs), manifest.classes)
 
     @property
     def keeps_test_rows(self) -> bool:
-        return self._part(TEST) in self._holder.record.parts
+        parts = self._holder.record.parts
+        return self._part(TEST) in parts or (self._part(KEPT) in parts and self.info.test > 0)
 
     @property
     def learner_bytes(self) -> int:
@@ -96,6 +120,11 @@ class StoredSummary(DomainSummary):
 
     def _part(self, kind: str) -> str:
         return domain_part(kind, self._number)
+
+    def _read(self, kind: str, reader: Callable[[Arrays], T]) -> T | None:
+        arrays = self._arrays(kind)
+        with checking(self._holder, f"{self._part(kind)}.safetensors"):
+            return reader(arrays) if arrays else None
 
     def _arrays(self, kind: str) -> Arrays | None:
         part = self._part(kind)
@@ -121,11 +150,15 @@ def remedy_for_domain(run: Path, name: str) -> str:
 
 def parts_of(summary: DomainSummary, number: int, inputs: Inputs, classes: list[str]) -> dict[str, Arrays]:
     """Return a summary's arrays under their stored names. Its test rows get these columns and classes."""
-    parts = {
+    parts: dict[str, Any] = {
         SYNTHETIC: summary.synthetic_rows and summary.synthetic_rows.to_arrays(),
         EXPERT: summary.expert,
-        ROW_HASHES: summary.row_hashes and summary.row_hashes.to_arrays(),
+        FINGERPRINTS: summary.fingerprints and fingerprints_as_arrays(summary.fingerprints),
+        KEPT: summary.kept and summary.kept.to_arrays(),
     }
+    if summary.without_test_rows:
+        rows, parts[SCORING_EXPERT] = summary.without_test_rows
+        parts[SCORING_SYNTHETIC] = rows and rows.to_arrays()
     if test := summary.test:
         x, y, _, weights, _ = test.under(inputs, classes)
         parts[TEST] = {"x": x, "y": y} | ({} if weights is None else {"weights": weights})

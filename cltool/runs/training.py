@@ -58,7 +58,7 @@ def run_training(
         _require_same(run, info, stream)
         info = info.changed(architecture=run.info.architecture)  # so no hub is needed
     elif len(info.manifest.to_learn) > 1:
-        require_remembered(find_method(info.method), info.manifest.to_learn)
+        require_remembered(find_method(info.method), info.read_settings(), info.manifest.to_learn)
     if not info.read_settings().model.is_adopted:  # whose categories are the model's own
         inputs = initial_inputs(stream, abilities_of(find_method(info.method)))
         info = info.changed(manifest=info.manifest.model_copy(update={"inputs": inputs}))

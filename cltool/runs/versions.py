@@ -2,11 +2,12 @@
 
 import platform
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cltool.arrays import FIXED, MODEL, TRAINING, Arrays
-from cltool.continual.scoring import HeldOutRows, VersionScores, score_version
+from cltool.continual.scoring import HeldOutRows, VersionScores, domains_to_score, score_version
 from cltool.continual.state import AnyState, SummarisedState
 from cltool.continual.step import Step
 from cltool.learners.base import BaseLearner
@@ -29,16 +30,21 @@ def version_of(
     parts: dict[str, Arrays] = dict(state.arrays()) | calibration_parts(state)
     if not state.learned:
         parts[FIXED] = state.learner.fixed_state()
-    for number in range(step.learned_before, state.learned):
+    changed = range(step.learned_before, state.learned) if step.joined is None else [step.joined]
+    for number in changed:
         parts |= parts_of(state.summaries[number], number, state.inputs, state.manifest.classes)
     parameters, state_bytes = state.size() if MODEL in parts else (0, 0)
-    facts = state.summaries[-1].facts.model_dump(mode="json") if state.learned else {}
+    facts = state.summaries[changed[-1]].facts.model_dump(mode="json") if state.learned else {}
     expiring = (MODEL, INTERVALS) if state.forgets_exactly else (TRAINING,)
     fields = {
         **facts,
         **vars(step.outcome),
         "learned": state.learned,
         "learned_before": step.learned_before,
+        "joined": step.joined,
+        "joins": state.joins,
+        "after": stored_scores(step.after),
+        "is_minor": step.is_minor,
         "is_refittable": state.forgets_exactly,
         "time": facts.get("time") or now(),
         "matrix_row": step.scores.test.row,
@@ -66,6 +72,7 @@ def _snapshot_of(state: AnyState, step: Step, info: RunInfo, settings: Mapping[s
         forgotten=[number for number, summary in enumerate(state.summaries) if summary.is_forgotten],
         scores=[stored_scores(summary.scores) for summary in state.summaries],
         measured_at=[summary.measured_at for summary in state.summaries],
+        stored_at=[summary.stored_at for summary in state.summaries] if state.joins else [],
         validation_scores=[stored_scores(validation.get(n)) for n in range(state.learned) if validation],
         **state.operating_point.model_dump(mode="json"),
     )
@@ -86,16 +93,23 @@ def rebuilt(run: RunContents, state: SummarisedState, settings: Mapping[str, Any
                 earlier.manifest = state.manifest.model_copy(
                     update={"domains": state.manifest.domains[:learned]}
                 )
-            scores = VersionScores()
-            if keeps_test_rows:
-                earlier.refit()
-                scores = score_version(HeldOutRows(earlier), range(learned))
-                earlier.load({})
+            is_scored = keeps_test_rows and len(domains_to_score(state, learned)) >= learned
+            scores = _on_kept_rows(earlier.up_to(learned)) if is_scored else VersionScores()
             versions.append(version_of(earlier, Step(learned - 1, scores), info, settings))
             advance(1)
-    scores = score_version(HeldOutRows(state), range(state.learned))
+    if state.keeps_rows:
+        scores = _on_kept_rows(replace(state.up_to(state.learned), operating_point=state.operating_point))
+    else:
+        scores = score_version(HeldOutRows(state), range(state.learned))
     versions.append(version_of(state, Step(state.learned - 1, scores), info, settings))
     return run.drafted(versions, info)
+
+
+def _on_kept_rows(state: SummarisedState) -> VersionScores:
+    """Fit a model that has learned no kept test row, and score it on those."""
+    state.hold_out_kept_rows()
+    state.refit()
+    return score_version(HeldOutRows(state), range(state.learned))
 
 
 def environment(learner: BaseLearner) -> dict[str, str | int]:

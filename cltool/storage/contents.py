@@ -69,9 +69,15 @@ class RunContents(ABC):
             else [domain.name for domain in self.manifest.to_learn[self.versions[-1].record.learned :]]
         )
 
-    def version_with(self, number: int) -> Version:
-        """Return the version that learned a domain. A method that pools its domains has one for all."""
-        return self.versions[min(number + 1, len(self.versions) - 1)]
+    def version_with(self, number: int, at: Version | None = None) -> Version:
+        """Return the version that has a domain's files, as seen from the current one or from `at`.
+
+        A method that pools its domains has one version for all.
+        """
+        stored_at = (self.versions[-1] if at is None else at).snapshot.stored_at
+        return self.versions[
+            min(stored_at[number] if number < len(stored_at) else number + 1, len(self.versions) - 1)
+        ]
 
     def drafted(self, versions: Sequence[Version], info: RunInfo | None = None, **history: Any) -> "Draft":
         """Return what this run would be with other contents, and these fields of its history."""
@@ -80,12 +86,18 @@ class RunContents(ABC):
 
 def require_unbroken(run: Path, versions: Sequence[Version]) -> None:
     """Refuse versions that do not follow each other."""
-    expected = 0
-    for position, version in enumerate(versions):
-        record = version.record
-        if record.learned_before != expected or (record.learned > expected) != (position > 0):
+    for earlier, version in zip([None, *versions], versions, strict=False):
+        if not follows(version.record, None if earlier is None else earlier.record):
             raise InputError(f"The checkpoint before {version.path} is missing. {remedy_for_damage(run)}")
-        expected = record.learned
+
+
+def follows(record: Record, earlier: Record | None) -> bool:
+    """Tell whether a version comes right after the `earlier` one, or without that is the untrained one."""
+    if earlier is None:
+        return record.version == record.learned_before == 0
+    if record.joined is not None:
+        return record.joined < record.learned == earlier.learned and record.joins == earlier.joins + 1
+    return record.learned > record.learned_before == earlier.learned and record.joins == earlier.joins
 
 
 class Draft(RunContents):

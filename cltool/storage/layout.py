@@ -19,15 +19,19 @@ INTERVALS = "intervals"
 
 # A version keeps these kinds of arrays of the domain that it learned.
 TEST = "test"
-ROW_HASHES = "rows"
+FINGERPRINTS = "rows"
 SYNTHETIC = "stand-ins"
 EXPERT = "expert"
-OF_A_DOMAIN = (TEST, ROW_HASHES, SYNTHETIC, EXPERT)
+KEPT = "kept"
+# Beside kept rows, these two are made without the test rows.
+SCORING_SYNTHETIC = "scoring-stand-ins"
+SCORING_EXPERT = "scoring-expert"
+OF_A_DOMAIN = (TEST, FINGERPRINTS, SYNTHETIC, EXPERT, KEPT, SCORING_SYNTHETIC, SCORING_EXPERT)
 
 
 def domain_part(kind: str, number: int) -> str:
     return f"{kind}-{number + 1}"
 
 
-def folder_of(learned: int) -> str:
-    return f"{CHECKPOINTS}/{learned:03}"
+def folder_of(version: int) -> str:
+    return f"{CHECKPOINTS}/{version:03}"

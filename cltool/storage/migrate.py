@@ -13,8 +13,9 @@ import numpy as np
 from cltool.arrays import MODEL, TRAINING, Arrays
 from cltool.config.networks import ENCODERS
 from cltool.config.registry import METHODS
-from cltool.data.own.known_rows import RowFilter
-from cltool.storage.layout import CHECKPOINTS, RECORD, SNAPSHOT, SYNTHETIC, TEST, folder_of
+from cltool.data.own.fingerprints import Block, Fingerprint, Sketch, fingerprints_as_arrays
+from cltool.data.own.hashing import MIN_DISTINCT_ROWS
+from cltool.storage.layout import CHECKPOINTS, FINGERPRINTS, RECORD, SNAPSHOT, SYNTHETIC, TEST, folder_of
 from cltool.storage.records import Json
 from cltool.storage.sealed_json import checksum
 from cltool.storage.store import Store
@@ -150,10 +151,30 @@ def _lifted_gate(gate: Json) -> Json:
     return lifted
 
 
+def has_row_hashes(name: str, arrays: Arrays) -> bool:
+    return name.startswith(f"{FINGERPRINTS}-") and "json" not in arrays
+
+
 def lifted_part(name: str, arrays: Arrays) -> Arrays:
-    if name.startswith("rows-") and arrays.keys() == {"train", "test"}:
-        return RowFilter.from_hashes(np.concatenate([arrays["train"], arrays["test"]])).to_arrays()
-    return arrays
+    """Up to format 4 a run had a hash of each row. A fingerprint is made of those."""
+    if not has_row_hashes(name, arrays):
+        return arrays
+    if arrays.keys() == {"train", "test"}:  # up to format 3, of each sample's bytes
+        hashes = np.concatenate([arrays["train"], arrays["test"]]).view(np.uint64)
+        repeats_by_nature = len(np.unique(hashes)) < 0.9 * len(hashes)
+        block = Block(rows=0, inputs=int(hashes.sum()) * (len(hashes) >= MIN_DISTINCT_ROWS))
+        sketch = None if repeats_by_nature else Sketch.of(hashes)
+        return fingerprints_as_arrays([Fingerprint(columns=[], blocks=[block], sketch=sketch)])
+    slots, columns, facts = (arrays[key].view(np.uint64) for key in ("slots", "columns", "size_and_sums"))
+    modulus, of_inputs, with_labels = facts.tolist()
+    is_tiny = 0 < len(slots) < MIN_DISTINCT_ROWS
+    fingerprint = Fingerprint(
+        columns=columns.tolist(),
+        chance_of_repeat=float(arrays["chance_of_repeat"][0]),
+        blocks=[Block(rows=0) if is_tiny else Block(rows=0, inputs=of_inputs, labelled=with_labels)],
+        sketch=Sketch.of(slots, modulus),
+    )
+    return fingerprints_as_arrays([fingerprint])
 
 
 class Pickled:

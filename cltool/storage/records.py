@@ -11,6 +11,7 @@ from cltool.config.registry import find_method
 from cltool.config.settings import RunSettings, without_defaults
 from cltool.data.manifest import Manifest, Stored
 from cltool.data.own.erased import Erasure
+from cltool.data.own.erased_values import ErasedValue
 from cltool.storage.sealed_json import checksum
 
 Json = dict[str, Any]
@@ -80,7 +81,15 @@ class Record(Changeable):
     learned: int
     """Domains learned so far: 0 for the untrained model."""
     learned_before: int = 0
+    joined: int | None = None
+    """The domain, counted from 0, that this version added rows to, if it learned no new one."""
+    joins: int = Field(default=0, ge=0)
+    """How many versions up to this one did that."""
+    after: Json | None = None
+    """Then the scores on those rows' own test rows."""
     is_update: bool = False
+    is_minor: bool = False
+    """Whether its rows were too few, beside the rest of their update, to be judged."""
     is_refittable: bool = False
     """Whether its model can be fitted again from the domains' summaries, and so need not be stored."""
     time: str | None = None
@@ -105,6 +114,7 @@ class Record(Changeable):
     signs: list[int] = Field(default_factory=lambda: [-1, 1])
     level: float | None = None
     expert_size: int = 0
+    unsummarised_rows: int = 0
 
     steps: int = 0
     train_seconds: float = 0
@@ -122,6 +132,15 @@ class Record(Changeable):
     """The parts whose files are deleted once this version lies past train.rollback_depth."""
     snapshot_sha256: str = ""
 
+    @property
+    def version(self) -> int:
+        return self.learned + self.joins
+
+    @property
+    def domain(self) -> int:
+        """The domain whose rows it learned, counted from 0. Of several it is the last."""
+        return self.learned - 1 if self.joined is None else self.joined
+
 
 class Snapshot(Changeable):
     """What the run is like while a version is its current one: snapshot.json."""
@@ -137,6 +156,8 @@ class Snapshot(Changeable):
     """Each learned domain's last scores. Of a benchmark, only the last version has them."""
     measured_at: list[int | None] = Field(default_factory=list)
     """The version that each of the `scores` was measured at."""
+    stored_at: list[int] = Field(default_factory=list)
+    """The version that has each domain's files, once rows have joined any domain."""
     validation_scores: list[Json | None] = Field(default_factory=list)
 
     # These are the `OperatingPoint`.
@@ -156,7 +177,7 @@ class Event(Changeable):
     """ISO 8601, in UTC. Releases before 0.3.0 noted none."""
     gates: list[Json] = Field(default_factory=list)
     version: int
-    """The number of domains that the run had learned afterwards."""
+    """The run's version afterwards. Each new domain adds one, and so does each batch that joins a domain."""
     acc: float | None = None
     mae: float | None = None
     """The mean over all learned domains, if all of them were measured."""
@@ -173,13 +194,14 @@ class History(Changeable):
     """history.json. A version counts from the moment that this names it."""
 
     current: int | None = None
-    """How many domains the current version has learned. Without it, the last folder is the current one."""
+    """The number of the current version. Without it, the last folder is the current one."""
     events: list[Event] = Field(default_factory=list)
     """A version records its own event, which enters this list before the next event of another kind."""
     saved_with_previous: list[int] = Field(default_factory=list)
     """The versions that one update saved together with the version before them."""
     erased: list[Erasure] = Field(default_factory=list)
-    """What an update needs to leave out the rows of forgotten domains."""
+    erased_values: list[ErasedValue] = Field(default_factory=list)
+    """An update needs these two to leave out the rows of forgotten domains and people."""
 
 
 def now() -> str:

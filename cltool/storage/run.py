@@ -159,7 +159,7 @@ class Run(RunContents):
 
     def append(self, new: Sequence[Version], rollback_depth: int | None = None) -> None:
         """Write further versions. They all count once the history names the last."""
-        last = self.versions[-1].record.learned if self.versions else -1
+        last = self.versions[-1].number if self.versions else -1
         if last > 0 and self.history.current != last:
             self._save_history(last)
         if Run(self.store).history != self.history:  # where locks hold only on one node
@@ -282,9 +282,9 @@ class Run(RunContents):
     def _stored_numbers(self) -> list[int]:
         return sorted(int(name) for name in self.store.names(CHECKPOINTS) if name.isdecimal())
 
-    def _delete_after(self, learned: int) -> None:
+    def _delete_after(self, last: int) -> None:
         for number in reversed(self._stored_numbers()):
-            if number > learned:
+            if number > last:
                 self.store.delete(folder_of(number))
 
     def _reopen(self) -> None:

@@ -39,9 +39,9 @@ class Version(Mapping[str, Arrays]):
         )
         content = {f"{name}.safetensors": data for name, data in files.items()}
         (store := MemoryStore()).write(
-            folder_of(record.learned), content | {RECORD: sealed(record), SNAPSHOT: described}
+            folder_of(record.version), content | {RECORD: sealed(record), SNAPSHOT: described}
         )
-        return cls(store, folder_of(record.learned))
+        return cls(store, folder_of(record.version))
 
     def changed(self, parts: Parts | None = None, snapshot: Snapshot | None = None, **record: Any) -> Self:
         """A copy in memory, with other `parts` in place of all its own."""
@@ -62,7 +62,7 @@ class Version(Mapping[str, Arrays]):
 
     @property
     def number(self) -> int:
-        """The number of domains that it has learned, as its folder's name tells even without a record."""
+        """Its folder's name tells it even without a record."""
         return int(self.folder.rpartition("/")[2])
 
     @cached_property
@@ -109,18 +109,19 @@ class Version(Mapping[str, Arrays]):
         damaged = (file for file in digests if sha256(self._read(file) or b"").hexdigest() != digests[file])
         return {file.removesuffix(".safetensors") for file in damaged}
 
+    def has_row_hashes(self, part: str) -> bool:
+        """Tell whether a part is stored as a hash of each row, as it was up to format 4."""
+        return (
+            part in self
+            and bool(self.record.parts[part])
+            and migrate.has_row_hashes(part, self._stored(part))
+        )
+
     def files(self) -> dict[str, bytes]:
         return {name: self._read(name) or b"" for name in self.store.names(self.folder)}
 
     def __getitem__(self, name: str) -> Arrays:
-        if not (digest := self.record.parts[name]):
-            return {}
-        try:
-            return migrate.lifted_part(
-                name, safetensors.numpy.load(self._checked(f"{name}.safetensors", digest))
-            )
-        except safetensors.SafetensorError as error:
-            raise InputError(f"{self.path / name}.safetensors does not hold tensors.") from error
+        return migrate.lifted_part(name, self._stored(name)) if self.record.parts[name] else {}
 
     def __contains__(self, name: object) -> bool:
         digest = self.record.parts.get(str(name))
@@ -131,6 +132,12 @@ class Version(Mapping[str, Arrays]):
 
     def __len__(self) -> int:
         return len(list(iter(self)))
+
+    def _stored(self, name: str) -> Arrays:
+        try:
+            return safetensors.numpy.load(self._checked(f"{name}.safetensors", self.record.parts[name]))
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{self.path / name}.safetensors does not hold tensors.") from error
 
     def _digests(self) -> dict[str, str]:
         """Return the SHA-256 of each file that it should have."""

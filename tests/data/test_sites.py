@@ -9,7 +9,6 @@ from table_streams import inputs_read, labelled_read, manifest_of, read_by_onnx,
 
 from cltool.data.alignment import aligned, united
 from cltool.data.manifest import Column, Inputs
-from cltool.data.own.known_rows import KnownRows, RowFilter
 from cltool.data.reader import open_stream
 from cltool.data.sites import domain_column_name, is_cut_by_time, is_sequence, site_of
 from cltool.data.texts import values_of
@@ -93,16 +92,6 @@ def test_the_site_is_an_input_beside_texts_alone():
     both = Inputs(kind="table", shape=(3,), dtype="float32", columns=manifest.inputs.columns, features=2)
     np.testing.assert_equal(aligned(np.ones((1, 2), np.float32), features, both), [[np.nan, 1, 1]])
     np.testing.assert_equal(aligned(np.array([[0, 1, 2]], np.float32), both, features), [[1, 2]])
-
-
-def test_known_rows_are_known_with_or_without_their_site():
-    table = rows_of("north", "south")
-    with stream_of(table, domain="site") as stream:
-        manifest = with_sites(stream.manifest)
-        known = KnownRows(RowFilter.of(stream, position) for position in range(2))
-    for data in (table, table.drop(columns="site")):
-        batch = inputs_read(manifest, data)
-        assert known.matches(batch.x, batch.inputs).all()
 
 
 def test_an_update_keeps_each_domain_with_its_site():

@@ -1,7 +1,5 @@
 """The domains that new data adds to a stream, and the rows that a run knows."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,34 +7,41 @@ from own_data import paint, readings, save
 
 import cltool
 from cltool import InputError
+from cltool.continual.arriving_rows import fingerprint_in
+from cltool.continual.summary import DomainSummary
 from cltool.data.own.frame import as_source
-from cltool.data.own.hashing import byte_hashes
-from cltool.data.own.known_rows import KnownRows, RowFilter
 from cltool.data.own.new_data import reader_for
-from cltool.data.own.updates import AlreadyLearned
+from cltool.data.own.unseen_rows import AlreadyLearned, Past
+from cltool.data.own.updates import Arrival
 from cltool.data.reader import open_stream
 from cltool.data.settings import Dialect
+from cltool.data.sites import site_of
 from cltool.data.writer import stream_in_memory
 
 
 class Learned:
-    """What a run keeps of a stream."""
+    """What a network's run keeps of a stream. Rows cannot join its domains."""
 
     def __init__(self, source, kind="table", **flags):
         flags = {"label": "state"} | flags if kind == "table" else flags
+        self.summaries = []
         with open_stream(cltool.prepare(kind, source=source, **flags).path) as stream:
-            self.manifest, places = stream.manifest, range(len(stream.manifest.domains))
-            self.filters = [RowFilter.from_arrays(RowFilter.of(stream, n).to_arrays()) for n in places]
+            self.manifest = stream.manifest
+            self._add(stream)
+
+    def _add(self, stream):
+        for place, info in enumerate(stream.manifest.domains):
+            site = site_of(self.manifest, info)
+            self.summaries.append(
+                DomainSummary(info, site=site, fingerprints=[fingerprint_in(stream, place)])
+            )
 
     def update(self, data, name=None, changes_columns=False, replacing=False):
-        source, known = as_source(data, "new"), KnownRows(self.filters)
-        read = reader_for(self.manifest, source).read_domains
-        with (
-            read(source, self.manifest, name, Dialect(), known, changes_columns, replacing) as added,
-            stream_in_memory(added) as stream,
-        ):
+        arrival = Arrival(as_source(data, "new"), self.manifest, name, Past(self.summaries), replacing)
+        read = reader_for(self.manifest, arrival.source).read_domains
+        with read(arrival, Dialect(), changes_columns) as added, stream_in_memory(added) as stream:
             domains = stream.manifest.domains
-            self.filters += [RowFilter.of(stream, place) for place in range(len(domains))]
+            self._add(stream)
             self.manifest = stream.manifest.model_copy(update={"domains": self.manifest.domains + domains})
             return {domain.name: domain.train + domain.test for domain in domains}
 
@@ -45,10 +50,6 @@ class Learned:
             as_source(data), self.manifest, Dialect()
         )
         return batch
-
-    def knows(self, data):
-        batch = self.read(data)
-        return KnownRows(self.filters).matches(batch.x, batch.inputs)
 
 
 def dated(start, days, seed=0):
@@ -62,11 +63,13 @@ def measured(rows, seed):
 
 def test_an_export_that_grows_adds_only_its_new_rows(caplog):
     run = Learned(readings(1))
-    grown = pd.concat([readings(1), readings(2, 60)]).sample(frac=1, random_state=0)
+    grown = pd.concat([readings(1), readings(2, 60)])
+    with pytest.raises(InputError, match="not all of them in their old order"):
+        run.update(grown.sample(frac=1, random_state=0))
     assert run.update(grown) == {"new": 60}
     assert "150 of the 210 rows" in caplog.text
     with pytest.raises(AlreadyLearned):
-        run.update(grown)
+        run.update(grown.sample(frac=1, random_state=0))
     assert run.update(readings(3)) == {"new (2)": 150}
     with pytest.raises(InputError, match="another --name"):
         run.update(readings(4), "new")
@@ -82,26 +85,18 @@ def test_a_row_is_known_by_its_values_whatever_its_codes_spelling_and_new_column
     run.manifest = run.manifest.model_copy(
         update={"inputs": run.manifest.inputs.model_copy(update={"columns": columns})}
     )
-    assert run.knows(frame.assign(shift=frame["shift"].str.upper(), extra=2.5).iloc[::-2, ::-1]).all()
+    with pytest.raises(AlreadyLearned):
+        run.update(frame.assign(shift=frame["shift"].str.upper(), extra=2.5).iloc[::-1, ::-1])
 
 
-def test_one_stranger_in_a_thousand_has_a_known_hash_and_none_counts():
-    run, strangers = Learned(measured(2000, 0)), measured(40_000, 1)
-    (known,), batch = run.filters, run.read(strangers)
-    hashes = KnownRows([known]).hashes(batch.x, batch.inputs)
-    assert 20 < np.isin(hashes % np.uint64(known.size), known.slots).sum() < 65
-    assert not run.knows(strangers).any()
-    assert run.knows(pd.concat([measured(2000, 0)[:10], strangers[:400]]))[:10].all()
-
-
-def test_rows_that_repeat_by_nature_leave_no_hash_and_whole_copies_are_known_all_the_same():
+def test_rows_that_repeat_by_nature_leave_no_sketch_and_whole_copies_are_known_all_the_same():
     def coarse(seed):
         frame = measured(300, seed)
         return frame.assign(a=frame.a.round(), b=frame.b.round())
 
     run = Learned(coarse(0))
-    assert not len(run.filters[0].slots)
-    with pytest.raises(AlreadyLearned, match="already, as 'DataFrame'"):
+    assert run.summaries[0].fingerprints[0].sketch is None
+    with pytest.raises(AlreadyLearned):
         run.update(coarse(0)[::-1])
     assert run.update(pd.concat([coarse(0), coarse(1)])) == {"new": 300}
     assert run.update(pd.concat([coarse(0), coarse(1), coarse(2)[:50]]), "third") == {"third": 50}
@@ -112,9 +107,7 @@ def test_other_labels_for_learned_inputs_need_replace():
     with pytest.raises(InputError, match="--replace") as refusal:
         run.update(flipped)
     assert refusal.type is InputError
-    assert run.filters[0].checksum != Learned(flipped).filters[0].checksum
-    assert run.filters[0].checksum == Learned(readings(1)[::-1]).filters[0].checksum
-    run.filters.clear()
+    run.summaries.clear()
     assert run.update(flipped, "table", replacing=True) == {"table": 150}
 
 
@@ -228,13 +221,12 @@ def test_the_parts_of_a_date_are_inputs_and_may_be_missing(caplog):
     assert "lacks 'day'" in caplog.text
 
 
-def test_images_are_known_also_by_the_hashes_of_0_3_0():
+def test_images_are_known():
     paint("set/shop")
     run = Learned("set", "images", size=4)
     paint("more/shop")
     paint("more/web", seed=1)
     paint("more/yard", seed=2)
-    run.filters = [RowFilter.from_hashes(byte_hashes(run.read(Path("set")).x).view(np.int64))]
     assert run.update("more") == {"web": 20, "yard": 20}
     with pytest.raises(AlreadyLearned):
         run.update("more")

@@ -175,4 +175,5 @@ def _middle_range(values: Floats) -> Floats:
 
 
 def _as_range(ends: Floats) -> str:
-    return f"{ends[0]:.4g} to {ends[1]:.4g}"
+    """The history stores this text, so it has too few digits to be any row's value."""
+    return " to ".join(f"{float(f'{end:.2g}'):g}" for end in ends)

@@ -78,9 +78,9 @@ SMALL_BATCH = replace(ANOTHER_SITE, varies=False)
 """It may be the rows of one day, which has one month, one kind of weather, and perhaps one label."""
 
 
-def tolerance_for(manifest: Manifest, rows: int, usual_rows: float) -> Tolerance:
+def tolerance_for(manifest: Manifest, rows: int, usual_rows: float, is_late: bool = False) -> Tolerance:
     if rows < max(MIN_ROWS, min(ENOUGH_ROWS, SMALL_SHARE * usual_rows)):
         return SMALL_BATCH
-    if not is_sequence(manifest):
+    if is_late or not is_sequence(manifest):
         return ANOTHER_SITE
     return NEXT_PERIOD if is_cut_by_time(manifest) else NEXT_FILE

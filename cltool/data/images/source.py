@@ -18,7 +18,6 @@ from cltool.data.images.picture import Picture, indexes_of, is_index
 from cltool.data.images.pixels import Extent, decode_all, settled
 from cltool.data.manifest import Decoding, Inputs, Manifest, Origin
 from cltool.data.names import Vocabulary, some
-from cltool.data.own.known_rows import KnownRows
 from cltool.data.own.new_data import Batch, LabelledBatch, UserData
 from cltool.data.own.paths import lineage
 from cltool.data.own.periods import is_period
@@ -82,17 +81,11 @@ class Images(UserData[ImagesSettings]):
 
     @staticmethod
     @contextmanager
-    def read_domains(
-        path: Path,
-        manifest: Manifest,
-        name: str | None,
-        dialect: Dialect,
-        known: KnownRows,
-        changes_columns: bool,
-        replacing: bool = False,
-    ) -> Iterator[StreamData]:
-        origin, arrival = manifest.origin, Arrival(path, manifest, name, known, replacing)
-        assert origin
+    def read_domains(arrival: Arrival, dialect: Dialect, changes_columns: bool) -> Iterator[StreamData]:
+        path = arrival.source
+        manifest = arrival.manifest
+        origin = manifest.origin
+        assert origin and isinstance(path, Path)
         domains = find_pictures([path], _settings(manifest, dialect), is_later=True)
         classes = Vocabulary(manifest.classes)
         with _labelled(domains, manifest.inputs, classes, origin.image_decoding) as (data, cut, _):
@@ -127,7 +120,7 @@ class Images(UserData[ImagesSettings]):
         with _decoded(pictures, manifest.inputs, _decoding(manifest)) as (x, _):
             for start in range(0, len(y), SLAB_IMAGES):
                 rows = slice(start, start + SLAB_IMAGES)
-                yield LabelledBatch(np.array(x[rows]), y[rows], manifest.inputs, np.ones(len(y[rows]), bool))
+                yield LabelledBatch(np.array(x[rows]), y[rows], manifest.inputs)
 
 
 def _decoding(manifest: Manifest) -> Decoding:

@@ -1,4 +1,4 @@
-"""Recognising the rows of a forgotten domain in an export that still has them. No row has a hash here."""
+"""Recognising the rows of a forgotten domain in an export that still has them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,25 +11,15 @@ from pydantic import Field
 
 from cltool.data.alignment import positions
 from cltool.data.manifest import DomainInfo, Manifest, Stored
-from cltool.data.own.hashing import (
-    MIN_DISTINCT_ROWS,
-    Hashes,
-    hashes_over,
-    label_hashes,
-    mixed,
-    stretch_with_sum,
-)
+from cltool.data.own.fingerprints import Day, Fingerprint, HashedCells
+from cltool.data.own.hashing import MIN_DISTINCT_ROWS, label_hashes, mixed, stretch_with_sum
 from cltool.data.own.periods import PERIOD_NAMES, days_named, period_of
 from cltool.data.own.splits import Cut, Indices, Labelled, all_rows
 from cltool.data.sites import cut_of, is_cut_by_time, site_of
 from cltool.errors import InputError
 
-MAX_FALSE_MATCHES = 0.05
-"""Up to this share of new rows may match old ones by chance: a thousandth for each of 50 domains."""
-
 Mask = NDArray[np.bool_]
 Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{16})?$")]
-Day = Annotated[str, Field(pattern=r"^(\d{4}-\d\d-\d\d)?$")]
 
 
 class Erasure(Stored):
@@ -45,6 +35,8 @@ class Erasure(Stored):
     """This is one sum over all its rows and labels, so only a copy of the whole domain matches it."""
     columns: list[Hex] = Field(default_factory=list, exclude_if=not_)
     """These are the hashes of the names of the columns that the checksum covers."""
+    has_date: bool = Field(default=False, exclude_if=not_)
+    """This tells whether it covers the rows' dates too."""
 
     @classmethod
     def of(
@@ -52,8 +44,7 @@ class Erasure(Stored):
         manifest: Manifest,
         domain: DomainInfo,
         others: Sequence[DomainInfo],
-        checksum: str,
-        columns: Hashes,
+        fingerprints: Sequence[Fingerprint],
     ) -> Self:
         """Describe a domain of `manifest`, so that it can be told from the `others` that stay."""
         site = site_of(manifest, domain)
@@ -67,8 +58,9 @@ class Erasure(Stored):
         fields: dict[str, object] = {"name": domain.name, "site": site or "", "is_part_of_site": bool(site)}
         if domain.first_day and (site or is_cut_by_time(manifest)):
             fields |= {"first_day": domain.first_day, "last_day": domain.last_day}
-        if checksum and cut not in PERIOD_NAMES and domain.train + domain.test >= MIN_DISTINCT_ROWS:
-            fields |= {"checksum": checksum, "columns": [f"{column:016x}" for column in columns.tolist()]}
+        if len(fingerprints) == 1 and (whole := fingerprints[0]).checksum and cut not in PERIOD_NAMES:
+            columns = [f"{column:016x}" for column in whole.columns]
+            fields |= {"checksum": f"{whole.checksum:016x}", "columns": columns, "has_date": whole.has_date}
         return cls.model_validate(fields)
 
     def description(self) -> str:
@@ -84,8 +76,8 @@ class Erasure(Stored):
         """Return the consecutive `rows` that have its checksum. Known rows may lie between them."""
         if not self.checksum:
             return rows[:0]
-        columns = np.array([int(column or "0", 16) for column in self.columns], np.uint64)
-        cases = mixed(hashes_over(data.x, data.inputs, columns) + label_hashes(data.y, data.classes))
+        cells = HashedCells(tuple(int(column or "0", 16) for column in self.columns), self.has_date)
+        cases = mixed(cells.of(data.x, data.inputs, data.dates) + label_hashes(data.y, data.classes))
         for candidates in (rows, rows[~is_known[rows]]):
             found = candidates[stretch_with_sum(cases[candidates], int(self.checksum, 16))]
             if len(np.unique(cases[found])) >= MIN_DISTINCT_ROWS:
@@ -198,7 +190,7 @@ def _require_absent(erasure: Erasure, parts: Cut, is_known: Mask, is_new: Mask, 
         if not len(new_places) or not is_known[rows].any():
             continue
         known_between = np.count_nonzero(is_known[rows[new_places[0] : new_places[-1]]])
-        if is_newest or known_between > max(1, MAX_FALSE_MATCHES * len(new_places)):
+        if is_newest or known_between:
             raise InputError(
                 f"This data mixes learned rows with others, which may be those of the forgotten "
                 f"'{erasure.name}'. Nothing tells them from new rows.\nGive only the new rows."

@@ -65,10 +65,10 @@ def sum_of_hashes(x: NDArray[Any], y: NDArray[Any]) -> int:
 
 def label_hashes(y: NDArray[Any], classes: Iterable[str]) -> Hashes:
     """Of targets, or of labels by their classes' names."""
-    return _number_hashes(y.astype(np.float32)) if y.dtype.kind == "f" else name_hashes(classes)[y]
+    return number_hashes(y.astype(np.float32)) if y.dtype.kind == "f" else name_hashes(classes)[y]
 
 
-def _number_hashes(values: NDArray[Any]) -> Hashes:
+def number_hashes(values: NDArray[Any]) -> Hashes:
     return mixed((values.astype(np.float64) + 0.0).view(np.uint64) + np.uint64(1))  # -0.0 + 0.0 is 0.0
 
 
@@ -111,7 +111,7 @@ class RowHasher:
     def _cells(self, x: NDArray[Any]) -> Hashes:
         """0 for a missing value."""
         values = values_of(x)[:, self.places]
-        is_missing, cells = np.isnan(values), _number_hashes(values + self.offsets)
+        is_missing, cells = np.isnan(values), number_hashes(values + self.offsets)
         for place, hashes in self.categories.items():
             cells[:, place] = hashes[np.nan_to_num(values[:, place]).astype(np.intp)]
         if len(self.texts):
@@ -152,8 +152,23 @@ def hashes_over(x: NDArray[Any], inputs: Inputs, columns: Hashes) -> Hashes:
 def stretch_with_sum(hashes: Hashes, total: int) -> slice:
     """Return the first run of consecutive hashes that has this sum, or an empty one."""
     sums = np.concatenate([np.zeros(1, np.uint64), hashes.cumsum()])
+    if int(sums[-1]) == total:
+        return slice(len(hashes))
     _, starts, stops = np.intersect1d(sums + np.uint64(total), sums, return_indices=True)
-    return slice(*min(zip(starts, stops, strict=True), default=(0, 0)))
+    return slice(*min(zip(starts[starts < stops], stops[starts < stops], strict=True), default=(0, 0)))
+
+
+def occurrences(values: Hashes) -> Hashes:
+    """Count for each value the equal ones that stand before it."""
+    order = values.argsort(kind="stable")
+    counts = np.empty(len(values), np.uint64)
+    counts[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return counts
+
+
+def as_people(hashes: Hashes) -> Hashes:
+    """Take the hashes of a column that names people, and make each row that names nobody a person."""
+    return np.where(hashes == 0, mixed(np.arange(1, len(hashes) + 1, dtype=np.uint64)), hashes)
 
 
 def _equal_pairs(cells: Hashes) -> NDArray[np.int64]:

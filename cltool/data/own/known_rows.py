@@ -1,215 +1,255 @@
-"""The rows that a run has met, by which it knows them when they come again."""
+"""Which rows of some new data a run has learned already, or why that cannot be told."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from math import log
-from typing import TYPE_CHECKING, Any, Self
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import sqrt
+from statistics import NormalDist
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cltool.data.manifest import PARTS, DomainInfo, Inputs, Manifest
-from cltool.data.own.erased import ErasedDomains
-from cltool.data.own.hashing import (
-    NATURAL_REPEATS,
-    Hashes,
-    RowHasher,
-    hashes_over,
-    is_identifying,
-    label_hashes,
-    mixed,
-)
+from cltool.data.manifest import DomainInfo, Inputs
+from cltool.data.own.fingerprints import Block, Dates, Fingerprint, HashedCells, HashedRows
+from cltool.data.own.hashing import MIN_DISTINCT_ROWS, Hashes, stretch_with_sum
+from cltool.data.own.kept_hashes import CHANCE_MARGIN, SIGNIFICANCE, KeptHashes
 
-if TYPE_CHECKING:
-    from cltool.data.reader import Stream
-
-FALSE_MATCHES = 1e-3
-SIGNIFICANCE = 1e-4
-SLAB_IMAGES = 256
+Indices = NDArray[np.intp]
 
 
-@dataclass(frozen=True, eq=False)
-class RowFilter:
-    """One domain's rows, as hashes so short that one stranger in a thousand matches too.
-
-    A single match therefore proves nothing about a person, and many matches show a copy of the data.
-    """
-
-    slots: Hashes
-    """The rows' hashes modulo `size`, in order. Empty where rows repeat by nature."""
-    size: int
-    columns: Hashes
-    """The hashes of the names of the columns that count. Without any, a sample's bytes count."""
-    chance_of_repeat: float = 0
-    sums: tuple[int, int] = (0, 0)
-    """Of all rows' full hashes, without and with their labels. Zeros if they are not known."""
-
-    @classmethod
-    def of(cls, stream: "Stream", position: int) -> Self:
-        manifest, hasher = stream.manifest, RowHasher(stream.manifest.inputs)
-        if hasher.is_table:
-            x = np.concatenate([stream.read(position, part)[0] for part in PARTS])
-            hashes, columns = hasher(x), hasher.filled(x)
-            chance = hasher.chance_of_repeat(x, hashes)
-        else:
-            slabs = (
-                stream.read(position, part, slice(start, start + SLAB_IMAGES))[0]
-                for part in PARTS
-                for start in range(0, getattr(manifest.domains[position], part), SLAB_IMAGES)
-            )
-            hashes, columns, chance = np.concatenate(list(map(hasher, slabs))), hasher.names, 0
-        labels = label_hashes(
-            np.concatenate([stream.labels(position, part) for part in PARTS]), manifest.classes
-        )
-        kept = hashes[is_identifying(hashes, chance)]
-        return cls(*_shortened(kept), columns, chance, _sums(hashes, labels))
-
-    @classmethod
-    def from_hashes(cls, hashes: NDArray[np.int64]) -> Self:
-        """From the BLAKE2b hashes of the samples' stored bytes, which runs kept up to 0.3.0."""
-        distinct = np.unique(hashes).view(np.uint64)
-        repeats_by_nature = len(distinct) < 0.9 * len(hashes)
-        return cls(*_shortened(distinct[:0] if repeats_by_nature else distinct), distinct[:0])
-
-    def to_arrays(self) -> dict[str, NDArray[Any]]:
-        return {
-            "slots": self.slots.view(np.int64),
-            "columns": self.columns.view(np.int64),
-            "size_and_sums": np.array([self.size, *self.sums], np.uint64).view(np.int64),
-            "chance_of_repeat": np.array([self.chance_of_repeat], np.float64),
-        }
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        slots, columns, facts = (
-            arrays[name].view(np.uint64) for name in ("slots", "columns", "size_and_sums")
-        )
-        size, of_inputs, with_labels = facts.tolist()
-        return cls(
-            slots, max(size, 1), columns, float(arrays["chance_of_repeat"][0]), (of_inputs, with_labels)
-        )
+class KnownDomain(Protocol):
+    """What a run has of one domain. The last two are read from disk when they are first used."""
 
     @property
-    def checksum(self) -> str:
-        """Of all rows with their labels, in any order and spelling. Empty after `from_hashes`."""
-        return f"{self.sums[1]:016x}" if any(self.sums) else ""
+    def info(self) -> DomainInfo: ...
 
-    def matches(self, hashes: Hashes) -> NDArray[np.bool_]:
-        """No row matches unless more do than chance explains."""
-        found = np.isin(hashes % np.uint64(self.size), self.slots)
-        if not found.any():
-            return found
-        # Near misses understate natural repeats, so a margin holds unless nearly the whole domain is there.
-        distinct = np.unique(hashes[found])
-        is_whole = len(np.unique(distinct % np.uint64(self.size))) > 0.9 * len(self.slots)
-        chance = FALSE_MATCHES + min(self.chance_of_repeat, NATURAL_REPEATS) * (1 if is_whole else 5)
-        return found & _is_significant(len(distinct), len(np.unique(hashes)), chance)
+    @property
+    def site(self) -> str | None: ...
+
+    @property
+    def fingerprints(self) -> Sequence[Fingerprint]: ...
+
+    @property
+    def kept_hashes(self) -> KeptHashes | None: ...
 
 
-def _shortened(hashes: Hashes) -> tuple[Hashes, int]:
-    size = max(1, round(len(np.unique(hashes)) / FALSE_MATCHES))
-    return np.unique(hashes % np.uint64(size)), size
+def hashes_for(
+    domains: Iterable[KnownDomain], x: NDArray[Any], inputs: Inputs, dates: Dates | None
+) -> dict[HashedCells, Hashes]:
+    """Hash the rows in each way in which a batch of these domains was hashed."""
+    wanted = {fingerprint.cells for domain in domains for fingerprint in domain.fingerprints}
+    return {cells: cells.of(x, inputs, dates) for cells in wanted}
 
 
-def _sums(hashes: Hashes, labels: Hashes) -> tuple[int, int]:
-    return int(hashes.sum()), int(mixed(hashes + labels).sum())
+@dataclass(frozen=True)
+class NewRows:
+    hashes: Mapping[HashedCells, Hashes]
+    labels: Hashes
+    dates: Dates | None = None
+    sites: Mapping[str, Indices] | None = None
+    """The rows of each site, if the rows name their sites."""
+    ids: Mapping[str, Hashes] = field(default_factory=dict)
+    """By column, the hashes of any row IDs."""
+
+    def under(self, cells: HashedCells) -> HashedRows:
+        return HashedRows(self.hashes[cells], self.labels, self.dates)
 
 
-def _is_significant(hits: int, trials: int, chance: float) -> bool:
-    """By Chernoff's bound on the tail of the binomial distribution."""
-    share = hits / trials
-    misses = (trials - hits) * log((1 - share) / (1 - chance)) if hits < trials else 0
-    return share > chance and hits * log(share / chance) + misses > -log(SIGNIFICANCE)
+@dataclass(frozen=True)
+class Correction:
+    """These new rows have the inputs of learned ones, and some or all have other labels."""
+
+    domain: DomainInfo
+    rows: Indices
+    places: Indices | None = None
+    """If the run keeps its rows, the one that each corrects."""
 
 
-class KnownRows:
-    """The filters of a run's domains. For data in batches, concatenate their `hashes` and call `among`."""
+@dataclass(frozen=True)
+class _Wanted:
+    """A block that is looked for, or several that have days in common."""
+
+    domain: KnownDomain
+    fingerprint: Fingerprint
+    block: Block
+
+    @property
+    def days(self) -> tuple[str, str]:
+        """A block of an earlier format has the days of its domain."""
+        own = self.block if self.block.rows else self.domain.info
+        return own.first_day, own.last_day
+
+
+class Recognition:
+    """The search for a run's blocks among new rows, and for its kept rows one by one."""
 
     def __init__(
-        self,
-        filters: Iterable[RowFilter] = (),
-        domains: Sequence[DomainInfo] = (),
-        erased: ErasedDomains | None = None,
+        self, domains: Sequence[KnownDomain], new: NewRows, ignored: NDArray[np.bool_] | None = None
     ) -> None:
-        """An update also gives the domain of each filter, and the domains that the run has erased."""
-        self.filters = list(filters)
-        self.erased = erased or ErasedDomains()
-        self._domains = domains
-        self._sums = {known.sums for known in self.filters}
-        self._columns = {known.columns.tobytes(): known.columns for known in self.filters}
-        self._places = [list(self._columns).index(known.columns.tobytes()) for known in self.filters]
+        self.corrections: list[Correction] = []
+        self.is_known = np.zeros(len(new.labels), bool)
+        """Whether the run has a row's inputs. Those of the `corrections` are included."""
+        self._new = new
+        self._ignored = np.zeros(len(new.labels), bool) if ignored is None else ignored
+        wanted = [
+            _Wanted(domain, fingerprint, block)
+            for domain in domains
+            for fingerprint in domain.fingerprints
+            for block in fingerprint.blocks
+        ]
+        missing = [each for each in wanted if not self._take(each, with_labels=True)]
+        missing = [
+            each for group in self._overlapping(missing) if not self._take_all(group) for each in group
+        ]
+        self._repeats_blocks = len(missing) < len(wanted)
+        for domain in domains:
+            self._take_kept_rows(domain)
+        by_block = [
+            each for each in missing if not each.domain.kept_hashes or each.fingerprint.repeats_by_nature
+        ]
+        self._missing = [each for each in by_block if not self._take(each, with_labels=False)]
 
-    def domain(self, number: int) -> DomainInfo | None:
-        return self._domains[number] if self._domains else None
+    def doubt(self) -> str | None:
+        """Say in words why the other rows cannot be taken for new ones, if there is a reason."""
+        for each in self._missing if self._repeats_blocks and self._new.dates is not None else ():
+            if each.block.first_day and each.block.inputs and len(rows := self._open_rows(each)):
+                return (
+                    f"repeats rows that the run has learned, and has {len(rows):,} others from "
+                    f"{' to '.join(each.days)} that are not just those of '{each.domain.info.name}'"
+                )
+        if domain := self._resembled_domain():
+            return f"has rows of '{domain.name}', but not all of them in their old order or on their own days"
+        return None
 
-    def own_hashes(self, number: int, hashes: Hashes) -> Hashes:
-        """Return the column of `hashes` that a filter takes."""
-        return hashes[:, self._places[number]]
+    def _take(self, wanted: _Wanted, with_labels: bool) -> bool:
+        """Mark the rows of a block as known, if they follow each other among those of its days."""
+        block = wanted.block
+        candidates = self._open_rows(wanted)
+        if len(candidates) < max(1, block.rows):
+            return False
+        if not block.inputs:
+            # Only its number of rows tells a tiny block, and only in an export that repeats others.
+            is_copy = not with_labels and self._repeats_blocks and len(candidates) == block.rows
+            self.is_known[candidates] = is_copy
+            return is_copy
+        rows = self._new.under(wanted.fingerprint.cells).take(candidates)
+        if with_labels and block.labelled:
+            found = candidates[stretch_with_sum(rows.labelled, block.labelled)]
+        elif with_labels != bool(block.labelled):  # A run of format 3 has no checksum of the labels.
+            found = candidates[stretch_with_sum(rows.hashes, block.inputs)]
+        else:
+            return False
+        if not len(found) or not (with_labels or self._correct(wanted, found)):
+            return False
+        self.is_known[found] = True
+        return True
 
-    def is_learned(self, number: int, hashes: Hashes, labels: Hashes) -> bool:
-        """Tell whether a copy of a filter's inputs has the labels of any domain with those inputs."""
-        return _sums(self.own_hashes(number, hashes), labels) in self._sums
+    def _correct(self, wanted: _Wanted, rows: Indices) -> bool:
+        """Note that a block has come with other labels, unless the rows may as well be new cases."""
+        hashed = self._new.under(wanted.fingerprint.cells).take(rows)
+        if wanted.fingerprint.repeats_by_nature and not wanted.block.first_day:
+            counts = np.unique(hashed.hashes, return_counts=True)[1]
+            is_grid = not np.ptp(counts) and len(self._open_rows(wanted)) > len(rows)
+            if is_grid or len(counts) < MIN_DISTINCT_ROWS:
+                return False
+        if kept := wanted.domain.kept_hashes:
+            _, changed, places = kept.pair(hashed)
+            self.corrections.append(Correction(wanted.domain.info, rows[changed], places))
+        else:
+            self.corrections.append(Correction(wanted.domain.info, rows))
+        return True
 
-    def matches(self, x: NDArray[Any], inputs: Inputs) -> NDArray[np.bool_]:
-        """Which rows of `x` are known. `inputs` names their columns and codes."""
-        return self.among(self.hashes(x, inputs))
+    def _overlapping(self, blocks: Sequence[_Wanted]) -> Iterator[list[_Wanted]]:
+        """Group the blocks whose rows an export may mix, since neither a site nor a day parts them."""
+        alike = defaultdict(list)
+        for each in blocks:
+            if each.block.labelled:
+                alike[self._new.sites and each.domain.site, each.fingerprint.cells].append(each)
+        for members in alike.values():
+            if self._new.dates is None or not all(each.days[0] for each in members):
+                yield members
+                continue
+            group: list[_Wanted] = []
+            last_day = ""
+            for each in sorted(members, key=lambda each: each.days):
+                if group and each.days[0] > last_day:
+                    yield group
+                    group = []
+                group.append(each)
+                last_day = max(last_day, each.days[1])
+            yield group
+        yield from ([each] for each in blocks if not each.block.labelled)
 
-    def hashes(self, x: NDArray[Any], inputs: Inputs) -> Hashes:
-        """A row for each sample, and a column for each set of columns that a domain had."""
-        hashes = np.empty((len(x), len(self._columns)), np.uint64)
-        for place, columns in enumerate(self._columns.values()):
-            hashes[:, place] = hashes_over(x, inputs, columns)
-        return hashes
-
-    def among(self, hashes: Hashes) -> NDArray[np.bool_]:
-        """Which rows are known, of all the rows of a data set."""
-        is_known = np.zeros(len(hashes), bool)
-        for start, stop, _ in self.copies(hashes):
-            is_known[start:stop] = True
-        rest = np.flatnonzero(~is_known)
-        for known, place in zip(self.filters, self._places, strict=True):
-            is_known[rest] |= known.matches(hashes[rest, place])
-        return is_known
-
-    def copies(self, hashes: Hashes) -> Sequence[tuple[int, int, int]]:
-        """The whole domains with which the rows begin, as in an export that grows: start, stop and filter.
-
-        Sums show them even where rows repeat by nature.
-        """
-        copies, start, totals = [], 0, hashes.cumsum(0)
-        waiting = [number for number, known in enumerate(self.filters) if any(known.sums)]
-        while start < len(hashes):
-            sums = totals[start:] - (totals[start - 1] if start else np.uint64(0))
-            # One month of a panel can equal the start of a longer one, so a copy of all that is left leads.
-            is_partial = {n: int(sums[-1, self._places[n]]) != self.filters[n].sums[0] for n in waiting}
-            for number in sorted(waiting, key=is_partial.__getitem__):
-                if len(ends := np.flatnonzero(sums[:, self._places[number]] == self.filters[number].sums[0])):
-                    break
-            else:
-                break
-            waiting.remove(number)
-            copies.append((start, start := start + int(ends[0]) + 1, number))
-        return copies
-
-    def has_other_labels(self, hashes: Hashes, labels: Hashes) -> bool:
-        """Whether the rows repeat a whole domain's inputs, and the labels of no domain with those inputs."""
-        return any(
-            not self.is_learned(number, hashes[start:stop], labels[start:stop])
-            for start, stop, number in self.copies(hashes)
+    def _take_all(self, group: Sequence[_Wanted]) -> bool:
+        """Look for the rows of several blocks together. Checksums add up."""
+        if len(group) < 2:
+            return False
+        is_dated = all(each.days[0] for each in group)
+        joined = Block(
+            rows=max(1, sum(each.block.rows for each in group)),
+            first_day=min(each.days[0] for each in group),
+            last_day=max(each.days[1] for each in group) if is_dated else "",
+            inputs=sum(each.block.inputs for each in group) % 2**64,
+            labelled=sum(each.block.labelled for each in group) % 2**64,
         )
+        return self._take(_Wanted(group[0].domain, group[0].fingerprint, joined), with_labels=True)
 
+    def _take_kept_rows(self, domain: KnownDomain) -> None:
+        if not (kept := domain.kept_hashes):
+            return
+        for cells in dict.fromkeys(fingerprint.cells for fingerprint in domain.fingerprints):
+            chance = max(each.chance_of_repeat for each in domain.fingerprints if each.cells == cells)
+            days = (domain.info.first_day, domain.info.last_day) if cells.has_date else ("", "")
+            candidates = self._open_rows_of(domain.site, *days)
+            ids = {name: own[candidates] for name, own in self._new.ids.items()}
+            same, changed, places = kept.find(self._new.under(cells).take(candidates), ids, chance)
+            self.is_known[candidates[np.append(same, changed)]] = True
+            if len(changed):
+                self.corrections.append(Correction(domain.info, candidates[changed], places))
 
-def may_be_known(manifest: Manifest, dates: NDArray[np.datetime64] | None, rows: int) -> NDArray[np.bool_]:
-    """Return False for each row that is dated outside all the run's domains, whatever its hash says.
+    def _resembled_domain(self) -> DomainInfo | None:
+        """Test the sketches of the batches that were not found whole, one by one and all together."""
+        found = {}
+        for each in {id(each.fingerprint): each for each in self._missing}.values():
+            fingerprint = each.fingerprint
+            if not (sketch := fingerprint.sketch):
+                continue
+            days = (each.domain.info.first_day, each.domain.info.last_day) if each.days[0] else ("", "")
+            hashes = np.unique(
+                self._new.hashes[fingerprint.cells][self._open_rows_of(each.domain.site, *days)]
+            )
+            if len(hashes):
+                by_chance = CHANCE_MARGIN * fingerprint.chance_of_repeat * len(hashes) * sketch.advantage
+                deviations = (sketch.agreement(hashes).sum() - by_chance) / sqrt(len(hashes))
+                found[id(fingerprint)] = (float(deviations), each.domain.info)
+        if not found:
+            return None
+        largest, domain = max(found.values(), key=lambda pair: pair[0])
+        together = sum(deviations for deviations, _ in found.values()) / sqrt(len(found))
+        limits = [NormalDist().inv_cdf(1 - SIGNIFICANCE / tests) for tests in (len(found), 1)]
+        return domain if largest > limits[0] or together > limits[1] else None
 
-    Hashes leave dates out, and each month of a panel can have the very same other inputs.
-    """
-    learned = [domain for domain in manifest.to_learn if domain.content]  # a forgotten domain has none
-    is_dated = manifest.origin and manifest.origin.time and all(domain.last_day for domain in learned)
-    if dates is None or not learned or not is_dated:
-        return np.ones(rows, bool)
-    days, places = np.unique(dates.astype("datetime64[D]"), return_inverse=True)
-    is_learned = np.isnat(days)
-    for first, last in {(domain.first_day, domain.last_day) for domain in learned}:
-        is_learned |= (days >= np.datetime64(first)) & (days <= np.datetime64(last))
-    return is_learned[places]
+    def _open_rows(self, wanted: _Wanted) -> Indices:
+        return self._open_rows_of(wanted.domain.site, *wanted.days)
+
+    def _open_rows_of(self, site: str | None, first_day: str, last_day: str) -> Indices:
+        """Return the rows of a site and some days that are not yet accounted for, in the data's order."""
+        sites = self._new.sites
+        of_site = None if sites is None else sites.get(site or "", np.empty(0, np.intp))
+        if first_day and last_day and self._new.dates is not None:
+            order, days = self._by_day
+            first = days.searchsorted(np.datetime64(first_day))
+            rows = np.sort(order[first : days.searchsorted(np.datetime64(last_day), "right")])
+            rows = rows if of_site is None else rows[np.isin(rows, of_site)]
+        else:
+            rows = np.arange(len(self.is_known)) if of_site is None else np.sort(of_site)
+        return rows[~self.is_known[rows] & ~self._ignored[rows]]
+
+    @cached_property
+    def _by_day(self) -> tuple[Indices, Dates]:
+        assert self._new.dates is not None
+        days = self._new.dates.astype("datetime64[D]")
+        order = days.argsort(kind="stable")
+        return order, days[order]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cltool.data.manifest import Inputs, Manifest
 from cltool.data.names import Vocabulary
 from cltool.data.own.frame import DataSource, Frame
-from cltool.data.own.known_rows import KnownRows
+from cltool.data.own.updates import Arrival
 from cltool.data.settings import STREAMS, Dialect
 from cltool.data.source import S, Source
 from cltool.data.stream_data import StreamData
@@ -34,8 +34,8 @@ class LabelledBatch:
     x: NDArray[Any]
     y: NDArray[Any]
     inputs: Inputs
-    may_be_known: NDArray[np.bool_]
-    """False for a row that its date shows to be new to the run, even if its hash matches."""
+    dates: NDArray[np.datetime64] | None = None
+    """When each row arose, if the stream has a column of dates that orders its rows."""
     weights: NDArray[np.float32] | None = None
     """Positive. None unless the stream has a column of weights, and the data has it too."""
 
@@ -75,18 +75,11 @@ class UserData(Source[S]):
     @staticmethod
     @abstractmethod
     def read_domains(
-        path: Any,
-        manifest: Manifest,
-        name: str | None,
-        dialect: Dialect,
-        known: KnownRows,
-        changes_columns: bool,
-        replacing: bool = False,
+        arrival: Arrival, dialect: Dialect, changes_columns: bool
     ) -> AbstractContextManager[StreamData]:
-        """The domains after those of `manifest`, cut as they were, without the `known` rows.
+        """Return the rows that the run does not know, cut as its stream was.
 
-        New classes, categories and, with `changes_columns`, columns follow the old ones. Data that is
-        `replacing` a domain is not cut, and `known` must not hold that domain's rows.
+        New classes, categories and, with `changes_columns`, columns follow the old ones.
         """
 
 

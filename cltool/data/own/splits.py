@@ -1,8 +1,8 @@
 """Dividing the domains of a user's data into training and test rows, as far as the user has not."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from cltool.data.arrangement import places_of
 from cltool.data.manifest import Inputs, Origin
-from cltool.data.own.hashing import Hashes, RowHasher, is_identifying, label_hashes, mixed
+from cltool.data.own.fingerprints import Fingerprint, HashedCells, HashedRows, with_dates
+from cltool.data.own.hashing import Hashes, RowHasher, is_identifying, label_hashes, mixed, occurrences
 from cltool.data.own.periods import days_named
 from cltool.data.own.sides import FREE, LEFT_OUT, TEST, TRAIN, VALIDATION, Split
+from cltool.data.provenance import KeyColumns
 from cltool.data.stream_data import SLAB_BYTES, DomainRows, Rows
 from cltool.errors import InputError
 from cltool.seeds import derive_seed
@@ -23,6 +25,8 @@ Indices = NDArray[np.intp]
 Cut = list[tuple[str, Indices]]
 """The names and rows of the domains, in order."""
 Dates = NDArray[np.datetime64]
+
+MIN_GROUPS = 5
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,15 @@ class Labelled:
     dates: Dates | None = None
     groups: Hashes | None = None
     weights: NDArray[np.float32] | None = None
+    keys: Mapping[str, Hashes] = field(default_factory=dict)
+    key_columns: KeyColumns = field(default_factory=KeyColumns)
+    other_cells: Callable[[], Hashes] | None = None
+    """It hashes each row's cells that are no inputs, such as its label, its date or a dropped column."""
 
     def rows(self, which: Indices) -> Rows:
         weights = None if self.weights is None else self.weights[which]
-        return Rows(self.y[which], _slabs(self.x, which), weights)
+        keys = np.stack([own[which] for own in self.keys.values()], axis=1) if self.keys else None
+        return Rows(self.y[which], _slabs(self.x, which), weights, keys)
 
     def hold_out(self, cut: Cut, names: Sequence[str]) -> None:
         """Make all rows of those domains test rows."""
@@ -62,21 +71,36 @@ class Labelled:
         return days_named(name)
 
 
-def split_domains(data: Labelled, cut: Cut, origin: Origin) -> list[DomainRows]:
-    """A domain's test rows depend on its own rows and the seed alone. No copy of one is trained on."""
-    hasher, sides, seed = (
-        RowHasher(data.inputs),
-        data.sides.copy(),
-        np.uint64(derive_seed(origin.seed, "split")),
-    )
-    hashes, labels = hasher(data.x), label_hashes(data.y, data.classes)
-    is_unique, orders = np.zeros(len(sides), bool), []
-    for name, rows in cut:
-        chance = hasher.chance_of_repeat(data.x[rows], hashes[rows]) if hasher.is_table else 0
-        is_unique[rows] = is_identifying(hashes[rows], chance)
+def split_domains(
+    data: Labelled, cut: Cut, origin: Origin, untested: Container[int] = ()
+) -> list[DomainRows]:
+    """A domain's test rows depend on its own rows and the seed alone. No copy of one is trained on.
+
+    The parts of the cut at the places `untested` keep the order of their rows, and have no test rows.
+    """
+    hasher = RowHasher(data.inputs)
+    hashes = hasher(data.x)
+    labels = label_hashes(data.y, data.classes)
+    identities = _identities(data, hashes)
+    seed = np.uint64(derive_seed(origin.seed, "split"))
+    sides = data.sides.copy()
+    is_unique = np.zeros(len(sides), bool)
+    orders = []
+    fingerprints = []
+    for place, (name, rows) in enumerate(cut):
+        own = HashedRows(hashes, labels, data.dates).take(rows)
+        x = data.x[rows] if hasher.is_table else data.x[:0]
+        chance = hasher.chance_of_repeat(x, own.hashes) if hasher.is_table else 0
+        fingerprints.append(fingerprint_of(own, hasher.filled(x) if hasher.is_table else [], chance))
+        if place in untested:
+            sides[rows[sides[rows] != TEST]] = TRAIN
+            orders.append(rows)
+            continue
+        is_unique[rows] = is_identifying(own.hashes, chance)
         # Copies of a row share a key, and rows that are equal by nature each have their own.
-        cases = hashes[rows] + labels[rows]
-        keys = mixed(np.where(is_unique[rows], hashes[rows], cases + mixed(_occurrences(cases))) + seed)
+        cases = own.hashes + own.labels
+        copies = _told_apart(own.hashes, identities[rows])
+        keys = mixed(np.where(is_unique[rows], copies, cases + mixed(occurrences(cases))) + seed)
         if data.groups is not None:
             order = np.lexsort((keys, ~(groups := mixed(data.groups[rows] + seed))))
             keys = groups
@@ -84,26 +108,51 @@ def split_domains(data: Labelled, cut: Cut, origin: Origin) -> list[DomainRows]:
             order = _order(data, rows, keys, origin)
         orders.append(rows := rows[order])
         _draw_sides(name, data, rows, keys[order], sides, origin)
-    is_copy = is_unique & np.isin(hashes, hashes[is_unique & (sides == TEST)])
+    is_copy = is_unique & np.isin(identities, identities[is_unique & (sides == TEST)])
     if data.groups is not None:
         is_copy |= np.isin(data.groups, data.groups[sides == TEST])
+    for place, (_, rows) in enumerate(cut):
+        is_copy[rows] &= place not in untested
     if count := np.count_nonzero(is_leak := is_copy & (sides <= VALIDATION)):
         log.info("Left out of training: %s sample(s) that repeat a test sample or its group.", f"{count:,}")
         sides[is_leak] = LEFT_OUT
-    domains = [_domain(name, data, rows, sides) for (name, _), rows in zip(cut, orders, strict=True)]
+    domains = [
+        replace(
+            _domain(name, data, orders[place], sides, place not in untested), fingerprint=fingerprints[place]
+        )
+        for place, (name, _) in enumerate(cut)
+    ]
     if all(domain.is_test_only for domain in domains):
         raise InputError(
             "All this data is named as test data, which is never trained on.\n"
             "Give the training part with it, or rename it."
         )
-    return sorted(domains, key=lambda domain: domain.is_test_only)
+    return domains
 
 
-def _occurrences(values: Hashes) -> Hashes:
-    """How many equal values stand before each."""
-    order, counts = values.argsort(kind="stable"), np.empty(len(values), np.uint64)
-    counts[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
-    return counts
+def fingerprint_of(rows: HashedRows, columns: Iterable[int], chance_of_repeat: float) -> Fingerprint:
+    """Take hashes of the inputs in these `columns`, and add any dates to them."""
+    cells = HashedCells(tuple(map(int, columns)), rows.dates is not None)
+    if rows.dates is not None:
+        rows = replace(rows, hashes=with_dates(rows.hashes, rows.dates))
+        # Each month of a panel has the same inputs, and yet a row of one store and day comes only once.
+        chance_of_repeat = min(chance_of_repeat, 1 - len(np.unique(rows.hashes)) / len(rows.hashes))
+    return Fingerprint.of(rows, cells, chance_of_repeat)
+
+
+def _identities(data: Labelled, hashes: Hashes) -> Hashes:
+    """Return hashes that are equal only for rows that agree in every cell of their file."""
+    if data.other_cells is None or len(np.unique(hashes)) == len(hashes):
+        return hashes
+    return mixed(hashes + data.other_cells())
+
+
+def _told_apart(hashes: Hashes, identities: Hashes) -> Hashes:
+    """Return each row's hash, or its identity if a different row has the same hash."""
+    if np.array_equal(hashes, identities):
+        return hashes
+    shared, counts = np.unique(hashes[np.unique(identities, return_index=True)[1]], return_counts=True)
+    return np.where(np.isin(hashes, shared[counts > 1]), identities, hashes)
 
 
 def _order(data: Labelled, rows: Indices, keys: Hashes, origin: Origin) -> Indices:
@@ -154,14 +203,14 @@ def _between_moments(dates: Dates, place: int) -> int:
     return int(near[np.abs(near - place).argmin()]) if len(near) else place
 
 
-def _domain(name: str, data: Labelled, rows: Indices, sides: Split) -> DomainRows:
+def _domain(name: str, data: Labelled, rows: Indices, sides: Split, needs_test: bool) -> DomainRows:
     train, validation, test, left_out = (
         rows[sides[rows] == side] for side in (TRAIN, VALIDATION, TEST, LEFT_OUT)
     )
     is_test_only = bool(np.isin(data.sides[rows], (VALIDATION, TEST)).all())
     if is_test_only:
         validation = validation[:0]
-    elif not len(train) or not len(test):
+    elif not len(train) or (needs_test and not len(test)):
         unit = "sample" if data.groups is None else "group"
         raise InputError(
             f"The domain '{name}' needs a {unit} to train on and a different one to test on. "
@@ -174,9 +223,16 @@ def _domain(name: str, data: Labelled, rows: Indices, sides: Split) -> DomainRow
         data.rows(test),
         len(validation),
         (data.x[left_out], data.y[left_out]),
-        is_split_given=bool((data.sides[test] != FREE).all() and (data.sides[test] != TRAIN).all()),
+        is_split_given=bool(
+            len(test) and (data.sides[test] != FREE).all() and (data.sides[test] != TRAIN).all()
+        ),
         days=data.days(name, rows),
     )
+
+
+def has_groups_to_split(groups: Hashes, cut: Cut) -> bool:
+    """Tell whether each domain has enough groups for a fifth of them to be tested on."""
+    return all(len(np.unique(groups[rows])) >= MIN_GROUPS for _, rows in cut)
 
 
 def rows_by_code(codes: NDArray[np.integer], count: int) -> list[Indices]:

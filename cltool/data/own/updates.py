@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
-from shlex import quote
 from statistics import median
 
 import numpy as np
@@ -13,16 +12,15 @@ import numpy as np
 from cltool.data.alignment import positions
 from cltool.data.manifest import Manifest, Origin
 from cltool.data.names import loose, some, tidy
-from cltool.data.own.corrections import Finding, Repeat, repeats_in
-from cltool.data.own.erased import Mask
 from cltool.data.own.frame import DataSource, Frame
-from cltool.data.own.hashing import Hashes, label_hashes, sum_of_hashes
-from cltool.data.own.known_rows import KnownRows, may_be_known
+from cltool.data.own.known_rows import Correction
 from cltool.data.own.paths import stem
 from cltool.data.own.periods import days_named
-from cltool.data.own.splits import Cut, Indices, Labelled, all_rows, split_domains
+from cltool.data.own.sides import TRAIN
+from cltool.data.own.splits import Cut, Labelled, all_rows, split_domains
+from cltool.data.own.unseen_rows import Past, Sorting
 from cltool.data.sites import days_of, domain_column_name, is_cut_by_time, site_of
-from cltool.data.stream_data import DomainRows
+from cltool.data.stream_data import DomainRows, Placement
 from cltool.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -31,17 +29,8 @@ FEWEST_ROWS, ENOUGH_ROWS = 10, 100
 MIN_SPLIT_ROWS = 2
 """A domain needs a row to train on and one to test on."""
 REPLACE = "To put it in a domain's place, pass --replace with that domain's --name."
-UNCHECKED = (
-    " The labels of {} cannot be checked without the rest of their domain. Corrections need --replace."
-)
-
-
-class AlreadyLearned(InputError):
-    """The run knows every row of an update."""
-
-
-class GrowingExport(Exception):
-    """Data has a forgotten domain's name, but both old and new rows, so it is not that domain's own file."""
+MINOR_SHARE = 0.25
+"""A part of under ENOUGH_ROWS rows is minor if it has under this share of the largest part's rows."""
 
 
 @dataclass(frozen=True)
@@ -51,28 +40,85 @@ class Arrival:
     source: DataSource
     manifest: Manifest
     name: str | None
-    known: KnownRows
+    past: Past
     replacing: bool
+    can_join: bool = False
+    """Whether the learner can add rows to a domain that it has learned."""
 
     def domains(
         self, data: Labelled, cut: Cut, origin: Origin, is_named_by_rows: bool = False
     ) -> list[DomainRows]:
-        """Return the new rows of `cut`, in domains that are large enough and have names of their own.
+        """Return the new rows of `cut`. Each part joins a learned domain, or has a name of its own.
 
         The parts of a cut that `is_named_by_rows` are periods or values of the --domain column, not files.
         """
         self._require_known_label(data)
         are_sites = is_named_by_rows and domain_column_name(self.manifest) is not None
         cut = self._in_known_spelling(cut) if are_sites else cut
-        parts = self._new_rows(data, cut, is_named_by_rows, are_sites)
-        cut = self._regrouped(data, parts, is_named_by_rows, are_sites)
-        domains = split_domains(data, cut, origin)
+        sorting = Sorting(
+            self.source, self.manifest, self.past, data, cut, is_named_by_rows, are_sites, bool(self.name)
+        )
+        cut, corrections = sorting.new_rows()
+        corrected = [self._corrected(data, correction, origin) for correction in corrections]
+        if not cut:
+            return corrected
+        joins_by_rows = self.can_join and not self.replacing and is_named_by_rows
+        cut = cut if joins_by_rows else self._regrouped(data, cut, is_named_by_rows, are_sites)
+        hosts = [self._host(name, is_named_by_rows, are_sites, len(cut)) for name, _ in cut]
+        tiny = [
+            n for n, (_, rows) in enumerate(cut) if len(rows) < FEWEST_ROWS and (joins_by_rows or hosts[n])
+        ]
+        domains = split_domains(data, cut, origin, untested=tiny)
         if len(cut) == 1 and self.name and data.dates is None and days_named(self.name)[0]:
             domains = [replace(domains[0], days=days_named(self.name))]
         if test_only := [domain.name for domain in domains if domain.is_test_only]:
             log.warning("Left out, as they have only a test part: %s.", some(test_only))
-        domains = [domain for domain in domains if not domain.is_test_only]
-        names = self._names([domain.name for domain in domains], is_named_by_rows)
+        minor_rows = min(ENOUGH_ROWS, MINOR_SHARE * max(len(rows) for _, rows in cut)) if joins_by_rows else 0
+        placed = [
+            replace(domain, placement=Placement(joins=host, is_minor=len(rows) < minor_rows))
+            for domain, host, (_, rows) in zip(domains, hosts, cut, strict=True)
+            if not domain.is_test_only
+        ]
+        joining = [replace(own, name=own.placement.joins) for own in placed if own.placement.joins]
+        others = [own for own in placed if not own.placement.joins]
+        return [*corrected, *joining, *self._named(others, is_named_by_rows, are_sites)]
+
+    def _corrected(self, data: Labelled, correction: Correction, origin: Origin) -> DomainRows:
+        name = correction.domain.name
+        log.warning(
+            "%s rows of '%s' have other labels now, which replace the old ones.",
+            f"{len(correction.rows):,}",
+            name,
+        )
+        all_trained = replace(data, sides=np.full_like(data.sides, TRAIN))
+        (domain,) = split_domains(all_trained, [(name, correction.rows)], origin, untested=[0])
+        return replace(domain, placement=Placement(joins=name, corrects=correction.places))
+
+    def _host(self, part: str, is_named_by_rows: bool, are_sites: bool, parts: int) -> str | None:
+        """Return the learned period or site that a part belongs to, unless --name gives it another name."""
+        if self.replacing or not self.can_join:
+            return None
+        name = tidy(self.name or "")
+        learned = self.past.erased.remembered
+        if not is_named_by_rows:
+            part = name or (stem(self.source) if parts == 1 else part)
+            is_named_period = is_cut_by_time(self.manifest) and bool(days_named(part)[0])
+            is_site = bool(domain_column_name(self.manifest) and name)
+            hosts = [own for own in learned if own.name == part and (is_named_period or is_site)]
+        elif are_sites:
+            hosts = [own for own in learned if site_of(self.manifest, own) == part]
+        else:
+            first, last = days_named(part)
+            within = (own for own in learned if first and first <= own.first_day <= own.last_day <= last)
+            hosts = [own for own in learned if own.name == part] or list(within)
+        if name and (are_sites or parts == 1):
+            hosts = [own for own in hosts if own.name == name]
+        return hosts[0].name if hosts else None
+
+    def _named(
+        self, domains: Sequence[DomainRows], is_named_by_rows: bool, are_sites: bool
+    ) -> list[DomainRows]:
+        names = self._names([domain.name for domain in domains], is_named_by_rows) if domains else []
         sites = [domain.name if are_sites else self._replaced_site() for domain in domains]
         return [
             replace(domain, name=name, site="" if site == name else site)
@@ -139,106 +185,8 @@ class Arrival:
                 "of a known one."
             )
 
-    def _new_rows(self, data: Labelled, cut: Cut, is_named_by_rows: bool, are_sites: bool) -> Cut:
-        """Leave out the rows that the run has learned or erased, and refuse corrections among them."""
-        hashes = self.known.hashes(data.x, data.inputs)
-        is_known = self._known(data, cut, hashes, are_sites)
-        erased = self._erased(data, cut, is_known, is_named_by_rows)
-        is_erased = np.zeros(len(hashes), bool)
-        for rows in erased.values():
-            is_erased[rows] = True
-        if erased:  # a checksum may now find a domain that came after an erased one
-            cut = [(name, rows[~is_erased[rows]]) for name, rows in cut]
-            is_known |= self._known(data, cut, hashes, are_sites)
-            log.warning(
-                "Left out %s rows of the forgotten %s. To learn one again, give it alone, with its --name.",
-                f"{is_erased.sum():,}",
-                some(erased),
-            )
-        unchecked = self._check_labels(
-            data, cut if are_sites else [("", np.sort(all_rows(cut)))], hashes, is_known
-        )
-        note = UNCHECKED.format(f"{unchecked:,}") if unchecked else ""
-        if (is_known | is_erased).all():
-            content = f"{sum_of_hashes(data.x, data.y):x}"
-            named = next(
-                (f", as '{old.name}'" for old in self.manifest.domains if old.content == content), ""
-            )
-            rows_meant = f"{is_known.sum():,} other rows" if erased else f"{len(is_known):,} rows"
-            raise AlreadyLearned(
-                f"The run has learned all {rows_meant} of {self.source} already{named}.{note}"
-            )
-        if is_known.any():
-            log.warning(
-                "Left out %s of the %s rows, which the run has learned already.%s",
-                f"{is_known.sum():,}",
-                f"{len(is_known):,}",
-                note,
-            )
-        return [(name, rows[~is_known[rows]]) for name, rows in cut if not is_known[rows].all()]
-
-    def _known(self, data: Labelled, cut: Cut, hashes: Hashes, are_sites: bool) -> Mask:
-        """Mark the rows of `cut` whose inputs the run has learned."""
-        labels = label_hashes(data.y, data.classes)
-        is_known = np.zeros(len(hashes), bool)
-        in_order = np.sort(all_rows(cut))
-        for start, stop, _ in self.known.copies(hashes[in_order]):
-            is_known[in_order[start:stop]] = True
-        sites = {site_of(self.manifest, domain) for domain in self.manifest.domains if domain.content}
-        for name, rows in cut:  # one by one, so that a new period loses no row to a false match
-            if are_sites and name not in sites and self.known.has_other_labels(hashes[rows], labels[rows]):
-                is_known[rows] = False  # a new store can have the very same days and products as another
-                continue
-            rows = rows[~is_known[rows]]
-            is_known[rows] = self.known.among(hashes[rows])
-        return is_known & may_be_known(self.manifest, data.dates, len(is_known))
-
-    def _erased(self, data: Labelled, cut: Cut, is_known: Mask, is_named_by_rows: bool) -> dict[str, Indices]:
-        """Return the rows of each forgotten domain, unless the data is just those and so is meant."""
-        presumed = self.known.erased.presumed
-        is_one_period_or_site = is_named_by_rows and len(cut) == 1
-        if presumed and (presumed.checksum or not is_one_period_or_site):
-            is_old = is_known.copy()
-            is_old[presumed.copy_among(data, np.sort(all_rows(cut)), is_known)] = True
-            if is_old.any() and not is_old.all():
-                raise GrowingExport
-        erased = self.known.erased.rows_in(self.manifest, data, cut, is_known, is_named_by_rows)
-        has_nothing_else = sum(map(len, erased.values())) >= len(is_known)
-        return {} if has_nothing_else and (len(erased) == 1 or self.name) else erased
-
-    def _check_labels(self, data: Labelled, parts: Cut, hashes: Hashes, is_known: Mask) -> int:
-        """Refuse corrections, and count the known rows whose labels cannot be checked.
-
-        Rows that turn out to be new cases with the inputs of old ones lose their mark in `is_known`.
-        """
-        has_new_rows = not is_known[all_rows(parts)].all()
-        is_unchecked = is_known.copy()
-        for repeat in list(repeats_in(self.known, data, hashes, parts, is_known)):
-            is_unchecked[repeat.rows] = False
-            if repeat.finding is Finding.COINCIDENCE or (
-                repeat.finding is Finding.SAME_DESIGN and has_new_rows
-            ):
-                is_known[repeat.rows] = False
-            elif repeat.finding is not Finding.SAME_LABELS:
-                raise self._refusal_of(repeat)
-        return int(is_unchecked.sum())
-
-    def _refusal_of(self, repeat: Repeat) -> InputError:
-        domain = f"'{repeat.domain.name}'" if repeat.domain else "a learned domain"
-        flags = f"--replace --name {quote(repeat.domain.name) if repeat.domain else 'DOMAIN'}"
-        if repeat.finding is Finding.SELECTED:
-            return InputError(
-                f"{self.source} has {len(repeat.rows):,} scattered rows of {domain}, which look like "
-                f"corrections.\nGive any new rows without them. To correct labels, give all rows of {domain} "
-                f"and no others, with {flags}."
-            )
-        return InputError(
-            f"{self.source} has the inputs of {domain}, with other labels.\n"
-            f"Give those rows alone, with {flags}. Any new rows can follow in another update."
-        )
-
     def _joined(self, data: Labelled, cut: Cut) -> Cut:
-        """Late rows of learned periods, and a part that is too small, join a neighbour."""
+        """A part that is too small joins a neighbour. So do a network's late rows of learned periods."""
         learned = [domain for domain in self.manifest.domains if not domain.is_test_only]
         fewest, late = FEWEST_ROWS, []
         dated = [domain for domain in learned if days_of(domain)[0]]
@@ -248,12 +196,12 @@ class Arrival:
             is_named = len(cut) == 1 and days_named(self.name or "")[0]
             names = [self.name or ""] if is_named else [name for name, _ in cut]
             ends = [data.days(name, rows)[1] for name, (_, rows) in zip(names, cut, strict=True)]
-            if all(ends) and max(ends) < first:
+            if all(ends) and max(ends) < first and not self.can_join:
                 raise InputError(
                     f"{self.source} ends on {max(ends)}, before the run's newest domain, '{newest.name}'.\n"
                     f"Give it together with newer data, or train again on all periods in order. {REPLACE}"
                 )
-            late = [place for place, end in enumerate(ends) if end and end <= last]
+            late = [place for place, end in enumerate(ends) if end and end <= last and not self.can_join]
             usual = median(domain.train + domain.test for domain in learned)
             fewest = int(np.clip(usual / 10, FEWEST_ROWS, ENOUGH_ROWS))
         fewest = min(fewest, learned[0].train + learned[0].test)

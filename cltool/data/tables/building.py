@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from cltool.data.alignment import positions
 from cltool.data.manifest import ColumnSchema, Manifest, Origin, TableSchema
 from cltool.data.names import Vocabulary, some
 from cltool.data.own.frame import DataSource, Frame
-from cltool.data.own.splits import Cut, all_rows, split_domains
+from cltool.data.own.hashing import as_people
+from cltool.data.own.splits import Cut, Labelled, all_rows, has_groups_to_split, split_domains
 from cltool.data.own.updates import Arrival
+from cltool.data.personal_columns import EMAILS, PERSONAL
 from cltool.data.settings import Dialect, TableSettings
 from cltool.data.sites import cut_of, names_a_period
 from cltool.data.stream_data import StreamData
@@ -20,7 +23,7 @@ from cltool.data.tables.files import Table
 from cltool.data.tables.header import find_columns, header_hint
 from cltool.data.tables.labelled import LabelledRows
 from cltool.data.tables.new_tables import NewTables, new_tables, warn_of_new_columns
-from cltool.data.tables.panels import panel_keys
+from cltool.data.tables.panels import names_a_panel, panel_keys
 from cltool.data.tables.rows import RowReader
 from cltool.errors import InputError
 
@@ -40,15 +43,20 @@ def first_domains(
             "Without prepare, that is --set stream.label=COLUMN or stream.target."
         )
     tables = [Table(path, [name for name, _ in settings.roles], settings) for path in files]
-    columns = schema.settle(tables, settings)
-    schema.tell_left_out(columns)
+    columns = _as_read_before(schema.settle(tables, settings), earlier)
     names = [column.name for column in columns]
     for table in tables[1:]:
         warn_of_new_columns(table, [*names, *settings.drop])
     time = find_columns(names, [settings.time])[settings.time] if settings.time else None
     required_dates = time
     parts = {column.name for column in earlier.inputs.columns or ()} if earlier else None
-    rows = LabelledRows(tables, RowReader(columns, settings), required_dates, names, parts)
+
+    def read() -> LabelledRows:
+        return LabelledRows(
+            tables, RowReader(columns, settings), required_dates, names, parts, _unused(columns)
+        )
+
+    rows = read()
     _require_inputs(columns, has_sites_and_dates=bool(settings.domain and rows.dates))
     time = time or rows.column_of_time()
     rule, cut = _first_cut(settings, rows, time)
@@ -57,15 +65,27 @@ def first_domains(
     numbers = {column.name for column in columns if column.kind == "number" and not column.unit}
     numbers -= schema.named_columns(tables[0], settings.numeric)
     numbers -= {c.name for c in earlier.column_schemas() if c.kind == "number"} if earlier else set()
-    columns = _with_panel_keys(columns, keys := panel_keys(data, kept, numbers))
+    # Orders of wholesale customers, or the load of each client, are forecast by name as a store's sales are.
+    personal = (column.name for column in columns if column.note == PERSONAL and column.name in data.keys)
+    members = [name for name in personal if names_a_panel(data.keys[name], data, kept)][:1]
+    keys = panel_keys(data, kept, numbers)
+    columns = [
+        c.model_copy(update={"note": "", "is_forced": True}) if c.name in members else c for c in columns
+    ]
+    columns = _with_panel_keys(columns, keys + members)
+    schema.tell_left_out(columns)
     if numbered := [name for name in keys if name in numbers]:
         log.info(
             "The numbers in %s recur in every period like the names of stores, and are taken as categories. "
             "--numeric keeps them numbers.",
             some(numbered),
         )
-        rows = LabelledRows(tables, RowReader(columns, settings), required_dates, names, parts)
+    if numbered or members:
+        rows = read()
         data = rows.labelled(Vocabulary((), settings.merge_spellings), all_rows(kept), cut[0][1], time)
+    if emails := None if settings.group else _emails_to_group_by(columns, data, kept):
+        columns = [c.model_copy(update={"kind": "group"}) if c.name == emails else c for c in columns]
+        data = replace(data, groups=as_people(data.keys[emails]))
     reader = rows.reader
     marks = reader.decimals.values() or [settings.decimal or tables[0].file.usual_decimal]
     are_periods = all(names_a_period(name, settings.domain or "") for name, _ in cut)
@@ -80,7 +100,7 @@ def first_domains(
         label=settings.label,
         time=time,
         cut=rule,
-        group=settings.group,
+        group=settings.group or emails,
         weight=reader.weight.name if reader.weight else None,
         dialect=Dialect(decimal="," if "," in marks else ".", **settings.model_dump(include=REMEMBERED)),
     )
@@ -101,7 +121,26 @@ def first_domains(
         table=table_schema,
         target=target.name if target else None,
         target_offset=reader.offsets.get(target.name, 0) if target else 0,
+        keys=data.key_columns,
     )
+
+
+def _unused(columns: Iterable[ColumnSchema]) -> list[ColumnSchema]:
+    return [column for column in columns if column.note]
+
+
+def _as_read_before(columns: Sequence[ColumnSchema], earlier: Manifest | None) -> list[ColumnSchema]:
+    """Keep each column that names people an input, if an `earlier` reading took it as one."""
+    inputs = {c.name: c for c in earlier.column_schemas() if c.is_feature} if earlier else {}
+    return [inputs.get(c.name, c) if c.note in (EMAILS, PERSONAL) else c for c in columns]
+
+
+def _emails_to_group_by(columns: Sequence[ColumnSchema], data: Labelled, cut: Cut) -> str | None:
+    """Return the column of e-mail addresses, if its people have several rows and each domain has several."""
+    name = next((each.name for each in columns if each.note == EMAILS and each.name in data.keys), None)
+    if name is None or not has_groups_to_split(people := as_people(data.keys[name]), cut):
+        return None
+    return name if len(np.unique(people)) < len(people) else None
 
 
 def _require_inputs(columns: Sequence[ColumnSchema], has_sites_and_dates: bool) -> None:
@@ -160,7 +199,14 @@ def later_domains(arrival: Arrival, dialect: Dialect, changes_columns: bool) -> 
             (c.name for c in reader.dates if c.name.casefold() == (origin.time or "").casefold()), None
         )
         fresh = [column.name for column in learned]
-        rows = LabelledRows(new.tables, reader, time if rule in cuts.PERIODS else None, fresh)
+        rows = LabelledRows(
+            new.tables,
+            reader,
+            time if rule in cuts.PERIODS else None,
+            fresh,
+            None,
+            _unused([*new.columns, *learned]),
+        )
     new.tell_differences(reader, "The update learns the new %s in '%s', unless too few rows have it.")
     time = time or rows.column_of_time()
     if rule in cuts.PERIODS and time:
@@ -172,6 +218,8 @@ def later_domains(arrival: Arrival, dialect: Dialect, changes_columns: bool) -> 
         cut = [(cut[0][0], all_rows(cut))]
     classes, used = Vocabulary(manifest.classes, reader.dialect.merge_spellings), all_rows(cut)
     data = rows.labelled(classes, used, used, time)
+    if not rows.key("group") and data.groups is not None and not has_groups_to_split(data.groups, cut):
+        data = replace(data, groups=None)
     splitting = origin.model_copy(update={"by_time": origin.by_time or bool(time)})
     domains = arrival.domains(data, cut, splitting, is_named_by_rows)
     if reader.weight and not origin.weight:
@@ -187,6 +235,7 @@ def later_domains(arrival: Arrival, dialect: Dialect, changes_columns: bool) -> 
         table=table.model_copy(update={"columns": _with_panel_keys(columns.values(), panel_keys(data, cut))}),
         target=manifest.target,
         target_offset=manifest.target_offset,
+        keys=data.key_columns,
     )
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,21 +10,26 @@ from numpy.typing import NDArray
 
 from cltool.data.manifest import Column, ColumnKind, ColumnSchema
 from cltool.data.names import Vocabulary
-from cltool.data.own.hashing import name_hashes
+from cltool.data.own.hashing import Hashes, as_people, label_hashes, mixed, name_hashes
 from cltool.data.own.paths import lineage
 from cltool.data.own.sides import Split, named_parts, side_named
 from cltool.data.own.splits import Dates, Indices, Labelled
+from cltool.data.personal_columns import EMAILS, PERSONAL, has_personal_header
+from cltool.data.provenance import KeyColumns
 from cltool.data.tables.calendars import calendar_columns
+from cltool.data.tables.cell_hashes import cell_hashes
 from cltool.data.tables.cells import Cells
 from cltool.data.tables.dates import read_dates
 from cltool.data.tables.files import Table
 from cltool.data.tables.rows import RowReader, codes
+from cltool.data.tables.schema import NEVER_REPEATS, ROW_ID
 from cltool.data.texts import values_of, with_texts
 from cltool.errors import InputError
 
 log = logging.getLogger(__name__)
 
 UNREADABLE_DATES = "holds dates whose form is unclear"
+IDENTIFYING = (EMAILS, PERSONAL, ROW_ID, NEVER_REPEATS)
 BIRTH = re.compile(r"(?i)birth|born|\bdob\b|geburt|naissance")
 
 
@@ -36,17 +41,22 @@ class LabelledRows:
         required_dates: str | None,
         new_dates: Container[str],
         only_parts: Container[str] | None = None,
+        unused: Sequence[ColumnSchema] = (),
     ) -> None:
         """The parts of `new_dates` become inputs, or those of them that `only_parts` names.
 
-        Every row needs a date in the column `required_dates`.
+        Every row needs a date in the column `required_dates`. The `unused` ones tell rows apart.
         """
         self.tables, self.reader = tables, reader
-        parts = [list(reader.read(table)) for table in tables]
+        self.unused = unused
+        group = [column for column in reader.keys if column.kind == "group"]
+        self.identifying = [*group, *(column for column in unused if column.note in IDENTIFYING)]
+        parts = [list(reader.read(table, [column.name for column in [*group, *unused]])) for table in tables]
         reader.require_rows(tables[0].path)
         self.lengths = [sum(len(chunk.x) for chunk in part) for part in parts]
         chunks = [chunk for part in parts for chunk in part]
         self.keys = [chunk.keys for chunk in chunks]
+        self._copied = [(len(chunk.x), chunk.copied) for chunk in chunks]
         self.dates: dict[str, Dates] = {}
         self.date_formats: dict[str, str | None] = {}
         for column in reader.dates:
@@ -87,6 +97,15 @@ class LabelledRows:
         names = Vocabulary(merge_spellings=merge_spellings)
         parts = [codes(cells, names, column) for cells in self.cells(column.kind)]
         return np.concatenate(parts).astype(np.intp), names.names
+
+    def hashes_of(self, name: str) -> Hashes:
+        """Return the hashes of the group's or an unused column's cells. A file that lacks it has blanks."""
+        return np.concatenate(
+            [
+                cell_hashes(block[name]) if name in block else np.zeros(rows, np.uint64)
+                for rows, block in self._copied
+            ]
+        )
 
     def column_of_time(self) -> str | None:
         """The dates that most likely say when a row came about: the best sorted, and then the latest."""
@@ -137,14 +156,59 @@ class LabelledRows:
             else:
                 is_new = len(columns) >= reader.known_columns
                 columns.append(column.model_copy(update={"gaps": bool(gaps)}) if is_new else column)
-        groups = None
-        if group := self.key("group"):
-            members, names = self.coded(group)
-            groups = name_hashes(names)[members]
         inputs = inputs.model_copy(update={"columns": columns})
         dates = self.dates.get(time or "")
         weights = np.concatenate(self.cells("weight")) if reader.weight else None
-        return Labelled(self.x, y, inputs, classes.names, self._sides(), dates, groups, weights)
+        keys = {column.name: self.hashes_of(column.name) for column in self.identifying}
+        keys = {name: hashes for name, hashes in keys.items() if hashes.any()}
+        key_columns = self._key_columns(keys, None if dates is None else time)
+        if time and dates is not None:
+            keys[time] = dates.astype("datetime64[s]").view(np.uint64)
+        return Labelled(
+            self.x,
+            y,
+            inputs,
+            classes.names,
+            self._sides(),
+            dates,
+            self._groups(keys),
+            weights,
+            keys,
+            key_columns,
+            lambda: self._other_cells(label_hashes(y, classes.names), weights),
+        )
+
+    def _key_columns(self, keys: Mapping[str, Hashes], time: str | None) -> KeyColumns:
+        columns = [column for column in self.identifying if column.name in keys]
+        people = (
+            column.name
+            for column in sorted(columns, key=lambda column: len(np.unique(keys[column.name])), reverse=True)
+            if column.note in (EMAILS, PERSONAL) or has_personal_header(column.name)
+        )
+        group = next((column.name for column in columns if column.kind == "group"), None)
+        return KeyColumns(
+            names=[*keys, *filter(None, [time])],
+            people=group or next(people, None),
+            ids=[column.name for column in columns if column.note in (ROW_ID, NEVER_REPEATS)],
+            time=time,
+        )
+
+    def _groups(self, keys: Mapping[str, Hashes]) -> Hashes | None:
+        if group := self.key("group"):
+            members, names = self.coded(group)
+            return name_hashes(names)[members]
+        found = (keys[each.name] for each in self.unused if each.kind == "group" and each.name in keys)
+        return next(map(as_people, found), None)
+
+    def _other_cells(self, labels: Hashes, weights: NDArray[np.float32] | None) -> Hashes:
+        """Hash the cells that are no inputs, but for the split, which says nothing of a row."""
+        columns = [self.hashes_of(column.name) for column in {*self.identifying, *self.unused}]
+        columns += [dates.astype("datetime64[s]").view(np.uint64) for dates in self.dates.values()]
+        columns += [] if weights is None else [weights.view(np.uint32).astype(np.uint64)]
+        if domain := self.key("domain"):
+            sites, names = self.coded(domain)
+            columns.append(name_hashes(names)[sites])
+        return np.asarray(sum((mixed(column) for column in columns), labels))
 
     def _sides(self) -> Split:
         if split := self.key("split"):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cltool.data import limits
 from cltool.data.alignment import FEWEST_ROWS
+from cltool.data.own.hashing import Hashes
 from cltool.data.own.splits import Cut, Indices, Labelled, all_rows
 from cltool.data.texts import values_of
 
@@ -39,10 +40,7 @@ def panel_keys(data: Labelled, cut: Cut, numbers: Collection[str] = ()) -> list[
     is no key.
     """
     rows = all_rows(cut)
-    if data.dates is None:
-        moments = np.arange(len(cut)).repeat([len(own) for _, own in cut])
-    else:
-        moments = np.unique(data.dates[rows].view(np.int64), return_inverse=True)[1]
+    moments = _moments(data, cut)
     if moments.max() + 1 < MIN_MOMENTS:
         return []
     y = data.y[rows]
@@ -59,6 +57,21 @@ def panel_keys(data: Labelled, cut: Cut, numbers: Collection[str] = ()) -> list[
         if column.name in numbers and _is_key(values[rows], moments, y, is_number=True)
     }
     return _independent(named, groups) + _independent(numbered, [*categories.values(), *groups])
+
+
+def names_a_panel(hashes: Hashes, data: Labelled, cut: Cut) -> bool:
+    """Tell whether a column that is no input has the members of a panel with a numeric target."""
+    rows = all_rows(cut)
+    members = np.unique(hashes[rows], return_inverse=True)[1].astype(np.float64)
+    y = data.y[rows].astype(np.float64)
+    return not data.classes and _is_key(members, _moments(data, cut), y, is_number=False)
+
+
+def _moments(data: Labelled, cut: Cut) -> Indices:
+    """Number the dates of the rows of `cut`, or else their domains."""
+    if data.dates is None:
+        return np.arange(len(cut)).repeat([len(own) for _, own in cut])
+    return np.unique(data.dates[all_rows(cut)].view(np.int64), return_inverse=True)[1]
 
 
 def _independent(candidates: Mapping[str, NDArray[Any]], others: Sequence[NDArray[Any]]) -> list[str]:

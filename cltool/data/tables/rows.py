@@ -178,7 +178,7 @@ class RowReader:
             self.missing += np.concatenate([np.isnan(x).sum(1)[read], (texts == "").sum(1)])
             keys = {column.kind: block[column.name] for column in self.keys}
             dates = {column.name: block[column.name] for column in self.dates}
-            copies = {name: stored[source] for name, source in sources.items()}
+            copies = {name: stored[source].take(rows - 1 - (done - size)) for name, source in sources.items()}
             yield Chunk(with_texts(np.ascontiguousarray(x.T), texts.T), keys, dates, copies, is_empty)
         self.skipped += Counter(empty=table.file.empty_rows)
         self.decimals = marks | self.decimals

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from cltool.data.manifest import ColumnKind, ColumnSchema
 from cltool.data.names import some, tidy
+from cltool.data.personal_columns import EMAILS, PERSONAL, personal_note
 from cltool.data.settings import TableSettings
 from cltool.data.tables.cells import (
     CURRENCY,
@@ -143,6 +144,7 @@ def _judged(
             kind=kind,
             unit=unit,
             note=note,
+            is_forced=forced == "category",
             missing=missing if kind in ("number", "category") else (),
         )
 
@@ -156,6 +158,8 @@ def _judged(
     ]
     if not filled:
         return None
+    if not forced and (note := personal_note(name, list(dict.fromkeys(filled))[:JUDGED_VALUES])):
+        return column("unused", note=note)
     if forced == "category" or (
         pa.types.is_dictionary(cells.type) and not forced and len(set(filled)) < len(filled)
     ):
@@ -236,6 +240,8 @@ def tell_left_out(columns: Sequence[ColumnSchema]) -> None:
     for note in dict.fromkeys(column.note for column in columns if column.note not in ("", "is dropped")):
         remedy = {
             ROW_ID: ", unless you name it with --numeric",
+            EMAILS: ", unless you name it with --categorical",
+            PERSONAL: ", unless you name it with --categorical or --numeric",
             NEVER_REPEATS: ", unless you name it with --text, --categorical or --numeric",
         }
         names = [column.name for column in columns if column.note == note]

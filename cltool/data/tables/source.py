@@ -10,7 +10,6 @@ import numpy as np
 from cltool.data.manifest import Manifest
 from cltool.data.names import Vocabulary
 from cltool.data.own.frame import DataSource
-from cltool.data.own.known_rows import KnownRows, may_be_known
 from cltool.data.own.new_data import Batch, LabelledBatch, UserData
 from cltool.data.own.paths import lineage
 from cltool.data.own.sides import FREE, named_parts
@@ -25,7 +24,7 @@ from cltool.errors import InputError
 
 
 class Tables(UserData[TableSettings]):
-    revision = 3
+    revision = 4
     takes_frames = True
 
     def locate(self, paths: Sequence[DataSource]) -> list[Any]:
@@ -59,18 +58,10 @@ class Tables(UserData[TableSettings]):
 
     @staticmethod
     @contextmanager
-    def read_domains(
-        path: DataSource,
-        manifest: Manifest,
-        name: str | None,
-        dialect: Dialect,
-        known: KnownRows,
-        changes_columns: bool,
-        replacing: bool = False,
-    ) -> Iterator[StreamData]:
+    def read_domains(arrival: Arrival, dialect: Dialect, changes_columns: bool) -> Iterator[StreamData]:
         from cltool.data.tables.building import later_domains
 
-        yield later_domains(Arrival(path, manifest, name, known, replacing), dialect, changes_columns)
+        yield later_domains(arrival, dialect, changes_columns)
 
     @staticmethod
     def read_inputs(path: DataSource, manifest: Manifest, dialect: Dialect) -> Iterator[Batch]:
@@ -91,7 +82,6 @@ class Tables(UserData[TableSettings]):
                     y = codes(chunk.keys["label"], classes, reader.keys[0]).astype(np.int64)
                 weights = np.array(chunk.keys["weight"], np.float32) if reader.weight else None
                 dates = chunk.parsed_dates.get((manifest.origin and manifest.origin.time) or "")
-                is_possible = may_be_known(manifest, dates, len(y))
-                yield LabelledBatch(chunk.x, y, reader.inputs(), is_possible, weights)
+                yield LabelledBatch(chunk.x, y, reader.inputs(), dates, weights)
             reader.require_rows(path)
         new.tell_differences(reader, NOT_LEARNED)

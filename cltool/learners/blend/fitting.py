@@ -12,7 +12,7 @@ from cltool.learners.blend.levels import Levels
 from cltool.learners.blend.trees import MAX_LEAVES
 from cltool.learners.encoding import Encoding
 from cltool.learners.ridge import fit_ridge
-from cltool.learners.rows import Floats, Rows, softmax
+from cltool.learners.rows import Floats, Integers, Rows, softmax
 from cltool.learners.synthetic_rows import target_range
 
 MIN_TREE_ROWS = 60
@@ -63,12 +63,15 @@ class Fitted(NamedTuple):
     ensemble: Ensemble
     held_out_predictions: Floats
     held_out_targets: Floats
+    held_out_rows: Integers
+    """Their positions among the given rows."""
 
 
 def fit_ensemble(rows: Rows, recipe: Recipe, rng: np.random.Generator, noise: float = 0) -> Fitted:
     """Fit to the `rows`. If they have soft labels, `noise` is the variance of real targets around those."""
     count = min(round(HELD_OUT_SHARE * len(rows)), MAX_HELD_OUT_ROWS) if _suits_trees(rows) else 0
-    rows = rows.take(rng.permutation(len(rows)))
+    order = rng.permutation(len(rows))
+    rows = rows.take(order)
     encoding = Encoding.fit(rows.take(slice(count, None)))
     levels = Levels.of_deciding_column(rows)
     shared: list[Function] = [levels] if levels else []
@@ -84,7 +87,7 @@ def fit_ensemble(rows: Rows, recipe: Recipe, rng: np.random.Generator, noise: fl
     ]
     bounds = UNBOUNDED if rows.classes else target_range(rows)
     mixed = np.tensordot(weights, predictions, 1) + (rows.y - residuals.y)[held_out]
-    return Fitted(Ensemble(members, bounds), mixed, rows.y[held_out])
+    return Fitted(Ensemble(members, bounds), mixed, rows.y[held_out], order[held_out])
 
 
 class _Candidate(NamedTuple):

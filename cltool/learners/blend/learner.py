@@ -13,7 +13,7 @@ from cltool.learners.blend import format_4, selection
 from cltool.learners.blend.ensemble import Ensemble
 from cltool.learners.blend.model import Model
 from cltool.learners.blend.pool import fit_pooled
-from cltool.learners.blend.summary import summarise
+from cltool.learners.blend.summary import extend, summarise, summarise_kept
 from cltool.learners.rows import MIN_ROWS, Floats
 from cltool.learners.summarising import Problem, Summarised, SummarisingLearner
 from cltool.learners.synthetic_rows import SyntheticRows, packed
@@ -22,11 +22,25 @@ from cltool.seeds import derive_seed
 
 class Blend(SummarisingLearner):
     abilities = Abilities(
-        most_classes=100, fewest_rows=MIN_ROWS, changes_columns=True, takes_all_columns=True, weighs_rows=True
+        most_classes=100,
+        fewest_rows=MIN_ROWS,
+        changes_columns=True,
+        takes_all_columns=True,
+        weighs_rows=True,
+        keeps_rows=True,
     )
 
-    def summarise(self, rows: Batch, problem: Problem) -> tuple[SyntheticRows | None, Arrays]:
-        synthetic_rows, expert = summarise(rows, problem, derive_seed(self.setup.seed, "summary"))
+    def summarise(
+        self, rows: Batch, problem: Problem, earlier: SyntheticRows | None = None
+    ) -> tuple[SyntheticRows | None, Arrays]:
+        seed = derive_seed(self.setup.seed, "summary")
+        synthetic_rows: SyntheticRows | None
+        if earlier:
+            synthetic_rows, expert = extend(earlier, rows, problem, derive_seed(seed, earlier.rows))
+        elif problem.keeps_rows:
+            synthetic_rows, expert = summarise_kept(rows, problem, seed)
+        else:
+            synthetic_rows, expert = summarise(rows, problem, seed)
         return synthetic_rows, expert.to_arrays()
 
     def fit(self, summaries: Sequence[Summarised], problem: Problem) -> Arrays:

@@ -55,6 +55,8 @@ MAX_POOLED_ROWS = 20_000
 MAX_POOLED_VALUES = 1_000_000
 """Of the values that trees see. These two keep the cost of a fit level as domains are added."""
 MIN_ROWS_PER_DOMAIN = 20
+TARGET_SHARE = 0.5
+"""Of a kept row's label, the rest being its expert's prediction."""
 MIN_NEWEST_SHARE = 0.03
 """With less, the newest expert is not worth its time at prediction."""
 
@@ -122,10 +124,15 @@ def _pool(
         some = np.flatnonzero(valid > 0.01)[: max(MIN_ROWS_PER_DOMAIN, int(budget * mass / masses.sum()))]
         if len(some):
             x = aligned(flat(domain.x[some]), domain.inputs, inputs)
-            y = in_class_order(domain.soft_labels[some], domain.classes, classes)
+            y: Floats = domain.soft_labels[some]
+            if domain.targets is not None:
+                y = (1 - TARGET_SHARE) * y + TARGET_SHARE * domain.targets[some]
+            y = in_class_order(y, domain.classes, classes)
             pieces.append((x, y, valid[some] * mass * rows_per_weight / valid[some].sum()))
-    rows = Rows(inputs, classes, *map(np.concatenate, zip(*pieces, strict=True)))
-    return rows, np.repeat(np.arange(len(pieces)), [len(x) for x, _, _ in pieces])
+    x, y, weights = map(np.concatenate, zip(*pieces, strict=True))
+    return Rows(inputs, classes, x, y, weights), np.repeat(
+        np.arange(len(pieces)), [len(x) for x, _, _ in pieces]
+    )
 
 
 def _without_site_levels(rows: Rows, owners: Integers, rng: np.random.Generator) -> Rows:

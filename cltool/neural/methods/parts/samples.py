@@ -59,3 +59,5 @@ class Domain:
     batch_size: int
     class_weights: Tensor | None = field(default=None, kw_only=True)
     """By label, if classes are weighted. The batches of a step are drawn by them already."""
+    people: Tensor | None = field(default=None, kw_only=True)
+    """A number for each sample's person, if some people have several rows of a user's table."""

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from cltool.config.methods import UdilPlusSettings
+from cltool.data.alignment import FEWEST_ROWS
+from cltool.data.people import people_needed
 from cltool.errors import InputError
 from cltool.neural.methods.base import Setup
 from cltool.neural.methods.parts.kmeans import clusters
@@ -44,7 +46,7 @@ class Sketches(nn.Module):
 
     def subspace_for(self, domain: Domain, flat_rows: FlatRows) -> Subspace | None:
         """That of the sketch which `domain` will get, unless it has too few samples or no room for one."""
-        wanted = self._wanted(domain.samples)
+        wanted = self._wanted(domain)
         if few := wanted.count(0):
             log.log(
                 self.log_level,
@@ -56,7 +58,7 @@ class Sketches(nn.Module):
         if not any(wanted):
             return None
         if (least := self._megabytes_of([sum(wanted)], self.ranks[-1])) <= self.megabytes:
-            return Subspace(flat_rows, domain.samples, self._room_for(domain.samples)[0])
+            return Subspace(flat_rows, domain.samples, self._room_for(domain)[0])
         fault = (
             f"method.sketch_mb = {self.megabytes:g} is too small: one domain's sketch takes {least:.2g} MB. "
             "Raise it, or lower method.sketch_directions or method.sketch_parts."
@@ -68,11 +70,13 @@ class Sketches(nn.Module):
 
     def add(self, domain: Domain, subspace: Subspace) -> None:
         samples = domain.samples
-        (rank, dropped), z = self._room_for(samples), subspace.coordinates(samples.x)
+        (rank, dropped), z = self._room_for(domain), subspace.coordinates(samples.x)
         groups = [
             rows[cluster]
-            for rows, most in zip(_strata(samples), self._wanted(samples), strict=True)
-            for cluster in clusters(z[rows], most, self.settings.sketch_least_rows)
+            for rows, most in zip(_strata(samples), self._wanted(domain), strict=True)
+            for cluster in clusters(
+                z[rows], most, self.settings.sketch_least_rows, *_people_among(domain, rows)
+            )
         ]
         for oldest in self.subspaces.domain[:dropped].tolist():
             self.forget(oldest)
@@ -98,14 +102,18 @@ class Sketches(nn.Module):
             for name, column in table.named_buffers():
                 setattr(table, name, column[kept])
 
-    def _wanted(self, samples: Samples) -> list[int]:
-        """The most parts for each class."""
-        least, most = self.settings.sketch_least_rows, self.settings.sketch_parts
-        return [min(len(rows) // least, most) for rows in _strata(samples)]
+    def _wanted(self, domain: Domain) -> list[int]:
+        """Return the most parts for each class."""
+        wanted = []
+        for rows in _strata(domain.samples):
+            people, least_people = _people_among(domain, rows)
+            most = self.settings.sketch_parts if people is None else len(people.unique()) // least_people
+            wanted.append(min(len(rows) // self.settings.sketch_least_rows, self.settings.sketch_parts, most))
+        return wanted
 
-    def _room_for(self, samples: Samples) -> tuple[int, int]:
+    def _room_for(self, domain: Domain) -> tuple[int, int]:
         """The axes that every sketch can have once theirs is in, and how many old sketches must go."""
-        held = [*self.parts.domain.unique(return_counts=True)[1].tolist(), sum(self._wanted(samples))]
+        held = [*self.parts.domain.unique(return_counts=True)[1].tolist(), sum(self._wanted(domain))]
         return next(
             (rank, dropped)
             for dropped in range(len(held))
@@ -155,6 +163,13 @@ def sketches_for(setup: Setup[UdilPlusSettings]) -> Sketches | None:
 
 def _strata(samples: Samples) -> list[Tensor]:
     return [(samples.strata == stratum).nonzero()[:, 0] for stratum in samples.strata.unique()]
+
+
+def _people_among(domain: Domain, rows: Tensor) -> tuple[Tensor | None, int]:
+    """Return the people of some rows, if they are known, and how many of them a Gaussian must describe."""
+    if domain.people is None:
+        return None, 0
+    return domain.people[rows], people_needed(FEWEST_ROWS, domain.people.cpu().numpy())
 
 
 def _append(table: nn.Module, rows: list[dict[str, Tensor]]) -> None:

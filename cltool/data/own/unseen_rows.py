@@ -1,0 +1,143 @@
+"""Sorting the rows of an update into those that are new, learned, corrected or erased."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from shlex import quote
+
+import numpy as np
+
+from cltool.data.manifest import Manifest
+from cltool.data.names import some
+from cltool.data.own.erased import ErasedDomains, Mask
+from cltool.data.own.erased_values import ErasedValue, SearchedRows
+from cltool.data.own.frame import DataSource
+from cltool.data.own.hashing import label_hashes
+from cltool.data.own.known_rows import Correction, KnownDomain, NewRows, Recognition, hashes_for
+from cltool.data.own.splits import Cut, Indices, Labelled, all_rows
+from cltool.errors import InputError
+
+log = logging.getLogger(__name__)
+
+UNSORTED = (
+    "{source} {reason}. The run keeps nothing of single rows, so it cannot tell which are new.\n"
+    "Give only the new rows, or pass --include-known if all of them are. "
+    "A run that is trained with --keep-rows sorts any export out."
+)
+
+
+class AlreadyLearned(InputError):
+    """The run knows every row of an update."""
+
+
+class GrowingExport(Exception):
+    """Data has a forgotten domain's name, but both old and new rows, so it is not that domain's own file."""
+
+
+@dataclass(frozen=True)
+class Past:
+    """What a run has learned and erased."""
+
+    domains: Sequence[KnownDomain] = ()
+    erased: ErasedDomains = field(default_factory=ErasedDomains)
+    erased_values: Sequence[ErasedValue] = ()
+    wanted_again: list[ErasedValue] = field(default_factory=list)
+    """Sorting adds those of the `erased_values` that the data consists of. They no longer count as erased."""
+
+
+@dataclass(frozen=True)
+class Sorting:
+    """The rows of one update, cut into its periods, sites or files."""
+
+    source: DataSource
+    manifest: Manifest
+    past: Past
+    data: Labelled
+    cut: Cut
+    is_named_by_rows: bool
+    are_sites: bool
+    has_name: bool
+
+    def new_rows(self) -> tuple[Cut, list[Correction]]:
+        """Return the rows that the run has neither learned nor erased, and the corrections of kept rows."""
+        is_erased = self._of_erased_people()
+        recognition = self._recognition(is_erased.copy())
+        if erased := self._of_erased_domains(recognition.is_known | is_erased):
+            count = sum(map(len, erased.values()))
+            log.warning(
+                "Left out %s rows of the forgotten %s. To learn one again, give it alone, with its --name.",
+                f"{count:,}",
+                some(erased),
+            )
+            is_erased[np.concatenate(list(erased.values()))] = True
+            recognition = self._recognition(is_erased)  # They may have stood between the rows of a block.
+        corrections = [correction for correction in recognition.corrections if len(correction.rows)]
+        for correction in corrections:
+            if correction.places is None:
+                raise self._refusal_of(correction)
+        if reason := recognition.doubt():
+            raise InputError(UNSORTED.format(source=self.source, reason=reason))
+        is_old = recognition.is_known | is_erased
+        known = int(recognition.is_known.sum()) - sum(len(correction.rows) for correction in corrections)
+        if is_old.all() and not corrections:
+            rows = f"{known:,} other rows" if is_erased.any() else f"{known:,} rows"
+            raise AlreadyLearned(f"The run has learned all {rows} of {self.source} already.")
+        if known:
+            log.warning(
+                "Left out %s of the %s rows, which the run has learned already.",
+                f"{known:,}",
+                f"{len(is_old):,}",
+            )
+        return [(name, rows[~is_old[rows]]) for name, rows in self.cut if not is_old[rows].all()], corrections
+
+    def _recognition(self, ignored: Mask) -> Recognition:
+        data = self.data
+        sites = dict(self.cut) if self.are_sites else None
+        domains = [domain for domain in self.past.domains if sites is None or domain.site in sites]
+        hashes = hashes_for(domains, data.x, data.inputs, data.dates)
+        ids = {name: data.keys[name] for name in data.key_columns.ids}
+        return Recognition(
+            domains, NewRows(hashes, label_hashes(data.y, data.classes), data.dates, sites, ids), ignored
+        )
+
+    def _of_erased_people(self) -> Mask:
+        """Mark the rows that `forget --where` has erased, unless the data is just those and so is meant."""
+        rows = SearchedRows(self.data.x, self.data.inputs, self.data.keys)
+        is_erased = np.zeros(len(self.data.y), bool)
+        for value in self.past.erased_values:
+            if (matches := value.matches(rows)).all():
+                self.past.wanted_again.append(value)
+            elif not matches.any() and not rows.hashes_in(value.column).any():
+                log.warning(
+                    "%s lacks '%s', so rows that were erased by it cannot be told.", self.source, value.column
+                )
+            else:
+                is_erased |= matches
+        if is_erased.any():
+            log.warning(
+                "Left out %s rows with a value that `forget --where` has erased. "
+                "To learn those of one value again, give them alone.",
+                f"{is_erased.sum():,}",
+            )
+        return is_erased
+
+    def _of_erased_domains(self, is_known: Mask) -> dict[str, Indices]:
+        """Return the rows of each forgotten domain, unless the data is just those and so is meant."""
+        presumed = self.past.erased.presumed
+        is_one_period_or_site = self.is_named_by_rows and len(self.cut) == 1
+        if presumed and (presumed.checksum or not is_one_period_or_site):
+            is_old = is_known.copy()
+            is_old[presumed.copy_among(self.data, np.sort(all_rows(self.cut)), is_known)] = True
+            if is_old.any() and not is_old.all():
+                raise GrowingExport
+        erased = self.past.erased.rows_in(self.manifest, self.data, self.cut, is_known, self.is_named_by_rows)
+        has_nothing_else = sum(map(len, erased.values())) >= len(is_known)
+        return {} if has_nothing_else and (len(erased) == 1 or self.has_name) else erased
+
+    def _refusal_of(self, correction: Correction) -> InputError:
+        name = correction.domain.name
+        return InputError(
+            f"{self.source} has the inputs of '{name}', with other labels.\n"
+            f"If they are corrections, give all rows of '{name}' alone, with --replace --name {quote(name)}. "
+            "Any new rows can follow in another update. If they are new cases, pass --include-known."
+        )
