@@ -126,6 +126,18 @@ def test_an_update_protects_what_the_model_knew(adapter):
     assert confidence == pytest.approx(cltool.predict("udil-plus", new_rows()).confidence, abs=1e-4)
 
 
+def test_an_empty_row_does_not_stop_a_model_that_takes_no_missing_value():
+    trained()
+    adopt()
+    assert cltool.predict("run", new_rows().reindex([0, -1, 1])).prediction.isna().tolist() == [
+        False,
+        True,
+        False,
+    ]
+    with pytest.raises(InputError, match="no value in 'level'"):
+        cltool.predict("run", new_rows().assign(level=np.nan))
+
+
 def test_the_teacher_shares_the_weights_beneath_adapters():
     model = trained()
     adopt(settings={"model.adapter": "lora"})

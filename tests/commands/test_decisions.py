@@ -121,7 +121,7 @@ def test_an_interval_follows_drift_from_the_errors_on_each_period_before_it_was_
 def test_reasons_find_a_planted_rule_and_add_up(method, table):
     run_on(table(0, 1500), method=method, **{"target" if table is loads else "label": "y"})
     said = cltool.predict("run", table(1, 300), explain=9)
-    assert list(said)[-2:] == ["reason_4", "effect_4"]
+    assert list(said)[-6:] == ["reason_4", "effect_4", "value_1", "value_2", "value_3", "value_4"]
     assert set(pd.concat([said.reason_1, said.reason_2]).value_counts().index[:2]) == {"a", "b"}
     total = said.filter(like="effect_").sum(axis=1)
     averages = (

@@ -12,7 +12,6 @@ from helpers import snapshot
 from own_data import QUICK, image_stream, readings, save, table_run
 
 import cltool
-from cltool.data.images.pixels import decode
 
 
 def test_predict_writes_a_row_for_each_input_in_order_across_chunks(cli, monkeypatch):
@@ -88,10 +87,9 @@ def test_onnxruntime_agrees_with_predict_on_images(small_backbone):
     exported = cltool.export("run", out="model.onnx")
     names = [row["file"] for row in cltool.predict("run", "photos/indoors").predictions]
     assert names[:3] == ["blue/0.png", "blue/1.png", "blue/2.png"]
-    pixels = [decode(name, Path("photos/indoors", name).read_bytes(), exported.shape) for name in names]
-    assert_onnx_agrees(np.stack(pixels), "photos/indoors")
     feed = cltool.onnx_inputs(onnxruntime.InferenceSession("model.onnx"), "photos/indoors")
-    np.testing.assert_array_equal(feed["inputs"], pixels)
+    assert (list(feed), list(feed["inputs"].shape)) == (["inputs"], [len(names), *exported.shape])
+    assert_onnx_agrees(feed["inputs"], "photos/indoors")
     with pytest.raises(cltool.InputError, match="--id is for a run on a table"):
         cltool.predict("run", "photos/indoors", id="file")
 

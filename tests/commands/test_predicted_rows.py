@@ -79,7 +79,9 @@ def test_an_empty_row_keeps_its_line_and_gets_no_prediction(form, caplog):
 def test_an_empty_first_row_does_not_stop_names_from_being_escaped(cli):
     run_on(month(0).assign(y=lambda rows: rows.y.map({0: "=no", 1: "=yes"})))
     Path("new.csv").write_text("a,b,idle,region\n,,,\n3,3,0,EU\n")
-    assert [line[:7] for line in cli("predict run new.csv").stdout.splitlines()[1:]] == ["1,,", "2,'=yes"]
+    result = cli("predict run new.csv")
+    assert [line[:7] for line in result.stdout.splitlines()[1:]] == ["1,,", "2,'=yes"]
+    assert "Far more values" not in result.stderr
 
 
 def test_a_column_that_an_update_added_may_be_absent_and_a_first_one_may_not(caplog):

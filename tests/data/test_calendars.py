@@ -54,7 +54,7 @@ def test_each_part_is_what_pandas_says_on_every_day_of_two_centuries():
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_onnx_reads_dates_as_predict_does_in_the_streams_format_and_in_iso(form):
+def test_onnx_gets_the_dates_of_predict_in_the_streams_format_and_in_iso(form):
     table = some_orders()
     written, iso = (table.assign(date=FORMS[name](table.date)).astype(str) for name in (form, "iso"))
     manifest = manifest_of(save(written), time="date", every="year")
@@ -94,3 +94,12 @@ def test_a_distance_is_missing_without_either_date_and_comes_with_a_new_one():
     before = manifest_of(table.drop(columns="join_date"), time="date", every="year")
     with update_of(before, orders(pd.date_range("2026-01-01", periods=30))) as stream:
         assert stream.manifest.inputs == manifest.inputs
+
+
+def test_an_unreadable_date_is_missing_and_a_warning_names_its_row(caplog, monkeypatch):
+    table = some_orders().astype(str)
+    manifest = manifest_of(save(table), time="date", every="year")
+    table.loc[50, "date"] = "2025-02-30 10:00:00"
+    monkeypatch.setattr("cltool.data.tables.delimited.BLOCK_CHARACTERS", 1000)
+    assert np.flatnonzero(np.isnan(read_by_onnx(manifest, save(table))[:, 1])).tolist() == [50]
+    assert "'2025-02-30 10:00:00' in row 51 of table.csv is not a date" in caplog.text

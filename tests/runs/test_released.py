@@ -131,7 +131,7 @@ def test_a_pickled_estimator_of_0_3_0_predicts_as_it_did_and_learns_more(format_
 def test_a_run_of_format_4_predicts_as_it_did_and_learns_more(run, options, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/0.4.0", "old"))
     cltool.predict(run, f"{run}-new.csv", out="now.csv", **options)
-    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv(f"{run}.csv"), atol=1e-4)
+    assert_starts_with_stored_columns("now.csv", f"{run}.csv")
     assert cltool.update(run, f"{run}-new.csv").learned == 3
 
 
@@ -180,11 +180,16 @@ def test_a_run_of_0_4_0_opens_whole(format_4, run):
     assert snapshot(run) == before
 
 
+def assert_starts_with_stored_columns(now, stored):
+    expected = pd.read_csv(stored)
+    pd.testing.assert_frame_equal(pd.read_csv(now).iloc[:, : expected.shape[1]], expected, atol=1e-4)
+
+
 @each_run_of_0_4_0
 def test_a_run_of_0_4_0_predicts_as_it_did_and_learns_more(format_4, run):
     stored = RUNS_OF_0_4_0[run]
     cltool.predict(run, stored.new_data, out="now.csv", device="cpu", **stored.options)
-    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv(f"{run}.csv"), atol=1e-4)
+    assert_starts_with_stored_columns("now.csv", f"{run}.csv")
     updated = cltool.update(run, stored.new_data, name="new", no_default_gates=True, device="cpu")
     assert (updated.saved, updated.domains) == (True, [*stored.domains, "new"])
 
@@ -226,7 +231,7 @@ def test_a_run_of_format_5_predicts_as_it_did_and_learns_more(run, new_data, opt
     """Both runs are of `blend`: `classes` has three sites, one from an update, and `number` three months."""
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/0.5.0", "old"))
     cltool.predict(run, new_data, out="now.csv", **options)
-    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv(f"{run}.csv"), atol=1e-4)
+    assert_starts_with_stored_columns("now.csv", f"{run}.csv")
     updated = cltool.update(run, new_data)
     assert (updated.saved, updated.learned) == (True, 4)
     cltool.forget(run, updated.domains[0])

@@ -1,5 +1,6 @@
 """A column's dates. They are taken by the clock time as written, whatever their zone."""
 
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +13,8 @@ import pyarrow.compute as pc
 from cltool.data.own.splits import Dates
 from cltool.data.tables.cells import MISSING_WORDS, Cells, is_date_type, typed_and_text
 from cltool.errors import InputError
+
+log = logging.getLogger(__name__)
 
 NO_DATE = np.datetime64("NaT", "us")
 COUNTS = {
@@ -28,11 +31,17 @@ DIGITS_ONLY = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)?([0-2]\d)?([0
 
 
 def read_dates(
-    parts: Sequence[Cells], where: str, given: str | None, usual: str | None = None, required: bool = True
+    parts: Sequence[Cells],
+    where: str,
+    given: str | None,
+    usual: str | None = None,
+    required: bool = True,
+    first_row: int = 1,
 ) -> tuple[Dates, str | None]:
     """The dates in the blocks of one column, and their format unless that is ISO 8601 or they are typed.
 
-    The `usual` format settles what the cells leave open. Unless dates are `required`, some may be NaT.
+    The `usual` format settles what the cells leave open. Unless dates are `required`, some may be NaT, and
+    a minority may be unreadable. Messages count the rows from `first_row`.
     """
     typed, text = zip(*(typed_and_text(cells, is_date_type) for cells in parts), strict=True)
     texts = [
@@ -52,11 +61,14 @@ def read_dates(
             place = dates[start : start + len(cells)]
             np.copyto(place, np.asarray(local).astype(dates.dtype), where=np.asarray(cells.is_valid()))
     faulty = np.isnat(dates) & (required | np.append(is_filled, False)[codes])
-    if faulty.sum() > (0 if required else np.count_nonzero(~np.isnat(dates))):
+    if faulty.any():
         row = int(faulty.argmax())
         fault = f"does not match {given}" if given else "is not a date in a known form"
         cell = written[codes[row]] if codes[row] >= 0 else ""
-        raise InputError(f"'{cell}' in row {row + 1:,} of {where} {fault}. Mend it, or set --date-format.")
+        found = f"'{cell}' in row {first_row + row:,} of {where} {fault}."
+        if required or faulty.sum() > np.count_nonzero(~np.isnat(dates)):
+            raise InputError(f"{found} Mend it, or set --date-format.")
+        log.warning("%s %s such cell(s) are taken as missing.", found, f"{faulty.sum():,}")
     return dates, form
 
 

@@ -119,12 +119,19 @@ class RowReader:
 
     def read_with_calendars(self, table: Table, copied: Collection[str] = ()) -> Iterator[Chunk]:
         formats = {column.name: column.date_format for column in self.dates}
+        first_row = 1
         for chunk in self.read(table, copied):
             dates = {}
             for name, cells in chunk.dates.items():
                 dates[name], formats[name] = read_dates(
-                    [cells], str(table.path), self.dialect.date_format, formats[name], required=False
+                    [cells],
+                    str(table.path),
+                    self.dialect.date_format,
+                    formats[name],
+                    required=False,
+                    first_row=first_row,
                 )
+            first_row += len(chunk.x)
             self.fill_calendars(values_of(chunk.x), dates)
             yield replace(chunk, parsed_dates=dates)
 
@@ -175,7 +182,8 @@ class RowReader:
             for place, name in enumerate(self.texts):
                 texts[place] = [tidy(text or "") for text in as_text(block[name]).to_pylist()]
             self.rows += len(rows)
-            self.missing += np.concatenate([np.isnan(x).sum(1)[read], (texts == "").sum(1)])
+            counts = [(np.isnan(x) & ~is_empty).sum(1)[read], ((texts == "") & ~is_empty).sum(1)]
+            self.missing += np.concatenate(counts)
             keys = {column.kind: block[column.name] for column in self.keys}
             dates = {column.name: block[column.name] for column in self.dates}
             copies = {name: stored[source] for name, source in sources.items()}
