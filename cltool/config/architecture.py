@@ -74,6 +74,8 @@ class Architecture(Stored):
     """The most that a model of text takes at once."""
     reading: Reading = Field(default=Reading(), exclude_if=lambda reading: reading == Reading())
     pixels: Pixels | None = None
+    averages_patches: bool = Field(default=False, exclude_if=not_)
+    """Whether an encoder of images gives the mean of its patches, since it has no class token."""
     columns: list[NonNegativeInt] | None = None
     """The places of the stream's columns, in the order in which the model takes them."""
     codes: dict[int, list[int | None]] = Field(default_factory=dict)

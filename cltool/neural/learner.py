@@ -36,6 +36,7 @@ from cltool.neural.methods.parts.reservoir import Reservoir
 from cltool.neural.networks.network import Network
 from cltool.neural.networks.self_supervised import SelfSupervisedNetwork
 from cltool.neural.pretrained import hub
+from cltool.neural.pretrained.images import image_architecture
 from cltool.neural.size_guard import SizeGuard
 from cltool.neural.training.data import DomainData, load_domain
 from cltool.neural.training.device import choose_device, environment, using_device
@@ -67,7 +68,7 @@ def abilities_of(method: type[Method[Any]]) -> Abilities:
 def hub_architecture(model: ModelSettings, inputs: Inputs) -> Architecture:
     require_fit(model, inputs)
     name = str(model.hub_name)
-    return hub.text_model(name, model.max_tokens) if inputs.texts else hub.image_model(name)
+    return hub.text_model(name, model.max_tokens) if inputs.texts else image_architecture(name)
 
 
 def frozen_featurizer(setup: Setup) -> Featurizer | None:

@@ -8,7 +8,7 @@ from cltool.data.manifest import Inputs
 from cltool.neural.featurizers.base import Featurizer, Raw
 from cltool.neural.networks.inference import batches
 from cltool.neural.networks.preprocess import Rescaled
-from cltool.neural.pretrained.images import image_encoder
+from cltool.neural.pretrained.images import HubImageEncoder, image_encoder
 
 
 class ImageFeatures(Featurizer):
@@ -17,6 +17,9 @@ class ImageFeatures(Featurizer):
         backbone = image_encoder(preprocess.shape, settings)
         self.name, self.device = backbone.name, device
         self.recipe = f"{backbone.name} {preprocess.shape} {settings.image_size}"
+        if isinstance(backbone, HubImageEncoder):  # stored runs may take other features from the same weights
+            self.recipe += " mean" * backbone.architecture.averages_patches
+            self.recipe += " unmasked" * bool(backbone.ordered_patches)
         self.module = nn.Sequential(preprocess, backbone).to(device).eval().requires_grad_(False)
         self.outputs = Inputs(kind="features", shape=(backbone.width,), dtype="float32")
 

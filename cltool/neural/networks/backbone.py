@@ -11,7 +11,12 @@ from torch.nn.utils import parametrize
 
 from cltool.errors import Unsuited, describe, unknown
 from cltool.neural.networks.network import Network
+from cltool.neural.pretrained.checks import differ, random_images
 from cltool.neural.pretrained.lora import LowRank, NamedAdapters, adaptable_weights
+from cltool.neural.training.switches import without_tf32
+
+REMEDY = "Choose a vision transformer, such as model.encoder=vit_small_patch14_dinov2.lvd142m."
+TRIAL_PROMPTS = 4
 
 
 class Backbone:
@@ -31,6 +36,7 @@ class Backbone:
         """The repeated parts, such as a transformer's layers."""
         self._adapters: list[tuple[NamedAdapters, Tensor]] = []
         self._active: list[str] = []
+        self._has_had_prompts = False
 
     def __call__(self, x: Tensor, *names: str, prompts: Tensor | None = None) -> Tensor:
         """The features of a batch. `prompts` are further tokens for each row: (rows, length, token_width)."""
@@ -74,18 +80,52 @@ class Backbone:
     def token_width(self) -> int:
         """A trial with one prompt refuses a backbone that cannot take any."""
         inputs = self.model.inputs
-        remedy = "Choose a vision transformer, such as model.encoder=vit_small_patch14_dinov2.lvd142m."
         if inputs.kind != "image" or not self.blocks or not isinstance(self._final_norm, nn.LayerNorm):
             raise Unsuited(
-                f"{self.encoder.name} has no tokens of images to which prompts could be added. {remedy}"
+                f"{self.encoder.name} has no tokens of images to which prompts could be added. {REMEDY}"
             )
         width = self._final_norm.normalized_shape[-1]
         x = self.model.head.weight.new_zeros(1, *inputs.shape)
         try:
             self.model.in_batches(lambda batch, _: self(batch, prompts=x.new_zeros(1, 1, width)), x, None)
-        except (RuntimeError, ValueError, AssertionError) as error:
-            raise Unsuited(f"{self.encoder.name} takes no prompts. {describe(error)}\n{remedy}") from error
+        except Exception as error:  # each model has its own
+            raise Unsuited(f"{self.encoder.name} takes no prompts. {describe(error)}\n{REMEDY}") from error
         return width
+
+    @torch.no_grad()
+    def check_prompts(self) -> None:
+        """Refuse a backbone unless prompts pass all its blocks as further tokens that have no position.
+
+        Opening a stored run does not check this, and nor does a method that uses no prompts.
+        """
+        if not self._has_had_prompts:
+            return
+        x = (255 * random_images(*self.model.inputs.shape)).to(self.model.head.weight.device)
+        # They are small, so that what the blocks add to them is not lost in rounding.
+        equal_prompts = 1e-3 * random_images(1, self.token_width).to(x.device).expand(-1, TRIAL_PROMPTS, -1)
+        plain = self._after_each_block(x, None)
+        prompted = self._after_each_block(x, equal_prompts)
+        if any(
+            own.shape[1] + TRIAL_PROMPTS != each.shape[1] for own, each in zip(plain, prompted, strict=True)
+        ):
+            fault = "they would not pass through all of its blocks"
+        elif differ(prompted[-1][:, -TRIAL_PROMPTS], prompted[-1][:, -1]):
+            fault = "it would give them positions, as it gives its patches"
+        else:
+            return
+        raise Unsuited(f"{self.encoder.name} takes no prompts: {fault}.\n{REMEDY}")
+
+    def _after_each_block(self, x: Tensor, prompts: Tensor | None) -> list[Tensor]:
+        """Return the tokens that each block gives, in full float32."""
+        outputs: list[Tensor] = []
+        with ExitStack() as hooks, self.model.evaluating(), without_tf32():
+            for block in self.blocks:
+                hooks.enter_context(
+                    block.register_forward_hook(lambda _, __, output: outputs.append(_tokens_in(output)))
+                )
+            with self._attached(x, (), prompts):
+                self.encoder(self.model.preprocess(x))
+        return outputs
 
     @cached_property
     def _final_norm(self) -> nn.Module:
@@ -118,6 +158,7 @@ class Backbone:
             own = _tokens_in(output)[:, : -prompts.shape[1]]
             return (own, *output[1:]) if isinstance(output, tuple) else own
 
+        self._has_had_prompts = True
         undo.enter_context(self.blocks[0].register_forward_pre_hook(append))
         undo.enter_context(self.blocks[-1].register_forward_hook(remove))
 

@@ -23,6 +23,7 @@ from cltool.neural.networks.preprocess import preprocess_for
 from cltool.neural.pretrained import hub
 from cltool.neural.pretrained.adopted import Adopted, as_logits, require_finite
 from cltool.neural.pretrained.base import digest_of
+from cltool.neural.pretrained.checks import require_repeatable
 from cltool.neural.pretrained.class_order import match_classes, require_right_order
 from cltool.neural.pretrained.own_models import MODELS, OwnModel
 
@@ -53,6 +54,7 @@ def examine(
         _own(name.strip().lower(), own, inputs) if own else (_from_hub(name, settings, inputs), inputs)
     )
     model, samples = _loaded(described(settings, plan), inputs, x)
+    require_repeatable(name, *(_outputs(model, samples[:BATCH_SAMPLES]) for _ in range(2)))
     if not own:
         _agree_with_library(model, samples[:BATCH_SAMPLES], x[:BATCH_SAMPLES])
     layer, are_probabilities, count = _last_layer(model, samples[:BATCH_SAMPLES])

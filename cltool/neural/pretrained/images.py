@@ -1,19 +1,22 @@
 """Pretrained encoders of images, from timm or transformers. They take pixels in [0, 1]."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from inspect import signature
 from typing import Any
 
+import numpy as np
 import torch
 from PIL.Image import Resampling
 from torch import Tensor, nn
 
-from cltool.config.architecture import Pixels
+from cltool.config.architecture import Architecture, Pixels
 from cltool.config.networks import ModelSettings
 from cltool.errors import InputError, RunError, describe
 from cltool.extras import optional
 from cltool.neural.pretrained import hub
 from cltool.neural.pretrained.base import Pretrained
+from cltool.neural.pretrained.checks import random_images, require_features
 from cltool.neural.pretrained.processors import HubPixels
 
 
@@ -25,31 +28,93 @@ def image_encoder(shape: tuple[int, ...], settings: ModelSettings) -> Pretrained
     return (HubImageEncoder if settings.hub_name else TimmEncoder)(shape, settings)
 
 
+def image_architecture(name: str) -> Architecture:
+    """Describe a model of transformers as an encoder. A run stores this, and so keeps its features."""
+    plan = hub.image_model(name)
+    if plan.config and "mask_ratio" in plan.config:  # a masked autoencoder hides patches in eval mode too
+        plan = plan.model_copy(update={"config": plan.config | {"mask_ratio": 0.0}})
+    with torch.random.fork_rng([]):
+        body = hub.untrained(plan, "AutoModel").eval()
+        _require_image_model(name, body, plan.pixels)
+        assert plan.pixels
+        try:
+            averages = _has_only_patches(body, random_images(3, *plan.pixels.size))
+        except Exception as error:  # each model has its own
+            raise InputError(f"{name} gives no features for an image. {describe(error)}") from error
+    return plan.model_copy(update={"averages_patches": averages})
+
+
+def _require_image_model(name: str, body: Any, pixels: Pixels | None) -> None:
+    if not pixels or body.main_input_name != "pixel_values":
+        raise InputError(f"{name} is no encoder of images alone. Choose one such as facebook/dinov2-small.")
+
+
+def _has_dense_pooler(body: Any) -> bool:
+    """Pretraining leaves such a pooler at random."""
+    return hasattr(getattr(body, "pooler", None), "dense")
+
+
+@torch.no_grad()
+def _has_only_patches(body: Any, images: Tensor) -> bool:
+    """Whether a model neither pools nor has a class token, which starts as the same for every image."""
+    learned_first: list[int] = []
+
+    def note(_: nn.Module, inputs: tuple[Any, ...]) -> None:
+        x = next(iter(inputs), None)
+        if not isinstance(x, Tensor) or x.dim() != 3 or len(x) != len(images):
+            return
+        if torch.equal(x[0, 0], x[1, 0]) and not torch.equal(x[0], x[1]):
+            learned_first.append(x.shape[1])
+
+    with ExitStack() as hooks:
+        for module in body.modules():
+            hooks.enter_context(module.register_forward_pre_hook(note))
+        output = body(pixel_values=images)
+    if output.get("pooler_output") is not None and not _has_dense_pooler(body):
+        return False
+    states = output.last_hidden_state
+    return states.dim() == 4 or states.shape[1] not in learned_first
+
+
 class HubImageEncoder(hub.HubModel):
-    """Its features are the model's pooled output, or its first token where the pooler was never trained."""
+    """Its features are the model's pooled output, or else its class token, or else its patches' mean."""
 
     def __init__(self, shape: tuple[int, ...], settings: ModelSettings) -> None:
         super().__init__(settings)
         self.build_body("AutoModel")
         pixels, config = self.architecture.pixels, self.body.config
-        if not pixels or self.body.main_input_name != "pixel_values":
-            raise InputError(
-                f"{self.name} is no encoder of images alone. Choose one such as facebook/dinov2-small."
-            )
+        _require_image_model(self.name, self.body, pixels)
+        assert pixels
+        self.shape = shape
         is_resizable = "interpolate_pos_encoding" in signature(self.body.forward).parameters
         self.options = (
             {"interpolate_pos_encoding": True} if is_resizable and settings.image_size != "own" else {}
         )
         self.pixels = HubPixels(_at_size(pixels, shape, settings), shape[:2])
         self.width = config.hidden_sizes[-1] if hasattr(config, "hidden_sizes") else config.hidden_size
-        self.has_dense_pooler = hasattr(getattr(self.body, "pooler", None), "dense")
+        self.has_dense_pooler = _has_dense_pooler(self.body)
+        self.ordered_patches = 0
+        """Their number, for a masked autoencoder. It shuffles them unless it is given their order."""
+        if getattr(config, "mask_ratio", None) == 0:
+            self.ordered_patches = int(np.floor_divide(self.pixels.pixels.size, config.patch_size).prod())
         if settings.adapter:
             self.fix(spared=self.body.pooler.dense if self.has_dense_pooler else None)
 
+    def fetch(self) -> None:
+        super().fetch()
+        require_features(self, random_images(*self.shape))
+
     def forward(self, x: Tensor) -> Tensor:
-        output = self.body(pixel_values=self.pixels(x.permute(0, 3, 1, 2)), **self.options)
-        pooled = None if self.has_dense_pooler else output.get("pooler_output")
-        return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+        options: dict[str, Any] = dict(self.options)
+        if self.ordered_patches:
+            options["noise"] = torch.arange(self.ordered_patches, device=x.device).expand(x.shape[0], -1)
+        output = self.body(pixel_values=self.pixels(x.permute(0, 3, 1, 2)), **options)
+        if not self.has_dense_pooler and output.get("pooler_output") is not None:
+            return output.pooler_output.flatten(1)
+        states = output.last_hidden_state
+        if not self.architecture.averages_patches:
+            return states[:, 0]
+        return states.mean((2, 3) if states.dim() == 4 else 1)
 
 
 class TimmEncoder(Pretrained):
@@ -65,6 +130,7 @@ class TimmEncoder(Pretrained):
             raise InputError(
                 f"timm has no model '{self.name}'. Try resnet18.a1_in1k, or see timm.list_pretrained()."
             ) from None
+        self.shape = shape
         self.options: dict[str, Any] = {"num_classes": 0}
         pixels = _at_size(_pixels_in(config, shape), shape, settings)
         self.resize = None if settings.image_size == "stored" else HubPixels(pixels, shape[:2])
@@ -97,6 +163,7 @@ class TimmEncoder(Pretrained):
         if file and (lacking := next(self._still_random(trained), None)):
             raise InputError(f"{file} does not hold weights for {self.name}: it lacks {lacking}.")
         self.load_weights(trained.state_dict())
+        require_features(self, random_images(*self.shape))
 
     def _still_random(self, trained: nn.Module) -> Iterator[str]:
         """The weights that the file did not replace. timm skips a missing layer without a word."""

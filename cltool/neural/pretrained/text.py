@@ -9,9 +9,12 @@ from torch import Tensor, nn
 from cltool.config.architecture import Reading
 from cltool.config.networks import ModelSettings
 from cltool.neural.pretrained import hub
+from cltool.neural.pretrained.checks import require_features
 
 BATCH_TOKENS = 1536
 """On a CPU. So few stay in its cache, and leave little padding."""
+CHECKED_TOKENS = 128
+"""In the text that a new encoder is tried on. Reformer draws at random only beyond a chunk of 64."""
 
 
 class TextEncoder(hub.HubModel):
@@ -32,6 +35,8 @@ class TextEncoder(hub.HubModel):
         for linear, layer in zip(self.dense, self.reading.dense, strict=True):
             weights = hub.part_weights(self.name, layer.folder)
             linear.load_state_dict({key.removeprefix("linear."): value for key, value in weights.items()})
+        places = torch.arange(min(self.architecture.tokens or 1, CHECKED_TOKENS))
+        require_features(self, (places % self.body.config.vocab_size)[None])
 
     def forward(self, tokens: Tensor) -> Tensor:
         features = by_length(self._pooled, tokens)

@@ -19,6 +19,7 @@ from cltool.neural.methods.base import Method, Setup
 from cltool.neural.methods.parts.average import MovingAverage
 from cltool.neural.methods.parts.probe import fit_model_head
 from cltool.neural.methods.parts.samples import Domain, Samples
+from cltool.neural.networks.backbone import Backbone
 from cltool.neural.networks.calibration import Calibration
 from cltool.neural.networks.deployed import Deployed
 from cltool.neural.networks.network import Network, padded
@@ -154,6 +155,11 @@ class Trainer(nn.Module):
         for part in filter(None, [self.featurizer, *self.networks]):
             part.fetch()
         self.frozen.note_originals()
+        self._check_prompts()
+
+    def _check_prompts(self) -> None:
+        if isinstance(backbone := getattr(self.method, "backbone", None), Backbone):
+            backbone.check_prompts()
 
     def _refuse_idle_settings(self) -> None:
         """A stored run may have them, and still opens."""
@@ -203,6 +209,7 @@ class Trainer(nn.Module):
             if self.calibration:
                 self.calibration.add_classes(domain.classes)
         self._grow(domain.number)
+        self._check_prompts()  # a plugin may add its first prompt as it grows
         with self._checking_state():
             result = self._run_method(domain, advance)
         self.trainable_parameters = result.trainable_parameters

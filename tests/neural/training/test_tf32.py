@@ -37,7 +37,7 @@ def sketched(rows=40, width=192):
     sketches = FeatureSketches(width, most=8)
     axes = torch.randn(width, width) / torch.arange(1, width + 1)[:, None]
     for number in range(4):
-        before, change = torch.randn(2, rows, width) @ axes
+        before, change = (torch.randn(2, rows, width).double() @ axes.double()).float()
         after = before + 0.1 * change
         if number:
             sketches.draw(8, None)
