@@ -66,7 +66,7 @@ def missed(tmp_path_factory):
 
 
 def shuffled(values):
-    return np.random.default_rng(0).permutation(values)
+    return np.random.default_rng(0).permutation(np.array(values))
 
 
 def replaced(name, value, share=1):
