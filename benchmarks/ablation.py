@@ -23,15 +23,15 @@ import typer
 from tables import DESIGN, PANELS, SITES, Table, flipped, last_fifth, load_table, without_last_fifth
 
 import cltool
+from cltool.continual.columns import with_whole_stream
 from cltool.data.alignment import aligned, without_categories
-from cltool.data.categories import with_common_categories
 from cltool.data.manifest import PARTS, Column
 from cltool.data.reader import open_stream
 from cltool.learners import encoding, ridge, synthesis
 from cltool.learners.base import Batch, Predictor, Setup
 from cltool.learners.blend import boosting, drift, fitting, levels, pool, routing, summary
 from cltool.learners.blend.learner import Blend
-from cltool.learners.rows import with_columns
+from cltool.learners.rows import with_columns, without_site
 from cltool.learners.summarising import Problem
 
 TABLES = (*SITES, *PANELS, *DESIGN, "bike", "gas", "flip")
@@ -162,7 +162,7 @@ def _read(table: Table) -> tuple[Problem, list[Batch]]:
         path = cltool.prepare("table", source=rows, out=Path(folder) / "stream.h5", **cut, **table.aim).path
         with open_stream(path) as stream:
             manifest = stream.manifest
-            inputs = with_common_categories(without_categories(manifest.inputs), stream)
+            inputs = without_site(with_whole_stream(without_categories(manifest.inputs), stream))
             batches = []
             for number in range(len(frames)):
                 x, y = map(np.concatenate, zip(*(stream.read(number, part) for part in PARTS), strict=True))
@@ -173,7 +173,7 @@ def _read(table: Table) -> tuple[Problem, list[Batch]]:
         batches = [
             Batch(np.insert(x, 0, number // 2, axis=1), y) for number, (x, y, *_) in enumerate(batches)
         ]
-    return Problem(inputs, manifest.classes, is_sequence=table.name not in SITES), batches
+    return Problem(inputs, manifest.classes, table.name not in SITES, manifest.origin.time), batches
 
 
 def show(out: Path) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import safetensors.numpy
 from PIL import Image
 
 import cltool
@@ -100,3 +101,28 @@ def stored_bytes(*folders):
     return b"".join(
         file.read_bytes() for folder in folders for file in Path(folder).rglob("*") if file.is_file()
     )
+
+
+def visits(people=80, rows=25, seed=0):
+    """Each person's address, year of birth, salary and area repeat on their rows. `y` follows the salary."""
+    random = np.random.default_rng(seed)
+    records = pd.DataFrame(
+        {
+            "email": [f"user{seed}.{number}@example.org" for number in range(people)],
+            "born": random.integers(1940, 2005, people),
+            "salary": random.integers(20_000, 90_000, people),
+            "area": random.integers(1000, 9999, people),
+        }
+    )
+    table = records.loc[random.permutation(people * rows) % people].reset_index(drop=True)
+    amount = random.gamma(4, 10, len(table)).round(2)
+    return table.assign(amount=amount, y=(amount / 20 + table.salary / 20_000 > 4.7).astype(int))
+
+
+def stored_arrays(run):
+    """Return every array of numbers in a run, by its file and its key."""
+    return {
+        (str(file.relative_to(run)), key): array
+        for file in sorted(Path(run).rglob("*.safetensors"))
+        for key, array in safetensors.numpy.load_file(file).items()
+    }

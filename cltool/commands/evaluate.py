@@ -194,8 +194,8 @@ def _on_data(
     doubt = recognition.doubt()
     if doubt and not include_known:
         raise InputError(
-            f"{data} {doubt}. The run cannot tell which rows it has learned, so a score would "
-            "be too optimistic.\nGive it only new rows, or pass --include-known."
+            f"{data} {doubt}. The run cannot tell which rows it has learned, "
+            "so a score would be too optimistic.\nGive it only new rows, or pass --include-known."
         )
     is_known = recognition.is_known
     counted = _rows_to_count(is_known, include_known, data)
@@ -223,7 +223,7 @@ def _on_data(
 
 
 def _site_codes(batch: LabelledBatch) -> NDArray[Any]:
-    """Return each row's position among the run's sites, or NaN. It is all that is kept of a batch's inputs."""
+    """Return each row's position among the run's sites, or NaN. No other input stays in memory."""
     index = site_index(batch.inputs)
     return np.full(len(batch.y), np.nan) if index is None else values_of(batch.x)[:, index].copy()
 

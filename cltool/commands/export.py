@@ -98,7 +98,7 @@ def export(
     words = {
         "cltool": __version__,
         "method": loaded.info.method,
-        "version": str(loaded.learned),
+        "version": str(loaded.state.version),
         "domain": manifest.names[loaded.learned - 1],
         SCHEMA_KEY: InputSchema(
             manifest=without_domains(model.manifest), columns=by_column

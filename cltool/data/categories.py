@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from cltool.data.alignment import FEWEST_ROWS, positions, united
 from cltool.data.manifest import PARTS, Column, Inputs, Manifest
-from cltool.data.own.hashing import Hashes, hash_of_columns
-from cltool.data.people import People, RepeatedRecord, count_of, first_rows, record_columns
+from cltool.data.own.hashing import Hashes
+from cltool.data.people import People, RepeatedRecord, count_of, first_rows, record_columns, record_hashes
 from cltool.data.personal_columns import personal_note
 from cltool.data.reader import Stream
 from cltool.data.repeated_records import SAMPLED_ROWS, Codes
@@ -93,7 +93,8 @@ def shared_name_counts(manifest: Manifest, slabs: Slabs) -> Iterator[tuple[int, 
         names = columns[index].categories or []
         people = People([], table.people.named) if index in identifiers else table.people
         is_shared = (codes >= 0) & ~people.are_too_few(codes, index, FEWEST_ROWS)
-        if name not in forced and personal_note(name, names):  # as a stream of format 3 may have
+        present = [names[code] for code in np.unique(codes[codes >= 0])]
+        if name not in forced and present and personal_note(name, present):  # in a stream of format 3
             is_shared[:] = False
         yield index, np.bincount(codes[is_shared], minlength=len(names))
 
@@ -119,7 +120,7 @@ class _Names:
             x = values_of(slab.x)
             own = x[:, list(sizes)]
             codes.append(np.where(own < list(sizes.values()), own, -1).astype(np.int32))
-            hashes.append([hash_of_columns(x, columns) for columns in records])
+            hashes.append([record_hashes(x, inputs, columns) for columns in records])
             targets.append(slab.y)
             names += [] if slab.people is None else [slab.people]
         by_record = dict(zip(records, map(np.concatenate, zip(*hashes, strict=True)), strict=True))

@@ -13,8 +13,9 @@ from cltool.data.repeated_records import SAMPLED_ROWS, Codes, Columns, RecordSea
 
 MAX_SHARE_OF_ROWS = 0.05
 MAX_TIMES_AVERAGE = 10
-"""A record on over a twentieth of all rows, and on ten times as many as the average one, is no person's. It
-is a default, such as no visit and no spending. Neither number was tuned."""
+MAX_PLAIN_NUMBER = 9
+"""A record of small whole numbers is no person's if it is on over a twentieth of all rows, and on ten times
+as many as the average one. It is a default, such as no visit and no spending. None of this was tuned."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class People:
         """Find the people in the rows `x`. Any `names` tell each row's person, and `time` is their date."""
         sample = np.random.default_rng(0).permutation(len(x))[:SAMPLED_ROWS]
         found = record_columns(x[sample], inputs, time)
-        people = cls.with_records(inputs, {columns: hash_of_columns(x, columns) for columns in found}, names)
+        people = cls.with_records(
+            inputs, {columns: record_hashes(x, inputs, columns) for columns in found}, names
+        )
         if people.named is None or inputs.kind != "table":
             return people
         own = RecordSearch.of(x[sample], inputs).same_within(people.named[sample])
@@ -50,7 +53,7 @@ class People:
 
     @classmethod
     def with_records(cls, inputs: Inputs, hashes: dict[Columns, Hashes], names: Hashes | None) -> Self:
-        """Take each record as its columns and the hashes of the rows' values in them."""
+        """Take each record as its columns and its `record_hashes`."""
         records = [RepeatedRecord(_with_related(own, inputs), _owners(hashes[own])) for own in hashes]
         repeating = [record for record in records if count_of(record.owners) < len(record.owners)]
         return cls(repeating, None if names is None else codes_of(names))
@@ -100,6 +103,16 @@ def record_columns(sample: NDArray[Any], inputs: Inputs, time: str | None) -> li
     return list(dict.fromkeys([*search.records(), *whole_rows]))
 
 
+def record_hashes(x: NDArray[Any], inputs: Inputs, columns: Columns) -> Hashes:
+    """Hash each row's values in these columns. A hash is odd if all its numbers are small and whole."""
+    is_category = inputs.is_category or [False] * x.shape[1]
+    is_plain = np.ones(len(x), bool)
+    for column in columns:
+        if is_plain.any() and not is_category[column]:
+            is_plain &= ~((np.abs(x[:, column]) > MAX_PLAIN_NUMBER) | (x[:, column] % 1 > 0))
+    return hash_of_columns(x, columns) << np.uint64(1) | is_plain
+
+
 def count_of(owners: Codes) -> int:
     return int(np.count_nonzero(np.bincount(owners)))
 
@@ -127,6 +140,7 @@ def _owners(hashes: Hashes) -> Codes:
     owners = codes_of(hashes)
     counts = np.bincount(owners)
     is_default = counts[owners] > max(MAX_SHARE_OF_ROWS * len(owners), MAX_TIMES_AVERAGE * counts.mean())
+    is_default &= hashes % 2 == 1
     owners[is_default] = len(counts) + np.arange(np.count_nonzero(is_default))
     return owners
 

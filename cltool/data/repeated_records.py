@@ -25,7 +25,7 @@ MAX_STEPS = 4
 """These four only bound the cost of the search. It starts from the columns with the most values."""
 MIN_PAIRS = 20
 """With fewer pairs of rows that agree, a share of them says little."""
-RELATED = 0.1
+RELATED = 0.03
 MOSTLY_SAME = 0.5
 SAME = 0.9
 """At these levels of Cohen's kappa a column is worth trying, completes a record, or belongs to one. The last
@@ -86,14 +86,14 @@ class RecordSearch:
         """Return the columns in which the rows of each group agree."""
         return tuple(sorted(self.columns[self._kappas(groups) > SAME].tolist()))
 
-    def records(self) -> Iterator[Columns]:
-        """Yield the columns of each record. The same ones may come several times."""
+    def records(self, completing: float = MOSTLY_SAME) -> Iterator[Columns]:
+        """Yield the columns of each record, perhaps several times. The last needs the kappa `completing`."""
         for seed in range(min(MAX_SEEDS, len(self.columns))):
-            places = self._grown_from(seed)
+            places = self._grown_from(seed, completing)
             if places and not self._is_one_quantity(places):
                 yield tuple(sorted(self.columns[places].tolist()))
 
-    def _grown_from(self, seed: int) -> list[int]:
+    def _grown_from(self, seed: int, completing: float) -> list[int]:
         """Add the column in which the rows agree most, again and again, until they share a record."""
         places = [seed]
         groups = self.codes[:, seed].astype(np.intp)
@@ -109,7 +109,7 @@ class RecordSearch:
             places.append(best)
             lift *= lifts[best]
             groups = codes_of(groups * len(groups) + self.codes[:, best])
-            if kappas[best] >= MOSTLY_SAME and lift >= MIN_LIFT:
+            if kappas[best] >= completing and lift >= MIN_LIFT:
                 return sorted({*places, *np.flatnonzero(self._kappas(groups) > SAME).tolist()})
         return []
 

@@ -16,6 +16,8 @@ LOOSENESS = 0.2
 size of a cell, the distance to the nearest synthetic row hardly tells a learned row from a new one."""
 MIN_CELL_PEOPLE = 20
 """In a cell of fewer people, values that are drawn one by one would often add up to a real record."""
+MAX_PEOPLE_PER_ROW = 0.9
+"""With more, a cell that has enough rows has enough people, and counting them would only cost time."""
 MAX_COPIED_SHARE = 0.5
 """If more synthetic rows than this equal a real record, its columns are too coarse to single anyone out."""
 MAX_CELLS = 256
@@ -164,7 +166,8 @@ def _cut(
     points = np.hstack([ranks, (outputs * (balance or 1)).astype(np.float32)])
     columns = np.sort(rng.permutation(ranks.shape[1])[:MAX_CUTTING_COLUMNS])
     candidates = np.append(columns, np.arange(ranks.shape[1], points.shape[1]))
-    limits = [(owners, min(MIN_CELL_PEOPLE, count_of(owners) // 2)) for owners in people.owners()]
+    repeating = (owners for owners in people.owners() if count_of(owners) < MAX_PEOPLE_PER_ROW * len(owners))
+    limits = [(owners, min(MIN_CELL_PEOPLE, count_of(owners) // 2)) for owners in repeating]
     cells: list[Integers] = []
     waiting = [rng.permutation(len(points))]
     while waiting:

@@ -207,9 +207,10 @@ class OwnersView:
         ]
 
     def _version_named(self, version: int | None) -> str:
-        if version == self.run.results.learned:
+        if version == self.run.results.version:
             return "with the current model"
-        return f"at version {version}, after {self.run.manifest.names[(version or 0) - 1]}"
+        record = next(record for record in self.run.records if record.version == version)
+        return f"at version {version}, after {self.run.manifest.names[record.domain]}"
 
     def _next_scores(self) -> Chart:
         lead, places = self.measures[0], [period.number for period in self.tried]

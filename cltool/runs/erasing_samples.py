@@ -71,7 +71,7 @@ def _refitted_without_samples(state: AnyState) -> SummarisedState | None:
     if any(summary.kept for summary in state.summaries):
         return erasing_rows.without_kept_rows(state)
     unchecked = [own for own in state.summaries if not own.facts.expert_size and own.synthetic_rows]
-    names = names_of_few_people([rows for own in unchecked if (rows := own.synthetic_rows)], state.manifest)
+    names = names_of_few_people([rows for own in unchecked if (rows := own.synthetic_rows)])
     summaries = list(map(copy, state.summaries))
     has_changed = False
     for old, summary in zip(state.summaries, summaries, strict=True):
@@ -90,9 +90,7 @@ def _without_samples(loaded: LoadedRun) -> RunContents:
     forgetters = []
     names: Names = set()
     if isinstance(state, IncrementalState):
-        names = names_of_few_people(
-            [rows for own in state.summaries if (rows := own.synthetic_rows)], state.manifest
-        )
+        names = names_of_few_people([rows for own in state.summaries if (rows := own.synthetic_rows)])
         if state.learner.stored_samples():
             forgetters = [forgetter_of(run, state, number) for number in range(state.learned)]
     scrubbed = blanking(names)

@@ -36,18 +36,17 @@ def newest_rows():
     return domain.train + domain.test
 
 
-@pytest.mark.parametrize("order", ["old rows first", "new rows first", "shuffled"])
+@pytest.mark.parametrize("order", ["old rows first", "new rows first"])
 def test_a_corrected_domain_beside_new_rows_is_refused_and_the_remedy_works(order, cli):
     run_on(month(1, 200), month(2, 200))
-    parts = [month(1, 200), corrected(month(2, 200)), month(3, 4000)]  # some of which match by chance
+    parts = [month(1, 200), corrected(month(2, 200)), month(3, 400)]
     export = pd.concat(parts[::-1] if order == "new rows first" else parts)
-    export = export.sample(frac=1, random_state=0) if order == "shuffled" else export
     before = snapshot("run")
     assert "--replace --name m2" in cli(f"update run {save(export)}", exits=2).stderr
     assert snapshot("run") == before
     assert update(parts[1], name="m2", replace=True).saved
     assert update(export).saved
-    assert 3980 < newest_rows() <= 4000
+    assert newest_rows() == 400
 
 
 def test_a_corrected_period_is_refused_in_an_export_of_any_order():
@@ -63,14 +62,22 @@ def test_a_corrected_site_is_refused():
         update(month(3, 100).assign(site="c"), corrected(month(2, 100)).assign(site="b"))
 
 
-def test_scattered_rows_of_a_period_are_refused_and_an_overlap_is_left_out(caplog):
-    run_on(dated(1), time="day", every="month")
-    for new in ([dated(2)], []):
-        with pytest.raises(InputError, match="50 scattered rows of '2025-01'"):
-            update(corrected(dated(1)[::6], rows=50), *new)
-    for overlap in (dated(1)[-40:], dated(1)[::4]):
-        assert update(overlap, dated(2), dry_run=True).new_domains == ["2025-02"]
-        assert f"The labels of {len(overlap)} cannot be checked" in caplog.text
+def test_an_overlap_of_whole_blocks_is_left_out_and_one_that_cuts_a_block_is_refused():
+    run_on(dated(1), time="day", every="month")  # Its blocks have 108 rows and 192.
+    assert update(dated(1)[108:], dated(2), dry_run=True).joined == []
+    with pytest.raises(InputError, match="inputs of '2025-01', with other labels"):
+        update(corrected(dated(1)[108:]), dated(2))
+    with pytest.raises(InputError, match="has 48 others from 2025-01-01 to 2025-01-09"):
+        update(dated(1)[60:], dated(2))
+
+
+def test_a_shuffled_export_with_corrections_is_refused_unless_all_is_said_to_be_new():
+    run_on(month(1, 300))
+    export = pd.concat([corrected(month(1, 300)), month(2, 300)]).sample(frac=1, random_state=0)
+    with pytest.raises(InputError, match=r"has rows of 'm1'.*\n.*--include-known.*--keep-rows"):
+        update(export)
+    assert update(export, include_known=True).saved
+    assert newest_rows() == 600
 
 
 @pytest.mark.parametrize(("levels", "is_learned"), [(2, True), (9, True), (10, False)])

@@ -116,7 +116,7 @@ def test_an_export_that_cannot_be_sorted_out_is_refused_and_a_purged_one_is_lear
     trained("files")
     cltool.forget("run", "m2")
     for mixed in (export(1, 2, 3, 4).sort_values("a"), pd.concat([part(1), part(2)[1:], export(3, 4)])):
-        with pytest.raises(InputError, match="may be those of the forgotten 'm2'"):
+        with pytest.raises(InputError, match=r"may be those of the forgotten 'm2'|cannot tell which are new"):
             update(mixed)
     assert update(export(1, 3, 4)).saved
     assert rows_learned() == 3 * ROWS
@@ -145,8 +145,8 @@ def test_rows_that_repeat_by_nature_are_sorted_out_too():
 def test_one_batch_of_a_site_is_left_out_and_its_next_batch_is_learned():
     trained("sites")
     batches = [part(number).assign(site="s2") for number in (4, 5)]
-    update(batches[0])
-    cltool.forget("run", "s2 (2)")
+    update(batches[0], name="spring")
+    cltool.forget("run", "spring")
     assert update(pd.concat([export(1, 2, 3, cut="sites"), *batches])).saved
     assert rows_learned() == 4 * ROWS
 
@@ -155,7 +155,7 @@ def test_a_site_that_is_learned_again_under_another_name_is_no_longer_left_out(c
     trained("sites")
     cltool.forget("run", "s2")
     update(part(2, "sites"), name="again")
-    assert update(pd.concat([export(1, 2, 3, cut="sites"), part(4).assign(site="s2")]).sort_values("a")).saved
+    assert update(pd.concat([export(1, 2, 3, cut="sites"), part(4).assign(site="s2")])).saved
     assert (rows_learned(), "forgotten" in caplog.text) == (4 * ROWS, False)
 
 

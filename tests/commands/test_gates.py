@@ -161,13 +161,13 @@ def test_an_update_that_makes_the_new_domain_worse_is_told(caplog):
 
 def test_new_data_is_scored_as_predict_answers_it(cli, caplog):
     table_run()
-    frame = pd.concat([readings(9, 200, ("high", "low", "odd")), readings(1)[:7]], ignore_index=True)
+    frame = pd.concat([readings(9, 200, ("high", "low", "odd")), readings(1)], ignore_index=True)
     data, before = save(frame), snapshot("run")
     said = pd.DataFrame(cltool.predict("run", data).predictions).prediction
     result = cltool.evaluate("run", data, at_least={"recall:odd": 2}, include_known=True)
-    assert (result.rows, result.known_rows, result.classes) == (207, 7, ["high", "low", "odd"])
+    assert (result.rows, result.known_rows, result.classes) == (350, 150, ["high", "low", "odd"])
     assert result.acc == pytest.approx(100 * (said == frame.state).mean())
-    assert result.baseline.acc == pytest.approx(100 * frame.state.value_counts().max() / 207)
+    assert result.baseline.acc == pytest.approx(100 * frame.state.value_counts().max() / 350)
     assert [row[:2] for row in result.confusion] == pd.crosstab(frame.state, said).to_numpy().tolist()
     assert (result.passed, snapshot("run")) == (False, before)
     assert "7 of the 207 rows are known" in caplog.text

@@ -76,7 +76,7 @@ def test_one_field_too_many_is_no_row_name_and_no_row_is_lost(cli):
 
 def test_known_rows_are_left_out_and_counted(cli):
     table_run(settings=SHORT)
-    save(pd.concat([readings(2), readings(3, rows=20)]).sample(frac=1, random_state=0))
+    save(pd.concat([readings(2), readings(3, rows=20)]))
     assert "150 of the 170 rows" in cli("update run table.csv --no-default-gates").stderr
     added = Run("run").manifest.domains[-1]
     assert added.train + added.test == 20

@@ -117,7 +117,7 @@ def test_a_site_is_replaced_and_learned_again_by_its_own_name_or_its_files():
     cltool.update("run", save(store_rows("north", seed=2)), name="spring")
     replaced = cltool.update("run", save(store_rows("north", seed=3), "spring.csv"), replace=True)
     assert replaced.domains == ["7", "east", "spring"]
-    assert cltool.update("run", save(store_rows("east", seed=4))).domain == "east (2)"
+    assert cltool.update("run", save(store_rows("east", seed=4)), name="autumn").domain == "autumn"
     with pytest.raises(InputError, match="Choose one with --name"):
         cltool.update("run", save(store_rows("east", seed=5)), replace=True)
     assert error(store_rows("7", "east", "north", seed=6)) < 4

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from table_streams import manifest_of, stream_of, update_of
 
+from cltool.continual.columns import with_whole_stream
 from cltool.data.alignment import without_categories
-from cltool.data.categories import with_common_categories
 
 MONTHLY = {"time": "day", "every": "month"}
 
@@ -22,13 +22,13 @@ def sales(stores, weeks, start="2024-01-05", seed=0):
 
 def trained(table, **flags):
     with stream_of(table, **MONTHLY, **flags) as stream:
-        inputs = with_common_categories(without_categories(stream.manifest.inputs), stream)
+        inputs = with_whole_stream(without_categories(stream.manifest.inputs), stream)
         return stream.manifest.model_copy(update={"inputs": inputs})
 
 
 def names_after(manifest, table):
     with update_of(manifest, table) as stream:
-        return with_common_categories(manifest.inputs, stream).columns[0].categories
+        return with_whole_stream(manifest.inputs, stream).columns[0].categories
 
 
 def kinds(table, **flags):

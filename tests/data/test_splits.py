@@ -195,3 +195,22 @@ def test_a_benchmark_in_another_order_has_the_same_domains():
     np.testing.assert_equal(read_part(other.path, 0), read_part(plain.path, 2))
     with open_stream(other.path) as stream:
         assert (stream.manifest.format_version, stream.is_stand_in) == (3, False)
+
+
+@pytest.mark.parametrize("other", ["day", "ticket", "dropped", "week"])
+def test_rows_that_differ_in_any_cell_are_different_rows(other):
+    random = np.random.default_rng(0)
+    cases = pd.DataFrame(random.normal(size=(100, 3)).round(3), columns=list("abc")).assign(
+        y=np.arange(100) % 2
+    )
+    table = pd.concat([cases] * 3, ignore_index=True)
+    cells = {
+        "day": pd.date_range("2025-01-01", periods=300),
+        "ticket": [f"T-{number}" for number in range(300)],
+        "dropped": random.random(300),
+        "week": np.arange(300) // 100,
+    }
+    flags = {"dropped": {"drop": "dropped"}, "week": {"domain": "week"}}.get(other, {})
+    prepared = cltool.prepare("table", source=table.assign(**{other: cells[other]}), label="y", **flags)
+    assert prepared.rows == {"used": 300}
+    assert sum(domain.test for domain in prepared.domains) == 60
