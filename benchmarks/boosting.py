@@ -1,7 +1,8 @@
 """blend beside boosted trees that keep every row, on three families of real tables.
 
 docs/blend.md has the method. Each result is kept as a file in OUT, and is not measured again. The learner
-`catboost` needs `pip install catboost`, and is slow where it is fitted anew for each period.
+`kept` is blend under --keep-rows. `catboost` needs `pip install catboost`, and is slow where it is
+fitted anew for each period.
 """
 
 import json
@@ -23,6 +24,7 @@ from tables import DESIGN, NAMES, PANELS, SITES, UNSEEN, Table, last_fifth, load
 Learner = Cltool | Rival
 LEARNERS: dict[str, Callable[[Table, Path], Learner]] = {
     "blend": Cltool,
+    "kept": lambda table, folder: Cltool(table, folder, keep_rows=True),
     "lightgbm": lambda table, _: Rival(table, fit_lightgbm),
     "catboost": lambda table, _: Rival(table, fit_catboost),
 }

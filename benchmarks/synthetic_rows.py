@@ -1,4 +1,4 @@
-"""How close blend's synthetic rows are to real ones, and how it does after a flip, a merge and on texts."""
+"""How blend does after a flip, after a merge, on texts, and when its months come in pieces."""
 
 import logging
 from itertools import pairwise
@@ -6,59 +6,14 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import pandas as pd
 import typer
 from boosting import scores
 from data_sets import REVIEWS, reviews
-from scipy.spatial.distance import cdist
-from sklearn.metrics import roc_auc_score
 from table_learners import Cltool, fit_lightgbm
-from tables import NAMES, Table, flipped, load_table
+from tables import Table, flipped, load_table
 
 import cltool
-from cltool.data.alignment import aligned
-from cltool.data.manifest import PARTS
-from cltool.data.reader import open_stream
-from cltool.learners.synthetic_rows import SyntheticRows
-from cltool.runs.loaded_run import LoadedRun
-
-
-def nearest(x: np.ndarray, made: SyntheticRows) -> np.ndarray:
-    """Return squared distances. Numbers are standardised, and unequal categories differ as two numbers do."""
-    is_category = np.array(made.inputs.is_category)
-    both = [pd.DataFrame(rows) for rows in (x, made.x)]
-    centre = both[1].mean()
-    scale = both[1].std().replace(0, 1)
-    distances = cdist(
-        *(((rows - centre) / scale).loc[:, ~is_category].fillna(0) for rows in both), "sqeuclidean"
-    )
-    if is_category.any():
-        codes = (rows.loc[:, is_category].fillna(-1) for rows in both)
-        distances += 2 * is_category.sum() * cdist(*codes, "hamming")
-    return np.asarray(distances.min(axis=1))
-
-
-def closeness(data: Path, folder: Path) -> None:
-    """Of the first, the middle and the last period, a random fifth is never learned."""
-    for name in NAMES:
-        table = load_table(data, name)
-        aucs = []
-        for place in 0, len(table.periods) // 2, -1:
-            rows = table.periods[place].sample(frac=1, random_state=0).copy()
-            rows["split"] = np.where(np.arange(len(rows)) % 5, "train", "test")
-            cltool.prepare("table", source=rows, split="split", out=folder / "s.h5", force=True, **table.aim)
-            cltool.train("blend", stream=folder / "s.h5", out=folder / "run", force=True)
-            made = LoadedRun.open(folder / "run").state.summaries[0].synthetic_rows
-            assert made
-            with open_stream(folder / "s.h5") as stream:
-                learned, unseen = (
-                    nearest(aligned(stream.read(0, part)[0], stream.manifest.inputs, made.inputs), made)
-                    for part in PARTS
-                )
-            is_unseen = np.arange(len(learned) + len(unseen)) >= len(learned)
-            aucs.append(100 * roc_auc_score(is_unseen, np.append(learned, unseen)))
-        print(f"closeness, {name}: AUC {fmean(aucs):.1f}, from {np.round(aucs, 1)}", flush=True)
 
 
 def flip(data: Path, folder: Path) -> None:
@@ -109,7 +64,31 @@ def texts(data: Path, folder: Path) -> None:
         print(f"reviews, {method}: accuracy {results.acc:.2f}", flush=True)
 
 
-MEASURES = {measure.__name__: measure for measure in (closeness, flip, merge, texts)}
+def pieces(data: Path, folder: Path) -> None:
+    """Three months of flights and of sales come whole or in weekly files. Each next one is predicted."""
+    flights = pd.read_csv(data / "flights.csv.gz").sample(40_000, random_state=0).sort_index()
+    flights = flights.rename(columns={"departure": "date", "late": "target"})
+    sales = pd.concat(load_table(data, "store_sales").periods)
+    for name, rows in ("flights", flights), ("store_sales", sales):
+        dates = pd.to_datetime(rows.date)
+        months = [own for _, own in rows.groupby(dates.dt.to_period("M").to_numpy())][:7]
+        table = Table(name, months)
+        for form in "months", "weeks":
+            (folder / name / form).mkdir(parents=True)
+            blend = Cltool(table, folder / name / form)
+            blend.learn(pd.concat(months[:3]))
+            errors = []
+            for month, following in pairwise(months[3:]):
+                weeks = pd.to_datetime(month.date).dt.to_period("W")
+                for batch in (
+                    [month] if form == "months" else (own for _, own in month.groupby(weeks.to_numpy()))
+                ):
+                    blend.learn(batch)
+                errors.append(scores(table, blend.predict(following), following)["rmse"])
+            print(f"pieces, {name}, in {form}: RMSE {fmean(errors):.5g}", flush=True)
+
+
+MEASURES = {measure.__name__: measure for measure in (flip, merge, texts, pieces)}
 
 
 def main(data: Path, measures: str = ",".join(MEASURES)) -> None:

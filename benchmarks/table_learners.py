@@ -20,11 +20,12 @@ Predictions = NDArray[np.float64]
 class Cltool:
     """Through the public functions, with no settings. The data checks are off, so that all is learned."""
 
-    def __init__(self, table: Table, folder: Path, seed: int = 0) -> None:
+    def __init__(self, table: Table, folder: Path, seed: int = 0, keep_rows: bool = False) -> None:
         self.table = table
         self.folder = folder
         self.run = folder / "run"
         self.seed = seed
+        self.keep_rows = keep_rows
         self.learned = 0
 
     def learn(self, rows: pd.DataFrame) -> None:
@@ -36,7 +37,7 @@ class Cltool:
             return
         stream = self.folder / "stream.h5"
         cltool.prepare("table", source=rows, out=stream, **(cut or {"chunks": 1}), **self.table.aim)
-        cltool.train("blend", stream=stream, out=self.run, seed=self.seed)
+        cltool.train("blend", stream=stream, out=self.run, seed=self.seed, keep_rows=self.keep_rows)
         stream.unlink()
 
     def predict(self, rows: pd.DataFrame) -> Predictions:

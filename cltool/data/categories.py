@@ -93,7 +93,7 @@ def shared_name_counts(manifest: Manifest, slabs: Slabs) -> Iterator[tuple[int, 
         names = columns[index].categories or []
         people = People([], table.people.named) if index in identifiers else table.people
         is_shared = (codes >= 0) & ~people.are_too_few(codes, index, FEWEST_ROWS)
-        present = [names[code] for code in np.unique(codes[codes >= 0])]
+        present = [names[code] for code in np.flatnonzero(np.bincount(codes[codes >= 0]))]
         if name not in forced and present and personal_note(name, present):  # in a stream of format 3
             is_shared[:] = False
         yield index, np.bincount(codes[is_shared], minlength=len(names))

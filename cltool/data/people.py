@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cltool.data.manifest import Inputs
-from cltool.data.own.hashing import Hashes, hash_of_columns
+from cltool.data.own.hashing import Hashes, distinct, hash_of_columns
 from cltool.data.repeated_records import SAMPLED_ROWS, Codes, Columns, RecordSearch, codes_of
 
 MAX_SHARE_OF_ROWS = 0.05
@@ -54,7 +54,11 @@ class People:
     @classmethod
     def with_records(cls, inputs: Inputs, hashes: dict[Columns, Hashes], names: Hashes | None) -> Self:
         """Take each record as its columns and its `record_hashes`."""
-        records = [RepeatedRecord(_with_related(own, inputs), _owners(hashes[own])) for own in hashes]
+        records = [
+            RepeatedRecord(_with_related(own, inputs), _owners(hashes[own]))
+            for own in hashes
+            if len(distinct(hashes[own])) < len(hashes[own])
+        ]
         repeating = [record for record in records if count_of(record.owners) < len(record.owners)]
         return cls(repeating, None if names is None else codes_of(names))
 
@@ -106,11 +110,14 @@ def record_columns(sample: NDArray[Any], inputs: Inputs, time: str | None) -> li
 def record_hashes(x: NDArray[Any], inputs: Inputs, columns: Columns) -> Hashes:
     """Hash each row's values in these columns. A hash is odd if all its numbers are small and whole."""
     is_category = inputs.is_category or [False] * x.shape[1]
-    is_plain = np.ones(len(x), bool)
+    plain = np.arange(len(x))
     for column in columns:
-        if is_plain.any() and not is_category[column]:
-            is_plain &= ~((np.abs(x[:, column]) > MAX_PLAIN_NUMBER) | (x[:, column] % 1 > 0))
-    return hash_of_columns(x, columns) << np.uint64(1) | is_plain
+        if not is_category[column]:
+            values = x[plain, column]
+            plain = plain[~((np.abs(values) > MAX_PLAIN_NUMBER) | (np.floor(values) < values))]
+    hashes = hash_of_columns(x, columns) << np.uint64(1)
+    hashes[plain] += np.uint64(1)
+    return hashes
 
 
 def count_of(owners: Codes) -> int:

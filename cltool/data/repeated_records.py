@@ -90,7 +90,7 @@ class RecordSearch:
         """Yield the columns of each record, perhaps several times. The last needs the kappa `completing`."""
         for seed in range(min(MAX_SEEDS, len(self.columns))):
             places = self._grown_from(seed, completing)
-            if places and not self._is_one_quantity(places):
+            if places and self._are_telling(places) and not self._is_one_quantity(places):
                 yield tuple(sorted(self.columns[places].tolist()))
 
     def _grown_from(self, seed: int, completing: float) -> list[int]:
@@ -110,8 +110,21 @@ class RecordSearch:
             lift *= lifts[best]
             groups = codes_of(groups * len(groups) + self.codes[:, best])
             if kappas[best] >= completing and lift >= MIN_LIFT:
-                return sorted({*places, *np.flatnonzero(self._kappas(groups) > SAME).tolist()})
+                places = self._without_bystanders(places)
+                return sorted({*places, *np.flatnonzero(self._kappas(self._groups(places)) > SAME).tolist()})
         return []
+
+    def _without_bystanders(self, places: list[int]) -> list[int]:
+        """Drop each column without which rows still mostly agree in the last one."""
+        *needed, last = places
+        for place in places[:-1]:
+            others = [other for other in needed if other != place]
+            if others and self._kappas(self._groups(others))[last] >= MOSTLY_SAME:
+                needed = others
+        return [*needed, last]
+
+    def _groups(self, places: list[int]) -> Codes:
+        return codes_of(hash_of_columns(self.values, places))
 
     def _kappas(self, groups: Codes) -> NDArray[np.float64]:
         """Return how far two rows of a group agree in each column, from 0 for chance to 1 for always."""
@@ -121,6 +134,12 @@ class RecordSearch:
             return np.zeros(len(self.columns))
         agreement = (self.codes[order[pairs]] == self.codes[order[pairs + 1]]).mean(axis=0)
         return np.asarray((agreement - self.chance) / np.maximum(1 - self.chance, 1e-9))
+
+    def _are_telling(self, places: list[int]) -> bool:
+        """Tell whether rows agree in all these columns far more often than chance explains."""
+        counts = np.bincount(self._groups(places))
+        agreement = counts @ (counts - 1) / (counts.sum() * (counts.sum() - 1))
+        return bool(np.log(agreement + 1e-300) - np.log(self.chance[places]).sum() >= np.log(MIN_LIFT))
 
     def _is_one_quantity(self, places: list[int]) -> bool:
         """Tell whether the columns are all smooth functions of one of them, as a sine is of an hour."""

@@ -14,8 +14,9 @@ MIN_CELL_ROWS = 56
 LOOSENESS = 0.2
 """The noise that each column gets on its own, beside the 1 that it shares with the others. With this and the
 size of a cell, the distance to the nearest synthetic row hardly tells a learned row from a new one."""
-MIN_CELL_PEOPLE = 20
-"""In a cell of fewer people, values that are drawn one by one would often add up to a real record."""
+MIN_CELL_PEOPLE = 40
+"""In a cell of fewer people, values that are drawn one by one come near a real record. On made-up visits,
+20 let a hidden column be guessed for 42% of the learned people, and 40 for 31%. 60 cost 1% of accuracy."""
 MAX_PEOPLE_PER_ROW = 0.9
 """With more, a cell that has enough rows has enough people, and counting them would only cost time."""
 MAX_COPIED_SHARE = 0.5

@@ -21,6 +21,7 @@ from cltool.data.own.hashing import (
     MIN_DISTINCT_ROWS,
     NATURAL_REPEATS,
     Hashes,
+    distinct,
     hashes_over,
     is_identifying,
     mixed,
@@ -80,14 +81,14 @@ class Sketch(Stored):
 
     @classmethod
     def of(cls, hashes: Hashes, modulus: int | None = None) -> Self | None:
-        distinct = np.unique(hashes)
-        if len(distinct) < MIN_DISTINCT_ROWS:
+        rows = distinct(hashes)
+        if len(rows) < MIN_DISTINCT_ROWS:
             return None
-        size = min(MAX_SKETCH_BITS, len(distinct) // 2)
-        modulus = modulus or MODULUS_PER_ROW * len(distinct)
-        places, votes = _votes(distinct, modulus, size)
+        size = min(MAX_SKETCH_BITS, len(rows) // 2)
+        modulus = modulus or MODULUS_PER_ROW * len(rows)
+        places, votes = _votes(rows, modulus, size)
         bits = "".join("1" if total > 0 else "0" for total in np.bincount(places, votes, size))
-        return cls(bits=bits, rows=len(distinct), modulus=modulus)
+        return cls(bits=bits, rows=len(rows), modulus=modulus)
 
     @property
     def advantage(self) -> float:

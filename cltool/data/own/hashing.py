@@ -12,8 +12,13 @@ from cltool.data.names import loose
 from cltool.data.texts import hashable, values_of
 
 Hashes = NDArray[np.uint64]
-SLAB_CELLS = 2**20
+SLAB_CELLS = 2**15
+"""So many hashes stay in the processor's cache."""
 JUDGED_CELLS = 2**21
+JUDGED_ROWS = 20_000
+GLANCED_ROWS = 1000
+NEGLIGIBLE_CHANCE = 1e-3
+"""A glance at a few rows is enough if it shows that a repeat is less likely than this."""
 NATURAL_REPEATS = 0.05
 """Where a fresh row is this likely to equal one of a domain's, equal rows are different cases."""
 MIN_DISTINCT_ROWS = 10
@@ -23,9 +28,18 @@ one in twenty blocks of 100 rows has the same sum as another."""
 
 def mixed(words: NDArray[Any]) -> Hashes:
     """SplitMix64's finaliser (Steele, Lea and Flood 2014), which spreads each bit over all the others."""
-    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return words ^ (words >> np.uint64(31))
+    words = words ^ (words >> np.uint64(30))
+    words *= np.uint64(0xBF58476D1CE4E5B9)
+    words ^= words >> np.uint64(27)
+    words *= np.uint64(0x94D049BB133111EB)
+    words ^= words >> np.uint64(31)
+    return words
+
+
+def distinct(hashes: Hashes) -> Hashes:
+    """Return the distinct hashes in order. `np.unique` takes ten times as long on a million."""
+    ordered = np.sort(hashes)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 
 
 def _digests(values: Iterable[bytes]) -> Hashes:
@@ -43,21 +57,30 @@ def byte_hashes(x: NDArray[Any]) -> Hashes:
 
 def hash_of_columns(values: NDArray[np.float32], columns: Iterable[int]) -> Hashes:
     """Return a hash of each row's values in these columns. Missing values are equal to each other."""
-    hashes = np.zeros(len(values), np.uint64)
-    for column in columns:
-        cells = np.nan_to_num(values[:, column].astype(np.float32) + 0, nan=np.inf, posinf=np.inf)
-        hashes = mixed(hashes + cells.view(np.uint32) + np.uint64(1))
-    return hashes
+    places = list(columns)
+    factors = mixed(np.arange(1, len(places) + 1, dtype=np.uint64)) | np.uint64(1)
+    sums = np.empty(len(values), np.uint64)
+    size = max(1, SLAB_CELLS // max(1, len(places)))
+    for start in range(0, len(values), size):
+        cells = values[start : start + size, places].astype(np.float32) + 0  # -0.0 + 0 is 0.0
+        cells[np.isnan(cells)] = np.inf
+        sums[start : start + size] = cells.view(np.uint32) @ factors
+    return mixed(sums)
 
 
 def sum_of_hashes(x: NDArray[Any], y: NDArray[Any]) -> int:
     """Of each sample's BLAKE2b, salted with its label or its target's bits, as a 128-bit number."""
-    x, y = hashable(x), y.astype(np.float32).view(np.uint32) if y.dtype.kind == "f" else y
-    salted = {label: blake2b(digest_size=16, salt=label.to_bytes(8)) for label in np.unique(y).tolist()}
+    if not len(x):
+        return 0
+    samples = np.ascontiguousarray(hashable(x)).reshape(len(x), -1)
+    rows = samples.view(f"V{samples[0].nbytes}").ravel().tolist()
+    labels = y.astype(np.float32).view(np.uint32) if y.dtype.kind == "f" else y
+    salts = labels.astype(">u8").view("V8").tolist()
+    salted = {salt: blake2b(digest_size=16, salt=salt).copy for salt in set(salts)}
     digests = bytearray()
-    data, size = x.tobytes(), x[:1].nbytes
-    for row, label in enumerate(y.tolist()):
-        (state := salted[label].copy()).update(data[row * size : (row + 1) * size])
+    for row, salt in zip(rows, salts, strict=True):
+        state = salted[salt]()
+        state.update(row)
         digests += state.digest()
     words = np.frombuffer(digests, ">u4").reshape(-1, 4).sum(0, dtype=np.uint64).tolist()
     return sum(word << shift for word, shift in zip(words, (96, 64, 32, 0), strict=True))
@@ -69,7 +92,9 @@ def label_hashes(y: NDArray[Any], classes: Iterable[str]) -> Hashes:
 
 
 def number_hashes(values: NDArray[Any]) -> Hashes:
-    return mixed((values.astype(np.float64) + 0.0).view(np.uint64) + np.uint64(1))  # -0.0 + 0.0 is 0.0
+    words = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 + 0.0 is 0.0
+    words += np.uint64(1)
+    return mixed(words)
 
 
 class RowHasher:
@@ -113,12 +138,15 @@ class RowHasher:
         values = values_of(x)[:, self.places]
         is_missing, cells = np.isnan(values), number_hashes(values + self.offsets)
         for place, hashes in self.categories.items():
-            cells[:, place] = hashes[np.nan_to_num(values[:, place]).astype(np.intp)]
+            cells[:, place] = hashes[np.fmax(values[:, place], 0).astype(np.intp)]
         if len(self.texts):
             texts = x["texts"][:, self.texts]
             digests = _digests(" ".join(text.split()).encode() for text in texts.flat).reshape(texts.shape)
             is_missing, cells = np.hstack([is_missing, texts == ""]), np.hstack([cells, digests])
-        return np.where(is_missing, np.uint64(0), mixed(cells + self.names))
+        cells += self.names
+        cells = mixed(cells)
+        cells[is_missing] = 0
+        return cells
 
     def chance_of_repeat(self, x: NDArray[Any], hashes: Hashes) -> float:
         """That a fresh row equals one of `x`, judged by the distinct rows, which pasting does not change.
@@ -126,15 +154,22 @@ class RowHasher:
         If two rows agree in column j with probability c, then (1 - c) / c pairs differ in j alone for each
         pair that agrees in all columns. Those near misses can be counted.
         """
-        distinct = np.unique(hashes, return_index=True)[1]
-        if not self.is_table or len(distinct) < 2:
+        firsts = np.unique(hashes, return_index=True)[1]
+        if not self.is_table or len(firsts) < 2:
             return float(self.is_table)
-        sample = x[distinct[: max(100, JUDGED_CELLS // len(self.names))][:20_000]]
-        cells, pairs = self._cells(sample), len(sample) * (len(sample) - 1) / 2
+        chance, ceiling = self._chance_among(x[firsts[:GLANCED_ROWS]], len(firsts))
+        most = min(JUDGED_ROWS, max(100, JUDGED_CELLS // len(self.names)))
+        return chance if ceiling < NEGLIGIBLE_CHANCE else self._chance_among(x[firsts[:most]], len(firsts))[0]
+
+    def _chance_among(self, sample: NDArray[Any], rows: int) -> tuple[float, float]:
+        """Return the chance of a repeat among so many `rows`, and that with three more near misses."""
+        cells = self._cells(sample)
+        pairs = len(sample) * (len(sample) - 1) / 2
         agreement = np.maximum(_equal_pairs(cells) / pairs, self._least_agreement(sample)).clip(1e-30)
         near_misses = _equal_pairs(cells.sum(1, keepdims=True) - cells).sum()
-        by_near_misses = near_misses / pairs / max((1 / agreement - 1).sum(), 1e-30)
-        return float(min(1, len(distinct) * max(by_near_misses, agreement.prod())))
+        per_near_miss = 1 / pairs / max((1 / agreement - 1).sum(), 1e-30)
+        chance = min(1, rows * max(near_misses * per_near_miss, agreement.prod()))
+        return float(chance), float(chance + 3 * rows * per_near_miss)
 
     def _least_agreement(self, x: NDArray[Any]) -> NDArray[np.float64]:
         """One over the number of values that each column can take. A text can take any."""
@@ -183,5 +218,7 @@ def is_identifying(hashes: Hashes, chance_of_repeat: float) -> NDArray[np.bool_]
     one of zeros, repeats by nature even in a table whose rows otherwise do not."""
     if chance_of_repeat >= NATURAL_REPEATS:
         return np.zeros(len(hashes), bool)
+    if len(distinct(hashes)) == len(hashes):
+        return np.ones(len(hashes), bool)
     _, row, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     return counts[row] <= max(10 * np.median(counts), len(hashes) / 100)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cltool.data.manifest import DomainInfo, Inputs
 from cltool.data.own.fingerprints import Block, Dates, Fingerprint, HashedCells, HashedRows
-from cltool.data.own.hashing import MIN_DISTINCT_ROWS, Hashes, stretch_with_sum
+from cltool.data.own.hashing import MIN_DISTINCT_ROWS, Hashes, distinct, stretch_with_sum
 from cltool.data.own.kept_hashes import CHANCE_MARGIN, SIGNIFICANCE, KeptHashes
 
 Indices = NDArray[np.intp]
@@ -217,7 +217,7 @@ class Recognition:
             if not (sketch := fingerprint.sketch):
                 continue
             days = (each.domain.info.first_day, each.domain.info.last_day) if each.days[0] else ("", "")
-            hashes = np.unique(
+            hashes = distinct(
                 self._new.hashes[fingerprint.cells][self._open_rows_of(each.domain.site, *days)]
             )
             if len(hashes):

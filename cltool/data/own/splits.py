@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 from cltool.data.arrangement import places_of
 from cltool.data.manifest import Inputs, Origin
 from cltool.data.own.fingerprints import Fingerprint, HashedCells, HashedRows, with_dates
-from cltool.data.own.hashing import Hashes, RowHasher, is_identifying, label_hashes, mixed, occurrences
+from cltool.data.own.hashing import (
+    Hashes,
+    RowHasher,
+    distinct,
+    is_identifying,
+    label_hashes,
+    mixed,
+    occurrences,
+)
 from cltool.data.own.periods import days_named
 from cltool.data.own.sides import FREE, LEFT_OUT, TEST, TRAIN, VALIDATION, Split
 from cltool.data.provenance import KeyColumns
@@ -81,7 +89,8 @@ def split_domains(
     hasher = RowHasher(data.inputs)
     hashes = hasher(data.x)
     labels = label_hashes(data.y, data.classes)
-    identities = _identities(data, hashes)
+    has_repeats = len(distinct(hashes)) < len(hashes)
+    identities = _identities(data, hashes) if has_repeats else hashes
     seed = np.uint64(derive_seed(origin.seed, "split"))
     sides = data.sides.copy()
     is_unique = np.zeros(len(sides), bool)
@@ -89,7 +98,7 @@ def split_domains(
     fingerprints = []
     for place, (name, rows) in enumerate(cut):
         own = HashedRows(hashes, labels, data.dates).take(rows)
-        x = data.x[rows] if hasher.is_table else data.x[:0]
+        x = data.x[_as_slice(rows)] if hasher.is_table else data.x[:0]
         chance = hasher.chance_of_repeat(x, own.hashes) if hasher.is_table else 0
         fingerprints.append(fingerprint_of(own, hasher.filled(x) if hasher.is_table else [], chance))
         if place in untested:
@@ -100,7 +109,9 @@ def split_domains(
         # Copies of a row share a key, and rows that are equal by nature each have their own.
         cases = own.hashes + own.labels
         copies = _told_apart(own.hashes, identities[rows])
-        keys = mixed(np.where(is_unique[rows], copies, cases + mixed(occurrences(cases))) + seed)
+        if not is_unique[rows].all():
+            copies = np.where(is_unique[rows], copies, cases + mixed(occurrences(cases)))
+        keys = mixed(copies + seed)
         if data.groups is not None:
             order = np.lexsort((keys, ~(groups := mixed(data.groups[rows] + seed))))
             keys = groups
@@ -108,7 +119,9 @@ def split_domains(
             order = _order(data, rows, keys, origin)
         orders.append(rows := rows[order])
         _draw_sides(name, data, rows, keys[order], sides, origin)
-    is_copy = is_unique & np.isin(identities, identities[is_unique & (sides == TEST)])
+    is_copy = np.zeros(len(sides), bool)
+    if has_repeats:
+        is_copy = is_unique & np.isin(identities, identities[is_unique & (sides == TEST)])
     if data.groups is not None:
         is_copy |= np.isin(data.groups, data.groups[sides == TEST])
     for place, (_, rows) in enumerate(cut):
@@ -136,15 +149,18 @@ def fingerprint_of(rows: HashedRows, columns: Iterable[int], chance_of_repeat: f
     if rows.dates is not None:
         rows = replace(rows, hashes=with_dates(rows.hashes, rows.dates))
         # Each month of a panel has the same inputs, and yet a row of one store and day comes only once.
-        chance_of_repeat = min(chance_of_repeat, 1 - len(np.unique(rows.hashes)) / len(rows.hashes))
+        chance_of_repeat = min(chance_of_repeat, 1 - len(distinct(rows.hashes)) / len(rows.hashes))
     return Fingerprint.of(rows, cells, chance_of_repeat)
+
+
+def _as_slice(rows: Indices) -> Indices | slice:
+    """Return consecutive rows as a slice, which selects them without a copy."""
+    return slice(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
 
 
 def _identities(data: Labelled, hashes: Hashes) -> Hashes:
     """Return hashes that are equal only for rows that agree in every cell of their file."""
-    if data.other_cells is None or len(np.unique(hashes)) == len(hashes):
-        return hashes
-    return mixed(hashes + data.other_cells())
+    return hashes if data.other_cells is None else mixed(hashes + data.other_cells())
 
 
 def _told_apart(hashes: Hashes, identities: Hashes) -> Hashes:
@@ -167,8 +183,8 @@ def _order(data: Labelled, rows: Indices, keys: Hashes, origin: Origin) -> Indic
     # Every stretch of this order has the classes' shares, and a lone sample is trained on.
     places = np.empty(len(rows))
     for members in filter(len, rows_by_code(y if has_classes else np.zeros_like(rows), 0)):
-        distinct, ranks = np.unique(keys[members], return_inverse=True)
-        places[members] = (ranks + 0.25 + int(distinct[0]) % 2**20 / 2**21) / len(distinct)
+        ordered, ranks = np.unique(keys[members], return_inverse=True)
+        places[members] = (ranks + 0.25 + int(ordered[0]) % 2**20 / 2**21) / len(ordered)
     return np.lexsort((keys, places))
 
 
@@ -185,9 +201,9 @@ def _draw_sides(name: str, data: Labelled, rows: Indices, keys: Hashes, sides: S
         sides[rows[is_free]] = TRAIN
         return
     rows = rows[is_free]
-    distinct, first, unit = np.unique(keys[is_free], return_index=True, return_inverse=True)
+    ordered, first, unit = np.unique(keys[is_free], return_index=True, return_inverse=True)
     if data.groups is not None:  # by its key alone, so that a group has one side in all domains
-        tested = int(np.count_nonzero(distinct / 2.0**64 < origin.test_share))
+        tested = int(np.count_nonzero(ordered / 2.0**64 < origin.test_share))
     else:
         tested = round(origin.test_share * len(first))
     trained = max(1, len(first) - max(1, tested))
@@ -232,7 +248,7 @@ def _domain(name: str, data: Labelled, rows: Indices, sides: Split, needs_test: 
 
 def has_groups_to_split(groups: Hashes, cut: Cut) -> bool:
     """Tell whether each domain has enough groups for a fifth of them to be tested on."""
-    return all(len(np.unique(groups[rows])) >= MIN_GROUPS for _, rows in cut)
+    return all(len(distinct(groups[rows])) >= MIN_GROUPS for _, rows in cut)
 
 
 def rows_by_code(codes: NDArray[np.integer], count: int) -> list[Indices]:

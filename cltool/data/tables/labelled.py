@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cltool.data.manifest import Column, ColumnKind, ColumnSchema
 from cltool.data.names import Vocabulary
-from cltool.data.own.hashing import Hashes, as_people, label_hashes, mixed, name_hashes
+from cltool.data.own.hashing import Hashes, as_people, distinct, label_hashes, mixed, name_hashes
 from cltool.data.own.paths import lineage
 from cltool.data.own.sides import Split, named_parts, side_named
 from cltool.data.own.splits import Dates, Indices, Labelled
@@ -182,7 +182,7 @@ class LabelledRows:
         columns = [column for column in self.identifying if column.name in keys]
         people = (
             column.name
-            for column in sorted(columns, key=lambda column: len(np.unique(keys[column.name])), reverse=True)
+            for column in sorted(columns, key=lambda column: len(distinct(keys[column.name])), reverse=True)
             if column.note in (EMAILS, PERSONAL) or has_personal_header(column.name)
         )
         group = next((column.name for column in columns if column.kind == "group"), None)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from cltool.data import limits
@@ -12,6 +13,8 @@ from cltool.data.own.hashing import Hashes
 from cltool.data.own.splits import Cut, Indices, Labelled, all_rows
 from cltool.data.texts import values_of
 
+FIRST_ROWS = 1000
+"""A fraction among so many rules a column out, which saves reading all of it."""
 MIN_MEMBERS = 5
 """Fewer numbers cannot show whether their order means anything."""
 MIN_MOMENTS = 3
@@ -54,7 +57,9 @@ def panel_keys(data: Labelled, cut: Cut, numbers: Collection[str] = ()) -> list[
     numbered = {
         column.name: values[rows]
         for column, values in columns
-        if column.name in numbers and _is_key(values[rows], moments, y, is_number=True)
+        if column.name in numbers
+        and _are_whole(values[:FIRST_ROWS])
+        and _is_key(values[rows], moments, y, is_number=True)
     }
     return _independent(named, groups) + _independent(numbered, [*categories.values(), *groups])
 
@@ -96,19 +101,26 @@ def _follows_from(values: NDArray[Any], names: NDArray[Any]) -> bool:
 
 def _is_key(values: NDArray[Any], moments: Indices, y: NDArray[np.float64], is_number: bool) -> bool:
     is_filled = ~np.isnan(values)
-    if (values[is_filled] % 1).any():
+    if is_number and not _are_whole(values):
         return False
-    _, members, counts = np.unique(values[is_filled], return_inverse=True, return_counts=True)
+    members = pd.factorize(values[is_filled], sort=True)[0]
+    counts = np.bincount(members)
     if not (MIN_MEMBERS if is_number else 2) <= len(counts) <= limits.CATEGORIES:
         return False
     rows_each = np.median(counts)
     presence = MIN_PRESENCE if rows_each >= FEWEST_ROWS else MIN_PRESENCE_IN_SHORT_PANEL
-    if rows_each < MIN_MOMENTS or not _is_balanced(members, moments[is_filled], presence):
+    if rows_each < MIN_MOMENTS:
         return False
     y = y[is_filled]
     means = np.bincount(members, y) / counts
     variance_within = ((y - means[members]) ** 2).sum() / (len(y) - len(means))
-    return bool(variance_within < (1 - MIN_EXPLAINED) * y.var()) and not (is_number and _is_smooth(means))
+    if variance_within >= (1 - MIN_EXPLAINED) * y.var() or (is_number and _is_smooth(means)):
+        return False
+    return _is_balanced(members, moments[is_filled], presence)
+
+
+def _are_whole(values: NDArray[Any]) -> bool:
+    return not (values % 1 > 0).any()
 
 
 def _is_balanced(members: Indices, moments: Indices, presence: float) -> bool:

@@ -158,7 +158,8 @@ def _judged(
     ]
     if not filled:
         return None
-    if not forced and (note := personal_note(name, list(dict.fromkeys(filled))[:JUDGED_VALUES])):
+    values = list(dict.fromkeys(filled))[:JUDGED_VALUES]
+    if not forced and (note := personal_note(name, values)):
         return column("unused", note=note)
     if forced == "category" or (
         pa.types.is_dictionary(cells.type) and not forced and len(set(filled)) < len(filled)
@@ -166,7 +167,6 @@ def _judged(
         return column("category")
     typed, _ = typed_and_text(cells, lambda kind: is_number_type(kind) or is_date_type(kind))
     is_typed = typed is not None and len(typed) - typed.null_count > len(filled) / 2
-    values = list(dict.fromkeys(filled))[:JUDGED_VALUES]
     if (typed is not None and is_typed and is_date_type(typed.type)) or (
         not forced and _are_times(name, values)
     ):

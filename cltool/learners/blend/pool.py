@@ -55,8 +55,6 @@ MAX_POOLED_ROWS = 20_000
 MAX_POOLED_VALUES = 1_000_000
 """Of the values that trees see. These two keep the cost of a fit level as domains are added."""
 MIN_ROWS_PER_DOMAIN = 20
-TARGET_SHARE = 0.5
-"""Of a kept row's label, the rest being its expert's prediction."""
 MIN_NEWEST_SHARE = 0.03
 """With less, the newest expert is not worth its time at prediction."""
 
@@ -94,7 +92,9 @@ def _fit(
     rows, owners = _pool(domains, validities, _inputs(domains, problem.inputs))
     if not (rows.classes or problem.is_sequence):
         rows = _without_site_levels(rows, owners, rng)
-    noise = np.average([domain.noise for domain in domains], weights=_masses(domains, validities))
+    noise = np.average(
+        [own.noise * (own.targets is None) for own in domains], weights=_masses(domains, validities)
+    )
     recipe = FOR_CLASSES if rows.classes else FOR_NUMBERS
     ensemble = fit_ensemble(rows, recipe, rng, float(noise)).ensemble
     if rows.classes:
@@ -124,10 +124,8 @@ def _pool(
         some = np.flatnonzero(valid > 0.01)[: max(MIN_ROWS_PER_DOMAIN, int(budget * mass / masses.sum()))]
         if len(some):
             x = aligned(flat(domain.x[some]), domain.inputs, inputs)
-            y: Floats = domain.soft_labels[some]
-            if domain.targets is not None:
-                y = (1 - TARGET_SHARE) * y + TARGET_SHARE * domain.targets[some]
-            y = in_class_order(y, domain.classes, classes)
+            labels = domain.soft_labels if domain.targets is None else domain.targets
+            y = in_class_order(labels[some], domain.classes, classes)
             pieces.append((x, y, valid[some] * mass * rows_per_weight / valid[some].sum()))
     x, y, weights = map(np.concatenate, zip(*pieces, strict=True))
     return Rows(inputs, classes, x, y, weights), np.repeat(
