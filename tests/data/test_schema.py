@@ -190,7 +190,7 @@ def test_names_with_digits_stay_names(cells):
 def test_a_date_that_repeats_is_no_category_and_an_hour_is_no_row_id(form, caplog):
     days = pd.date_range("2024-01-01", periods=3).repeat(24).strftime(form)
     frame = readings(1, rows=72).assign(day=days, hour=np.arange(72) % 24)
-    frame["state"] = np.random.default_rng(0).permutation(frame.state)  # or the hours would decide it
+    frame["state"] = np.random.default_rng(0).permutation(list(frame.state))  # or the hours would decide it
     assert (kinds(stream := prepared(frame))["day"], kinds(stream)["hour"]) == ("date", "number")
     assert "row ID" not in caplog.text
     assert kinds(prepared(frame, categorical="day"))["day"] == "category"

@@ -47,7 +47,9 @@ def link(file, target):
 
 def virtual(file):
     del file[X]
-    file.create_virtual_dataset(X, h5py.VirtualLayout((40, 4), "f4"))
+    layout = h5py.VirtualLayout((40, 4), "f4")
+    layout[:] = h5py.VirtualSource("other.h5", X, (40, 4))
+    file.create_virtual_dataset(X, layout)
 
 
 def huge(file):
