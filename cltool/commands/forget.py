@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cltool.continual.erasing_rows import count_rows_with
-from cltool.continual.state import SummarisedState
+from cltool.continual.summarised_state import SummarisedState
 from cltool.data.names import domain_number, loose, position_of, some, tidy
 from cltool.data.own.periods import days_named, period_of
 from cltool.data.sites import days_of, domain_column_name, is_cut_by_time, parts_of

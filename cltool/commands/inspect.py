@@ -101,7 +101,10 @@ def _holdings(loaded: LoadedRun, number: int) -> DomainHoldings:
         keeps.append("an expert, which is a model of its rows alone")
     version = loaded.run.version_with(number)
     if version.has_row_hashes(domain_part(FINGERPRINTS, number)):
-        keeps.append("a hash of each row, which confirms a guess at it; `forget --samples` erases those")
+        keeps.append(
+            "a hash of each row, which confirms a guess at it, and perhaps copies of people's records, "
+            "until `forget --samples` erases them"
+        )
     elif blocks := sum(bool(block.inputs) for each in summary.fingerprints for block in each.blocks):
         keeps.append(f"checksums of {blocks:,} block(s) of its rows, and a few bits that tell an overlap")
     if not summary.is_forgotten:

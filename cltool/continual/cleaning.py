@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from cltool.data.alignment import FEWEST_ROWS, aligned, united
+from cltool.data.categories import identifier_of
 from cltool.data.manifest import Inputs
 from cltool.data.people import People, RepeatedRecord, count_of
 from cltool.data.personal_columns import personal_note
@@ -29,17 +30,20 @@ def names_of_few_people(domains: Sequence[SyntheticRows]) -> Names:
         return set()
     x = np.concatenate([aligned(domain.x, domain.inputs, inputs) for domain in domains])
     people = _people_in(x, inputs)
+    columns = {
+        n: column for n, column in enumerate(inputs.columns) if column.categories and not column.is_domain
+    }
+    codes = {index: np.nan_to_num(x[:, index], nan=-1).astype(np.intp) for index in columns}
+    targets = None if domains[0].classes else np.concatenate([own.expected([]) for own in domains])
+    identifiers = {identifier_of(record, codes, targets) for record in people.records}
     names: Names = set()
-    for index, column in enumerate(inputs.columns):
-        if not column.categories or column.is_domain:
-            continue
-        codes = x[:, index]
-        tells_records_apart = any(count_of(codes_of(codes)) >= count_of(own) for own in people.owners(index))
-        if personal_note(column.name, column.categories):
-            names |= {(column.name, name) for name in column.categories}
-        elif not tells_records_apart:
-            rare = codes[people.are_too_few(codes, index, FEWEST_ROWS) & ~np.isnan(codes)]
-            names |= {(column.name, column.categories[code]) for code in np.unique(rare).astype(int)}
+    for index, column in columns.items():
+        own = column.categories or []
+        if personal_note(column.name, own):
+            names |= {(column.name, name) for name in own}
+        elif index not in identifiers:
+            is_rare = people.are_too_few(codes[index], index, FEWEST_ROWS) & (codes[index] >= 0)
+            names |= {(column.name, own[code]) for code in np.unique(codes[index][is_rare])}
     return names
 
 

@@ -14,7 +14,7 @@ from cltool.continual.checks.leaks import leak
 from cltool.continual.checks.limits import ANOTHER_SITE, tolerance_for
 from cltool.continual.monitoring import HeldOutPredictions
 from cltool.continual.new_domain import NewDomain
-from cltool.continual.state import SummarisedState
+from cltool.continual.summarised_state import SummarisedState
 from cltool.continual.summary import DomainSummary
 from cltool.data.alignment import extended
 from cltool.evaluation.gates import Gate

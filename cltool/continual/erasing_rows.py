@@ -10,7 +10,7 @@ import numpy as np
 from cltool.continual.checks.targets import level_of
 from cltool.continual.columns import with_sites
 from cltool.continual.kept_rows import KeptRows
-from cltool.continual.state import SummarisedState
+from cltool.continual.summarised_state import SummarisedState
 from cltool.continual.summary import DomainSummary
 from cltool.continual.unlearning import forgotten, refitted
 from cltool.data.alignment import aligned, united, without_categories, without_rare

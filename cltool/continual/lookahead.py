@@ -6,8 +6,9 @@ from math import prod
 
 from cltool.continual.new_domain import NewDomain
 from cltool.continual.scoring import domains_to_score
-from cltool.continual.state import AnyState, SummarisedState
+from cltool.continual.state import AnyState
 from cltool.continual.streams import LearnableStream
+from cltool.continual.summarised_state import SummarisedState
 from cltool.data.sites import site_of
 from cltool.threads import MAX_THREADS, workers
 

@@ -7,7 +7,7 @@ from copy import copy
 from itertools import pairwise
 from pathlib import Path
 
-from cltool.continual.state import SummarisedState
+from cltool.continual.summarised_state import SummarisedState
 from cltool.continual.summary import DomainSummary
 from cltool.continual.unlearning import refitted
 from cltool.data.manifest import BASIC_CALENDAR_PARTS, Inputs, Manifest

@@ -12,8 +12,9 @@ from cltool.continual.checks.targets import level_of
 from cltool.continual.columns import with_domains, with_sites, with_whole_stream
 from cltool.continual.kept_rows import NamedRows
 from cltool.continual.scoring import HeldOutRows
-from cltool.continual.state import AnyState, SummarisedState
+from cltool.continual.state import AnyState
 from cltool.continual.streams import LearnableStream
+from cltool.continual.summarised_state import SummarisedState
 from cltool.continual.summary import DomainFacts, DomainSummary
 from cltool.data.manifest import DomainInfo, Inputs
 from cltool.data.sites import days_of, is_cut_by_time, site_of

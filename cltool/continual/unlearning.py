@@ -9,7 +9,7 @@ from functools import reduce
 
 from cltool.continual.calibration import calibrate_without_real_rows
 from cltool.continual.columns import with_sites
-from cltool.continual.state import SummarisedState
+from cltool.continual.summarised_state import SummarisedState
 from cltool.continual.summary import DomainFacts, DomainSummary
 from cltool.data.alignment import extended, positions, united, without_categories
 from cltool.data.manifest import DomainInfo, Manifest

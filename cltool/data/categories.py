@@ -1,6 +1,6 @@
 """Which names of categories a run may keep. A name that few people have could point to one of them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -59,7 +59,7 @@ def with_common_categories(known: Inputs, manifest: Manifest, slabs: Slabs) -> I
     places = positions((column.name for column in inputs.columns), [column.name for column in old])
     columns = list(inputs.columns)
     panel_keys = {schema.name for schema in manifest.column_schemas() if schema.is_panel_key}
-    for index, counts in shared_name_counts(manifest, slabs):
+    for index, counts in _shared_name_counts(manifest, slabs):
         column = columns[index]
         known_names = old[places[index]].categories if places[index] >= 0 else None
         repeating = column.categories if column.name in panel_keys else known_names
@@ -70,7 +70,7 @@ def with_common_categories(known: Inputs, manifest: Manifest, slabs: Slabs) -> I
 def without_rare_categories(manifest: Manifest, slabs: Slabs) -> Inputs:
     """Return the inputs of `manifest` with only the names that FEWEST_ROWS rows have, and as many people."""
     columns = list(manifest.inputs.columns or ())
-    for index, counts in shared_name_counts(manifest, slabs):
+    for index, counts in _shared_name_counts(manifest, slabs):
         columns[index] = _with_common_names(columns[index], counts, [])
     return manifest.inputs.model_copy(update={"columns": columns})
 
@@ -80,13 +80,13 @@ def name_counts(inputs: Inputs) -> dict[str, int]:
     return {column.name: len(column.categories) for column in inputs.columns or () if column.categories}
 
 
-def shared_name_counts(manifest: Manifest, slabs: Slabs) -> Iterator[tuple[int, Codes]]:
+def _shared_name_counts(manifest: Manifest, slabs: Slabs) -> Iterator[tuple[int, Codes]]:
     """Yield each categorical column's index, and the rows of each name. One of too few people has none."""
     columns = manifest.inputs.columns or []
     if not any(column.categories for column in columns):
         return
     table = _Names.read(manifest, slabs)
-    identifiers = {table.identifier(record) for record in table.people.records}
+    identifiers = {identifier_of(record, table.codes, table.targets) for record in table.people.records}
     forced = {schema.name for schema in manifest.column_schemas() if schema.is_forced}
     for index, codes in table.codes.items():
         name = columns[index].name
@@ -130,22 +130,24 @@ class _Names:
             People.with_records(inputs, by_record, np.concatenate(names) if names else None),
         )
 
-    def identifier(self, record: RepeatedRecord) -> int | None:
-        """Return the one column of a record whose names a model needs, to tell stores or products apart."""
-        once = first_rows(np.zeros_like(record.owners), record.owners)
-        candidates = {
-            index: codes[once].astype(np.intp) + 1
-            for index, codes in self.codes.items()
-            if index in record.columns
-        }
-        for index, codes in candidates.items():
-            if count_of(codes) >= MIN_NAMES_PER_RECORD * len(once):
-                return index
-        if self.targets is None or not candidates:
-            return None
-        shares = {index: _explained(codes, self.targets[once]) for index, codes in candidates.items()}
-        best = max(shares, key=shares.__getitem__)
-        return best if shares[best] >= MIN_EXPLAINED else None
+
+def identifier_of(
+    record: RepeatedRecord, names: Mapping[int, NDArray[Any]], targets: NDArray[Any] | None
+) -> int | None:
+    """Return the one column of a record whose names a model needs, to tell stores or products apart.
+
+    `names` has the codes of each categorical column, with -1 for a missing value.
+    """
+    once = first_rows(np.zeros_like(record.owners), record.owners)
+    candidates = {n: codes[once].astype(np.intp) + 1 for n, codes in names.items() if n in record.columns}
+    for index, codes in candidates.items():
+        if count_of(codes) >= MIN_NAMES_PER_RECORD * len(once):
+            return index
+    if targets is None or not candidates:
+        return None
+    shares = {index: _explained(codes, targets[once]) for index, codes in candidates.items()}
+    best = max(shares, key=shares.__getitem__)
+    return best if shares[best] >= MIN_EXPLAINED else None
 
 
 def _sample(slabs: Slabs) -> NDArray[Any]:

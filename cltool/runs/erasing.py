@@ -7,7 +7,8 @@ from typing import Any
 from cltool.arrays import MODEL, Arrays
 from cltool.continual import unlearning
 from cltool.continual.cleaning import Names
-from cltool.continual.state import AnyState, IncrementalState, SummarisedState
+from cltool.continual.state import AnyState, IncrementalState
+from cltool.continual.summarised_state import SummarisedState
 from cltool.data.alignment import without_rare
 from cltool.data.manifest import Inputs, Manifest
 from cltool.data.own.erased import Erasure

@@ -9,7 +9,8 @@ import numpy as np
 from cltool.arrays import Arrays
 from cltool.continual import erasing_rows, unlearning
 from cltool.continual.cleaning import Names, names_of_few_people, without_copies
-from cltool.continual.state import AnyState, IncrementalState, SummarisedState
+from cltool.continual.state import AnyState, IncrementalState
+from cltool.continual.summarised_state import SummarisedState
 from cltool.data.manifest import Column
 from cltool.data.names import position_of, some, tidy
 from cltool.data.own.erased_values import ErasedValue
@@ -57,7 +58,12 @@ def erase_all_samples(run: Run) -> list[str]:
         events = list(map(without_scores, events))
         notes.append(REFITTED)
     else:
-        erased = _without_samples(loaded)
+        names = _names_to_blank(loaded.state)
+        erased = _without_samples(loaded, names)
+        if columns := sorted({column for column, _ in names}):
+            notes.append(
+                f"{len(names):,} names in {some(columns)} were erased, and now count as missing values."
+            )
     events.append(Event(event="forgot", domain="(all real samples)", time=now(), version=erased.head.number))
     run.replace_all(erased.drafted(erased.versions, events=events))
     save_results(run)
@@ -83,16 +89,19 @@ def _refitted_without_samples(state: AnyState) -> SummarisedState | None:
     return unlearning.refitted([state], [own.without_test_samples() for own in summaries])
 
 
-def _without_samples(loaded: LoadedRun) -> RunContents:
+def _names_to_blank(state: AnyState) -> Names:
+    """Return the names of few people that a network has."""
+    summaries = state.summaries if isinstance(state, IncrementalState) else []
+    return names_of_few_people([rows for own in summaries if (rows := own.synthetic_rows)])
+
+
+def _without_samples(loaded: LoadedRun, names: Names) -> RunContents:
     """Return the run with its model as it is, and no real sample now or later."""
     run = loaded.run
     state = loaded.state
     forgetters = []
-    names: Names = set()
-    if isinstance(state, IncrementalState):
-        names = names_of_few_people([rows for own in state.summaries if (rows := own.synthetic_rows)])
-        if state.learner.stored_samples():
-            forgetters = [forgetter_of(run, state, number) for number in range(state.learned)]
+    if isinstance(state, IncrementalState) and state.learner.stored_samples():
+        forgetters = [forgetter_of(run, state, number) for number in range(state.learned)]
     scrubbed = blanking(names)
     changes = {"train.keep_test": 0} | ({"memory.size": 0} if forgetters else {})
     versions = []

@@ -11,7 +11,8 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from cltool.arrays import FIXED
-from cltool.continual.state import AnyState, SummarisedState
+from cltool.continual.state import AnyState
+from cltool.continual.summarised_state import SummarisedState
 from cltool.data.alignment import aligned
 from cltool.data.manifest import Inputs, Manifest
 from cltool.errors import InputError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cltool.continual import merging
 from cltool.continual.data_checks import check_merge
-from cltool.continual.state import SummarisedState
+from cltool.continual.summarised_state import SummarisedState
 from cltool.data.names import some
 from cltool.errors import InputError
 from cltool.evaluation.gates import Gate

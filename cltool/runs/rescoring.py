@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cltool.continual.new_domain import hold_out_test_rows
 from cltool.continual.scoring import Measurement, score_domains
-from cltool.continual.state import SummarisedState
+from cltool.continual.summarised_state import SummarisedState
 from cltool.errors import InputError
 from cltool.evaluation.gains import paired_errors
 from cltool.evaluation.gates import Limits

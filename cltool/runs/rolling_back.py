@@ -6,7 +6,7 @@ from shlex import quote
 
 from cltool.arrays import MODEL
 from cltool.continual.calibration import calibrate_without_real_rows
-from cltool.continual.state import SummarisedState
+from cltool.continual.summarised_state import SummarisedState
 from cltool.data.names import domain_number
 from cltool.errors import InputError
 from cltool.runs.damage import Damage

@@ -11,8 +11,9 @@ from cltool.continual.columns import initial_inputs
 from cltool.continual.lookahead import new_domains
 from cltool.continual.new_domain import domain_of, hold_out_test_rows
 from cltool.continual.scoring import domains_to_score
-from cltool.continual.state import AnyState, SummarisedState, new_state
+from cltool.continual.state import AnyState, new_state
 from cltool.continual.streams import LearnableStream
+from cltool.continual.summarised_state import SummarisedState
 from cltool.data.reader import Stream
 from cltool.errors import InputError
 from cltool.evaluation.aims import Aim, OperatingPoint

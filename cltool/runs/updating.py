@@ -7,62 +7,49 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from cltool.arrays import MODEL, TRAINING
-from cltool.config.presets import BUDGETS
 from cltool.config.registry import find_method
 from cltool.continual import unlearning
 from cltool.continual.new_domain import NewDomain, domain_of
 from cltool.continual.scoring import score_domains
-from cltool.continual.state import AnyState, SummarisedState
+from cltool.continual.state import AnyState
 from cltool.continual.step import learn_domain
 from cltool.continual.streams import LearnableStream
+from cltool.continual.summarised_state import SummarisedState
 from cltool.data import limits
-from cltool.data.alignment import positions
-from cltool.data.manifest import DomainInfo, Manifest
-from cltool.data.names import loose, position_of, some, tidy
+from cltool.data.manifest import DomainInfo
+from cltool.data.names import some, tidy
 from cltool.data.own.erased import ErasedDomains
 from cltool.data.own.frame import DataSource
 from cltool.data.own.new_data import reader_for
-from cltool.data.own.paths import stem
 from cltool.data.own.unseen_rows import AlreadyLearned, GrowingExport, Past
 from cltool.data.own.updates import Arrival
 from cltool.data.reader import Stream, open_stream
 from cltool.data.settings import Dialect
-from cltool.data.sites import site_of
 from cltool.data.stream_data import Placement
 from cltool.data.writer import save_stream, stream_in_memory
 from cltool.errors import InputError
-from cltool.evaluation.aims import Aim
 from cltool.evaluation.gates import Gate, Limits
 from cltool.evaluation.results import Results
 from cltool.evaluation.targets import target_of
 from cltool.files import IN_MEMORY, cache_home, drafts, is_pipe
-from cltool.learners.base import BaseLearner, Learner
-from cltool.learners.registry import REMNANT, require_effect, require_remembered, require_suited
+from cltool.learners.registry import REMNANT, require_remembered, require_suited
 from cltool.progress import progress_bar
 from cltool.runs import erasing
+from cltool.runs.changed_settings import read_changes
 from cltool.runs.eval_data import EvalData
 from cltool.runs.history import event_of, events_of
-from cltool.runs.loaded_run import LoadedRun, learner_for
+from cltool.runs.loaded_run import LoadedRun
+from cltool.runs.replacing import place_to_take
 from cltool.runs.rescoring import rescored
 from cltool.runs.results import RunScores, save_results
 from cltool.runs.states import state_of
 from cltool.runs.versions import rebuilt, version_of
-from cltool.schema import dotted
 from cltool.storage.contents import RunContents
 from cltool.storage.run import Run
 from cltool.storage.version import Version
 
 log = logging.getLogger(__name__)
 
-FIXED_SETTINGS = (
-    "stream.",
-    "model.",
-    "memory.policy",
-    "method.lift",
-    "train.statistic",
-    "train.class_weights",
-    "train.keep_rows",
-)
 MAX_UNCHECKED_CORRECTIONS = 0.25
 """A model errs on nearly every corrected row, so the default gates would stop any correction. They judge
 one only if more than this share of a domain has changed, as after a broken join. It was not tuned."""
@@ -108,9 +95,11 @@ def update_run(run: Run, data: DataSource, terms: Terms, device: str) -> Update:
 
 def _update(run: Run, data: DataSource, terms: Terms, device: str, may_refill: bool) -> Update:
     """With `may_refill`, data that has a forgotten domain's name takes that domain's place."""
-    loaded = LoadedRun.open(run, device, to_learn=True, changes=_changes(run, terms.settings, device))
+    loaded = LoadedRun.open(run, device, to_learn=True, changes=read_changes(run, terms.settings, device))
     _require_updatable(loaded)
-    place = _place_to_take(loaded, data, terms) if may_refill or terms.replace else None
+    place = None
+    if may_refill or terms.replace:
+        place = place_to_take(loaded, data, terms.name, terms.dialect, terms.replace)
     summaries = loaded.state.summaries
     others = [own for n, own in enumerate(summaries) if n != place and not own.is_forgotten]
     if terms.limits:
@@ -168,37 +157,6 @@ def _update(run: Run, data: DataSource, terms: Terms, device: str, may_refill: b
     return replace(update, **vars(replace(RunScores(run).results, gates=gates)), saved=True)
 
 
-def _changes(run: Run, given: Mapping[str, Any], device: str) -> dict[str, Any]:
-    """The values of --set, once it is clear that the stored state still fits under them."""
-    if not (given := dotted(given)):
-        return {}
-    info = run.info.changed(settings=run.info.settings | run.head.snapshot.settings)
-    given = (dict.fromkeys(BUDGETS) if BUDGETS & given.keys() else {}) | given
-    settings = info.changed(settings=info.settings | given).read_settings()
-    require_effect(find_method(info.method), [key for key in given if given[key] is not None])
-    values, old = settings.as_dotted(), info.read_settings().as_dotted()
-
-    def form(learner: BaseLearner) -> object:
-        """The shapes of an untrained model's arrays, or None for a learner that starts without a model."""
-        if not isinstance(learner, Learner) or not learner.predictor():
-            return None
-        return {key: array.shape for part in learner.state().values() for key, array in part.items()}
-
-    for key in (key for key in given if key not in values or values[key] != old[key]):
-        alone = info.changed(
-            settings=info.settings | {name: given[name] for name in (BUDGETS if key in BUDGETS else [key])}
-        )
-        is_fixed = key.startswith(FIXED_SETTINGS) and not (
-            key == "train.class_weights" and form(learner_for(info, device)) is None
-        )
-        if is_fixed or form(learner_for(alone, device)) != form(learner_for(info, device)):
-            raise InputError(
-                f"{key} cannot change in a run that has begun, since what it has learned depends on it."
-            )
-    Aim.require_fit(settings.train.aim, run.manifest)
-    return {key: values[key] for key in given}
-
-
 def _require_updatable(loaded: LoadedRun) -> None:
     run, manifest = loaded.run, loaded.manifest
     if not manifest.origin:
@@ -214,38 +172,6 @@ def _require_updatable(loaded: LoadedRun) -> None:
             f"{run.path} has learned {loaded.learned} of its {len(manifest.to_learn)} domains.\n"
             "Repeat its train command first."
         )
-
-
-def _place_to_take(loaded: LoadedRun, data: DataSource, terms: Terms) -> int | None:
-    """Find the domain that the data replaces: by request, or because it has a forgotten one's name."""
-    summaries = loaded.state.summaries
-    places = {own.name: n for n, own in enumerate(summaries) if terms.replace or own.is_forgotten}
-    if not places:
-        return None
-    names = list(places)
-    name = tidy(terms.name or "") or _name_among(names, loaded.manifest, data, terms)
-    if terms.replace:
-        name = names[position_of("domain to replace (see --name)", name, names)]
-    return places.get(name)
-
-
-def _name_among(names: list[str], manifest: Manifest, data: DataSource, terms: Terms) -> str:
-    """Return the name of data that has no --name: its one period or site, or else its file's.
-
-    The file's also serves if only that is among `names`, as it is for a domain whose data lacked the column.
-    """
-    own = reader_for(manifest, data).own_names(data, manifest, terms.dialect)
-    if len(own) != 1:
-        return stem(data)
-    by_rows, by_file = positions([*own, stem(data)], names)
-    if by_rows < 0 and by_file >= 0:
-        return stem(data)
-    of_site = [
-        each.name for each in manifest.domains if loose(site_of(manifest, each) or "") == loose(own[0])
-    ]
-    if terms.replace and len(of_site) > 1:
-        raise InputError(f"The site '{own[0]}' has the domains {some(of_site)}. Choose one with --name.")
-    return names[by_rows] if by_rows >= 0 else own[0]
 
 
 @contextmanager

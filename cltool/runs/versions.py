@@ -8,8 +8,9 @@ from typing import Any
 
 from cltool.arrays import FIXED, MODEL, TRAINING, Arrays
 from cltool.continual.scoring import HeldOutRows, VersionScores, domains_to_score, score_version
-from cltool.continual.state import AnyState, SummarisedState
+from cltool.continual.state import AnyState
 from cltool.continual.step import Step
+from cltool.continual.summarised_state import SummarisedState
 from cltool.learners.base import BaseLearner
 from cltool.progress import progress_bar
 from cltool.release import __version__

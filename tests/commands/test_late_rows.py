@@ -120,6 +120,9 @@ def test_a_broken_batch_of_a_learned_period_is_stopped():
 def test_forgetting_a_site_takes_its_batches_of_other_names_too(method):
     run_on(pd.concat(month(n).assign(site=f"s{n}") for n in (1, 2)), domain="site", method=method)
     cltool.update("run", month(3).assign(site="s1", region="secret"), name="spring", no_default_gates=True)
+    if method == "auto":
+        cltool.update("run", month(4).assign(site="s1"), name="spring", no_default_gates=True)
+        assert cltool.inspect("run").names["site"] == 2
     cltool.forget("run", "s1")
     assert cltool.evaluate("run").forgotten == ["s1", "spring"]
     assert b"secret" not in stored_bytes("run")

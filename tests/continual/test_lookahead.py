@@ -9,7 +9,7 @@ from own_data import month, save
 
 import cltool
 from cltool.continual import lookahead
-from cltool.continual.state import SummarisedState
+from cltool.continual.summarised_state import SummarisedState
 
 
 @pytest.fixture

@@ -228,7 +228,10 @@ def test_a_pickled_estimator_of_0_4_0_predicts_as_it_did_and_learns_more(format_
     [("classes", "site4.csv", EXPLAINED), ("number", "april.csv", {"interval": 90, "explain": 2})],
 )
 def test_a_run_of_format_5_predicts_as_it_did_and_learns_more(run, new_data, options, monkeypatch):
-    """Both runs are of `blend`: `classes` has three sites, one from an update, and `number` three months."""
+    """Both runs are of `blend`, and a batch has joined one of their three domains.
+
+    `classes` has sites, one from an update. `number` has months, keeps its rows, and has erased a customer.
+    """
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/0.5.0", "old"))
     cltool.predict(run, new_data, out="now.csv", **options)
     assert_starts_with_stored_columns("now.csv", f"{run}.csv")

@@ -69,7 +69,7 @@ class Correction:
 
 @dataclass(frozen=True)
 class _Wanted:
-    """A block that is looked for, or several that have days in common."""
+    """A block that is looked for."""
 
     domain: KnownDomain
     fingerprint: Fingerprint
@@ -77,8 +77,8 @@ class _Wanted:
 
     @property
     def days(self) -> tuple[str, str]:
-        """A block of an earlier format has the days of its domain."""
-        own = self.block if self.block.rows else self.domain.info
+        """Where the hashes leave the dates out, as those of earlier formats do, it has its domain's days."""
+        own = self.block if self.block.first_day or self.fingerprint.has_date else self.domain.info
         return own.first_day, own.last_day
 
 
@@ -149,7 +149,8 @@ class Recognition:
     def _correct(self, wanted: _Wanted, rows: Indices) -> bool:
         """Note that a block has come with other labels, unless the rows may as well be new cases."""
         hashed = self._new.under(wanted.fingerprint.cells).take(rows)
-        if wanted.fingerprint.repeats_by_nature and not wanted.block.first_day:
+        is_dated = self._new.dates is not None and wanted.days[0]
+        if wanted.fingerprint.repeats_by_nature and not is_dated:
             counts = np.unique(hashed.hashes, return_counts=True)[1]
             is_grid = not np.ptp(counts) and len(self._open_rows(wanted)) > len(rows)
             if is_grid or len(counts) < MIN_DISTINCT_ROWS:

@@ -59,6 +59,11 @@ class Arrival:
             self.source, self.manifest, self.past, data, cut, is_named_by_rows, are_sites, bool(self.name)
         )
         cut, corrections = sorting.new_rows()
+        if corrections and self.replacing:
+            raise InputError(
+                f"{self.source} also has other labels for rows of '{corrections[0].domain.name}'.\n"
+                "Give those in an update of their own, without --replace."
+            )
         corrected = [self._corrected(data, correction, origin) for correction in corrections]
         if not cut:
             return corrected
@@ -79,7 +84,7 @@ class Arrival:
             for domain, host, (_, rows) in zip(domains, hosts, cut, strict=True)
             if not domain.is_test_only
         ]
-        joining = [replace(own, name=own.placement.joins) for own in placed if own.placement.joins]
+        joining = [self._as_part_of(own.placement.joins, own) for own in placed if own.placement.joins]
         others = [own for own in placed if not own.placement.joins]
         return [*corrected, *joining, *self._named(others, is_named_by_rows, are_sites)]
 
@@ -92,7 +97,11 @@ class Arrival:
         )
         all_trained = replace(data, sides=np.full_like(data.sides, TRAIN))
         (domain,) = split_domains(all_trained, [(name, correction.rows)], origin, untested=[0])
-        return replace(domain, placement=Placement(joins=name, corrects=correction.places))
+        return self._as_part_of(name, replace(domain, placement=Placement(name, correction.places)))
+
+    def _as_part_of(self, name: str, rows: DomainRows) -> DomainRows:
+        host = self.manifest.domains[self.manifest.names.index(name)]
+        return replace(rows, name=name, site=host.site)
 
     def _host(self, part: str, is_named_by_rows: bool, are_sites: bool, parts: int) -> str | None:
         """Return the learned period or site that a part belongs to, unless --name gives it another name."""

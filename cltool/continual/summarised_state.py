@@ -1,0 +1,225 @@
+"""The state of a learner whose model is a function of the domains' summaries."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from copy import copy
+from dataclasses import dataclass, field, replace
+
+from cltool.arrays import MODEL, Arrays, Parts
+from cltool.continual.base_state import State, bytes_of
+from cltool.continual.kept_rows import KeptRows
+from cltool.continual.pending import PendingDomain, PendingSummary, Summary
+from cltool.continual.summary import DomainSummary
+from cltool.data.sites import days_of, is_cut_by_time, is_sequence
+from cltool.learners.base import Batch, Domain, Outcome, Predictor
+from cltool.learners.summarising import Problem, Summarised, SummarisingLearner
+from cltool.learners.synthetic_rows import SyntheticRows
+from cltool.progress import Advance
+from cltool.threads import one_blas_thread, workers
+
+KEPT_MODELS = 3
+"""By default a summarising learner stores this many earlier models. It can fit any other again."""
+
+
+@dataclass(eq=False)
+class SummarisedState(State[SummarisingLearner]):
+    """The state of a learner whose model is a function of the summaries.
+
+    The deployed model learns the test rows too, as they are the newest. So scores come from a second model,
+    which is fitted to summaries of the training rows alone.
+    """
+
+    forgets_exactly = True
+
+    _without_test_rows: dict[int, DomainSummary] = field(default_factory=dict)
+    """By domain, the summaries that the present model has in place of the run's own. They are not stored."""
+    _fitted: Arrays | None = None
+    _to_deploy: Arrays | None = None
+    """The model of the run's own summaries, which was fitted beside the present one."""
+    _predictor: Predictor | None = None
+    _pending: deque[PendingDomain] = field(default_factory=deque)
+
+    def predictor(self) -> Predictor | None:
+        return self._predictor
+
+    def learn(
+        self, domain: Domain, new: Sequence[DomainSummary], advance: Advance, is_scored: bool, deploys: bool
+    ) -> Outcome:
+        (summary,) = new
+        if not self._pending:
+            domain.whole  # noqa: B018 (any encoder runs now, while BLAS still has all its threads)
+            self.hold_out_kept_rows()
+            with workers() as pool:
+                self.begin(pool, domain, summary.site, is_scored, deploys, summary.kept)
+                pool.shutdown()
+        pending = self._pending.popleft()
+        if domain.number < self.learned:
+            self.summaries[domain.number] = summary
+            self.joins += 1
+        else:
+            self.summaries.append(summary)
+        summary.stored_at = self.version
+        self._complete(summary, pending.whole.future.result(), pending.made_without_test_rows())
+        self._without_test_rows.pop(domain.number, None)
+        if made := pending.made_without_test_rows():
+            self._substitute(domain.number, made)
+        self._take(pending.scored_model.result() if pending.scored_model else None)
+        self._to_deploy = pending.deployed_model.result() if pending.deployed_model else None
+        advance(self.learner.work(domain))
+        return Outcome()
+
+    def begin(
+        self,
+        pool: Executor,
+        domain: Domain,
+        site: str | None,
+        is_scored: bool,
+        deploys: bool,
+        kept: KeptRows | None = None,
+    ) -> None:
+        """Start the work of `learn` on a domain, after all those which are learned or begun.
+
+        Rows that join a learned domain are summarised with its `kept` rows, or else with its synthetic ones.
+        A fit waits for its summaries. Those were given to the pool earlier, so it cannot wait for ever.
+        """
+        joins = domain.number < self.learned
+        earlier = self.summaries[domain.number].synthetic_rows if joins and not kept else None
+        if joins and kept:
+            rows, training_rows = self._batches_of(kept)
+        else:
+            rows = domain.whole
+            training_rows = domain.train if domain.may_learn_held_out else None
+        info = self.manifest.domains[domain.number]
+        whole = PendingSummary(site, info.train + info.test, pool.submit(self.summarise, rows, earlier))
+        pending = PendingDomain(domain.number, whole, whole)
+        if training_rows:
+            pending.without_test_rows = replace(
+                whole, future=pool.submit(self.summarise, training_rows, earlier)
+            )
+        self._pending.append(pending)
+        if is_scored or deploys:
+            coming = {each.number: each.without_test_rows for each in self._pending}
+            pending.scored_model = pool.submit(
+                self._fit, self._in_order({**self._without_test_rows, **coming})
+            )
+        differs = (each.whole is not each.without_test_rows for each in self._pending)
+        if deploys and (self._without_test_rows or any(differs)):
+            coming = {each.number: each.whole for each in self._pending}
+            pending.deployed_model = pool.submit(self._fit, self._in_order(coming))
+
+    def summarise(self, rows: Batch, earlier: SyntheticRows | None = None) -> Summary:
+        return self.learner.summarise(rows, self._problem, earlier)
+
+    def summarise_again(self, summary: DomainSummary) -> None:
+        """Give a summary the expert and the other parts that follow from the rows that it keeps."""
+        assert summary.kept
+        rows, training_rows = self._batches_of(summary.kept)
+        with one_blas_thread():
+            self._complete(summary, self.summarise(rows), training_rows and self.summarise(training_rows))
+
+    def hold_out(self, domain: Domain) -> None:
+        """Leave a learned domain's test rows out of the models that are fitted from now on.
+
+        A summary without an expert was made in another way, which cannot be repeated on fewer rows.
+        """
+        facts = self.summaries[domain.number].facts
+        if self.keeps_rows:
+            self.hold_out_kept_rows()
+        elif facts.learned_held_out and facts.expert_size:
+            rows = domain.train
+            with one_blas_thread():
+                self._substitute(domain.number, self.summarise(rows))
+
+    def hold_out_kept_rows(self) -> None:
+        """Leave the test rows that train.keep_rows keeps out of the models that are fitted from now on."""
+        for number, summary in enumerate(self.summaries if self.keeps_rows else ()):
+            if number not in self._without_test_rows and (made := summary.without_test_rows):
+                self._substitute(number, made)
+
+    def deploy(self) -> None:
+        if self._without_test_rows:
+            self._without_test_rows = {}
+            self._take(self._to_deploy)
+
+    def refit(self) -> None:
+        with one_blas_thread():
+            self._take(self._fit(self._used))
+
+    def holds_out(self, number: int) -> bool:
+        if number >= self.learned or number in self._without_test_rows:
+            return True
+        return not self.summaries[number].facts.learned_held_out
+
+    def arrays(self) -> Parts:
+        return {MODEL: self._fitted} if self._fitted and not self._without_test_rows else {}
+
+    def load(self, parts: Parts) -> None:
+        self._without_test_rows = {}
+        self._take(parts.get(MODEL))
+
+    def size(self) -> tuple[int, int]:
+        parameters = sum(array.size for array in (self._fitted or {}).values())
+        parameters += sum(summary.facts.expert_size for summary in self.summaries)
+        return parameters, bytes_of(self.arrays()) + sum(summary.learner_bytes for summary in self.summaries)
+
+    @property
+    def rollback_depth(self) -> int | None:
+        given = self.settings.train.rollback_depth
+        return KEPT_MODELS if given is None else given
+
+    def up_to(self, learned: int) -> "SummarisedState":
+        """Return a state of the first domains, with no model yet."""
+        earlier = SummarisedState(self.learner, self.manifest, self.summaries[:learned], self.signs)
+        earlier._without_test_rows = {n: own for n, own in self._without_test_rows.items() if n < learned}
+        return earlier
+
+    @property
+    def _problem(self) -> Problem:
+        manifest = self.manifest
+        time = manifest.origin.time if manifest.origin else None
+        return Problem(self.inputs, manifest.classes, is_sequence(manifest), time, self.keeps_rows)
+
+    @property
+    def _used(self) -> list[Summarised]:
+        """The summaries that the present model is a function of."""
+        return self._in_order(self._without_test_rows)
+
+    def _in_order(self, substitutes: Mapping[int, Summarised]) -> list[Summarised]:
+        """Return the summaries, or their `substitutes`. A period that came late takes its place in time."""
+        remembered = {n: summary for n, summary in enumerate(self.summaries) if not summary.is_forgotten}
+        numbered = {**remembered, **substitutes}
+        numbers = sorted(numbered)
+        if is_cut_by_time(self.manifest):
+            ends = {number: days_of(self.manifest.domains[number])[1] for number in numbers}
+            numbers = sorted(numbers, key=ends.__getitem__) if all(ends.values()) else numbers
+        return [numbered[number] for number in numbers]
+
+    def _batches_of(self, kept: KeptRows) -> tuple[Batch, Batch | None]:
+        """Return the rows that are learned, and those without the test rows unless they are the same."""
+        rows = kept.batch(kept.is_learned, self.inputs, self.manifest.classes)
+        is_test = kept.is_test[kept.is_learned]
+        return rows, rows.take(~is_test) if is_test.any() else None
+
+    def _complete(self, summary: DomainSummary, whole: Summary, without_test_rows: Summary | None) -> None:
+        summary.synthetic_rows, summary.expert = whole
+        summary.without_test_rows = without_test_rows if self.keeps_rows else None
+        has_learned_before = summary.facts.learned_held_out and not self.keeps_rows
+        summary.facts = summary.facts.model_copy(
+            update={
+                "learned_held_out": bool(without_test_rows) or has_learned_before,
+                "expert_size": sum(array.size for array in summary.expert.values()),
+            }
+        )
+
+    def _substitute(self, number: int, made: Summary) -> None:
+        substitute = self._without_test_rows[number] = copy(self.summaries[number])
+        substitute.synthetic_rows, substitute.expert = made
+
+    def _fit(self, summaries: Sequence[Summarised]) -> Arrays | None:
+        has_content = any(summary.synthetic_rows or summary.expert for summary in summaries)
+        return self.learner.fit(summaries, self._problem) if has_content else None
+
+    def _take(self, fitted: Arrays | None) -> None:
+        self._fitted = fitted
+        self._predictor = self.learner.predictor_of(fitted, self._used) if fitted else None
