@@ -32,13 +32,15 @@ class RunScores:
         self.learned = self.records[-1].learned
         self.version = self.records[-1].version
         self.forgotten = set(self.snapshot.forgotten)
-        self.counted = [number for number in range(self.learned) if number not in self.forgotten]
+        remembered = (number for number in range(self.learned) if number not in self.forgotten)
+        self.counted = [number for number in remembered if self.manifest.domains[number].test]
 
     @cached_property
     def matrix(self) -> list[Row]:
-        """A row for each domain, from the version that learned it. The last row is the current version's."""
-        rows = [row for row, record in zip(self.rows, self.records, strict=True) if record.joined is None]
-        return [*rows[1:-1], self.rows[-1]] if self.learned else []
+        """A row for each domain. The last one is always the current version's."""
+        pairs = zip(self.rows, self.records, strict=True)
+        rows = {record.learned: row for row, record in pairs if _stands_in_matrix(record)}
+        return [*list(rows.values())[1:-1], self.rows[-1]] if self.learned else []
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -54,7 +56,7 @@ class RunScores:
                 rows = [_padded(row, width) for row in record.rescored]
             elif record.is_update and record.joined is None:
                 rows[0][record.learned_before], rows[previous][record.learned_before] = record.matrix_column
-            if record.joined is None:
+            if _stands_in_matrix(record):
                 previous = len(rows)
             if record.is_update:
                 rows.append(_padded(record.matrix_row, width))
@@ -68,7 +70,11 @@ class RunScores:
 
     @cached_property
     def transfer(self) -> Transfer:
-        return Transfer(signed(self.target.sign, self.matrix), self.forgotten)
+        """It leaves out the forgotten domains, and those that began with too few rows to be tested on."""
+        updates = (record.domain for record in self.records if record.is_update and record.joined is None)
+        untested = {n for n in updates if n < len(self.matrix) - 1 and self.matrix[n][n] is None}
+        uncounted = set(range(self.learned)).difference(self.counted)
+        return Transfer(signed(self.target.sign, self.matrix), uncounted | untested)
 
     @cached_property
     def last_scores(self) -> dict[int, AnyScores]:
@@ -174,6 +180,11 @@ class RunScores:
         if self.manifest.origin:
             settings = self.run.info.settings | self.snapshot.settings
             self.current.warn(settings.get("train.class_weights") == "balanced")
+
+
+def _stands_in_matrix(record: Record) -> bool:
+    """Tell whether a version learned a domain, or else has measured the newest one again."""
+    return record.joined is None or any(cell is not None for cell in record.matrix_row[record.learned - 1 :])
 
 
 def _padded(row: Sequence[float | None], width: int) -> Row:

@@ -110,12 +110,10 @@ def _update(run: Run, data: DataSource, terms: Terms, device: str, may_refill: b
         )
     name = (tidy(terms.name or "") or None) if place is None else summaries[place].name
     before, state = (run, loaded.state) if place is None else erasing.with_room_for(loaded, place)
-    past = _past(run, state, name, terms, is_replacing=place is not None)
+    is_replacing = place is not None
+    past = _past(run, state, name, terms, is_replacing)
     try:
-        with _new_rows(run, state, data, name, terms, past, is_replacing=place is not None) as (
-            stream,
-            placements,
-        ):
+        with _new_rows(run, state, data, name, terms, past, is_replacing) as (stream, placements):
             classes = state.manifest.classes if place is None else run.manifest.classes
             after, gates = _learn(before, state, stream, placements, terms, loaded.changes)
     except AlreadyLearned as learned:
@@ -200,10 +198,9 @@ def _new_rows(
             else:
                 stream = stack.enter_context(stream_in_memory(new))
         placements = [domain.placement for domain in new.domains]
-        contents = {domain.content for domain in stream.manifest.domains if domain.content}
-        if not is_forced and (
-            same := [own.info.name for own in past.domains if own.info.content in contents]
-        ):
+        learned = {own.info.content: own.info.name for own in past.domains if own.info.content}
+        same = [learned.get(domain.content) for domain in stream.manifest.domains]
+        if all(same) and not is_forced and all(placement.corrects is None for placement in placements):
             raise AlreadyLearned(f"{run.path} has learned this very data already, as '{same[0]}'.")
         limits.require_at_most(
             limits.DOMAINS, state.learned + len(stream.manifest.domains), "domains", "Start a new run."

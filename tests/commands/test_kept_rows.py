@@ -40,6 +40,16 @@ def test_old_domains_are_scored_on_rows_that_the_scored_model_has_not_learned(cl
     assert cltool.inspect("run").rows == 900
 
 
+def test_gates_on_all_domains_outlast_a_month_that_began_with_three_rows_and_a_correction():
+    trained(orders(1))
+    gates = {"max_forgetting": 15, "min_acc": 80, "at_least": {"gain.acc": -20}}
+    corrected = orders(1)[:4].assign(y=lambda table: 1 - table.y)
+    for rows in pd.concat([orders(2), orders(3)[:3]]), orders(3)[3:], pd.concat([corrected, orders(4)]):
+        result = cltool.update("run", rows, **gates)
+        assert result.saved
+    assert None not in [result.matrix[number][number] for number in range(4)]
+
+
 def test_a_gate_on_forgetting_stops_an_update_that_overturns_the_old_domains():
     run_on(month(0), month(1), settings=KEEP)
     flipped = month(2, 1200).assign(y=lambda table: 1 - table.y)

@@ -64,7 +64,9 @@ class Arrival:
                 f"{self.source} also has other labels for rows of '{corrections[0].domain.name}'.\n"
                 "Give those in an update of their own, without --replace."
             )
-        corrected = [self._corrected(data, correction, origin) for correction in corrections]
+        corrected = [
+            self._corrected(data, correction, origin, is_minor=bool(cut)) for correction in corrections
+        ]
         if not cut:
             return corrected
         joins_by_rows = self.can_join and not self.replacing and is_named_by_rows
@@ -88,7 +90,9 @@ class Arrival:
         others = [own for own in placed if not own.placement.joins]
         return [*corrected, *joining, *self._named(others, is_named_by_rows, are_sites)]
 
-    def _corrected(self, data: Labelled, correction: Correction, origin: Origin) -> DomainRows:
+    def _corrected(
+        self, data: Labelled, correction: Correction, origin: Origin, is_minor: bool
+    ) -> DomainRows:
         name = correction.domain.name
         log.warning(
             "%s rows of '%s' have other labels now, which replace the old ones.",
@@ -97,7 +101,7 @@ class Arrival:
         )
         all_trained = replace(data, sides=np.full_like(data.sides, TRAIN))
         (domain,) = split_domains(all_trained, [(name, correction.rows)], origin, untested=[0])
-        return self._as_part_of(name, replace(domain, placement=Placement(name, correction.places)))
+        return self._as_part_of(name, replace(domain, placement=Placement(name, correction.places, is_minor)))
 
     def _as_part_of(self, name: str, rows: DomainRows) -> DomainRows:
         host = self.manifest.domains[self.manifest.names.index(name)]
