@@ -44,7 +44,8 @@ class L2p(BackboneMethod[L2pSettings]):
         return (F.normalize(queries) @ F.normalize(self.keys).T).topk(self.settings.chosen)
 
     def _prompted(self, x: Tensor, queries: Tensor) -> Tensor:
-        choices = F.one_hot(self._nearest_keys(queries)[1], self.settings.pool).to(self.prompts.dtype)
+        keys = torch.arange(self.settings.pool, device=queries.device)
+        choices = (self._nearest_keys(queries)[1][..., None] == keys).to(self.prompts.dtype)
         # Indexing would do the same, but its gradient is summed in an order that varies with the threads.
         prompts = torch.einsum("rcp,plw->rclw", choices, self.prompts).flatten(1, 2)
         return self.head(self.backbone.tokens(x, prompts=prompts)[:, -prompts.shape[1] :].mean(1))

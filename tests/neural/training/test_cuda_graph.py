@@ -53,9 +53,7 @@ class Tape(TorchDispatchMode):
         for op, args, kwargs, recorded in self.kernels:
             if not op.is_view:
                 for old, new in zip(tree_leaves(recorded), tree_leaves(op(*args, **kwargs)), strict=True):
-                    if not isinstance(old, torch.Tensor):  # such as a length that attention returns
-                        assert old == new
-                    elif old is not new:
+                    if old is not new:
                         old.copy_(new)
 
 
