@@ -11,8 +11,9 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { versions: newest, constraints: "" }
-          - { versions: oldest, constraints: .ci/oldest.txt }
+          - { versions: newest, constraints: "", script: .ci/run }
+          # Old releases have other type stubs, so mypy runs only with the newest.
+          - { versions: oldest, constraints: .ci/oldest.txt, script: .ci/tests }
     name: ${{ matrix.versions }} versions
     env:
       PIP_CONSTRAINT: ${{ matrix.constraints && format('{0}/{1}', github.workspace, matrix.constraints) }}
@@ -21,4 +22,4 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: .ci/run
+      - run: ${{ matrix.script }}
