@@ -105,8 +105,8 @@ def discrimination_over_time(space: Space, kind: str, samples: int, seed: int) -
     with progress_bar("Probing each checkpoint", len(versions)) as advance:
         for version in versions:
             with loaded.at(version):
-                draws = space.train_and_test(learned := version.record.learned, samples, seed)
-            figures = each_against_rest(*draws, HIDDEN_UNITS[kind], seed, lambda steps: None)
+                _, fitting, scoring = space.train_and_test(learned := version.record.learned, samples, seed)
+            figures = each_against_rest(fitting, scoring, HIDDEN_UNITS[kind], seed, lambda steps: None)
             stages.append(Discrimination(learned, *figures.mean(0).tolist()))
             advance(1)
     return stages

@@ -1,5 +1,6 @@
 """Where domains are compared: among a stream's inputs, or a network's features."""
 
+import logging
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ from cltool.errors import InputError
 from cltool.learners.registry import is_network
 from cltool.runs.eval_data import NONE_KEPT, EvalData, draws_of, open_eval_data
 from cltool.runs.loaded_run import LoadedRun
+
+log = logging.getLogger(__name__)
 
 # A table's scaling is fitted to a sample of a run's last domains, so that a long run costs no more.
 SCALING_DOMAINS = 12
@@ -115,16 +118,19 @@ class Space:
         """Of the first `domains`, those that were not forgotten."""
         return [number for number in range(domains) if number not in self.forgotten]
 
-    def train_and_test(self, domains: int, most: int, seed: int) -> tuple[list[Points], list[Points]]:
-        """The two draws of each of those."""
-        fitting, scoring = [], []
-        for number in self.numbers(domains) or [0]:
-            if not (draws := self.draws(number, most, seed)):
-                name = self.manifest.names[number]
-                raise InputError(f"There are too few samples left of the domain '{name}'. {NONE_KEPT}")
-            fitting.append(draws[0])
-            scoring.append(draws[1])
-        return fitting, scoring
+    def train_and_test(
+        self, domains: int, most: int, seed: int
+    ) -> tuple[list[str], list[Points], list[Points]]:
+        """Return the names and the two draws of those. A domain that left too few samples is left out."""
+        found = {self.manifest.names[n]: self.draws(n, most, seed) for n in self.numbers(domains) or [0]}
+        drawn = {name: draws for name, draws in found.items() if draws}
+        if missing := [name for name in found if name not in drawn]:
+            problem = f"There are too few samples left of the domain '{missing[0]}'"
+            if len(drawn) < 2:
+                raise InputError(f"{problem}. {NONE_KEPT}")
+            log.warning("%s. The comparison leaves out %d such domain(s).", problem, len(missing))
+        fitting, scoring = map(list, zip(*drawn.values(), strict=True))
+        return list(drawn), fitting, scoring
 
 
 @contextmanager

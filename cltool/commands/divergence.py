@@ -67,9 +67,8 @@ def divergence(
     load_plugins(plugin)
     with open_space(Path(target), stream, device, seed, by_columns=kind == LINEAR_AND_TREES) as space:
         if against is None:
-            count = len(space.manifest.to_learn)
-            names = [space.manifest.names[number] for number in space.numbers(count)]
-            result = estimate(names, *space.train_and_test(count, samples, seed), kind, space.name, seed)
+            names, fitting, scoring = space.train_and_test(len(space.manifest.to_learn), samples, seed)
+            result = estimate(names, fitting, scoring, kind, space.name, seed)
             return (
                 replace(result, over_time=discrimination_over_time(space, kind, samples, seed))
                 if over_time

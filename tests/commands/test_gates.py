@@ -170,7 +170,7 @@ def test_new_data_is_scored_as_predict_answers_it(cli, caplog):
     assert result.baseline.acc == pytest.approx(100 * frame.state.value_counts().max() / 350)
     assert [row[:2] for row in result.confusion] == pd.crosstab(frame.state, said).to_numpy().tolist()
     assert (result.passed, snapshot("run")) == (False, before)
-    assert "7 of the 207 rows are known" in caplog.text
+    assert "150 of the 350 rows are known" in caplog.text
     assert "has not learned the class(es) 'odd'" in caplog.text
     assert json.loads(cli(f"eval run {data} --json").stdout).keys() == asdict(result).keys()
     assert "precision  high  low  odd" in cli(f"eval run {data}").stdout

@@ -91,6 +91,13 @@ def test_the_first_rows_of_a_new_period_wait_there_and_are_not_judged():
     assert sizes()["2025-04"] == 203
 
 
+def test_divergence_leaves_out_a_period_that_has_only_begun(caplog):
+    trained()
+    cltool.update("run", dated(3, rows=1))
+    assert cltool.divergence("run").domains == MONTHS
+    assert "too few samples left of the domain '2025-03'" in caplog.text
+
+
 def test_batches_too_small_for_synthetic_rows_are_refused_before_they_add_up():
     trained()
     assert cltool.update("run", dated(1, 6, seed=1)).saved
