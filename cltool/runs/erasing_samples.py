@@ -11,10 +11,10 @@ from cltool.continual import erasing_rows, unlearning
 from cltool.continual.cleaning import Names, names_of_few_people, without_copies
 from cltool.continual.state import AnyState, IncrementalState
 from cltool.continual.summarised_state import SummarisedState
-from cltool.data.manifest import Column
+from cltool.data.manifest import Column, Manifest
 from cltool.data.names import position_of, some, tidy
 from cltool.data.own.erased_values import ErasedValue
-from cltool.data.own.hashing import name_hashes, number_hashes
+from cltool.data.own.hashing import MIN_DISTINCT_ROWS, name_hashes, number_hashes
 from cltool.errors import InputError
 from cltool.learners.synthetic_rows import make_synthetic_rows
 from cltool.runs.erasing import arrays_after, blanking, forgetter_of, without_scores
@@ -64,10 +64,29 @@ def erase_all_samples(run: Run) -> list[str]:
             notes.append(
                 f"{len(names):,} names in {some(columns)} were erased, and now count as missing values."
             )
+    erased = _without_hashes_of_few_rows(erased)
     events.append(Event(event="forgot", domain="(all real samples)", time=now(), version=erased.head.number))
     run.replace_all(erased.drafted(erased.versions, events=events))
     save_results(run)
     return notes
+
+
+def _without_hashes_of_few_rows(run: RunContents) -> RunContents:
+    """Format 4 has a hash of even the smallest domain, which confirms a guess at one of its rows."""
+
+    def scrubbed(manifest: Manifest) -> Manifest:
+        domains = [
+            own if own.train + own.test >= MIN_DISTINCT_ROWS else own.model_copy(update={"content": ""})
+            for own in manifest.domains
+        ]
+        return manifest.model_copy(update={"domains": domains})
+
+    versions = []
+    for version in run.versions:
+        manifest = version.snapshot.manifest
+        snapshot = version.snapshot.changed(manifest=manifest and scrubbed(manifest))
+        versions.append(version.changed(snapshot=snapshot))
+    return run.drafted(versions, run.info.changed(manifest=scrubbed(run.info.manifest)))
 
 
 def _refitted_without_samples(state: AnyState) -> SummarisedState | None:

@@ -93,7 +93,7 @@ def test_the_first_rows_of_a_new_period_wait_there_and_are_not_judged():
 
 def test_divergence_leaves_out_a_period_that_has_only_begun(caplog):
     trained()
-    cltool.update("run", dated(3, rows=1))
+    cltool.update("run", pd.concat([dated(2, seed=1), dated(3, rows=1)]))
     assert cltool.divergence("run").domains == MONTHS
     assert "too few samples left of the domain '2025-03'" in caplog.text
 

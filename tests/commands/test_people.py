@@ -11,6 +11,7 @@ from own_data import month, run_on, save, stored_arrays, stored_bytes, visits
 import cltool
 from cltool import InputError
 from cltool.runs.loaded_run import LoadedRun
+from cltool.storage.run import Run
 
 RECORD = ["born", "salary", "area"]
 NO_MEMORY = {"memory.size": 0}
@@ -181,3 +182,14 @@ def test_one_command_cleans_a_run_of_0_4_0(run, monkeypatch, cli):
     assert not cltool.update(run, table).saved
     assert cltool.update(run, visits(seed=1), no_default_gates=True).saved
     assert b"example.org" not in stored_bytes(run)
+
+
+def test_cleaning_erases_the_hash_of_a_domain_of_a_few_rows(monkeypatch):
+    monkeypatch.setattr("cltool.data.writer.MIN_DISTINCT_ROWS", 0)  # as release 0.4.0 wrote its streams
+    run_on(pd.concat([month(1).assign(site="large"), month(2, 5).assign(site="small")]), domain="site")
+    cltool.update("run", pd.concat([month(3).assign(site="later"), month(5, 4).assign(site="tiny")]))
+    hashes = [domain.content.encode() for domain in Run("run").manifest.domains]
+    assert all(hashes)
+    cltool.forget("run", samples=True)
+    assert [own in stored_bytes("run") for own in hashes] == [True, False, True, False]
+    assert cltool.update("run", month(4).assign(site="large")).saved
