@@ -94,8 +94,8 @@ class People:
 
     def once_each(self, values: NDArray[Any], column: int | None) -> NDArray[Any]:
         """Return the values without those that repeat an earlier one of the same person."""
-        distinct = (values[first_rows(codes_of(values), owners)] for owners in self.owners(column))
-        return min(distinct, key=len, default=values)
+        candidates = (values[first_rows(codes_of(values), owners)] for owners in self.owners(column))
+        return min(candidates, key=len, default=values)
 
 
 def record_columns(sample: NDArray[Any], inputs: Inputs, time: str | None) -> list[Columns]:
