@@ -32,7 +32,7 @@ from cltool.data.reader import open_stream
 from cltool.neural.training.data import DomainData, load_domain
 from cltool.neural.training.device import environment
 from cltool.neural.training.flops import FlopCounter
-from cltool.neural.training.onednn import prefers_onednn
+from cltool.neural.training.products import prefers_onednn, prefers_sparse
 from cltool.neural.training.trainer import Trainer
 
 COMPARED_STEPS = 20
@@ -150,7 +150,7 @@ def main(
     rounds: Annotated[int, typer.Option(help="How often each code is timed. 0 skips the timing.")] = 9,
 ) -> None:
     cpu = ready_device("cpu")
-    print(environment(cpu) | {"oneDNN": prefers_onednn()})
+    print(environment(cpu) | {"sparse products": prefers_sparse(), "oneDNN": prefers_onednn()})
     settings = resolve(load_preset(preset), find_method("udil"), {"method.discriminator_restart": True})
     trainer, domain = trained_on_old_domains(stream, settings)
     merged = deepcopy(trainer)

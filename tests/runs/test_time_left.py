@@ -4,10 +4,20 @@ import random
 import re
 
 import pytest
-from helpers import PICTURES, assert_same, make_stream, make_tasks, state, train_small
+from helpers import (
+    PICTURES,
+    assert_same,
+    make_domain,
+    make_stream,
+    make_tasks,
+    make_trainer,
+    state,
+    train_small,
+)
 
 from cltool import progress
 from cltool.neural.learner import NetworkLearner
+from cltool.neural.training.forecast import time_steps
 from cltool.runs import training_progress
 from cltool.runs.time_left import DomainTiming
 from cltool.runs.training_progress import TrainingProgress
@@ -118,10 +128,10 @@ def test_a_trial_times_later_domains_and_changes_no_weight(method, settings, mak
     make()
     plain = train_small(method, settings, out="plain")
     trials = []
-    time_steps = NetworkLearner.time_steps
+    original = NetworkLearner.time_steps
 
     def recorded(learner, domains, max_seconds):
-        trials.append(time_steps(learner, domains, max_seconds=600))
+        trials.append(original(learner, domains, max_seconds=600))
         return trials[-1]
 
     monkeypatch.setattr(NetworkLearner, "time_steps", recorded)
@@ -131,6 +141,14 @@ def test_a_trial_times_later_domains_and_changes_no_weight(method, settings, mak
     assert [len(seconds) for seconds in trials] == [3]
     assert (timed.matrix, timed.flops) == (plain.matrix, plain.flops)
     assert_same(state("timed"), state("plain"))
+
+
+def test_a_trial_starts_from_the_encoder_as_it_is_trained_so_far():
+    trainer, copy = make_trainer("er", {"train.lr": 1e-9}), make_trainer("er", {"train.lr": 1e-9})
+    for parameter in trainer.method.model.encoder.parameters():
+        parameter.data.fill_(0.25)
+    assert len(time_steps(trainer, lambda: copy, make_domain(0), (), 10, domains=2, max_seconds=600)) == 2
+    assert all((parameter - 0.25).abs().max() < 1e-6 for parameter in copy.method.model.encoder.parameters())
 
 
 def test_a_resumed_run_logs_its_domain_and_step(cli, monkeypatch):

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
+
+from cltool.neural.training.dispatch import EagerDispatchMode
+from cltool.neural.training.products import PRODUCT
 
 aten = torch.ops.aten
 FORMULAS: dict[Any, Callable[..., int]] = {
@@ -15,29 +17,21 @@ FORMULAS: dict[Any, Callable[..., int]] = {
     aten._scaled_dot_product_flash_attention_for_cpu_backward: flop_registry[
         aten._scaled_dot_product_flash_attention_backward
     ],
-    aten.mkldnn_linear: lambda x, weight, *_, **__: 2 * len(x) * weight.numel(),
-    # The mask says which of the gradients for the input, the weight and the bias are computed.
-    aten.mkldnn_linear_backward: lambda x, _, weight, mask, **__: (
-        2 * len(x) * weight.numel() * (mask[0] + any(mask[1:]))
-    ),
+    PRODUCT: flop_registry[aten.mm],
     aten.linalg_cholesky_ex: lambda matrix, *_, **__: matrix.numel() * matrix.shape[-1] // 3,
     aten.cholesky_solve: lambda right, factor, *_, **__: 2 * right.numel() * factor.shape[-1],
 }
 
 
-class FlopCounter(TorchDispatchMode):
+class FlopCounter(EagerDispatchMode):
     """Count in `total` the floating-point operations that torch executes within this context.
 
     It uses the formulas of torch's FlopCounterMode, without that class's module hooks and decomposed kernels.
     """
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.total = 0
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Otherwise torch imports its compiler, which takes seconds.
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None

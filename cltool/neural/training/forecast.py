@@ -46,6 +46,8 @@ def time_steps(
         try:
             copy = new_trainer()
             copy.fixed.load({key: tensor.clone() for key, tensor in trainer.fixed.tensors().items()})
+            # A trained encoder has more zeros among its activations, which makes sparse products faster.
+            copy.method.model.encoder.load_state_dict(trainer.method.model.encoder.state_dict(), strict=False)
             while len(seconds) < domains and (len(seconds) < 2 or perf_counter() < deadline):
                 seconds.append(_seconds_per_step(copy, _short_domain(domain, len(seconds), rows, tasks)))
         except Exception:  # the run itself may well succeed, and then only lacks an early estimate

@@ -16,7 +16,7 @@ from cltool.neural.methods.parts.optimizers import Adam, Sgd
 from cltool.neural.methods.parts.teacher import Teacher
 from cltool.neural.methods.udil.contrastive import contrastive_loss
 from cltool.neural.methods.udil.fixed import fixed_coefficients
-from cltool.neural.training import onednn
+from cltool.neural.training import products
 from cltool.neural.training.flops import FlopCounter
 
 PLAIN = {
@@ -327,30 +327,26 @@ def test_the_papers_presets_take_two_updates_and_their_fast_forms_one(preset):
 
 
 @pytest.mark.parametrize("two_updates", [True, False])
-def test_onednn_gives_the_same_step_and_the_same_count_of_operations(two_updates, monkeypatch):
-    def stepped(uses_onednn):
-        monkeypatch.setattr(onednn, "prefers_onednn", lambda: False)
+@pytest.mark.parametrize(("way", "kernel"), [("sparse", "embedding_bag"), ("onednn", "mkldnn_linear")])
+def test_faster_products_give_the_same_step_and_the_same_count_of_operations(
+    two_updates, way, kernel, monkeypatch
+):
+    def stepped(is_faster):
+        monkeypatch.setattr(products, "prefers_sparse", lambda: False)
+        monkeypatch.setattr(products, "prefers_onednn", lambda: False)
         torch.manual_seed(0)
         method, batch = third_domain(**AUTHORS | {"two_updates": two_updates})
-        monkeypatch.setattr(onednn, "prefers_onednn", lambda: uses_onednn)
+        monkeypatch.setattr(products, f"prefers_{way}", lambda: is_faster)
         with (counter := FlopCounter()), torch.profiler.profile() as profile:
             method.step(batch, Sgd(method.model.parameters(), lr=0.01))
-        assert any("mkldnn_linear" in event.name for event in profile.events()) == uses_onednn
+        assert any(kernel in event.name for event in profile.events()) == is_faster
         return list(method.parameters()), counter.total
 
-    if not torch.backends.mkldnn.is_available():
+    if way == "onednn" and not torch.backends.mkldnn.is_available():
         pytest.skip("this build of torch has no oneDNN")
-    monkeypatch.setattr(onednn, "MIN_WIDTH", 4)
+    monkeypatch.setattr(products, "MIN_MULTIPLICATIONS", 0)
+    monkeypatch.setattr(products, "MIN_SIDE", 1)
+    monkeypatch.setattr(products, "MAX_DENSITY", 0.9)
     (plain, plain_flops), (fast, fast_flops) = map(stepped, [False, True])
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-3)
     assert fast_flops == plain_flops
-
-
-@pytest.mark.parametrize(
-    ("features", "expected"),
-    [({"sse4a", "avx512_f"}, True), ({"sse4a", "avx2"}, False), ({"avx512_f"}, False), ({"neon"}, False)],
-)
-def test_onednn_is_chosen_on_amd_processors_with_avx512(features, expected, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features, True))
-    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    assert onednn.prefers_onednn.__wrapped__() == expected

@@ -22,7 +22,7 @@ from cltool.neural.methods.udil.bound import Bound
 from cltool.neural.methods.udil.contrastive import contrastive_loss
 from cltool.neural.methods.udil.discriminator import Discriminator
 from cltool.neural.methods.udil.fixed import fixed_coefficients
-from cltool.neural.training.onednn import fastest_linear_layers
+from cltool.neural.training.products import faster_products
 
 U = TypeVar("U", bound=UdilTermsSettings)
 MIN_BETA_SUM = 1e-12
@@ -99,7 +99,7 @@ class Udil(PerDomainRehearsal[U]):
         if not (past := self.past):
             return super().step(batch, optimizer)
         update_model = self._update_twice if self.two_updates else self._update_once
-        with fastest_linear_layers(batch.y.device):
+        with faster_products(batch.y.device, len(self.row_weights), self.model.encoder.width):
             model_loss = update_model(self.run_with_replay(batch), past, optimizer)
         past.discriminator_optimizer.step()
         past.coefficient_optimizer.step()
