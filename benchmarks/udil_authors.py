@@ -1,6 +1,6 @@
 """Run UDIL's step beside that of its authors' code, and compare the weights and the time.
 
-Both start from the same weights and memory, and take the same batches of the stream's last domain. The
+Both start from the same weights and memory, and take the same batches of the next domain. The
 authors' code (github.com/Wang-ML-Lab/unified-continual-learning, commit b631651) is only imported and run.
 """
 
@@ -34,6 +34,7 @@ from cltool.neural.training.device import environment
 from cltool.neural.training.flops import FlopCounter
 from cltool.neural.training.products import prefers_onednn, prefers_sparse
 from cltool.neural.training.trainer import Trainer
+from cltool.runs.loaded_run import LoadedRun
 
 COMPARED_STEPS = 20
 FIRST_DOMAIN_STEPS = 300
@@ -55,6 +56,16 @@ def trained_on_old_domains(stream_path: Path, settings: RunSettings) -> tuple[Tr
             trainer.learn_domain(replace(domain, steps=2 if number else FIRST_DOMAIN_STEPS))
         trainer.settings = settings.train
         return trainer, load_domain(stream, [last], settings.train, cpu)
+
+
+def resumed(run: Path, stream_path: Path) -> tuple[Trainer, DomainData]:
+    """Return the trainer of an unfinished run, and the stream's domain that it would learn next."""
+    loaded = LoadedRun.open(run, to_learn=True)
+    learner: Any = loaded.learner
+    trainer = learner.trainer
+    trainer.method.discriminator.moments = nn.ModuleList()  # The authors' Adam starts without them too.
+    with open_stream(stream_path) as stream:
+        return trainer, load_domain(stream, [loaded.learned], trainer.settings, trainer.device)
 
 
 def import_authors_code(checkout: Path, domain: DomainData) -> tuple[Any, Any]:
@@ -147,17 +158,20 @@ def main(
     checkout: Annotated[Path, typer.Argument(help="A clone of the authors' repository.")],
     stream: Annotated[Path, typer.Argument(help="The first domains of the preset's stream.")],
     preset: Annotated[str, typer.Option(help="rmnist or pmnist.")] = "pmnist",
+    run: Annotated[Path | None, typer.Option(help="An unfinished run of the preset to start from.")] = None,
     rounds: Annotated[int, typer.Option(help="How often each code is timed. 0 skips the timing.")] = 9,
 ) -> None:
     cpu = ready_device("cpu")
     print(environment(cpu) | {"sparse products": prefers_sparse(), "oneDNN": prefers_onednn()})
     settings = resolve(load_preset(preset), find_method("udil"), {"method.discriminator_restart": True})
-    trainer, domain = trained_on_old_domains(stream, settings)
+    trainer, domain = resumed(run, stream) if run else trained_on_old_domains(stream, settings)
     merged = deepcopy(trainer)
     merged.method.two_updates = False
+    rounded = deepcopy(trainer)
+    rounded.method.model.in_bfloat16 = True
 
     jobs = {}
-    for name, each in {"two updates": trainer, "one update": merged}.items():
+    for name, each in {"two updates": trainer, "one update": merged, "bfloat16": rounded}.items():
         torch.manual_seed(0)  # for the discriminator's new output
         each.method.begin(domain)
         jobs[name] = each.loop.step_function(domain, torch.zeros(())), each.method.model
@@ -174,6 +188,8 @@ def main(
         print(f"  {name}: {length:.4f} times as long, cosine {F.cosine_similarity(change, reference, 0):.4f}")
     if not rounds:
         return
+    if not torch.cpu.get_capabilities().get("avx512_bf16"):
+        del jobs["bfloat16"]  # Emulation gives the same weights, but says nothing of the speed.
 
     calls = {name: partial(on_next_batch, step, trainer.batches(domain)) for name, (step, _) in jobs.items()}
     times = side_by_side(calls, cpu, calls=3, rounds=rounds)
