@@ -36,7 +36,8 @@ def names_of_few_people(domains: Sequence[SyntheticRows]) -> CategoryNames:
     }
     codes = {index: np.nan_to_num(x[:, index], nan=-1).astype(np.intp) for index in columns}
     targets = None if domains[0].classes else np.concatenate([own.expected([]) for own in domains])
-    identifiers = {identifier_of(record, codes, targets) for record in people.records}
+    of_things = (record for record in people.records if not record.has_attribute_of_people(inputs))
+    identifiers = {identifier_of(record, codes, targets) for record in of_things}
     names: CategoryNames = set()
     for index, column in columns.items():
         own = column.categories or []

@@ -28,7 +28,8 @@ MAX_LOST_SHARE = 0.5
 RARE_VALUES = (
     "To learn from such a column, give more rows for each value, or merge its values into broader groups. "
     f"A value usually needs {MIN_ROWS_PER_VALUE} rows, from {MIN_ROWS_PER_VALUE} people "
-    "where rows belong to people, since a rarer one could identify someone."
+    "where rows belong to people, since a rarer one could identify someone. "
+    "IDs that come with a person's attribute, such as an age, are learned only with --categorical."
 )
 MIN_KNOWN_SHARE = 0.5
 """A column's categories are expected to recur if it is a panel's key, such as the store in weekly sales, or
@@ -150,7 +151,7 @@ def _category_counts(manifest: Manifest, chunks: ChunkReader) -> Iterator[_Categ
     if not any(column.categories for column in columns):
         return
     table = _CategoricalColumns.read(manifest, chunks)
-    identifiers = {identifier_of(record, table.codes, table.targets) for record in table.people.records}
+    identifiers = _usable_identifiers(table, manifest)
     forced = {schema.name for schema in manifest.column_schemas() if schema.is_forced}
     for index, codes in table.codes.items():
         name = columns[index].name
@@ -198,6 +199,23 @@ class _CategoricalColumns:
             np.concatenate(targets).astype(np.float64) if manifest.target else None,
             People.with_records(inputs, by_record, np.concatenate(names) if names else None),
         )
+
+
+def _usable_identifiers(table: _CategoricalColumns, manifest: Manifest) -> set[int]:
+    """Return the columns that identify a record and are stored all the same, as the names of stores are.
+
+    The IDs of people are among them only if the user asked for the column, or if it is a panel's key.
+    """
+    columns = manifest.inputs.columns or []
+    wanted = {schema.name for schema in manifest.column_schemas() if schema.is_forced or schema.is_panel_key}
+    usable = set()
+    for record in table.people.records:
+        index = identifier_of(record, table.codes, table.targets)
+        if index is None:
+            continue
+        if columns[index].name in wanted or not record.has_attribute_of_people(manifest.inputs):
+            usable.add(index)
+    return usable
 
 
 def identifier_of(

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from cltool.data.manifest import Inputs
 from cltool.data.own.hashing import Hashes, distinct, hash_of_columns
-from cltool.data.repeated_records import SAMPLED_ROWS, Codes, Columns, RecordSearch, codes_of
+from cltool.data.personal_columns import is_attribute_of_people
+from cltool.data.repeated_records import SAMPLED_ROWS, Codes, Columns, RecordSearch, codes_of, is_record_alone
 
 MAX_SHARE_OF_ROWS = 0.05
 MAX_TIMES_AVERAGE = 10
@@ -26,6 +27,11 @@ class RepeatedRecord:
     columns: Codes
     owners: Codes
     """Each row has a number here, which is equal for all rows of one person."""
+
+    def has_attribute_of_people(self, inputs: Inputs) -> bool:
+        """Tell whether a header such as `age` shows that the record describes people, and not stores."""
+        own = (column for index, column in enumerate(inputs.columns or ()) if index in self.columns)
+        return any(is_attribute_of_people(each.calendar.of if each.calendar else each.name) for each in own)
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,9 @@ class People:
         """
         sample = np.random.default_rng(0).permutation(len(x))[:SAMPLED_ROWS]
         found = record_columns(x[sample], inputs, time)
+        if names is None and inputs.kind == "table":
+            searched = RecordSearch.of(x[sample], inputs, time).columns
+            found += _records_of_one_column(x, searched, found)
         people = cls.with_records(
             inputs, {columns: record_hashes(x, inputs, columns) for columns in found}, names
         )
@@ -120,6 +129,13 @@ def record_columns(sample: NDArray[Any], inputs: Inputs, time: str | None) -> li
     search = RecordSearch.of(sample, inputs, time)
     whole_rows = [tuple(range(sample.shape[1]))] if search.are_rows_unique else []
     return list(dict.fromkeys([*search.records(), *whole_rows]))
+
+
+def _records_of_one_column(x: NDArray[Any], candidates: Codes, found: list[Columns]) -> list[Columns]:
+    """Return a record for each candidate column that is one by itself, unless a `found` record has it."""
+    in_records = {column for record in found if len(record) < x.shape[1] for column in record}
+    others = sorted(set(candidates.tolist()) - in_records)
+    return [(column,) for column in others if is_record_alone(x[:, column])]
 
 
 def record_hashes(x: NDArray[Any], inputs: Inputs, columns: Columns) -> Hashes:

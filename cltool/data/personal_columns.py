@@ -22,11 +22,24 @@ PERSONAL_HEADER = re.compile(
     rf"(({ROLES})(id|no|nr|nbr|num|number|key|code|name)?|({ROLES})?((first|last|full|sur|given|family)name|"
     r"(tele)?phone(number|no)?|mobile(number)?|ssn|iban|(street|home)?address))"
 )
+ATTRIBUTE_HEADER = re.compile(
+    rf"({ROLES})?(age|sex|gender|born|dob|birth(day|date|year)?|(date|year)ofbirth|marital(status)?|"
+    r"ethnicity|race|blood(type|group)|occupation|(annual|monthly)?(salary|wage|income))"
+)
 
 
 def has_personal_header(name: str) -> bool:
     """Tell whether a header, such as `customer_id` or `surname`, suggests a column of people."""
-    return bool(PERSONAL_HEADER.fullmatch(re.sub(r"[\W_]", "", name).lower()))
+    return bool(PERSONAL_HEADER.fullmatch(_letters_of(name)))
+
+
+def is_attribute_of_people(name: str) -> bool:
+    """Tell whether a header, such as `sex` or `date_of_birth`, names something that people have."""
+    return bool(ATTRIBUTE_HEADER.fullmatch(_letters_of(name)))
+
+
+def _letters_of(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
 
 
 def personal_note(name: str, values: Sequence[str]) -> str:

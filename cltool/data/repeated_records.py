@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from cltool.arrays import average_ranks
 from cltool.data.manifest import Inputs
 from cltool.data.own.hashing import NATURAL_REPEATS, hash_of_columns
+from cltool.data.personal_columns import MIN_PEOPLE
 
 Codes = NDArray[np.intp]
 Columns = tuple[int, ...]
@@ -38,11 +39,27 @@ above that of coarse dependencies: a month and its season have 4."""
 SMOOTH = 0.8
 """Above this autocorrelation, one column counts as a smooth function of another. The value was chosen to lie
 just below that of the sine of a month, which is 0.87."""
+MIN_ROWS_ALONE = 5
+"""A column is a record by itself only if its median value has this many rows. That is half of the rows from
+which a number is stored exactly, and was not tuned."""
 
 
 def codes_of(values: NDArray[Any]) -> Codes:
     """Replace each value by an integer code from 0. All missing values get the same code."""
     return np.unique(values, return_inverse=True)[1]
+
+
+def is_record_alone(values: NDArray[Any]) -> bool:
+    """Tell whether a column's numbers repeat as people's salaries do, rather than by chance.
+
+    Numbers that repeat by chance, such as ages, fill their range in equal steps. The numbers of a record
+    repeat although most of the possible ones between them never occur.
+    """
+    levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if len(levels) < MIN_PEOPLE or np.median(counts) < MIN_ROWS_ALONE:
+        return False
+    gaps = np.diff(levels)
+    return bool(np.median(gaps) >= MIN_LIFT * gaps.min())
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,22 @@ def test_no_record_that_repeats_is_copied(method, form, flags):
     assert cltool.evaluate("run", form(visits(seed=1))).passed
 
 
+@pytest.mark.parametrize("method", ["auto", "udil-plus"])
+def test_a_record_of_one_column_is_not_copied(method):
+    table = visits()
+    table = table[["salary", "amount", "y"]].assign(smokes=table.born % 2)
+    run_on(table, method=method, settings=None if method == "auto" else NO_MEMORY)
+    assert len(synthetic_table()) > 900
+    assert copies(table, ["salary"]) == 0
+    assert stored_values(table.salary) <= 1
+
+
+def test_numbers_that_repeat_by_chance_stay_exact():
+    table = visits()[["amount", "y"]]
+    run_on(table := table.assign(age=np.random.default_rng(0).integers(20, 70, len(table))))
+    assert copies(table, ["age"]) == len(synthetic_table())
+
+
 def test_the_model_of_people_stays_accurate():
     run_on(visits().drop(columns="email"), visits(seed=1).drop(columns="email"))
     assert cltool.evaluate("run", visits(seed=2).drop(columns="email")).acc > 94
@@ -120,12 +136,31 @@ def test_a_sketch_of_udil_plus_describes_ten_people():
     ],
 )
 def test_a_column_that_names_people_is_no_input_unless_it_is_asked_for(header, form, kind):
-    table = visits()
+    table = visits().rename(columns={"born": "opened", "salary": "rent"})
     table[header] = [form.format(code) for code in table.pop("email").factorize()[0]]
     for flags, expected in ({}, kind), ({"categorical": header}, "category"):
         prepared = cltool.prepare("table", source=table, label="y", **flags)
         assert prepared.columns[-1].kind == expected
         assert prepared.names == ({header: 80} if expected == "category" else {})
+
+
+@pytest.mark.parametrize("attribute", ["born", "Annual Salary", "patient_age"])
+def test_ids_under_an_unknown_header_are_not_stored_if_their_record_is_a_persons(attribute, caplog):
+    table = visits().rename(columns={"born": attribute, "salary": "rent"})
+    table["ref"] = [f"case-{code}" for code in table.pop("email").factorize()[0]]
+    assert cltool.prepare("table", source=table, label="y", categorical="ref").names == {"ref": 80}
+    assert "too rare" not in caplog.text
+    assert cltool.prepare("table", source=table, label="y").names.get("ref", 0) == 0
+    assert "ignore the column(s) ref" in caplog.text.replace("'", "")
+    assert "--categorical" in caplog.text
+
+
+def test_a_run_and_its_export_hold_no_id_from_a_column_with_an_unknown_header():
+    table = visits()
+    table["ref"] = [f"case-{code}" for code in table.pop("email").factorize()[0]]
+    run_on(table)
+    cltool.export("run", out="run/model.onnx", by_name=True)
+    assert b"case-" not in stored_bytes("run")
 
 
 def test_addresses_may_have_gaps_and_be_absent_from_later_data():
