@@ -40,7 +40,10 @@ class Encoding:
 
     @classmethod
     def fit(cls, rows: Rows) -> Self:
-        """Compute each category's mean target, shrunk towards the overall mean and scaled to [-1, 1]."""
+        """Compute each category's mean target, shrunk towards the overall mean and scaled to [-1, 1].
+
+        A category with a single row gets the overall mean, so that no row's own target is stored.
+        """
         deviations = (rows.y - rows.mean) * rows.weights[:, None]
         coded = []
         tables = []
@@ -49,6 +52,7 @@ class Encoding:
             counts = np.bincount(slots, rows.weights, size + 1).astype(np.float64)[:, None]
             prior_rows = np.clip(noise_ratio(rows, index), MIN_PRIOR_ROWS, MAX_PRIOR_ROWS)
             means = group_sums(deviations, slots, size + 1) / (counts + prior_rows)
+            means[np.bincount(slots, minlength=size + 1) == 1] = 0
             # Categories with equal means can still matter through an interaction with another column.
             tie_breaks = np.linspace(0, MAX_TIE_BREAK, size + 1) * (counts[:, 0] > 0)
             for values in _principal_components(means, counts).T:

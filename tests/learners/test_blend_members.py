@@ -8,9 +8,11 @@ import pytest
 from cltool.data.manifest import Column
 from cltool.learners.blend.boosting import Boosting
 from cltool.learners.blend.ensemble import Ensemble
+from cltool.learners.blend.fitting import fit_ensemble
 from cltool.learners.blend.levels import Levels
 from cltool.learners.blend.model_text import read_trees
-from cltool.learners.encoding import Encoding, without_unreliable_categories
+from cltool.learners.blend.pool import FOR_NUMBERS
+from cltool.learners.encoding import MAX_TIE_BREAK, Encoding, without_unreliable_categories
 from cltool.learners.rows import Rows
 from tests.learners.made_up import Driver, calendar, numeric_inputs, rmse, table_inputs
 
@@ -144,3 +146,22 @@ def test_the_ridge_does_not_extrapolate_the_time_that_has_passed():
     driver = Driver(table_inputs(*columns)).learn(x, np.arange(50.0))
     later = x + np.array([0, 365, 0, 1])
     np.testing.assert_allclose(driver(later), driver(x))
+
+
+def test_an_encoding_holds_no_target_of_a_category_with_one_row():
+    x = np.append(np.arange(38).repeat(3), [38, np.nan])[:, None].astype(np.float32)
+
+    rows = Rows.of(x, np.append(LEVELS[:38].repeat(3), [20, 200]), table_inputs(STORES), [])
+    encoded = Encoding.fit(rows)(rows.x)
+    assert np.abs(encoded[-2:]).max() <= MAX_TIE_BREAK < np.abs(encoded[:-2]).mean()
+
+
+def test_an_ensemble_with_levels_holds_no_second_mean_of_a_store_without_some_of_its_rows():
+    rng = np.random.default_rng(0)
+    stores = np.arange(40).repeat(3)
+    rows = Rows.of(
+        stores[:, None].astype(np.float32), LEVELS[stores] + rng.normal(0, 5, 120), table_inputs(STORES), []
+    )
+    model, levels = fit_ensemble(rows, FOR_NUMBERS, rng).ensemble.members[0].functions
+    assert isinstance(levels, Levels)
+    np.testing.assert_allclose(model.encoding.table, Encoding.fit(rows).table, atol=1e-6)

@@ -97,8 +97,9 @@ def fit_ensemble(
     count = min(round(HELD_OUT_SHARE * len(rows)), MAX_HELD_OUT_ROWS) if _suits_trees(rows) else 0
     order = rng.permutation(len(rows))
     rows = rows.take(order)
-    encoding = Encoding.fit(rows.take(slice(count, None)))
     levels = Levels.of_dominant_column(rows)
+    # The levels are means of all rows. Means of fewer would give a held-out row's target by subtraction.
+    encoding = Encoding.fit(rows if levels else rows.take(slice(count, None)))
     shared: list[Function] = [levels] if levels else []
     residuals = replace(rows, y=rows.y - levels(rows.x)) if levels else rows
     candidates = _candidates(residuals, encoding, count, settings, rng, noise)
