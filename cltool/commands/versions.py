@@ -10,7 +10,6 @@ from cltool.evaluation.gates import Gate
 from cltool.evaluation.results import Results
 from cltool.files import Paths, as_paths
 from cltool.loading import load_plugins
-from cltool.runs import erasing
 from cltool.runs.history import events_of
 from cltool.runs.merging import merged
 from cltool.runs.results import RunScores, save_results
@@ -222,9 +221,4 @@ def merge(
 def _merged_in_memory(paths: Sequence[Path], is_checked: bool) -> tuple[Run, list[Gate]]:
     """Return the merged run and its gates. Data that any of the runs erased stays out of later updates."""
     runs = list(map(Run.existing, paths))
-    joined, gates = merged(runs, is_checked)
-    joined.save_history(
-        erased=[erasure for run in runs for erasure in erasing.erasures_of(run)],
-        erased_values=[value for run in runs for value in run.history.erased_values],
-    )
-    return joined, gates
+    return merged(runs, is_checked)

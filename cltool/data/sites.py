@@ -1,9 +1,16 @@
 """Tell whether a stream's domains are sites, such as stores, or periods of time, and find each one's site."""
 
+import re
 from itertools import pairwise
 
 from cltool.data.manifest import ColumnSchema, DomainInfo, Manifest
 from cltool.data.own.periods import PERIOD_NAMES, days_named, is_period, period_of
+
+SITE_HEADER = re.compile(
+    r"(?i)(store|shop|branch|outlet|site|plant|factory|hospital|clinic|school|station|warehouse|machine|"
+    r"device|sensor|location|region|district|zip|postcode)[\W_]?(id|no|nr|num|number|code)?\.?"
+)
+"""Under such a header, a number such as 2001 names a site and not a year."""
 
 
 def domain_column_name(manifest: Manifest) -> str | None:
@@ -59,6 +66,23 @@ def cut_of(manifest: Manifest) -> str:
     return origin.cut or (origin.time and period_of(manifest.names[0])) or "column"
 
 
+def are_cut_alike(first: Manifest, second: Manifest) -> bool:
+    """Tell whether two streams cut their rows by the same rule, so that a domain's name means the same."""
+
+    def rule_of(manifest: Manifest) -> tuple[str, str | None] | None:
+        if not manifest.origin:
+            return None
+        cut = cut_of(manifest)
+        if cut in PERIOD_NAMES:
+            return cut, manifest.origin.time
+        if cut == "chunks":  # The first chunk's name gives the size of all.
+            return cut, manifest.names[0]
+        column = _domain_column(manifest)
+        return ("column", column.name) if column else ("file", None)
+
+    return rule_of(first) == rule_of(second)
+
+
 def days_of(domain: DomainInfo) -> tuple[str, str]:
     """Return the domain's first and last day in ISO 8601, or two empty strings if they are unknown."""
     return (domain.first_day, domain.last_day) if domain.first_day else days_named(domain.name)
@@ -75,6 +99,8 @@ def parts_of(manifest: Manifest, name: str) -> list[int]:
 
 def names_a_period(value: str, column: str) -> bool:
     """Tell whether a value of the --domain column is a period, such as 2025-03, or 3 in a column `month`."""
+    if value.isdecimal() and SITE_HEADER.fullmatch(column):
+        return False
     return is_period(value) or is_period(f"{column} {value}")
 
 

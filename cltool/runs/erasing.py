@@ -12,6 +12,7 @@ from cltool.continual.summarised_state import SummarisedState
 from cltool.data.alignment import without_rare
 from cltool.data.manifest import Inputs, Manifest
 from cltool.data.own.erased import Erasure
+from cltool.data.sites import are_cut_alike
 from cltool.errors import InputError
 from cltool.runs.history import events_of
 from cltool.runs.loaded_run import LoadedRun
@@ -177,22 +178,14 @@ def save_erased(
 def erase_from_replaced(run: Run, name: str, is_exact: bool) -> list[str]:
     """Erase a domain from the backups that `train --force` has left in a run, and return notes for the user.
 
-    If the run itself unlearns exactly (`is_exact`), any backup that cannot do the same is deleted.
+    If the run itself unlearns exactly (`is_exact`), any backup that cannot do the same is deleted. So is a
+    backup whose data was cut differently, since any of its domains may hold the rows.
     """
     notes = []
     for replaced in run.replaced_runs():
         try:
-            with replaced.writing():
-                if name not in replaced.manifest.names and not replaced.store.names(UNDONE):
-                    continue
-                loaded = LoadedRun.open(replaced, to_learn=True)
-                names = loaded.manifest.names[: loaded.learned]
-                if name not in names:
-                    replaced.store.delete(UNDONE)
-                    continue
-                if loaded.state.forgets_exactly or not is_exact:
-                    forget_domains(loaded, [names.index(name)])
-                    continue
+            if _erased_from_backup(replaced, run.manifest, name, is_exact):
+                continue
         except InputError as error:
             if not is_exact:
                 notes.append(f"{replaced.path} cannot be opened, and may still hold its samples. {error}")
@@ -200,6 +193,24 @@ def erase_from_replaced(run: Run, name: str, is_exact: bool) -> list[str]:
         run.store.delete(replaced.path.name)
         notes.append(f"{replaced.path} could not be rid of it, and has been deleted.")
     return notes
+
+
+def _erased_from_backup(backup: Run, manifest: Manifest, name: str, is_exact: bool) -> bool:
+    """Erase a domain from the backup of the run with this `manifest`, or return False if it cannot be."""
+    with backup.writing():
+        if name in manifest.names and not are_cut_alike(backup.manifest, manifest):
+            return False
+        if name not in backup.manifest.names and not backup.store.names(UNDONE):
+            return True
+        loaded = LoadedRun.open(backup, to_learn=True)
+        names = loaded.manifest.names[: loaded.learned]
+        if name not in names:
+            backup.store.delete(UNDONE)
+            return True
+        if is_exact and not loaded.state.forgets_exactly:
+            return False
+        forget_domains(loaded, [names.index(name)])
+        return True
 
 
 def forgetter_of(run: Run, state: IncrementalState, number: int) -> Forgetter:

@@ -173,6 +173,41 @@ def test_the_erasure_outlasts_the_domains_place_in_the_run(later):
     assert update(export(1, 2, 3, 5, cut="sites")).new_domains == ["s5"]
 
 
+def test_a_forgotten_period_stays_out_after_a_merge_with_a_run_that_has_that_period(caplog):
+    trained("periods", out="one")
+    cltool.forget("one", "2025-02")
+    run_on(part(2, "periods").assign(**month(7, ROWS)), out="other", **CUTS["periods"][0])
+    cltool.merge(["one", "other"], out="run")
+    assert update(export(2, 4, cut="periods")).joined == []
+    assert f"Left out {ROWS} rows of the forgotten 'one/2025-02'" in caplog.text
+    assert rows_learned() == 4 * ROWS
+    assert update(part(2, "periods"), name="one/2025-02").saved
+    assert rows_learned() == 5 * ROWS
+
+
+def test_a_forgotten_site_is_not_learned_silently_after_a_merge_with_a_run_that_has_that_site():
+    trained("sites", out="one")
+    cltool.forget("one", "s2")
+    others = month(7, ROWS).assign(site="s2")
+    run_on(others, domain="site", out="other")
+    cltool.merge(["one", "other"], out="run")
+    with pytest.raises(InputError, match="forgotten 'one/s2'"):
+        update(pd.concat([part(2, "sites")[:50], others, part(2, "sites")[50:]]))
+
+
+@pytest.mark.parametrize(("every", "is_kept"), [("year", False), ("month", True)])
+def test_a_backup_that_was_cut_differently_does_not_keep_a_forgotten_period(every, is_kept):
+    source = save(export(1, 2, 3, cut="periods"))
+    settings = {"stream.label": "y", "stream.time": "day"}
+    cltool.train(source=source, settings=settings | {"stream.every": every}, out="run")
+    update(part(4, "periods"))
+    cltool.train(source=source, settings=settings | {"stream.every": "month"}, out="run", force=True)
+    notes = " ".join(cltool.forget("run", "2025-02").remains)
+    assert (Path("run/replaced-1").exists(), "has been deleted" not in notes) == (is_kept, is_kept)
+    if is_kept:
+        assert Run("run/replaced-1").head.snapshot.forgotten == [1]
+
+
 def test_a_forgotten_folder_of_images_is_left_out():
     for seed, domain in enumerate(["hall", "yard"]):
         paint(f"photos/{domain}", seed=seed)

@@ -111,3 +111,9 @@ def test_an_update_of_one_period_is_named_by_it():
     manifest = manifest_of(rows_of("2025-01-05", "2025-02-05"), time="site", every="month")
     assert list(sites_added(manifest, rows_of("2025-03-05"))) == ["2025-03"]
     assert list(sites_added(manifest, rows_of("2025-03-05"), name="spring")) == ["spring"]
+
+
+@pytest.mark.parametrize(("header", "are_periods"), [("store", False), ("Site No.", False), ("year", True)])
+def test_the_header_decides_whether_2001_is_a_year(header, are_periods):
+    table = rows_of(2001, 2002, 2003).rename(columns={"site": header})
+    assert is_cut_by_time(manifest_of(save(table), domain=header)) == are_periods

@@ -66,6 +66,13 @@ class Erasure(Stored):
             fields |= {"checksum": f"{whole.checksum:016x}", "columns": columns, "has_date": whole.has_date}
         return cls.model_validate(fields)
 
+    def beside_namesake(self, manifest: Manifest, run_name: str) -> Self:
+        """Return the record for a merged run, in which another run has a domain of this name or site."""
+        site = _site(self, manifest)
+        first, last = (self.first_day, self.last_day) if self.first_day or site else days_named(self.name)
+        own = {"site": site or "", "is_part_of_site": bool(site), "first_day": first, "last_day": last}
+        return self.model_copy(update={"name": f"{run_name}/{self.name}", **own})
+
     def description(self) -> str:
         """Say in words what the run keeps of the forgotten domain apart from its name."""
         held = {
@@ -113,7 +120,7 @@ class ErasedDomains:
         found: dict[str, Indices] = {}
         unidentified = []
         for erasure in self.erasures:
-            if self._is_learned_again(erasure, manifest):
+            if self.is_learned_again(erasure, manifest):
                 continue
             parts = self._parts_with(erasure, manifest, cut, is_named_by_rows)
             rows = self._rows_of(erasure, manifest, data, parts, is_known, is_named_by_rows or len(cut) > 1)
@@ -128,7 +135,7 @@ class ErasedDomains:
             _require_absent(erasure, parts, is_known, is_new, self._is_newest(erasure, manifest))
         return found
 
-    def _is_learned_again(self, erasure: Erasure, manifest: Manifest) -> bool:
+    def is_learned_again(self, erasure: Erasure, manifest: Manifest) -> bool:
         """Tell whether the run has since learned a domain with the forgotten domain's site or name.
 
         A forgotten domain that has a checksum never counts, as its rows can be told from a namesake's.
