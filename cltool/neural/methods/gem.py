@@ -31,7 +31,10 @@ TOLERANCE = 1e-4
 
 
 class Gem(PerDomainRehearsal[GemSettings]):
-    """Step along the vector nearest to the batch's gradient that opposes no earlier domain's gradient."""
+    """Step along the vector nearest to the batch's gradient that opposes no earlier domain's gradient.
+
+    A step that needs this correction also adds at least `method.margin` times each earlier gradient.
+    """
 
     def begin(self, domain: Domain) -> None:
         _, owners, counts = self.memory.domain.unique_consecutive(return_inverse=True, return_counts=True)

@@ -1,6 +1,6 @@
 """udil-plus, our extension of UDIL that distils the previous model on far more than the stored samples.
 
-UDIL measures the disagreement with the previous model on an old domain from about 20 stored samples.
+UDIL measures the disagreement with the previous model on an old domain from its few stored samples.
 udil-plus measures it on augmented copies of those (views), on synthetic samples from Gaussian mixtures (draws
 from sketches), and by a curvature penalty (the anchor).
 """
