@@ -87,8 +87,8 @@ class TrainSettings(Section):
     recall:yes=80 or precision:yes=50. It works on your own data, and predict, gates and export then use that
     threshold."""
     learn_held_out: bool = True
-    """Let the method blend also learn a domain's test rows, after it has been scored on them. A sweep turns
-    this off."""
+    """Let the method blend also learn a domain's test rows, after it has been scored on them. It never does
+    so if you gave the split or a --group, and a sweep turns this off."""
     keep_test: int | None = Field(None, ge=0)
     """The run stores this many real test samples of each domain of your own data, and never trains on them.
     Updates need them to score old domains. The default is none, or 1,000 if the network itself reads images

@@ -31,7 +31,10 @@ def domain_of(
     train = state.settings.train
     manifest = stream.raw.manifest
     first = manifest.domains[positions[0]]
-    stays_held_out = first.is_split_given or train.validation_rows(first) or state.test_rows_to_keep
+    # The same groups are tested in every domain, so learning their rows would inflate the later scores.
+    is_grouped = manifest.origin and manifest.origin.group
+    is_reserved = first.is_split_given or train.validation_rows(first) or state.test_rows_to_keep
+    stays_held_out = is_grouped or is_reserved
     return DomainToLearn(
         number=number,
         name=first.name,

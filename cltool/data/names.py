@@ -100,6 +100,7 @@ class Vocabulary:
         self.merge_spellings = merge_spellings
         self._codes = {name: code for code, name in enumerate(known)}
         self._loose_codes = {loose(name): code for name, code in reversed(self._codes.items())}
+        self._numerals_in_file: set[str] = set()
 
     def code(self, name: str, apart_from: Container[str] = ()) -> int:
         """Return the code of a name, and add the name if it is new.
@@ -118,13 +119,16 @@ class Vocabulary:
             self._codes[name] = code
         return self._codes[name]
 
-    def codes(self, names: Sequence[str]) -> list[int]:
+    def codes(self, names: Sequence[str], continues_file: bool = False) -> list[int]:
         """Return the codes of names that occur together in one file.
 
         Numerals such as 01 and 1, or 1.1 and 1.10, then get different codes, since no program would write one
-        value in both ways in the same file.
+        value in both ways in the same file. With `continues_file`, the names of the last call count too.
         """
-        numerals = {name for name in names if NUMERAL.fullmatch(name)}
+        if not continues_file:
+            self._numerals_in_file.clear()
+        numerals = self._numerals_in_file
+        numerals.update(filter(NUMERAL.fullmatch, names))
         codes = []
         for name in names:
             whole = name.removesuffix(".0")

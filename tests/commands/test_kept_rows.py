@@ -8,6 +8,7 @@ from own_data import month, run_on, save, stored_bytes
 
 import cltool
 from cltool import InputError
+from cltool.storage.run import Run
 
 KEEP = {"train.keep_rows": True}
 
@@ -153,3 +154,30 @@ def test_runs_merge_only_if_both_keep_their_rows_and_can_then_erase_a_person():
         cltool.merge(["one", "default"], out="run")
     assert cltool.merge(["one", "two"], out="run").acc > 85
     assert cltool.forget("run", where="customer=123").rows == 10
+
+
+def test_an_id_finds_old_rows_that_are_too_few_to_stand_out_from_chance():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.integers(0, 14, (1900, 4)), columns=list("abcd"))
+    table = table.assign(id=table.index, y=table.a + table.b > 13)
+    run_on(table[:1000], settings=KEEP)
+    cltool.update("run", table[900:], name="next", no_default_gates=True)
+    assert [domain.train + domain.test for domain in Run("run").manifest.domains] == [1000, 900]
+
+
+def test_the_validation_rows_of_a_tiny_update_are_not_learned():
+    def site(sides, y):
+        return pd.DataFrame(
+            {"site": "A", "x": np.random.default_rng(len(sides)).random(len(sides)), "y": y, "part": sides}
+        )
+
+    run_on(
+        site(["train"] * 60 + ["val"] * 20 + ["test"] * 20, np.linspace(0, 1, 100)),
+        settings=KEEP,
+        target="y",
+        domain="site",
+        split="part",
+    )
+    tiny = site(["train"] * 2 + ["val"] * 6, [0.5] * 2 + [1000] * 6)
+    assert cltool.update("run", tiny, no_default_gates=True).saved
+    assert cltool.predict("run", tiny, as_frame=True).iloc[:, -1].max() < 2

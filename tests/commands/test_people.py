@@ -163,6 +163,26 @@ def test_a_run_and_its_export_hold_no_id_from_a_column_with_an_unknown_header():
     assert b"case-" not in stored_bytes("run")
 
 
+def test_ids_are_recognised_in_a_file_that_is_sorted_by_person(monkeypatch):
+    monkeypatch.setattr("cltool.data.tables.schema.MAX_SAMPLED_CELLS", 0)
+    table = visits().sort_values("email")
+    table["patient_id"] = 7 * table.pop("email").factorize()[0]
+    assert cltool.prepare("table", source=save(table), label="y").columns[-1].kind == "unused"
+
+
+def test_the_test_groups_are_not_learned_so_that_a_later_domain_scores_them_fairly():
+    random = np.random.default_rng(0)
+    patients = pd.DataFrame(random.random((200, 4)), columns=list("abcd"))
+    patients = patients.assign(patient=range(200), y=random.integers(0, 2, 200))  # The labels are random.
+    first, second = (
+        patients.loc[patients.index.repeat(10)].assign(e=random.random(2000), month=name)
+        for name in ("2025-01", "2025-02")
+    )
+    run_on(first, domain="month", group="patient")
+    (gate,) = cltool.update("run", second, at_least={"gain.acc": 0}, no_default_gates=True).gates
+    assert abs(gate.value) < 15  # A model that had learned the test patients would lead by 30 points.
+
+
 def test_addresses_may_have_gaps_and_be_absent_from_later_data():
     table = visits()
     run_on(table.assign(email=table.email.mask(table.index < 50)))

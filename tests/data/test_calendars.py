@@ -13,6 +13,9 @@ from cltool.data.reader import open_stream
 FORMS = {
     "iso": lambda dates: dates.dt.strftime("%Y-%m-%dT%H:%M:%S"),
     "zoned": lambda dates: dates.dt.strftime("%Y-%m-%d %H:%M-05:00"),
+    "zoned as in JavaScript": lambda dates: dates.dt.strftime("%a %b %d %Y %H:%M:%S GMT+0200 (Summer Time)"),
+    "zoned with UTC": lambda dates: dates.dt.strftime("%Y-%m-%d %H:%M:%S UTC+02:00"),
+    "zoned before the year": lambda dates: dates.dt.strftime("%a %b %d %H:%M:%S -0500 %Y"),
     "dotted": lambda dates: dates.dt.strftime("%d.%m.%Y %H:%M"),
     "american": lambda dates: dates.dt.strftime("%m/%d/%Y %I:%M %p"),
     "digits": lambda dates: dates.dt.strftime("%Y%m%d%H%M"),

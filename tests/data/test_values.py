@@ -233,3 +233,11 @@ def test_a_stream_of_format_3_is_read_as_it_was_written():
     )
     assert (x[1].tolist(), manifest.inputs.columns[0].offset) == ([3, 7, 0, 1], 1.7e9)
     assert float(y[1]) + manifest.target_offset == 5e10 + 0.5
+
+
+def test_numerals_stay_apart_however_far_apart_they_lie_in_a_file(monkeypatch):
+    monkeypatch.setattr("cltool.data.tables.delimited.BLOCK_CHARACTERS", 2000)
+    source = save(readings(1, rows=900).assign(version=np.repeat(["1.1", "2", "1.10"], 300)))
+    assert cltool.prepare("table", source=source, label="state", categorical="version").names["version"] == 3
+    domains = cltool.prepare("table", source=source, label="state", domain="version").domains
+    assert [domain.name for domain in domains] == ["1.1", "1.10", "2"]

@@ -46,7 +46,7 @@ class KeptHashes:
     def find(self, new: HashedRows, ids: Mapping[str, Hashes], chance_of_repeat: float) -> Pairing:
         """Match new rows with kept ones, provided that more are equal than chance explains.
 
-        If rows are often equal by chance, they are matched only with the help of a column of row IDs.
+        Where chance could explain the equal rows, they are matched only with the help of a column of row IDs.
         """
         if chance_of_repeat >= NATURAL_REPEATS:
             return self._by_ids(new, ids)
@@ -55,7 +55,7 @@ class KeptHashes:
         hits = int(np.isin(distinct, identifying).sum())
         chance = CHANCE_MARGIN * chance_of_repeat + MIN_CHANCE
         if not _is_significant(hits, len(distinct), chance):
-            return _no_pairs()
+            return self._by_ids(new, ids)
         pairing = self.pair(new)
         _, changed, kept_indices = pairing
         # The train/test split may have dropped further copies of a kept row, and those are old too.

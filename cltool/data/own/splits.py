@@ -105,7 +105,7 @@ def split_domains(
         chance = hasher.chance_of_repeat(x, own.hashes) if hasher.is_table else 0
         fingerprints.append(fingerprint_of(own, hasher.filled(x) if hasher.is_table else [], chance))
         if index in untested:
-            sides[rows[sides[rows] != TEST]] = TRAIN
+            sides[rows[sides[rows] == FREE]] = TRAIN
             orders.append(rows)
             continue
         is_unique[rows] = is_identifying(own.hashes, chance)

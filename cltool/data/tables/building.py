@@ -195,7 +195,7 @@ def _first_cut(settings: TableSettings, rows: LabelledRows, time: str | None) ->
 def _by_names(rows: LabelledRows, dialect: Dialect, time: str | None) -> Cut:
     """Cut the rows into domains by the --domain column or else by file, in order of time where that shows."""
     if column := rows.key("domain"):
-        cut = cuts.by_column(rows.cells("domain"), column, dialect)
+        cut = cuts.by_column(rows, column, dialect)
         source = rows.tables[0].path
         if isinstance(source, Frame) and (order := source.order_of(column.name)):
             return [cut[index] for index in positions(dict(cut), order).argsort(kind="stable")]

@@ -21,9 +21,9 @@ from cltool.data.own.sides import named_parts
 from cltool.data.own.splits import Cut, Dates, Indices, rows_by_code
 from cltool.data.own.updates import joined
 from cltool.data.settings import Dialect
-from cltool.data.tables.cells import Cells, marks_that_fit
+from cltool.data.tables.cells import marks_that_fit
 from cltool.data.tables.date_formats import ambiguous, readings
-from cltool.data.tables.rows import codes
+from cltool.data.tables.labelled import LabelledRows
 from cltool.errors import InputError
 
 PERIODS = {
@@ -41,11 +41,11 @@ MIN_ROWS_PER_PERIOD = 30
 MIN_ROWS_PER_PERIOD rows each on average. All three were chosen by judgement."""
 
 
-def by_column(parts: Sequence[Cells], column: ColumnSchema, dialect: Dialect) -> Cut:
+def by_column(rows: LabelledRows, column: ColumnSchema, dialect: Dialect) -> Cut:
     """Make one domain of each value of a column, in natural order or, if the values are dates, by time."""
     names = Vocabulary(merge_spellings=dialect.merge_spellings)
     where = f"the column '{column.name}'"
-    numbers = np.concatenate([codes(cells, names, column) for cells in parts]).astype(np.intp)
+    numbers = rows.codes_in(column, names)
     limits.require_at_most(
         limits.DOMAINS,
         len(names.names),

@@ -10,7 +10,11 @@ from cltool.data.own.periods import MONTHS
 from cltool.data.own.splits import Dates
 from cltool.errors import InputError
 
-ZONE = r"(?i)(:\d\d(?:\.\d+)?) ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)$"
+ZONE = (
+    r"(?i)(:\d\d(?:\.\d+)?(?: ?[ap]m)?) ?(?:z|utc|gmt|(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?)"
+    r"(?: \(.*\))?((?: \d{4})?)$"
+)
+"""This matches a time zone, with the time before it and any year after it as its two groups."""
 THREE_PARTS = r"^(\d{1,2})([-./ ]) ?(\d{1,2}|[A-Za-z]{3})[-./ ] ?(\d{4}|\d{2})\b,?(.*)$"
 SPELT_OUT = r"[A-Za-z]{3}.*\b\d{4}\b|\b\d{4}\b.*(?:[A-Za-z]{3}|[AaPp][Mm]$)|^\d\d?[-./]\d{4}$"
 MONTH_NUMBERS = {name[:3]: str(number) for number, name in enumerate(MONTHS, 1)}
@@ -55,7 +59,7 @@ def readings(
     if usual and not given and not np.isnat((as_usual := readings(cells, usual))[usual]).any():
         return as_usual
     if not given or "%z" in given:
-        cells = cells.str.replace(ZONE, r"\1", regex=True)
+        cells = cells.str.replace(ZONE, r"\1\2", regex=True)
     if given:
         try:
             return {given: _to_dates(cells, given.replace("%z", "").strip())}

@@ -64,7 +64,7 @@ class LabelledRows:
         reader.require_rows(tables[0].path)
         self.lengths = [sum(len(chunk.x) for chunk in part) for part in parts]
         chunks = [chunk for part in parts for chunk in part]
-        self.keys = [chunk.keys for chunk in chunks]
+        self._keys_by_file = [[chunk.keys for chunk in part] for part in parts]
         self._copied = [(len(chunk.x), chunk.copied) for chunk in chunks]
         self.dates: dict[str, Dates] = {}
         self.date_formats: dict[str, str | None] = {}
@@ -104,13 +104,21 @@ class LabelledRows:
 
     def cells(self, kind: ColumnKind) -> list[Cells]:
         """Return the cells of the column that has this role, as one array for each chunk of rows."""
-        return [keys[kind] for keys in self.keys]
+        return [keys[kind] for file in self._keys_by_file for keys in file]
+
+    def codes_in(self, column: ColumnSchema, names: Vocabulary) -> Indices:
+        """Return each row's code in a column such as the domain, and add its new values to `names`."""
+        parts = [
+            codes(keys[column.kind], names, column, continues_file=number > 0)
+            for file in self._keys_by_file
+            for number, keys in enumerate(file)
+        ]
+        return np.concatenate(parts).astype(np.intp)
 
     def coded(self, column: ColumnSchema, merge_spellings: bool = True) -> tuple[Indices, list[str]]:
         """Return each row's code in a column such as the label or the group, and the name of each code."""
         names = Vocabulary(merge_spellings=merge_spellings)
-        parts = [codes(cells, names, column) for cells in self.cells(column.kind)]
-        return np.concatenate(parts).astype(np.intp), names.names
+        return self.codes_in(column, names), names.names
 
     def hashes_of(self, name: str) -> Hashes:
         """Return the cell hashes of the group column or an unused column, with 0 where a file lacks it."""

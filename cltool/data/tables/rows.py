@@ -206,7 +206,7 @@ class RowReader:
                 if column.kind == "number":
                     x[index] = self._centred(column, self._numbers(cells, column, decimal, rows, table))
                 elif column.name not in absent:
-                    x[index] = _category_codes(cells, self.categories[column.name], column)
+                    x[index] = _category_codes(cells, self.categories[column.name], column, first_row > 1)
             if self.site and self.site.name in own:
                 x[indices[self.site.name]] = _site_codes(block[self.site.name], self.site)
             is_empty = table.are_empty(stored, rows)
@@ -447,7 +447,9 @@ def _decimal_shown(cells: Cells) -> tuple[str | None, str | None]:
     return decimal_evidence(marked.unique()[:MAX_DECIMAL_CELLS].to_pylist())
 
 
-def _category_codes(cells: Cells, vocabulary: Vocabulary, column: ColumnSchema) -> NDArray[np.float64]:
+def _category_codes(
+    cells: Cells, vocabulary: Vocabulary, column: ColumnSchema, continues_file: bool
+) -> NDArray[np.float64]:
     """Return the code of each cell's category, allowing for programs that confuse NA with a missing value.
 
     Saving a table with pandas turns the category NA into a blank, and saving it with R does the reverse.
@@ -455,13 +457,15 @@ def _category_codes(cells: Cells, vocabulary: Vocabulary, column: ColumnSchema) 
     alike = READ_AS_MISSING.intersection(vocabulary.names[: vocabulary.known])
     if column.missing_share and not alike:
         column = column.model_copy(update={"missing": (*column.missing, *READ_AS_MISSING)})
-    values = codes(cells, vocabulary, column)
+    values = codes(cells, vocabulary, column, continues_file)
     if column.missing_share == 0 and len(alike) == 1 and (code := vocabulary.code(*alike)) not in values:
         values[is_blank(cells)] = code
     return values
 
 
-def codes(cells: Cells, vocabulary: Vocabulary, column: ColumnSchema) -> NDArray[np.float64]:
+def codes(
+    cells: Cells, vocabulary: Vocabulary, column: ColumnSchema, continues_file: bool = False
+) -> NDArray[np.float64]:
     """Return each cell's code in the vocabulary, which gains any new names, or NaN for a missing value."""
     encoded = as_text(cells).dictionary_encode()
     tokens = set(numeric_missing_tokens(column.missing))
@@ -474,7 +478,7 @@ def codes(cells: Cells, vocabulary: Vocabulary, column: ColumnSchema) -> NDArray
         and not (tokens and tokens.intersection(numeric_missing_tokens([name])))
     ]
     known = np.full(len(names) + 1, np.nan)
-    known[filled] = vocabulary.codes([names[index] for index in filled])
+    known[filled] = vocabulary.codes([names[index] for index in filled], continues_file)
     if column.kind != "group":
         what = f"or more values of '{column.name}'"
         limits.require_at_most(

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from cltool.data.manifest import ColumnKind, ColumnSchema
 from cltool.data.names import some, tidy
-from cltool.data.personal_columns import EMAILS, PERSONAL, personal_note
+from cltool.data.personal_columns import EMAILS, MIN_PEOPLE, PERSONAL, has_personal_header, personal_note
 from cltool.data.settings import TableSettings
 from cltool.data.tables.cells import (
     CURRENCY,
@@ -134,7 +134,24 @@ def infer_columns(
                     columns[name] = column
             if columns.keys() >= undecided.keys():
                 break
+    # A file that is sorted by person has only a few people in its first rows.
+    for name in filter(has_personal_header, columns.keys() - forced.keys()):
+        if columns[name].is_feature and (note := personal_note(name, _first_values(tables, name))):
+            columns[name] = ColumnSchema(name=name, kind="unused", note=note)
     return columns
+
+
+def _first_values(tables: Sequence[InputTable], name: str) -> list[str]:
+    """Return distinct values of a column, reading on until there are enough of them to be people."""
+    values: set[str] = set()
+    for table in tables:
+        for own in find_columns(table.names, [name]).values():
+            for block in table.blocks([own]):
+                cells = map(str.strip, as_text(block[own]).drop_null().unique().to_pylist())
+                values.update(cell for cell in cells if cell.lower() not in MISSING_WORDS)
+                if len(values) >= MIN_PEOPLE:
+                    return sorted(values)
+    return sorted(values)
 
 
 def missing_tokens_by_column(
