@@ -29,7 +29,7 @@ MAX_DENSITY = 0.4
 long at 0.5 on an AMD Zen 1, and we left a margin because later processors have faster dense products."""
 MAX_SPARSE_THREADS = 4
 """One thread alone finds the nonzero entries, so more threads gain more from a dense product. The value was
-chosen by judgement, as we have timed only one and two threads."""
+chosen by judgement, as we have timed only one thread."""
 DENSITY_STRIDE = 7
 """A matrix's density is estimated from every seventh row and column. The value was chosen by judgement."""
 BLOCK_COLUMNS = 80
