@@ -189,7 +189,7 @@ def main(
     if not rounds:
         return
     if not torch.cpu.get_capabilities().get("avx512_bf16"):
-        del jobs["bfloat16"]  # Emulation gives the same weights, but says nothing of the speed.
+        del jobs["bfloat16"]  # The time of emulated bfloat16 says nothing about the native speed.
 
     calls = {name: partial(on_next_batch, step, trainer.batches(domain)) for name, (step, _) in jobs.items()}
     times = side_by_side(calls, cpu, calls=3, rounds=rounds)
