@@ -1,7 +1,7 @@
 """Measure how far new data is from each domain, and how distinct the domains are at each checkpoint."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,7 +64,7 @@ class Drift(Gated):
     gates : list of Gate
         The result of the check against `max`, if that was given.
     passed : bool
-        True unless the nearest domain is further away than `max` allows, or has too few samples to tell.
+        True if some domain is within `max`, and both it and the new data have enough samples to tell.
     domains : list of str
         The domains' names.
     divergence : list of float or None
@@ -196,7 +196,7 @@ def drift_of(
     # Among the domains whose intervals overlap the nearest one's, take the one whose columns differ least.
     tied = [name for name in reversed(found) if found[name].divergence.lower <= least.upper]
     against = min(tied, key=lambda name: sum(column.drift for column in found[name].columns))
-    gates = [] if limit is None else [_gate(limit, found[nearest], against, found[against].columns_behind)]
+    gates = [] if limit is None else [_gate(limit, found, against)]
     is_apart = least.lower > CLEAR_DIVERGENCE or any(
         not meets_limit(least.value, "at-most", g.limit) for g in gates
     )
@@ -258,12 +258,21 @@ def _discriminate(
     return max(found, trees.divergence, key=lambda own: own.value), shares
 
 
-def _gate(limit: float, nearest: DomainComparison, against: str, columns: Sequence[str]) -> Gate:
+def _gate(limit: float, found: Mapping[str, DomainComparison], against: str) -> Gate:
+    """Check that the new data is within `limit` of some domain, on enough rows for that to be reliable.
+
+    A small domain is often the nearest by chance, so a larger one that is within the limit takes its place.
+    """
+    by_distance = sorted(found.values(), key=lambda own: own.divergence.value)
+    within = [own for own in by_distance if meets_limit(own.divergence.value, "at-most", limit)]
+    reliable = [own for own in within if own.real_rows >= MIN_RELIABLE_ROWS]
+    nearest = (reliable or by_distance)[0]
     gate = Gate.of("max", "at-most", limit, nearest.divergence)
     if not gate.passed:
+        columns = found[against].columns_behind
         reason = f"the data differs from '{against}' in {some(columns, NAMED_IN_A_GATE)}"
         return replace(gate, reason=reason if columns else None)
-    if nearest.real_rows < MIN_RELIABLE_ROWS and limit < 2:
+    if not reliable and limit < 2:
         reason = f"fewer than {MIN_RELIABLE_ROWS} samples on a side are too few to show it"
         return replace(gate, passed=False, reason=reason)
     return gate

@@ -20,6 +20,19 @@ def test_new_data_needs_no_labels_and_is_near_only_its_own_site(target, cli):
     )
 
 
+def test_a_small_domain_that_is_nearest_by_chance_neither_fails_nor_passes_the_gate():
+    small = [readings(1, rows=20, seed=seed) for seed in range(10, 15)]
+    frames = [*small, readings(2, rows=20), readings(1, rows=600)]
+    stream = cltool.prepare("table", source=frames, label="state").path
+    alike = cltool.divergence(stream, against=readings(1, rows=600, seed=2), max=0.5)
+    assert alike.nearest in alike.domains[: len(small)]
+    assert alike.passed
+    assert alike.gates[0].value == alike.divergence[-1]
+    (gate,) = cltool.divergence(stream, against=readings(2, rows=600, seed=2), max=1).gates
+    assert not gate.passed
+    assert "too few" in gate.reason
+
+
 @pytest.mark.parametrize("method", ["auto", "er"])
 def test_with_the_stream_gone_a_month_that_was_learned_shows_no_drift(method):
     days = pd.date_range("2025-01-01", periods=1400, freq="h")
