@@ -53,7 +53,8 @@ def print_rare_class(rare: "ClassFigures", auc: float | None) -> None:
         return
     print_figures({"AUC": auc, "precision": rare.precision, "recall": rare.recall}, bold=True)
     print_line(
-        f"Those are of '{rare.name}', which {rare.share:.1f}% of the rows have. It is predicted {decided}."
+        f"Precision and recall are of '{rare.name}', which {rare.share:.1f}% of the rows have. "
+        f"It is predicted {decided}."
     )
 
 
