@@ -167,11 +167,12 @@ def export(
         "cltool": __version__,
         "method": loaded.info.method,
         "version": str(loaded.state.version),
-        "domain": manifest.names[loaded.learned - 1],
         SCHEMA_KEY: InputSchema(
             manifest=without_domains(model.manifest), columns=by_column
         ).model_dump_json(),
     }
+    remembered = loaded.state.remembered
+    text_metadata |= {"domain": remembered[-1].info.name} if remembered else {}
     text_metadata |= {"target": manifest.target} if manifest.target else {}
     text_metadata |= {"tokenizer": model.featurizer.tokenizer.json} if texts else {}  # type: ignore[union-attr]
     graph.onnx.helper.set_model_props(

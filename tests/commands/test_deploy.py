@@ -94,6 +94,15 @@ def test_onnxruntime_agrees_with_predict_on_images(small_backbone):
         cltool.predict("run", "photos/indoors", id="file")
 
 
+def test_an_export_does_not_name_a_forgotten_domain():
+    table = pd.concat([readings(1).assign(site="east"), readings(2).assign(site="westerly")])
+    cltool.train(source=table, settings={"stream.label": "state", "stream.domain": "site"}, out="run")
+    cltool.forget("run", "westerly")
+    cltool.export("run", out="model.onnx")
+    assert b"westerly" not in Path("model.onnx").read_bytes()
+    assert onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map["domain"] == "east"
+
+
 def test_a_missing_extra_names_its_command(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert "pip install '.[onnx]'" in cli("export run --out model.onnx", exits=2).stderr
