@@ -21,7 +21,7 @@ from cltool.data.own.frame import Data, DataSource, Frame, as_source
 from cltool.data.own.new_data import InputBatch, reader_for
 from cltool.data.own.paths import files_below
 from cltool.data.settings import Dialect
-from cltool.data.tables.cells import Cells, as_written
+from cltool.data.tables.cells import Cells, as_written, from_values
 from cltool.data.tables.files import Block
 from cltool.data.tables.unlabelled import TableBatch, read_unlabelled
 from cltool.errors import InputError
@@ -334,7 +334,12 @@ def _chosen_values(cells: Block, names: Sequence[str], indices: NDArray[np.intp]
 
 def _id_values(cells: Cells) -> Sequence[Any]:
     """Return an ID column as text, but keep typed integers as integers so that they can be joined on."""
-    return cells.to_pylist() if pa.types.is_integer(cells.type) else as_written(cells)
+    if pa.types.is_integer(cells.type):
+        return cells.to_pylist()
+    if pa.types.is_float64(cells.type):
+        # pandas makes floats of integers if one is missing, and Arrow would write long ones with an exponent.
+        cells = from_values(cells.to_pylist())
+    return as_written(cells)
 
 
 def _blanked(column: Sequence[Any], is_empty: NDArray[np.bool_]) -> list[Any]:

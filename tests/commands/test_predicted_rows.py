@@ -46,6 +46,13 @@ def test_a_typed_id_joins_with_its_table():
     assert cltool.predict("run", table.set_index("code"), id="code").code.tolist() == ["007"] * 3
 
 
+def test_a_long_id_keeps_its_digits_in_a_column_of_floats():
+    run_on(month(0))
+    table = month(1, 3).assign(key=[123456789012, None, 2.5])
+    cltool.predict("run", table, id="key", out="out.csv")
+    assert [line["key"] for line in lines(Path("out.csv").read_text())] == ["123456789012", "", "2.5"]
+
+
 def test_a_reason_shows_the_value_as_it_was_written(cli):
     def priced(seed):
         return demand(seed).assign(price=lambda rows: rows.price.map("${:.2f}".format))
