@@ -203,6 +203,7 @@ class _Continual(BaseEstimator):  # type: ignore[misc]
         table, y = self._validated(X, y, reset=False)
         run = self._fitted.run()
         keys = _keys(run.manifest)
+        table = _without_new_index_names(table, run.manifest)
         table = _with_domains(table.assign(**{keys[self.role]: y}), domains, keys.get("domain", DOMAIN))
         if sample_weight is not None:
             table[keys.get("weight", WEIGHT)] = _weights(sample_weight, table)
@@ -613,6 +614,16 @@ def _keys(manifest: Manifest) -> dict[ColumnKind, str]:
     label and the weight, by their kind.
     """
     return {column.kind: column.name for column in manifest.column_schemas() if column.is_key}
+
+
+def _without_new_index_names(table: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
+    """Remove the names of the index levels that are not among the run's columns.
+
+    The table reader takes a named index for a column, which an update would learn as a new input.
+    """
+    columns = [column.name for column in manifest.column_schemas()]
+    known = find_columns(columns, map(str, table.index.names))
+    return table.rename_axis([name if str(name) in known else None for name in table.index.names])
 
 
 def _domains(domains: Any, table: pd.DataFrame) -> Any:

@@ -167,6 +167,15 @@ def test_domains_are_learned_in_the_order_of_an_ordered_categorical():
     assert estimator.results_.domains == ["low", "mid", "high", "z", "y", "low (2)"]
 
 
+def test_partial_fit_learns_no_index_but_finds_the_sites_in_it():
+    table = sites("north", "south", "west").assign(nurse=["Ann", "Bob"] * 90).set_index(["site", "nurse"])
+    first, later = table[:120], table[120:]
+    estimator = ContinualClassifier().fit(first[["a", "b"]], first.y, domains=first.index.get_level_values(0))
+    estimator.partial_fit(later[["a", "b"]], later.y).save("run")
+    assert estimator.results_.domains == ["north", "south", "west"]
+    assert [column.name for column in Run("run").manifest.inputs.columns] == ["a", "b", "site"]
+
+
 def test_partial_fit_takes_domains_and_weights_that_fit_did_not_have_and_the_reverse():
     table = sites("north", "south")
     x, weights = table[["a", "b"]].to_numpy(), np.tile([0, 1, 2], 40)
