@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from cltool.commands.train import check_data_options, preset_for
 from cltool.config.networks import ADOPTED
 from cltool.config.registry import find_method
-from cltool.data.alignment import aligned, with_basic_calendar
+from cltool.continual.columns import with_domains
+from cltool.data.alignment import with_basic_calendar, without_categories
 from cltool.data.own.frame import Sources
 from cltool.data.reader import Stream
 from cltool.errors import InputError
@@ -120,11 +121,13 @@ def adopt(
         request = request.for_run(run, seed)
     with using_device(device) as where, request.open_stream(stream, source, for_run=run) as data:
         require_suited(entry, request.settings, data.manifest)
-        manifest = data.manifest.model_copy(update={"inputs": with_basic_calendar(data.manifest.inputs)})
+        blank = with_basic_calendar(without_categories(data.manifest.inputs))
+        inputs = with_domains(blank, data, range(len(data.manifest.to_learn)))
         with seeded(where, seed, "examine"):
             x, y = _training_sample(data, EXAMINED_SAMPLES)
-            x = aligned(x, data.manifest.inputs, manifest.inputs)
-            architecture, manifest = examine(model, request.settings.model, manifest, x, classes, y)
+            architecture, manifest = examine(
+                model, request.settings.model, data.manifest, inputs, x, classes, y
+            )
         info = request.info(seed, data).model_copy(
             update={"architecture": architecture, "manifest": manifest}
         )

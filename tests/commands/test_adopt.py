@@ -10,7 +10,7 @@ import torch
 import transformers
 from helpers import ON_DOMAINS, assert_same, state
 from hub_models import exported, review_stream, reviews, save_tokenizer, text_classifier, text_encoder
-from own_data import QUICK, image_stream, readings, table_stream
+from own_data import QUICK, image_stream, readings, stored_bytes, table_stream
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -124,6 +124,17 @@ def test_an_update_protects_what_the_model_knew(adapter):
     }
     (confidence,) = onnxruntime.InferenceSession("model.onnx").run(["confidence"], feed)
     assert confidence == pytest.approx(cltool.predict("udil-plus", new_rows()).confidence, abs=1e-4)
+
+
+def test_a_rare_category_is_stored_only_if_the_model_lists_it():
+    model = trained()
+    old = pd.concat([readings(1), readings(2)], ignore_index=True).assign(nurse="Staff")
+    old.loc[:2, ["shift", "nurse"]] = ["weekend", "Rarename"]
+    adopt(stream=cltool.prepare("table", source=old, label="state", out="rare.h5").path)
+    assert b"Rarename" not in stored_bytes("run")
+    assert b"Staff" in stored_bytes("run")
+    expected = model(as_it_takes(old)).softmax(1)[:, 1].tolist()
+    assert cltool.predict("run", old, proba=True).p_high.tolist() == pytest.approx(expected, abs=1e-5)
 
 
 def test_an_empty_row_does_not_stop_a_model_that_takes_no_missing_value():

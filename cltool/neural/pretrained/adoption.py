@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from cltool.config.architecture import Architecture, Outputs, TextProcessing, described
 from cltool.config.networks import ModelSettings
+from cltool.data.alignment import aligned
 from cltool.data.manifest import Inputs, Manifest
 from cltool.data.names import Vocabulary, position_of, some, tidy
 from cltool.errors import CltoolError, InputError, describe
@@ -47,19 +48,20 @@ def examine(
     name: str,
     settings: ModelSettings,
     manifest: Manifest,
+    inputs: Inputs,
     x: NDArray[Any],
     classes: Sequence[object] | None,
     y: NDArray[Any] | None = None,
 ) -> tuple[Architecture, Manifest]:
     """Run a trained classifier on some samples, and describe its inputs, last layer and order of classes.
 
-    `x` and `y` are at most EXAMINED_SAMPLES samples and labels, in random order. `classes` names the model's
+    `x` and `y` are at most EXAMINED_SAMPLES samples and labels of the stream with this `manifest`, in random
+    order. `inputs` is the run's schema, which lacks the stream's rare categories. `classes` names the model's
     outputs, if the user has given them.
 
-    Returns the model's architecture and an updated manifest. The manifest gains the classes and categories
-    that only the model knows, and the model's way of cropping images.
+    Returns the model's architecture and an updated manifest. The manifest has `inputs`, and gains the classes
+    and categories that the model knows, and the model's way of cropping images.
     """
-    inputs = manifest.inputs
     registered = MODELS.get(name.strip().lower())
     if manifest.target or manifest.tasks:
         raise InputError(
@@ -70,6 +72,7 @@ def examine(
         plan, inputs = _from_plugin(name.strip().lower(), registered, inputs)
     else:
         plan = _from_hub(name, settings, inputs)
+    x = aligned(x, manifest.inputs, inputs)
     model, samples = _load_model(described(settings, plan), inputs, x)
     require_repeatable(name, *(_outputs(model, samples[:BATCH_SAMPLES]) for _ in range(2)))
     if not registered:
@@ -158,7 +161,7 @@ def _match_library_pipeline(model: Adopted, samples: Tensor, x: NDArray[Any]) ->
 def _from_plugin(name: str, model: RegisteredModel, inputs: Inputs) -> tuple[Architecture, Inputs]:
     """Match a plugin model's columns and category codes to those of the stream.
 
-    Returns the architecture, and the stream's inputs with the categories that only the model knows added.
+    Returns the architecture, and `inputs` with the model's other categories added.
     """
     if inputs.texts:
         raise InputError(
