@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import cltool
 from cltool import ContinualClassifier, ContinualRegressor, InputError
 from cltool.data.tables.source import Tables
+from cltool.runs.loaded_run import LoadedRun
 from cltool.storage.run import Run
 
 SMALL = {"methods.ranpac.width": 128, "train.steps": 25, "train.lr": 0.01, "model.width": 32}
@@ -101,6 +102,31 @@ def test_partial_fit_learns_whatever_it_gets():
         .partial_fit(*parted(flipped))
     )
     assert estimator.results_.learned == 3
+
+
+def test_partial_fit_leaves_out_an_erased_person():
+    def with_people(seed):
+        return month(seed, 100).assign(member=np.arange(100) % 5)[["a", "b", "member", "y"]]
+
+    cltool.train(source=with_people(0), settings={"stream.label": "y"}, out="run", keep_rows=True)
+    cltool.forget("run", where="member=3")
+    ContinualClassifier.load("run").partial_fit(*parted(with_people(1))).save("later")
+    assert [domain.train + domain.test for domain in Run("later").manifest.domains] == [80, 80]
+
+
+def test_partial_fit_leaves_out_an_erased_site_unless_it_comes_alone():
+    table = sites("north", "south", "west")
+    x = table[["a", "b"]]
+    ContinualClassifier().fit(x[:120], table.y[:120], table.site[:120]).save("run")
+    cltool.forget("run", "north")
+    ContinualClassifier.load("run").partial_fit(x, table.y, domains=table.site).save("among others")
+    ContinualClassifier.load("run").partial_fit(x[:60], table.y[:60], domains=table.site[:60]).save("alone")
+    assert remembered_sites("among others") == {"south", "west"}
+    assert remembered_sites("alone") == {"north", "south"}
+
+
+def remembered_sites(run):
+    return {summary.site for summary in LoadedRun.open(run).state.remembered}
 
 
 def test_estimators_in_threads_give_what_they_give_in_turn():

@@ -102,7 +102,7 @@ class UpdateOptions:
     include_known: bool = False
     always_learns: bool = False
     """If this is true, no gate applies and rows that were seen before are learned again, as scikit-learn
-    expects."""
+    expects. Erased rows are still left out."""
 
 
 def update_run(run: Run, data: DataSource, options: UpdateOptions, device: str) -> Update:
@@ -246,8 +246,6 @@ def _past(
     run: Run, state: AnyState, name: str | None, options: UpdateOptions, is_replacing: bool
 ) -> LearnedAndErased:
     """Collect the hashes by which an update recognises rows that the run has learned or erased."""
-    if options.always_learns:
-        return LearnedAndErased()
     erasures = erasing.erasures_of(run)
     refilled = [erasure for erasure in erasures if is_replacing and erasure.name == name]
     erased = ErasedDomains(
@@ -255,9 +253,8 @@ def _past(
         remembered=[summary.info for summary in state.remembered],
         presumed=refilled[-1] if refilled and not (options.name or options.replace) else None,
     )
-    return LearnedAndErased(
-        [] if options.include_known else state.remembered, erased, run.history.erased_values
-    )
+    learned = [] if options.include_known or options.always_learns else state.remembered
+    return LearnedAndErased(learned, erased, run.history.erased_values)
 
 
 def _learn(
