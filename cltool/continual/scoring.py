@@ -47,6 +47,7 @@ def score_domains(
     for number in numbers:
         if rows := rows_of(number):
             own = PredictedRows(model.predict_encoded(rows.x, inputs, rows.task), rows.y, rows.weights)
+            own = model.target.safe_to_score(own)
             if number in in_full:
                 predicted_rows[number] = own
             else:

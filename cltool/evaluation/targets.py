@@ -6,13 +6,14 @@ This module holds all that differs between the two.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import atanh, sqrt, tanh
+from math import atanh, floor, log2, sqrt, tanh
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cltool.arrays import average_ranks
+from cltool.data.alignment import MIN_ROWS_PER_VALUE
 from cltool.data.manifest import Manifest
 from cltool.data.names import position_of
 from cltool.errors import InputError
@@ -30,6 +31,9 @@ CHANCE = 50
 """A model that ranks rows at random has this AUC, in percent."""
 MIN_ROWS_FOR_A_CORRELATION = 10
 """No rank correlation is computed from fewer rows. The number was chosen by judgement, not tuned."""
+MAX_ROUNDING_STEP = 0.5
+"""Targets that are rounded for privacy have a step of at most this share of the model's MAE. By judgement,
+as the rounding error is then under a fifth of the MAE's own standard error."""
 
 
 class PredictedRows(NamedTuple):
@@ -82,6 +86,10 @@ class Target(ABC):
     @abstractmethod
     def with_thresholds(self, given: NamedNumbers) -> "Target":
         """Return this target with the user's --threshold values, if any, in place of the run's own."""
+
+    def safe_to_score(self, rows: PredictedRows) -> PredictedRows:
+        """Return the rows in a form whose scores can be stored without revealing anyone's exact target."""
+        return rows
 
     def with_classes(self, names: Sequence[str]) -> "Target":
         """Return this target with a longer list of class names. A numeric target is returned as it is."""
@@ -176,6 +184,16 @@ class Number(Target):
 
     def score(self, rows: PredictedRows) -> float:
         return float(np.average(np.abs(rows.y - rows.predictions.predicted), weights=rows.weights))
+
+    def safe_to_score(self, rows: PredictedRows) -> PredictedRows:
+        """Round the targets if they are so few that their metrics could be solved for them.
+
+        The step is a power of two, so that round targets, such as whole thousands, are changed too.
+        """
+        if len(rows.y) >= MIN_ROWS_PER_VALUE or not 0 < (mae := self.score(rows)) < np.inf:
+            return rows
+        step = 2.0 ** floor(log2(MAX_ROUNDING_STEP * mae))
+        return rows._replace(y=step * np.round(rows.y / step))
 
     def scores(self, domains: Sequence[PredictedRows]) -> list[NumberScores]:
         """Compute all metrics for each domain. Their baselines all predict the median of all the domains."""

@@ -79,6 +79,23 @@ def test_a_record_of_one_column_is_not_copied(method):
     assert stored_values(table.salary) <= 1
 
 
+def test_the_scores_of_two_test_rows_cannot_be_solved_for_their_targets():
+    def staff(seed, rows):
+        table = month(seed, rows)
+        return table[["a", "b"]].assign(pay=50_000 + 5000 * (table.a + table.idle))
+
+    run_on(staff(1, 400), target="pay")
+    team = staff(2, 10)
+    cltool.update("run", team, no_default_gates=True)
+    summary = LoadedRun.open("run").state.summaries[-1]
+    for scores in (summary.facts.before, summary.scores):
+        assert scores.rows == 2
+        solved = scores.median + scores.of_median.mae * np.array([-1, 1])
+        distances = np.abs(team.pay.to_numpy()[:, None] - solved).min(axis=0)
+        assert distances.min() > 1
+        assert distances.max() < scores.mae / 2
+
+
 def test_numbers_that_repeat_by_chance_stay_exact():
     table = visits()[["amount", "y"]]
     run_on(table := table.assign(age=np.random.default_rng(0).integers(20, 70, len(table))))
