@@ -1,6 +1,7 @@
 """This module expands a sweep's methods, seeds and grid into trials, and checks that each can start."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 
 GRID_VALIDATION = 0.1
 """A grid search holds out this share of the training rows by default. It is a convention, not tuned."""
+TRIAL_FOLDER = re.compile(r".+-[0-9a-f]{8}-s-?\d+(-o\d+)?")
+"""A trial's folder is named after its method, its fingerprint, its seed and any order of the domains."""
 
 Grid = Mapping[str, Sequence[Any]]
 
@@ -305,8 +308,12 @@ def _on_the_same_rows(request: Request) -> Request:
 
 
 def _stored_trials(folder: Path) -> Iterator[tuple[Path, RunInfo]]:
-    """Yield the path and the description of each readable trial in a sweep's folder."""
-    for path in sorted(folder.glob("*-*-s*"), reverse=True):
+    """Yield the path and the description of each readable trial in a sweep's folder.
+
+    A run that `train` wrote there is no trial, because its defaults differ from those of a sweep.
+    """
+    paths = [path for path in folder.glob("*") if TRIAL_FOLDER.fullmatch(path.name)]
+    for path in sorted(paths, reverse=True):
         with suppress(InputError):  # Damage is reported when that trial runs.
             yield path, Run(path).info
 

@@ -41,6 +41,13 @@ def test_all_methods_learn_the_same_rows_and_no_copy_of_them_is_left(cli):
     assert {trial["status"] for trial in cli(line).json["trials"]} == {"found"}
 
 
+def test_a_run_of_train_in_the_same_folder_lends_a_sweep_no_settings(cli):
+    cli(f"train er {SITES} --set train.steps=2")
+    (trial,) = cli(f"sweep {SITES} --methods er --set train.steps=2 --out runs --json").json["trials"]
+    assert trial["status"] == "trained"
+    assert Run(trial["run"]).info.settings["train.calibration"] == 0
+
+
 def test_a_sweep_that_ends_leaves_the_stream_of_another_on_the_same_source():
     settings = {"stream.label": "state", "train.steps": 2}
     with Streams(None, "table.csv", Path("out").resolve(), "another") as streams:
