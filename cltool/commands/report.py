@@ -14,7 +14,7 @@ from cltool.reports.cells import cells
 from cltool.reports.column_choice import read_columns
 from cltool.reports.finished_run import FinishedRun
 from cltool.reports.paper import Comparison, PaperTable
-from cltool.reports.table import Row, Span, find_runs, tabulate
+from cltool.reports.table import Row, Span, find_runs, on_shared_periods, tabulate
 from cltool.reports.winners import without_losers
 from cltool.sweeps.trial import has_scratch_figure, transfer_over_scratch
 
@@ -163,9 +163,11 @@ def report(
     span_keys = read_columns([f"acc_{first}_{last}" for first, last in spans], found)
     if "fwt_scratch" in chosen:
         found = _with_scratch(found)
+    found = on_shared_periods(found)
     rows = tabulate(found, [*span_keys, *chosen])
-    paper = PaperTable(rows, found, chosen, against) if layout == "paper" or request else None
-    table = paper.cells() if paper else cells(rows, chosen)
+    paper = PaperTable(rows, found, chosen, span_keys, against) if layout == "paper" or request else None
+    shown = list(dict.fromkeys([*chosen, *span_keys])) if chosen else []
+    table = paper.cells() if paper else cells(rows, shown)
     content = ""
     image = b""
     if request and paper:
@@ -175,7 +177,7 @@ def report(
 
         content = html(table, rows, found, wanted)
     elif form == "csv":
-        lines = paper.lines() if paper else (text.line_of(row, chosen) for row in rows)
+        lines = paper.lines() if paper else (text.line_of(row, shown) for row in rows)
         content = text.comma_separated(list(lines))
     else:
         content = text.latex(table) if form == "latex" else text.markdown(table)

@@ -15,8 +15,8 @@ from cltool.data.manifest import Manifest
 from cltool.errors import InputError
 from cltool.evaluation.current import CurrentScores
 from cltool.evaluation.gates import Measure, Undefined
-from cltool.evaluation.metrics import Transfer, signed
-from cltool.evaluation.results import Results
+from cltool.evaluation.metrics import Transfer, mean_of_known, signed
+from cltool.evaluation.results import MeanScores, Results
 from cltool.evaluation.uncertainty import Estimate
 from cltool.learners.registry import is_network
 from cltool.reports.columns import OF_DOMAIN, OF_RESULTS, SPAN, VALIDATION
@@ -69,7 +69,9 @@ class FinishedRun:
     def row_key(self) -> tuple[str | None, ...]:
         """Return a key that is equal for runs with the same method, settings, data and pretrained weights."""
         adopted = self.info.architecture.weights_sha256 if self.info.architecture else None
-        return self.info.fingerprint, self.digest, self.records[0].parts.get(FIXED) or None, adopted
+        pretrained = self.records[0].parts.get(FIXED) or None
+        set_by_updates = checksum(self.summary.snapshot.settings)
+        return self.info.fingerprint, set_by_updates, self.digest, pretrained, adopted
 
     @property
     def repeat(self) -> tuple[int, tuple[str, ...]]:
@@ -81,7 +83,8 @@ class FinishedRun:
     def settings(self) -> dict[str, Any]:
         """Return the settings that all runs of this run's row share, and under "plugin" any plugin's hash."""
         varied = ("stream.seed", "stream.order") if self.info.data_family else ()
-        shared = {key: value for key, value in self.info.settings.items() if key not in varied}
+        current = self.info.settings | self.summary.snapshot.settings
+        shared = {key: value for key, value in current.items() if key not in varied}
         return shared | {"plugin": "+".join(digest[:SHORT_DIGEST] for digest in self.info.plugins) or None}
 
     @cached_property
@@ -135,6 +138,23 @@ class FinishedRun:
     def has_learners(self) -> bool:
         """Tell whether the model is CoSCL's ensemble of several narrow networks."""
         return bool(self.info.settings.get("model.learners", 1) > 1)
+
+    @property
+    def next_domains(self) -> set[int]:
+        """Return the indices of the domains that were scored just before they were learned."""
+        matrix = self.results.matrix
+        return {number for number in range(1, len(matrix)) if matrix[number - 1][number] is not None}
+
+    def with_next_on(self, numbers: set[int]) -> "FinishedRun":
+        """Return this run with its next-period scores averaged over only these of its `next_domains`."""
+        results = self.results
+        scores_before = self.summary.scores_before
+        before = {
+            results.domains[number]: scores for number, scores in scores_before.items() if number in numbers
+        }
+        score = mean_of_known(results.matrix[number - 1][number] for number in numbers)
+        period = MeanScores.of(before, self.summary.target) if results.next_period else None
+        return replace(self, results=replace(results, next=score, next_period=period))
 
     def running_score(self) -> dict[int, float]:
         """Map each number of learned domains to the mean accuracy or MAE on the domains learned by then."""

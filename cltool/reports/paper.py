@@ -21,6 +21,7 @@ from cltool.reports.titles import (
     method_title,
     natural_order,
 )
+from cltool.reports.winners import is_tuned
 from cltool.text import as_typed, printable
 
 MIN_PRINTED_P = 0.001
@@ -58,13 +59,21 @@ class Benchmark:
 
 
 class PaperTable:
-    """Arrange rows of runs by method and benchmark, and test each method against the one in `against`."""
+    """Arrange rows of runs by method and benchmark, and test each method against the one in `against`.
+
+    Each benchmark has the `columns`, or else its default ones, followed by the columns in `spans`.
+    """
 
     def __init__(
-        self, rows: Sequence[Row], runs: Sequence[FinishedRun], columns: Sequence[str], against: str | None
+        self,
+        rows: Sequence[Row],
+        runs: Sequence[FinishedRun],
+        columns: Sequence[str],
+        spans: Sequence[str],
+        against: str | None,
     ) -> None:
         self.runs = {run.results.run: run for run in runs}
-        self.benchmarks = list(self._benchmarks(rows, columns))
+        self.benchmarks = list(self._benchmarks(rows, columns, spans))
         named = {name: row for benchmark in self.benchmarks for name, row in benchmark.rows.items()}
         self.names = sorted(
             named, key=lambda name: (method_position(named[name].method), natural_order(name))
@@ -163,7 +172,9 @@ class PaperTable:
     def _runs_of(self, row: Row) -> list[FinishedRun]:
         return [self.runs[path] for path in row.runs]
 
-    def _benchmarks(self, rows: Sequence[Row], chosen: Sequence[str]) -> Iterator[Benchmark]:
+    def _benchmarks(
+        self, rows: Sequence[Row], chosen: Sequence[str], spans: Sequence[str]
+    ) -> Iterator[Benchmark]:
         by_data: dict[str, list[Row]] = {}
         for row in rows:
             by_data.setdefault(row.digest, []).append(row)
@@ -185,7 +196,8 @@ class PaperTable:
                 if not key.startswith(OF_DOMAIN) or any(row.figures[key] for row in same)
             ]
             named = dict(zip(self.names_of(same), same, strict=True))
-            yield Benchmark(title, named, applicable or chosen or default, first.summary.target.sign)
+            columns = list(dict.fromkeys([*(applicable or chosen or default), *spans]))
+            yield Benchmark(title, named, columns, first.summary.target.sign)
 
     def _compare(self, benchmark: Benchmark, name: str, against: str) -> Comparison:
         key = benchmark.columns[0]
@@ -218,7 +230,7 @@ class PaperTable:
         seeds += f"; orders of the domains are pooled on {', '.join(reordered)}" if reordered else ""
         aside = ", leaving Joint aside" if any(row.method == "joint" for row in rows) else ""
         yield f"{seeds}. The best is in bold and the second underlined{aside}."
-        if any(run.roles.cell_of or run.roles.rerun_of for own in runs.values() for run in own):
+        if any(is_tuned(run) for own in runs.values() for run in own):
             yield "Of each grid search, only the winner on validation data is shown."
         yield from notes_on(rows)
         if self.against:

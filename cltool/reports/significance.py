@@ -8,6 +8,7 @@ Runs store no predictions, so the two methods' sampling errors are taken as inde
 two proportions. Methods tend to fail on the same samples, so this errs towards a larger p.
 """
 
+import re
 from collections.abc import Sequence
 from math import hypot, inf, sqrt
 from statistics import fmean, variance
@@ -23,6 +24,8 @@ MIN_PAIRS = 3
 """A test needs this many seeds, the usual minimum in papers. Two leave a variance one degree of freedom."""
 SHARING_TEST_SAMPLES = ("pmnist", "rmnist")
 """All domains of these streams transform the same test images, so a mean over them is no surer than one."""
+MNIST_DOMAIN = re.compile(r"perm-\d+|-?\d+\.\d\ddeg")
+"""The domains of those streams have names such as perm-1 and 11.42deg."""
 EXACT = ("train_seconds", *WITHOUT_SD)
 """These columns do not depend on the test set."""
 
@@ -53,7 +56,18 @@ def sampling_error(run: FinishedRun, key: str) -> float:
     if key in EXACT:
         return 0
     error, domains = _error_of_independent_domains(run, key)
-    return error * sqrt(domains) if run.stream_kind in SHARING_TEST_SAMPLES else error
+    return error * sqrt(domains) if _shares_test_samples(run) else error
+
+
+def _shares_test_samples(run: FinishedRun) -> bool:
+    """Tell whether the run's stream is P-MNIST or R-MNIST.
+
+    A run on a prepared stream does not record its kind unless the preset names a benchmark. The names of the
+    domains then tell.
+    """
+    if run.stream_kind or run.manifest.origin:
+        return run.stream_kind in SHARING_TEST_SAMPLES
+    return all(map(MNIST_DOMAIN.fullmatch, run.manifest.names))
 
 
 def _error_of_independent_domains(run: FinishedRun, key: str) -> tuple[float, int]:
@@ -64,7 +78,11 @@ def _error_of_independent_domains(run: FinishedRun, key: str) -> tuple[float, in
         return _error_of_score(run, run.value(key) or 0, rows), len(counted)
     if key in ("next", "next_auc") and run.results.next_period:
         metric = "auc" if key == "next_auc" else run.summary.target.metric
-        estimates = [scores.estimate(metric) for scores in run.summary.scores_before.values()]
+        estimates = [
+            scores.estimate(metric)
+            for number, scores in run.summary.scores_before.items()
+            if run.results.domains[number] in run.results.next_period.domains
+        ]
         return _error_of(Estimate.mean(list(filter(None, estimates)))), len(estimates)
     if (numbers := _domains_in_matrix(run, key)) is None:
         estimate = run.estimate(key)

@@ -94,6 +94,27 @@ def group_runs(runs: Sequence[FinishedRun]) -> list[list[FinishedRun]]:
     return [[group[repeat] for repeat in sorted(group)] for group in groups.values()]
 
 
+def on_shared_periods(runs: Sequence[FinishedRun]) -> list[FinishedRun]:
+    """Restrict each run's next-period scores to the domains on which all runs on its data have one.
+
+    By default blend has such scores on the last few domains only, whereas a network has them on all.
+    """
+    shared: dict[str, set[int]] = {}
+    for run in runs:
+        if own := run.next_domains:
+            shared[run.digest] = shared.get(run.digest, own) & own
+    uneven = {run.digest for run in runs if run.next_domains - shared.get(run.digest, set())}
+    if uneven:
+        log.warning(
+            "Some runs were scored on fewer domains before learning them, so the next-period scores cover "
+            "only the domains that all runs share. To cover all, train with --set train.scoring=all."
+        )
+    return [
+        run.with_next_on(shared[run.digest]) if run.digest in uneven and run.next_domains else run
+        for run in runs
+    ]
+
+
 def tabulate(runs: Sequence[FinishedRun], columns: Sequence[str] = ()) -> list[Row]:
     """Average the runs into rows, which hold the default columns followed by `columns`."""
     groups = group_runs(runs)

@@ -30,11 +30,14 @@ def deciding_figure(runs: Sequence[FinishedRun], select: str | None) -> str:
 
 
 def best_of(cells: Sequence[Cell], key: str) -> Cell | None:
-    """Return the cell with the best mean of a metric, over the seeds and orders that all cells share."""
+    """Return the cell with the best mean of a metric, over the seeds and orders that all cells share.
+
+    A tie goes to the lowest fingerprint, so that `sweep` and `report` choose the same cell.
+    """
     shared = set.intersection(*({run.repeat for run in cell} for cell in cells))
     column = column_of(key)
     scored = []
-    for cell in cells:
+    for cell in sorted(cells, key=lambda cell: cell[0].info.fingerprint):
         values = [run.value(key) for run in cell if run.repeat in shared or not shared]
         if None not in values:
             scored.append((column.sign * fmean(value or 0 for value in values), cell))
@@ -83,6 +86,12 @@ def without_losers(runs: Sequence[FinishedRun]) -> list[FinishedRun]:
             kept.append(reruns.get(grid, {}).get(best[0].info.fingerprint, best))
     kept += [row for grid, by_winner in reruns.items() if grid not in grids for row in by_winner.values()]
     return [run for row in rows if any(row is other for other in kept) for run in row]
+
+
+def is_tuned(run: FinishedRun) -> bool:
+    """Tell whether the run belongs to a grid search, whether a sweep's or one made with `train`."""
+    roles = run.roles
+    return bool(roles.cell_of or roles.rerun_of or (not roles.is_untuned and _manual_grid(run)))
 
 
 def _manual_grid(run: FinishedRun) -> dict[str, GridCell]:

@@ -3,7 +3,9 @@
 import csv
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import SMALL, make_stream, train_small
@@ -14,7 +16,7 @@ from cltool import InputError
 from cltool.config.registry import METHODS
 from cltool.reports.columns import NAMED
 from cltool.reports.significance import sampling_error
-from cltool.reports.table import read_run
+from cltool.reports.table import find_runs, on_shared_periods, read_run
 from cltool.reports.titles import METHOD_TITLES
 
 
@@ -119,6 +121,58 @@ def test_every_score_has_a_sampling_error_and_no_cost_has_one(model):
         "flops",
         "test_rows",
     }
+
+
+@pytest.mark.parametrize("preset", ["pmnist-tiny", "rmnist-tiny"])
+def test_prepared_digits_share_their_test_set_under_a_preset_that_names_no_benchmark(preset):
+    cltool.prepare(preset=preset, out="digits.h5", max_train=50, max_test=50)
+    cltool.train("er", "table", stream="digits.h5", out="run", settings=SMALL)
+    run = read_run(Path("run"))
+    named = replace(run, info=run.info.changed(settings={"stream.kind": "pmnist"}))
+    assert sampling_error(run, "acc") == sampling_error(named, "acc")
+
+
+def test_spans_follow_the_other_columns_in_every_layout(add):
+    add("er", [50])
+    assert "| R-MNIST ACC | R-MNIST forgetting | R-MNIST ACC 1-2 |" in paper(spans=[(1, 2)]).text
+    both = {"columns": ["bwt"], "spans": [(1, 2)]}
+    assert "| R-MNIST BWT | R-MNIST ACC 1-2 |" in paper(**both).text
+    assert "| BWT | ACC 1-2 |" in cltool.report("run", **both).text
+    assert "bwt_sd,acc_1_2_mean" in cltool.report("run", format="csv", **both).text
+
+
+def noisy_table(rows):
+    random = np.random.default_rng(0)
+    level = random.normal(size=rows)
+    return pd.DataFrame({"level": level, "high": level + random.normal(size=rows) > 0})
+
+
+def test_next_period_scores_are_compared_on_the_same_periods(caplog):
+    table = noisy_table(700).assign(time=pd.date_range("2020-01-01", "2020-07-31", periods=700).date)
+    cltool.prepare("table", source=table, label="high", time="time", every="month", out="months.h5")
+    every, recent = (
+        cltool.train("er", stream="months.h5", out=f"run/{rule}", settings=SMALL | {"train.scoring": rule})
+        for rule in ("all", "recent")
+    )
+    assert every.next != recent.next
+    first, second = (row.figures for row in paper().rows)
+    assert first["next"].mean == second["next"].mean == pytest.approx(recent.next)
+    assert first["next_baseline"] == second["next_baseline"]
+    assert "train.scoring=all" in caplog.text
+    restricted, own = on_shared_periods(find_runs([Path("run")]))
+    assert sampling_error(restricted, "next") == sampling_error(own, "next")
+    assert cltool.report("run/all").rows[0].figures["next"].mean == every.next
+
+
+def test_runs_that_were_updated_with_other_settings_are_not_averaged():
+    table = noisy_table(400)
+    cltool.prepare("table", source=table[:200], label="high", out="old.h5")
+    for seed, rate in enumerate([0.1, 0.001]):
+        cltool.train("er", stream="old.h5", out=f"run/{seed}", seed=seed, settings=SMALL)
+        cltool.update(
+            f"run/{seed}", table[200:], name="new", settings={"train.lr": rate}, no_default_gates=True
+        )
+    assert [row.settings for row in cltool.report("run").rows] == [{"train.lr": 0.1}, {"train.lr": 0.001}]
 
 
 def heading_of(run):

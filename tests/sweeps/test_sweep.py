@@ -105,8 +105,15 @@ def test_a_grid_is_decided_on_validation_data_whatever_the_test_labels(cli):
     for forget_roles in (False, True):
         for file in Path("out").glob("*/sweep.json") if forget_roles else ():
             file.unlink()
-        shown = cltool.report("out", layout="paper").rows
-        assert [Run(row.runs[0]).info.settings["train.lr"] for row in shown] == [0.05] * 2
+        shown = cltool.report("out", layout="paper")
+        assert [Run(row.runs[0]).info.settings["train.lr"] for row in shown.rows] == [0.05] * 2
+        assert "only the winner" in shown.text
+
+
+def test_sweep_and_report_break_a_tie_alike(cli):
+    for values in ("1,2", "2,1"):  # Without the plateau schedule, the patience changes no score.
+        cli(f"{SWEEP} --methods er --grid train.patience={values} --rerun-seeds 7 --out {values}")
+        assert [row.seeds for row in cltool.report(values, layout="paper").rows] == [[7]]
 
 
 def test_winners_run_again_on_all_training_data_and_take_their_place_in_the_paper(cli):
