@@ -53,17 +53,16 @@ def in_stored_order(stream: Stream, names: Sequence[str], digest: str) -> Stream
 
     If no order of the domains gives that digest, the stream is returned as it is.
     """
-    original = _original(stream)
-    own = original.manifest.names
-    if stream.digest == digest or sorted(names) != sorted(own):
+    if stream.digest == digest or sorted(names) != sorted(stream.manifest.names):
         return stream
-    reordered = _reordered(original, [own.index(name) for name in names], names)
+    reordered = in_order_of_names(stream, names)
     return reordered if reordered.digest == digest else stream
 
 
-def recipe_in_order(recipe: Mapping[str, Any], order: Sequence[str]) -> dict[str, Any]:
-    """Return a stream's recipe with `order` as its setting stream.order."""
-    return {**recipe, "settings": _settings_in(recipe) | {"order": list(order)}}
+def in_order_of_names(stream: Stream, names: Sequence[str]) -> Stream:
+    """Return the stream of this file with its domains in the order of `names`, which lists each exactly."""
+    original = _original(stream)
+    return _reordered(original, list(map(original.manifest.names.index, names)), names)
 
 
 def _original(stream: Stream) -> Stream:
@@ -87,7 +86,7 @@ def _reordered(stream: Stream, indices: Sequence[int], order: Sequence[str]) -> 
         path=stream.path,
         digest=sha256(f"{stream.digest} in the order {indices}".encode()).hexdigest(),
         manifest=stream.manifest.model_copy(update={"domains": [domains[index] for index in indices]}),
-        recipe=recipe_in_order(stream.recipe, order),
+        recipe=stream.recipe | {"settings": _settings_in(stream.recipe) | {"order": list(order)}},
         _file=stream._file,
         is_temporary=stream.is_temporary,
         provenance=provenance.model_copy(update={"fingerprints": fingerprints}),

@@ -53,6 +53,7 @@ def data_title(run: FinishedRun) -> str:
     if run.stream_kind and not origin:
         return STREAM_TITLES.get(run.stream_kind, run.stream_kind)
     path = run.info.stream_path
+    # Up to release 0.4.0, --orders trained on copies of the stream that were named order-*.h5.
     is_cached = "stream.kind" in run.info.settings or path.name.startswith(("sweep-", "order-"))
     if path.stem and not is_cached:
         return path.stem

@@ -24,7 +24,7 @@ from cltool.storage.records import RunInfo
 from cltool.storage.roles import GridCell, SweepRoles
 from cltool.storage.run import Run
 from cltool.storage.sealed_json import checksum
-from cltool.sweeps.streams import Streams
+from cltool.sweeps.streams import Streams, in_random_orders
 from cltool.sweeps.trial import Trial, plugin_hashes
 from cltool.text import as_typed
 
@@ -219,11 +219,13 @@ class Planner:
         if not design.orders:
             return [info]
         return [
-            request.info(seed, copy).changed(
-                settings=info.settings | {"stream.order": [domain.name for domain in copy.manifest.to_learn]},
+            info.changed(
+                stream_digest=each.digest,
+                manifest=each.manifest,
+                settings=info.settings | {"stream.order": [domain.name for domain in each.manifest.to_learn]},
                 data_family=checksum({"orders of": info.data}),
             )
-            for copy in self.streams.in_orders(stream, design.orders)
+            for each in in_random_orders(stream, design.orders)
         ]
 
     def _trials(self, configurations: Sequence[Configuration], seeds: Sequence[int]) -> list[Trial]:

@@ -12,7 +12,7 @@ import cltool
 from cltool import InputError
 from cltool.data.manifest import PARTS
 from cltool.data.reader import open_stream
-from cltool.sweeps.streams import Streams
+from cltool.sweeps.streams import in_random_orders
 
 
 def weighted(rows=40, seed=0):
@@ -33,9 +33,9 @@ def test_weights_are_no_input_stay_with_their_rows_and_are_in_the_digest(cli, tm
         f"prepare table --source {save(table)} --target y --domain site --weight W --out s.h5 --json"
     )
     assert result.json["rows"] == {"used": 39, "of weight 0": 1}
-    with open_stream(tmp_path / "s.h5") as stream, Streams(None, (), tmp_path) as streams:
+    with open_stream(tmp_path / "s.h5") as stream:
         assert [column.name for column in stream.manifest.inputs.columns] == ["a"]
-        for each in (stream, *streams.in_orders(stream, 2)):
+        for each in (stream, *in_random_orders(stream, 2)):
             assert_weights_follow_their_rows(each)
     with h5py.File("s.h5", "r+") as file:
         file["domains/0/train/weights"][0] = 99

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from own_data import paint, readings, save
+from own_data import paint, readings, save, stored_bytes, visits
 
 import cltool
 from cltool.config.presets import load_preset
@@ -39,6 +39,18 @@ def test_all_methods_learn_the_same_rows_and_no_copy_of_them_is_left(cli):
         assert not any(record.learned_held_out for record in loaded.run.records)
     assert not list(Path("home").rglob("*.h5"))
     assert {trial["status"] for trial in cli(line).json["trials"]} == {"found"}
+
+
+def test_another_order_still_counts_people_and_copies_no_stream():
+    table = visits(40).drop(columns=["born", "salary", "area"])
+    table["town"] = np.where(table.email.isin(table.email.unique()[:2]), "Hamlet", "City")
+    table["site"] = np.arange(len(table)) % 2
+    cltool.prepare("table", source=table, label="y", domain="site", group="email", out="s.h5")
+    trials = cltool.sweep(None, ["blend"], stream="s.h5", orders=2, out="out").trials
+    assert sorted(Run(trial.run).manifest.names for trial in trials) == [["0", "1"], ["1", "0"]]
+    assert {Run(trial.run).info.stream_path.name for trial in trials} == {"s.h5"}
+    assert b"City" in stored_bytes("out")
+    assert b"Hamlet" not in stored_bytes("out")
 
 
 def test_a_run_of_train_in_the_same_folder_lends_a_sweep_no_settings(cli):
