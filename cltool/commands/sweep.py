@@ -207,8 +207,9 @@ def sweep(
         reruns = [replace(trial, tensorboard=logs, scratch=scratch) for trial in reruns]
         rerun_reports = _complete(reruns, jobs, cluster, device) if reruns else []
         reports += rerun_reports
-        ran = {report.run for report in reports if report.status != "found"}
-        streams.delete_features([trial for trial in [*trials, *reruns] if str(trial.path) in ran])
+        # The trials that were found may be those of an interrupted sweep, which left their features behind.
+        if any(report.status != "found" for report in reports):
+            streams.delete_features([*trials, *reruns])
 
     rerun_runs = _finished(rerun_reports)
     rerun_rows = tabulate(rerun_runs)

@@ -81,6 +81,23 @@ def test_no_features_of_a_source_are_left(small_backbone):
     assert not [file for file in Path("home").rglob("*") if file.suffix in (".h5", ".npz")]
 
 
+def test_finishing_an_interrupted_sweep_deletes_the_features_of_its_earlier_trials(
+    small_backbone, monkeypatch
+):
+    def sweep(*sizes):
+        cltool.sweep(
+            None, ["ncm"], out="out", source="photos", settings=small_backbone, ablate={"stream.size": sizes}
+        )
+
+    paint("photos/indoors")
+    with monkeypatch.context() as interrupted:
+        interrupted.setattr(Streams, "delete_features", lambda *_: None)
+        sweep(32)
+    assert list(Path("home").rglob("*.npz"))
+    sweep(32, 40)
+    assert not list(Path("home").rglob("*.npz"))
+
+
 def test_on_a_rare_class_auc_chooses_and_leads_and_the_warnings_show(cli):
     random = np.random.default_rng(0)
     level = random.normal(size=3000)
