@@ -20,12 +20,20 @@ class Expertise:
 
 
 def expertise(loaded: LoadedRun, eval_data: EvalData) -> Expertise:
-    """Score each learner of the run's final network alone on the test samples of each learned domain."""
+    """Score each learner of the run's final network alone on the test samples of each learned domain.
+
+    A model without an ensemble is its own single learner, whichever classifier its method predicts with.
+    """
     model = network_of(loaded)
+    is_ensemble = loaded.state.settings.model.learners > 1
     columns = []
     for number in range(loaded.learned):
         samples = as_samples(eval_data.require_test(number))
-        predicted = model.objective.decode(model.learners_logits(samples.x, samples.task)).cpu()
+        if is_ensemble:
+            logits = model.learners_logits(samples.x, samples.task)
+        else:
+            logits = model.logits(samples.x, samples.task)[:, None]
+        predicted = model.objective.decode(logits).cpu()
         columns.append(100 * (predicted == samples.y[:, None]).double().mean(0))
     accuracy = torch.stack(columns, dim=1)
     return Expertise(accuracy.tolist(), (accuracy - accuracy.mean(0)).tolist())

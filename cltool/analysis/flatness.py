@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.utils import get_total_norm
 
 from cltool.analysis.networks import as_samples, network_of, trainer_of
+from cltool.errors import InputError
 from cltool.neural.methods.parts.samples import Samples
 from cltool.neural.training.device import seeded
 from cltool.progress import progress_bar
@@ -43,7 +44,7 @@ def flatness(loaded: LoadedRun, eval_data: EvalData, numbers: Sequence[int], rad
     """Measure the final model's flatness on training samples of these domains, weighted equally."""
     device = trainer_of(loaded).device
     per_domain = ceil(SAMPLES / len(numbers))
-    model = deepcopy(network_of(loaded)).eval().requires_grad_()
+    model = deepcopy(network_of(loaded)).eval()
     model.in_bfloat16 = False  # bfloat16 would round a small change of the weights away
     draws = [as_samples(eval_data.train(number, per_domain)) for number in numbers]
     samples = Samples.joined(draws, device)
@@ -55,6 +56,11 @@ def flatness(loaded: LoadedRun, eval_data: EvalData, numbers: Sequence[int], rad
         for batch, weights in zip(samples.batches(BATCH), shares.split(BATCH), strict=True):
             logits = model(batch.x, batch.task).logits
             loss = weights @ objective.loss(logits, batch.y, reduction="none")
+            if not loss.requires_grad:
+                raise InputError(
+                    "Flatness and the bounds are measured by changing a model's weights, "
+                    f"but {loaded.info.method} predicts without any. Analyse a run of another method."
+                )
             loss.backward()
             risks += torch.stack([loss.detach(), weights @ (objective.decode(logits) != batch.y).float()])
         return risks
@@ -72,9 +78,13 @@ def worst_nearby(
     """Return the values of `measure` at the `weights`, and the largest ones found within `radius` of them.
 
     The search is projected gradient ascent, from the weights themselves and from random points at that
-    distance. `measure` must leave its gradient in the weights, which are restored afterwards.
+    distance. `measure` must leave its gradient in the weights, which are restored afterwards. So are their
+    `requires_grad` flags, because a copy of a model shares its frozen pretrained weights with the original.
     """
     centre = [weight.detach().clone() for weight in weights]
+    frozen = [weight for weight in weights if not weight.requires_grad]
+    for weight in frozen:
+        weight.requires_grad_(True)
     seen = []
 
     def visit(offsets: Sequence[Tensor]) -> list[Tensor]:
@@ -96,6 +106,8 @@ def worst_nearby(
     for weight, middle in zip(weights, centre, strict=True):
         weight.data = middle
         weight.grad = None
+    for weight in frozen:
+        weight.requires_grad_(False)
     return torch.stack([seen[0], torch.stack(seen).amax(0)])
 
 

@@ -7,14 +7,17 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import COSCL, make_stream, make_tasks, read_part, snapshot, train_small
+from helpers import COSCL, PICTURES, make_stream, make_tasks, read_part, snapshot, train_small
 from PIL import Image
 
 import cltool
 from cltool import InputError
 from cltool.analysis.complexity import Complexity
-from cltool.analysis.flatness import worst_nearby
+from cltool.analysis.flatness import flatness, worst_nearby
+from cltool.analysis.networks import network_of
 from cltool.evaluation.metrics import Transfer
+from cltool.runs.eval_data import open_eval_data
+from cltool.runs.loaded_run import LoadedRun
 
 
 def worst(risk, radius, steps=10):
@@ -74,6 +77,27 @@ def test_eval_adds_what_is_asked_and_only_reads_the_run(cli):
     # The old tasks have 40 samples, and the last one 20.
     assert [bound["status"] for bound in found["bounds"][:6]] == ["vacuous"] * 3 + ["undefined"] * 3
     assert "FWT over scratch" in cli(line).stdout
+
+
+def test_the_expertise_of_a_method_with_its_own_classifier_is_that_classifiers_accuracy():
+    trained = train_small("mixture", stream=make_stream())
+    (accuracy,) = cltool.evaluate("run", expertise=True).expertise.accuracy
+    assert accuracy == pytest.approx(trained.matrix[-1])
+
+
+@pytest.mark.parametrize("option", ["--flatness", "--vc-dimension 2"])
+def test_a_model_without_weights_has_no_flatness(option, cli):
+    train_small("mixture", stream=make_stream())
+    assert "mixture predicts without any" in cli(f"eval run {option}", exits=2).stderr
+
+
+def test_flatness_leaves_a_backbone_frozen_for_learning_from_scratch(small_backbone):
+    make_stream(sizes=[8], inputs=PICTURES)
+    train_small("finetune", small_backbone | {"model.adapter": "lora", "train.steps": 1})
+    loaded = LoadedRun.open("run")
+    with open_eval_data(loaded) as eval_data:
+        flatness(loaded, eval_data, [0], radius=0.1)
+    assert {weight.requires_grad for weight in network_of(loaded).trained.fixed.values()} == {False}
 
 
 def test_theorem_3_4_takes_the_runs_coefficients_and_the_memory_that_it_replayed():
