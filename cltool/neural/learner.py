@@ -43,7 +43,7 @@ from cltool.neural.pretrained import hub
 from cltool.neural.pretrained.images import image_architecture
 from cltool.neural.size_guard import SizeGuard
 from cltool.neural.training.data import DomainData, load_domain
-from cltool.neural.training.device import choose_device, environment, using_device
+from cltool.neural.training.device import choose_device, environment, seeded, using_device
 from cltool.neural.training.forecast import time_steps
 from cltool.neural.training.switches import configure_gpu
 from cltool.neural.training.trainer import Trainer
@@ -245,9 +245,15 @@ class NetworkLearner(Learner):
             return np.concatenate([np.empty(0, np.uint64), *(byte_hashes(arrays[path]) for path in paths)])
 
         own = np.setdiff1d(stored(after), stored(before))
-        return lambda: self.trainer.method.forget(
-            number, lambda x: torch.from_numpy(np.isin(byte_hashes(x.cpu().numpy()), own))
-        )
+
+        def is_of_domain(x: Tensor) -> Tensor:
+            return torch.from_numpy(np.isin(byte_hashes(x.cpu().numpy()), own))
+
+        def forget() -> None:
+            with seeded(self.device, self.setup.seed, "forget", number):
+                self.trainer.method.forget(number, is_of_domain)
+
+        return forget
 
     def disclosure(self) -> str | None:
         return self.trainer.method.disclosure()

@@ -113,6 +113,13 @@ def load_state(module: nn.Module, saved: Tensors) -> None:
     module.load_state_dict(saved)
 
 
+def restore_buffer_types(module: nn.Module, saved: Tensors) -> None:
+    """Give each buffer the type of its saved value, which loading would otherwise convert."""
+    for key, buffer in module.named_buffers():
+        if key in saved and saved[key].dtype != buffer.dtype:
+            buffer.data = buffer.to(saved[key].dtype)
+
+
 def frozen_entry_keys(module: nn.Module) -> dict[str, Tensor]:
     """Return an empty tensor for each entry of a parameter list or dict that takes no gradient.
 

@@ -42,6 +42,7 @@ from cltool.neural.training.state import (
     freeze_saved_entries,
     frozen_entry_keys,
     load_state,
+    restore_buffer_types,
     restore_optional_buffers,
 )
 from cltool.neural.training.switches import configure_gpu
@@ -204,7 +205,7 @@ class Trainer(nn.Module):
         with self.plain_attributes.tracking(self), self._checking_state():
             with seeded(self.device, self.seed, "adopt", domain.number):
                 self.method.adopt(domain)
-            details = self.method.details()
+            details = self._details(domain.number)
         self.to(self.device)
         self.plain_attributes.forbid_reads(self)
         advance(domain.steps)
@@ -225,7 +226,10 @@ class Trainer(nn.Module):
         if domain.classes > len(self.deployed.head):
             for network in self.networks:
                 network.head.add_classes(domain.classes)
-            with self.plain_attributes.tracking(self):
+            with (
+                self.plain_attributes.tracking(self),
+                seeded(self.device, self.seed, "classes", domain.number),
+            ):
                 self.method.add_classes(domain.classes)
             if self.calibration:
                 self.calibration.add_classes(domain.classes)
@@ -233,7 +237,7 @@ class Trainer(nn.Module):
         self._check_prompts()  # A plugin may add its first prompt in `grow`.
         with self.plain_attributes.tracking(self), self._checking_state():
             result = self._run_method(domain, advance)
-            details = self.method.details()
+            details = self._details(domain.number)
         self.trainable_parameters = result.trainable_parameters
         if not all(tensor.isfinite().all() for tensor in self.parameters()):
             raise diverged("A weight", domain, domain.steps)
@@ -262,6 +266,10 @@ class Trainer(nn.Module):
             result = DomainResult(0, perf_counter() - start, [], trainable_parameters=solved)
             advance(domain.steps)
         return replace(result, flops=result.flops + hooks.total)
+
+    def _details(self, number: int) -> dict[str, Any]:
+        with seeded(self.device, self.seed, "details", number):
+            return self.method.details()
 
     def _checking_state(self) -> AbstractContextManager[None]:
         """Return a context that refuses a plugin whose checkpoint would not load, before that is saved."""
@@ -313,6 +321,8 @@ class Trainer(nn.Module):
             self._grow_to(domains)
         self.is_fitted = True
         restore_optional_buffers(self, state)
+        if self.entry.is_plugin or self._model_arguments[0].model.entry.is_plugin:
+            restore_buffer_types(self, state)
         unsaved = {} if whole else self.split_state()[1]
         tensors = {**unsaved, **self.frozen.originals_in(self), **state}
         annotations = NO_GRADIENT, UNSAVED, FLAG

@@ -1,6 +1,7 @@
 """What a plugin's method may hold: parameters, optimisers, and state that grows with the domains."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ from cltool import InputError
 from cltool.neural.methods.parts.optimizers import Sgd
 from cltool.neural.training.trainer import Trainer
 from cltool.plugin import Method, Rehearsal, Samples, Udil, register_encoder, register_method
+from cltool.runs.loaded_run import LoadedRun
 
 SGD = {"train.optimizer": "sgd", "train.lr": 0.25}
 
@@ -110,6 +112,40 @@ def test_state_that_grows_is_trained_resumed_and_scored(method):
     assert_same(state("run"), state("unbroken"))
     assert len(state("run", 3)) > len(state("run", 2)) > len(state("run", 1))
     assert cltool.evaluate("run", device="cpu", scratch=True).matrix == unbroken.matrix
+
+
+@pytest.mark.parametrize("value", [torch.tensor([2**40 + 1]), torch.tensor([0.1], dtype=torch.float64)])
+def test_an_empty_buffer_is_resumed_with_the_type_that_it_was_given(value):
+    class Typed(Method):
+        def __init__(self, setup):
+            super().__init__(setup)
+            self.register_buffer("total", torch.empty(0))
+
+        def end(self, domain):
+            self.total = self.total + value if domain.number else value
+
+    train_small(name := registered(Typed), stream=make_stream(), stop_after=2)
+    train_small(name)
+    assert_same(state("run")["method.total"], value + value + value)
+
+
+@pytest.mark.parametrize("hook", ["add_classes", "details", "forget"])
+def test_a_hook_outside_the_steps_draws_from_the_runs_seed(hook):
+    drawn = []
+
+    def draw(self, *arguments):
+        drawn.append(torch.rand(()).item())
+        return {}
+
+    name = registered(type("Drawing", (Method,), {hook: draw}))
+    train_small(name, stream=make_stream(sizes=[40]))
+    drawn.clear()
+    for _ in range(2):
+        learner = LoadedRun.open("run", to_learn=True).learner
+        learner.trainer.learn_domain(replace(make_domain(1, classes=4), classes=4))
+        learner.forgetter(0, learner.state(), learner.state())()
+    first, second = drawn
+    assert first == second
 
 
 def add_module(method):
