@@ -20,8 +20,9 @@ class ImageFeatures(TorchFeaturizer):
         self.name = backbone.name
         self.device = device
         self.recipe = f"{backbone.name} {preprocess.shape} {settings.image_size}"
-        # Runs of earlier releases pool the same weights differently, and must not share cached features.
+        # The same weights give other features under another image processor or another kind of pooling.
         if isinstance(backbone, HubImageEncoder):
+            self.recipe += f" {backbone.pixels.pixels.model_dump_json()}"
             self.recipe += " mean" * backbone.architecture.averages_patches
             self.recipe += " unmasked" * bool(backbone.ordered_patches)
         self.module = nn.Sequential(preprocess, backbone).to(device).eval().requires_grad_(False)

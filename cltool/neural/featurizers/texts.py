@@ -171,7 +171,8 @@ class TextFeatures(Tokens):
         self.encoder = TextEncoder(self.outputs.shape, settings).to(device).eval().requires_grad_(False)
         self.module["encoder"] = self.encoder
         config = sorted((self.encoder.architecture.config or {}).items())
-        self.recipe = f"{self.encoder.pooling} {config}"
+        reading = self.encoder.reading.model_dump_json(include={"dense", "pads_left", "token_types"})
+        self.recipe = f"{self.encoder.pooling} {config} {reading}"
         if self.tokenizer.length > self.tokenizer.window:
             self.recipe += f" in windows of {self.tokenizer.window}"
         self.outputs = self.outputs_for(inputs)

@@ -8,7 +8,7 @@ import pytest
 import timm
 import torch
 import transformers
-from helpers import assert_same, make_domain, read_part
+from helpers import assert_same, make_domain, make_stream, read_part
 from hub_models import review_stream, text_encoder
 from own_data import image_stream, paint
 from PIL import Image
@@ -20,7 +20,9 @@ import cltool
 from cltool import InputError
 from cltool.config.architecture import described
 from cltool.config.networks import ModelSettings
+from cltool.continual.streams import LearnableStream
 from cltool.data.manifest import Inputs
+from cltool.data.reader import open_stream
 from cltool.errors import Unsuited
 from cltool.neural import learner
 from cltool.neural.featurizers.images import ImageFeatures
@@ -88,6 +90,18 @@ def test_a_masked_autoencoder_takes_other_sizes_and_exports():
     x, y = read_part("photos.h5")
     names = onnxruntime.InferenceSession("model.onnx").run(["prediction"], {"inputs": x})[0]
     assert names.tolist() == np.take(["blue", "red"], y).tolist()
+
+
+def test_cached_features_are_not_reused_once_the_image_processor_has_changed():
+    _, processor = saved("ViTModel")
+    former = featurizer_of()
+    processor.image_mean = [0.1, 0.2, 0.3]
+    processor.save_pretrained("tiny")
+    changed = featurizer_of()
+    with open_stream(make_stream(inputs=PHOTOS, sizes=[6])) as raw:
+        before, after = (LearnableStream(raw, each).read(0, "train")[0] for each in (former, changed))
+    assert not np.allclose(after, before)
+    assert np.array_equal(after, changed.encode(read_part("stream.h5")[0]))
 
 
 def test_a_stored_run_keeps_the_features_that_it_learned_from(monkeypatch):

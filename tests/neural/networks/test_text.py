@@ -182,6 +182,21 @@ def test_features_are_computed_once_and_a_run_needs_no_encoder_later(monkeypatch
     assert "1 of 3 texts are longer than 8,192 tokens" in caplog.text
 
 
+@pytest.mark.parametrize("change", [{"pads_left": True}, {"token_types": {2: 1}}])
+def test_encoders_that_pass_their_tokens_differently_do_not_share_cached_features(change):
+    text_encoder()
+    plain = text_model("Tiny-Bert", None)
+    changed = plain.model_copy(update={"reading": plain.reading.model_copy(update=change)})
+    inputs = Inputs(kind="table", shape=(0,), dtype="float32", columns=[], texts=["review"])
+    first, second = (
+        featurizer_for(described(ModelSettings(encoder="Tiny-Bert"), each), inputs, "cpu")
+        for each in (plain, changed)
+    )
+    first.fetch()
+    second.load(first.state())
+    assert first.digest() != second.digest()
+
+
 def test_a_featurizer_comes_back_from_its_state_and_follows_a_table_that_grows():
     text_encoder()
     settings = described(ModelSettings(encoder="Tiny-Bert"), text_model("Tiny-Bert", None))
