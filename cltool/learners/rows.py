@@ -56,12 +56,13 @@ class Rows:
         weights: NDArray[Any] | None = None,
         names: Hashes | None = None,
         time: str | None = None,
+        earlier_targets: Floats | None = None,
     ) -> Self:
         """Prepare real rows for fitting: drop outlying targets, and the categories and classes of no row.
 
         The weights are scaled to a mean of 1, so that their unit does not change the regularisation. `names`
         holds a hash of each row's person, and `time` names the date column. Both help to find the rows that
-        belong to one person.
+        belong to one person. If the rows join a learned domain, its `earlier_targets` help to find outliers.
         """
         x = flat(x)
         schema = by_name(without_rare(inputs, x, 1))
@@ -69,10 +70,12 @@ class Rows:
         weights = np.ones(len(x)) if weights is None else weights.astype(np.float64)
         people = People.find(x, schema, names, time)
         if not classes:
-            valid = is_inlier(y)
+            all_targets = y if earlier_targets is None else np.append(y, earlier_targets)
+            valid = is_inlier(all_targets)[: len(y)]
+            valid |= _in_outlying_category(x, schema, ~valid)
             targets = y[valid, None].astype(np.float64)
-            weights = weights[valid] / weights[valid].mean()
-            return cls(schema, [], x[valid], targets, weights, people.take(valid))
+            unit = weights[valid].mean() if valid.any() else 1
+            return cls(schema, [], x[valid], targets, weights[valid] / unit, people.take(valid))
         present = sorted(np.unique(y), key=lambda label: name_order(classes[label]))
         one_hot = (y[:, None] == present).astype(np.float64)
         one_hot = _hide_rare_classes(one_hot, _have_few_people(y, people))
@@ -149,6 +152,21 @@ def is_inlier(y: NDArray[Any]) -> NDArray[np.bool_]:
     farthest = ascending[-min(MIN_ROWS, 2 + len(ascending) // ROWS_PER_OUTLIER) :]
     before_jumps = farthest[:-1][farthest[1:] > OUTLIER_FACTOR * farthest[:-1]]
     return np.asarray(distances <= before_jumps.min(initial=np.inf))
+
+
+def _in_outlying_category(x: Floats, inputs: Inputs, is_outlier: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Tell for each row whether its category has several rows, and all of them have outlying targets.
+
+    Such targets are the category's own level, as at a store that sells far more than all others.
+    """
+    result = np.zeros(len(x), bool)
+    for index, column in enumerate(inputs.columns or ()):
+        if column.categories and not column.is_domain:
+            codes = x[:, index]
+            is_candidate = ~np.isnan(codes) & ~np.isin(codes, codes[~is_outlier])
+            found, counts = np.unique(codes[is_candidate], return_counts=True)
+            result |= np.isin(codes, found[counts >= MIN_GROUP_ROWS])
+    return result
 
 
 def _have_few_people(labels: Integers, people: People) -> NDArray[np.bool_]:

@@ -11,6 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from cltool.data.manifest import Column, Inputs
+from cltool.learners.base import Batch
 from cltool.learners.synthetic_rows import SyntheticRows
 from cltool.onnx_graph import Graph
 from tests.learners.made_up import (
@@ -188,6 +189,43 @@ def test_an_outlying_target_spoils_nothing():
     driver = Driver().learn(x, y).learn(*table(200, 2, classes=0))
     x, y = table(400, 1, classes=0)
     assert np.abs(driver(x) - y).mean() < 1.3
+
+
+def test_a_store_that_sells_far_more_than_all_others_is_no_outlier():
+    rng = np.random.default_rng(0)
+    levels = np.append(20_000, rng.uniform(100, 1000, 29))
+    stores = np.tile(np.arange(30), 4)
+    y = levels[stores] + rng.normal(0, 5, len(stores))
+    y[1] = 9_999_999
+    driver = Driver(table_inputs(Column(name="store", categories=[f"store {code}" for code in range(30)])))
+    driver.learn(stores[:, None], y)
+    np.testing.assert_allclose(driver(np.arange(30)[:, None]), levels, atol=25)
+
+
+def join(driver, x, y):
+    """Add late rows, each of another named person, to the driver's only domain."""
+    (earlier,) = driver.summaries
+    batch = Batch(x, y, people=np.arange(len(x), dtype=np.uint64))
+    made, expert = driver.learner.summarise(batch, driver.problem, earlier.synthetic_rows)
+    driver.summaries = [Summary(None, earlier.rows + len(x), made, expert)]
+    return driver
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_an_outlier_among_a_few_late_rows_spoils_nothing(rows):
+    x, y = table(rows, 1, classes=0)
+    y[0] = 99_999
+    driver = join(Driver().learn(*table(400, classes=0)), x, y)
+    x, y = table(400, 2, classes=0)
+    assert np.abs(driver(x) - y).mean() < 1.3
+
+
+@pytest.mark.parametrize(("labels", "is_learned"), [([2], False), ([2, 2, 0, 1], False), ([2, 2, 2], True)])
+def test_late_rows_teach_a_new_class_only_if_three_of_them_have_it(labels, is_learned):
+    x = table(len(labels), 1)[0]
+    driver = join(Driver(classes=NAMES).learn(*table(200)), x, np.array(labels))
+    assert (np.exp(driver(x)[0, 2]) > 1e-20) == is_learned
+    assert driver.accuracy(*table(400, 2)) > 0.85
 
 
 def test_predictions_of_a_target_that_is_mostly_zero_add_up():

@@ -1,18 +1,29 @@
 """Summarise one domain as a model of its real rows (its expert), and synthetic rows that this labels."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from cltool.data.alignment import aligned, extended, united, without_categories, without_rare
 from cltool.data.own.hashing import hash_of_columns, label_hashes
+from cltool.data.people import People
 from cltool.learners.base import Batch
 from cltool.learners.blend.ensemble import Constant, Ensemble, Member, value_indices
 from cltool.learners.blend.fitting import EnsembleSettings, FittedEnsemble, fit_ensemble
 from cltool.learners.blend.levels import Levels
 from cltool.learners.blend.pool import MAX_POOLED_ROWS
 from cltool.learners.encoding import without_unreliable_categories
-from cltool.learners.rows import MIN_ROWS, Floats, Rows, by_name, flat, in_class_order, name_order
+from cltool.learners.rows import (
+    MIN_GROUP_ROWS,
+    MIN_ROWS,
+    Floats,
+    Rows,
+    by_name,
+    flat,
+    in_class_order,
+    name_order,
+)
 from cltool.learners.summarising import Problem
 from cltool.learners.synthetic_rows import DomainTeacher, SyntheticRows, as_synthetic, synthesise
 
@@ -89,11 +100,12 @@ def extend(
     domain's first rows do not fade as more batches arrive.
     """
     rng = np.random.default_rng(seed)
-    new = _rows_of(batch, problem)
+    is_tiny = len(batch.x) < MIN_ROWS
+    new = _tiny_batch(batch, problem, earlier) if is_tiny else _rows_of(batch, problem)
     unit_weight = _unit_weight(batch)
     both = _with_earlier_rows(new, earlier, unit_weight)
     expert, teacher = _fit_expert(both, rng, real=len(new))
-    if len(batch.x) < MIN_ROWS:
+    if is_tiny:
         return earlier, expert
     new = replace(
         new,
@@ -109,10 +121,32 @@ def extend(
     return later.mixed_with(earlier, max(1, round((1 - share) * count)), rng), expert
 
 
-def _rows_of(batch: Batch, problem: Problem) -> Rows:
+def _rows_of(batch: Batch, problem: Problem, earlier_targets: Floats | None = None) -> Rows:
     return Rows.of(
-        batch.x, batch.y, problem.inputs, problem.classes, batch.weights, batch.people, problem.time
+        batch.x,
+        batch.y,
+        problem.inputs,
+        problem.classes,
+        batch.weights,
+        batch.people,
+        problem.time,
+        earlier_targets,
     )
+
+
+def _tiny_batch(batch: Batch, problem: Problem, earlier: SyntheticRows) -> Rows:
+    """Prepare a batch that is too small to show its own outliers, or to hide a rare class among its rows.
+
+    Both are judged together with the `earlier` rows of its domain, and are left out. The result may be empty.
+    """
+    if not problem.classes:
+        return _rows_of(batch, problem, earlier.outcomes)
+    new = _rows_of(batch, problem)
+    earlier_counts = earlier.expected(new.classes).mean(axis=0) * earlier.rows
+    is_kept = (new.y.sum(axis=0).round() >= MIN_GROUP_ROWS) | (earlier_counts >= MIN_ROWS)
+    new = new.take(new.y[:, is_kept].any(axis=1))
+    y = new.y[:, is_kept]
+    return replace(new, classes=list(compress(new.classes, is_kept)), y=y / y.sum(axis=1, keepdims=True))
 
 
 def _unit_weight(batch: Batch) -> float:
@@ -168,7 +202,9 @@ def _with_earlier_rows(new: Rows, earlier: SyntheticRows, unit_weight: float) ->
         ]
     )
     weights = np.append(new.weights, np.full(count, earlier.weight / unit_weight / count))
-    people = new.people.under(value_indices(new.inputs, inputs)).with_new_people(count)
+    people = People()
+    if len(new):
+        people = new.people.under(value_indices(new.inputs, inputs)).with_new_people(count)
     return Rows(inputs, classes, x, y, weights, people)
 
 
