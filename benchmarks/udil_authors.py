@@ -39,6 +39,8 @@ from cltool.runs.loaded_run import LoadedRun
 COMPARED_STEPS = 20
 FIRST_DOMAIN_STEPS = 300
 """At 30 times the preset's learning rate, these give a model that is worth distilling."""
+VARIANTS = {"bfloat16": (True, True), "float32": (True, False), "one update": (False, False)}
+"""For each of our steps, this says whether it takes two updates, and whether it has products in bfloat16."""
 
 Step = Callable[[Tensor], object]
 
@@ -165,13 +167,12 @@ def main(
     print(environment(cpu) | {"sparse products": prefers_sparse(), "oneDNN": prefers_onednn()})
     settings = resolve(load_preset(preset), find_method("udil"), {"method.discriminator_restart": True})
     trainer, domain = resumed(run, stream) if run else trained_on_old_domains(stream, settings)
-    merged = deepcopy(trainer)
-    merged.method.two_updates = False
-    rounded = deepcopy(trainer)
-    rounded.method.model.in_bfloat16 = True
 
     jobs = {}
-    for name, each in {"two updates": trainer, "one update": merged, "bfloat16": rounded}.items():
+    for name, (two_updates, bfloat16_products) in VARIANTS.items():
+        each = deepcopy(trainer)
+        each.method.two_updates = two_updates
+        each.method.bfloat16_products = bfloat16_products
         torch.manual_seed(0)  # for the discriminator's new output
         each.method.begin(domain)
         jobs[name] = each.loop.step_function(domain, torch.zeros(())), each.method.model

@@ -104,8 +104,9 @@ class TrainSettings(Section):
     """On a GPU, record the training step as a CUDA graph and replay that, which is faster."""
     precision: Literal["full", "mixed", "bfloat16"] = "mixed"
     """This is the number format of training. full is float32. mixed is float32 too, except that a GPU uses
-    TF32, and bfloat16 for a ResNet or a fine-tuned encoder. bfloat16 runs any trained encoder in that format
-    if the GPU or CPU supports it natively."""
+    TF32, and bfloat16 for a ResNet or a fine-tuned encoder, and that a CPU with native bfloat16 uses it for
+    most large matrix products of udil's two updates. bfloat16 runs any trained encoder in that format if the
+    GPU or CPU supports it natively."""
     deterministic: bool = False
     """On a GPU, use only deterministic kernels, which are slower. On a CPU, training is always
     deterministic."""

@@ -37,5 +37,6 @@ class MLP(Chain):
     def forward(self, x: Tensor) -> Tensor:
         x = x.flatten(1)
         for layer in self.layers:
-            x = F.leaky_relu_(layer(x), self.leak)
+            x = layer(x)
+            x = F.leaky_relu_(x, self.leak) if self.leak else x.relu_()  # ReLU has the faster kernels.
         return x

@@ -29,6 +29,8 @@ class Setup(Generic[S]):
     memory: MemorySettings
     augment: Callable[[Tensor], Tensor] | None = None
     """This function augments a batch of images at random. It is None if augmentation is off."""
+    bfloat16_products: bool = False
+    """If this is true, the method may round its matrix products to bfloat16, which the CPU has natively."""
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,11 @@ def uses_bfloat16(device: torch.device, settings: RunSettings) -> bool:
     return device.type == "cpu" and precision == "bfloat16" and _cpu_has_bfloat16()
 
 
+def allows_bfloat16_products(device: torch.device, settings: RunSettings) -> bool:
+    """Return True on a CPU with native bfloat16, unless the settings ask for full precision."""
+    return device.type == "cpu" and settings.train.precision != "full" and _cpu_has_bfloat16()
+
+
 def _cpu_has_bfloat16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 

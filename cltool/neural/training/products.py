@@ -1,11 +1,16 @@
 """Compute large float32 matrix products on a CPU faster than torch does by default.
 
-There are two gains. After a ReLU most activations and gradients are zero, as are most pixels of MNIST, and a
-sparse product skips those zeros. And torch's default library, Intel's MKL, leaves AVX-512 unused on AMD's
-processors, where oneDNN, which also ships with torch, uses it.
+There are three ways:
 
-Each way gives the same product up to rounding. The choice depends on the matrices, the processor's features
-and the number of threads, but never on a timing, so a resumed run stays bit-identical.
+- After a ReLU most activations and gradients are zero, as are most pixels of MNIST, and a sparse product
+  skips those zeros.
+- Torch's default library, Intel's MKL, leaves AVX-512 unused on AMD's processors. oneDNN, which also ships
+  with torch, uses it.
+- Where the caller allows it, a product is computed in bfloat16. That is the fastest way on a processor that
+  has the format natively, but it keeps only two to three digits.
+
+The choice depends on the matrices, the processor's features and the number of threads, but never on a
+timing, so a resumed run stays bit-identical.
 """
 
 from collections.abc import Mapping, Sequence
@@ -26,7 +31,7 @@ MIN_SIDE = 128
 """A product with a shorter side, such as a head's, is left to torch. The value was chosen by judgement."""
 MAX_DENSITY = 0.4
 """The largest share of nonzero entries in a matrix that is treated as sparse. The two products took equally
-long at 0.5 on an AMD Zen 1, and we left a margin because later processors have faster dense products."""
+long at about 0.5 on an AMD Zen 1, 0.25 on a Zen 3 and 0.4 on a Zen 5."""
 MAX_SPARSE_THREADS = 4
 """One thread alone finds the nonzero entries, so more threads gain more from a dense product. The value was
 chosen by judgement, as we have timed only one thread."""
@@ -39,11 +44,13 @@ was the fastest of ten values from 48 to 400 on an AMD Zen 1."""
 aten = torch.ops.aten
 
 
-def faster_products(device: torch.device, rows: int, width: int) -> AbstractContextManager[object]:
+def faster_products(
+    device: torch.device, rows: int, width: int, in_bfloat16: bool = False
+) -> AbstractContextManager[object]:
     """Return a context that speeds up a step on so many rows with so wide a network, where that pays."""
     is_large = rows * width * width >= MIN_MULTIPLICATIONS
-    has_faster_way = device.type == "cpu" and (prefers_sparse() or prefers_onednn())
-    return FasterProducts() if is_large and has_faster_way else nullcontext()
+    has_faster_way = device.type == "cpu" and (in_bfloat16 or prefers_sparse() or prefers_onednn())
+    return FasterProducts(in_bfloat16) if is_large and has_faster_way else nullcontext()
 
 
 def prefers_sparse() -> bool:
@@ -60,14 +67,18 @@ def prefers_onednn() -> bool:
 class FasterProducts(EagerDispatchMode):
     """Within this context, `product` computes each large float32 product, in backward passes too."""
 
+    def __init__(self, in_bfloat16: bool = False) -> None:
+        super().__init__()
+        self.in_bfloat16 = in_bfloat16
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         if func is aten.mm.default and _is_large_float32(*args):
-            return PRODUCT(*args)
+            return PRODUCT(*args, self.in_bfloat16)
         if func is aten.addmm.default and not kwargs and _is_large_float32(*args[1:]):
             bias, *factors = args
-            return PRODUCT(*factors).add_(bias)
+            return PRODUCT(*factors, self.in_bfloat16).add_(bias)
         return func(*args, **(kwargs or {}))
 
 
@@ -76,8 +87,10 @@ def _is_large_float32(left: Tensor, right: Tensor) -> bool:
     return is_plain and min(*left.shape, *right.shape) >= MIN_SIDE
 
 
-def product(left: Tensor, right: Tensor) -> Tensor:
+def product(left: Tensor, right: Tensor, in_bfloat16: bool = False) -> Tensor:
     """Return the product of two matrices, computed in the way that suits them and the processor."""
+    if in_bfloat16:
+        return (left.bfloat16() @ right.bfloat16()).float()
     if prefers_sparse():
         left_density = _density(left)
         right_density = _density(right)
@@ -90,7 +103,7 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return left @ right
 
 
-torch.library.define("cltool::product", "(Tensor left, Tensor right) -> Tensor")
+torch.library.define("cltool::product", "(Tensor left, Tensor right, bool in_bfloat16) -> Tensor")
 torch.library.impl("cltool::product", "cpu", product)
 PRODUCT = torch.ops.cltool.product
 """`product` as one operator of torch, so that a run's GFLOPs count it as dense however it is computed."""

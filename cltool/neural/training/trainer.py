@@ -28,7 +28,7 @@ from cltool.neural.networks.self_supervised import SelfSupervisedNetwork
 from cltool.neural.training.augmentation import Augmentation
 from cltool.neural.training.cuda_graph import CudaRecorder
 from cltool.neural.training.data import DomainData, batch_rows, exact_batch_rows
-from cltool.neural.training.device import seeded, uses_bfloat16
+from cltool.neural.training.device import allows_bfloat16_products, seeded, uses_bfloat16
 from cltool.neural.training.flops import FlopCounter
 from cltool.neural.training.growth import REMEDY, requiring_loadable_state
 from cltool.neural.training.loop import Loop
@@ -113,8 +113,9 @@ class Trainer(nn.Module):
             model = network(settings.model, inputs, classes, uses_bfloat16(self.device, settings), tasks)
             if isinstance(model.objective, Regression):
                 model.objective.aims_at_mean = self.settings.statistic == "mean"
+            bfloat16_products = allows_bfloat16_products(self.device, settings)
             self.method: Method[Any] = self.entry.load().of(
-                Setup(model, settings.method, settings.memory, self.augment)
+                Setup(model, settings.method, settings.memory, self.augment, bfloat16_products)
             )
         decay = self.settings.average if self.method.takes_steps else 0
         deployed = self.method.deployed

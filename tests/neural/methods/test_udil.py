@@ -326,6 +326,13 @@ def test_the_papers_presets_take_two_updates_and_their_fast_forms_one(preset):
     assert not resolve(load_preset(f"{preset}-fast"), find_method("udil")).method.two_updates
 
 
+@pytest.fixture
+def all_products_are_large(monkeypatch):
+    monkeypatch.setattr(products, "MIN_MULTIPLICATIONS", 0)
+    monkeypatch.setattr(products, "MIN_SIDE", 1)
+
+
+@pytest.mark.usefixtures("all_products_are_large")
 @pytest.mark.parametrize("two_updates", [True, False])
 @pytest.mark.parametrize(("way", "kernel"), [("sparse", "embedding_bag"), ("onednn", "mkldnn_linear")])
 def test_faster_products_give_the_same_step_and_the_same_count_of_operations(
@@ -336,6 +343,7 @@ def test_faster_products_give_the_same_step_and_the_same_count_of_operations(
         monkeypatch.setattr(products, "prefers_onednn", lambda: False)
         torch.manual_seed(0)
         method, batch = third_domain(**AUTHORS | {"two_updates": two_updates})
+        method.bfloat16_products = False
         monkeypatch.setattr(products, f"prefers_{way}", lambda: is_faster)
         with (counter := FlopCounter()), torch.profiler.profile() as profile:
             method.step(batch, Sgd(method.model.parameters(), lr=0.01))
@@ -344,9 +352,45 @@ def test_faster_products_give_the_same_step_and_the_same_count_of_operations(
 
     if way == "onednn" and not torch.backends.mkldnn.is_available():
         pytest.skip("this build of torch has no oneDNN")
-    monkeypatch.setattr(products, "MIN_MULTIPLICATIONS", 0)
-    monkeypatch.setattr(products, "MIN_SIDE", 1)
     monkeypatch.setattr(products, "MAX_DENSITY", 0.9)
     (plain, plain_flops), (fast, fast_flops) = map(stepped, [False, True])
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-3)
     assert fast_flops == plain_flops
+
+
+@pytest.mark.usefixtures("all_products_are_large")
+@pytest.mark.parametrize(
+    ("is_native", "precision", "two_updates", "is_rounded"),
+    [
+        (True, "mixed", True, True),
+        (False, "mixed", True, False),
+        (True, "full", True, False),
+        (True, "mixed", False, False),
+    ],
+)
+def test_only_two_updates_in_mixed_precision_use_native_bfloat16(
+    is_native, precision, two_updates, is_rounded, monkeypatch
+):
+    def weights(is_native):
+        monkeypatch.setattr("cltool.neural.training.device._cpu_has_bfloat16", lambda: is_native)
+        trainer = make_trainer("udil", {"method.two_updates": two_updates, "train.precision": precision})
+        for number in range(2):
+            trainer.learn_domain(make_domain(number))
+        return parameters_to_vector(trainer.method.parameters())
+
+    assert torch.equal(weights(is_native), weights(False)) != is_rounded
+
+
+@pytest.mark.usefixtures("all_products_are_large")
+@pytest.mark.parametrize("is_teacher_cached", [True, False])
+def test_bfloat16_products_leave_no_rounding_error_in_the_feature_anchor(is_teacher_cached):
+    def loss(feature_anchor):
+        method, batch = third_domain(two_updates=True, feature_anchor=0)
+        method.bfloat16_products = True
+        method.settings = method.settings.model_copy(update={"feature_anchor": feature_anchor})
+        if not is_teacher_cached:
+            method.past = replace(method.past, teacher=Teacher(method.model))
+        return method.step(batch, Sgd(method.model.parameters(), lr=0)).item()
+
+    # The model still equals its teacher, so even a huge weight on their distance adds nothing.
+    assert loss(1e6) == pytest.approx(loss(0), abs=1e-3)

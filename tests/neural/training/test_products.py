@@ -49,6 +49,15 @@ def test_a_dense_product_is_left_to_torch(processor):
     assert "aten::embedding_bag" not in used_kernels(lambda: product(*factors))
 
 
+def test_a_product_in_bfloat16_is_rounded_but_keeps_its_type(processor):
+    factors = torch.randn(131, 150), torch.randn(150, 170)
+    exact = torch.mm(*factors)
+    with FasterProducts(in_bfloat16=True):
+        rounded = torch.mm(*factors)
+    assert rounded.dtype == torch.float32
+    assert 1e-4 < (rounded - exact).norm() / exact.norm() < 1e-2
+
+
 def test_a_value_that_is_not_finite_reaches_the_result(processor):
     sparse = matrix(130, 130, 0.1)
     sparse[5, 9] = torch.nan

@@ -5,6 +5,7 @@ against a domain discriminator, the discriminator lowers its loss V_d, and the r
 lower V_01, a bound on the error over all domains. Equation numbers are those of the paper.
 """
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -63,6 +64,7 @@ class Udil(PerDomainRehearsal[U]):
         has_terms = self.settings.coefficients != "off"
         self.discriminator = Discriminator(self.model.encoder.width, self.settings) if has_terms else None
         self.two_updates = isinstance(self.settings, UdilSettings) and self.settings.two_updates
+        self.bfloat16_products = setup.bfloat16_products
         self.past: OldDomains | None = None
         self.computed: Losses | None = None
         self.teacher_outputs: tuple[Tensor, Tensor] | None = None
@@ -99,34 +101,48 @@ class Udil(PerDomainRehearsal[U]):
         if not (past := self.past):
             return super().step(batch, optimizer)
         update_model = self._update_twice if self.two_updates else self._update_once
-        with faster_products(batch.y.device, len(self.row_weights), self.model.encoder.width):
-            model_loss = update_model(self.run_with_replay(batch), past, optimizer)
+        model_loss = update_model(batch, past, optimizer)
         past.discriminator_optimizer.step()
         past.coefficient_optimizer.step()
         self.computed = self.teacher_outputs = None
         return model_loss.detach()
 
-    def _update_once(self, step: Pass, past: OldDomains, optimizer: Optimizer) -> Tensor:
+    def _products(self, in_bfloat16: bool = False) -> AbstractContextManager[object]:
+        """Return a context that speeds up the step's matrix products."""
+        rows = self.row_weights
+        return faster_products(rows.device, len(rows), self.model.encoder.width, in_bfloat16)
+
+    def _update_once(self, batch: Samples, past: OldDomains, optimizer: Optimizer) -> Tensor:
         """Update the model on the sum of its losses, and return that sum."""
-        model_loss = self.loss(step) + step.aux
-        losses = self.computed or self.losses(step, past)
-        self._backward(losses._replace(model=model_loss), past)
-        self.update(step, optimizer)
+        with self._products():
+            step = self.run_with_replay(batch)
+            model_loss = self.loss(step) + step.aux
+            losses = self.computed or self.losses(step, past)
+            self._backward(losses._replace(model=model_loss), past)
+            self.update(step, optimizer)
         return model_loss
 
-    def _update_twice(self, step: Pass, past: OldDomains, optimizer: Optimizer) -> Tensor:
+    def _update_twice(self, batch: Samples, past: OldDomains, optimizer: Optimizer) -> Tensor:
         """Update the model on its prediction loss, run it again, and update it on its alignment loss.
 
         Adam normalises each update, so this differs from one update on the sum, which is returned.
         """
-        prediction_loss = self.loss(step) + step.aux
-        teacher_outputs = self.teacher_outputs or past.teacher(step)
-        prediction_loss.backward()
+        with self._products(self.bfloat16_products):
+            step = self.run_with_replay(batch)
+        # The feature anchor is a small difference between the teacher's features and those of the second
+        # pass. Rounding to bfloat16 would swamp it, so both stay in float32.
+        with self._products():
+            self.teacher_outputs = past.teacher(step)
+        with self._products(self.bfloat16_products):
+            prediction_loss = self.loss(step) + step.aux
+            prediction_loss.backward()
         self.update(step, optimizer)
 
-        step = replace(step, out=self.model(step.x, step.task))
-        losses = self._alignment_losses(step, past, *teacher_outputs)
-        self._backward(losses, past)
+        with self._products():
+            step = replace(step, out=self.model(step.x, step.task))
+        with self._products(self.bfloat16_products):
+            losses = self._alignment_losses(step, past, *self.teacher_outputs)
+            self._backward(losses, past)
         # The authors' torch 1.12 leaves the head a gradient of zero, so Adam's momentum moves it again.
         for parameter in optimizer.updated:
             if parameter.grad is None:
@@ -146,8 +162,8 @@ class Udil(PerDomainRehearsal[U]):
         if not self.past:
             return self.objective.loss(step.split(step.out.logits)[0], step.batch.y) + self._contrast(step)
         if self.two_updates:
-            self.teacher_outputs = self.past.teacher(step)
-            return self._prediction_loss(step, self.past, self.teacher_outputs[0]) + self._contrast(step)
+            teacher_logits, _ = self.teacher_outputs or self.past.teacher(step)
+            return self._prediction_loss(step, self.past, teacher_logits) + self._contrast(step)
         self.computed = self.losses(step, self.past)
         return self.computed.model
 
