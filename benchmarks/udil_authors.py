@@ -70,6 +70,22 @@ def resumed(run: Path, stream_path: Path) -> tuple[Trainer, DomainData]:
         return trainer, load_domain(stream, [loaded.learned], trainer.settings, trainer.device)
 
 
+def begin_domain(trainer: Trainer, domain: DomainData) -> None:
+    torch.manual_seed(0)  # for the discriminator's new output
+    trainer.method.begin(domain)
+
+
+def our_step(
+    trainer: Trainer, domain: DomainData, two_updates: bool, bfloat16_products: bool
+) -> tuple[Step, nn.Module]:
+    """Begin the domain with one variant of our step, and return that step and its network."""
+    method: Any = trainer.method
+    method.two_updates = two_updates
+    method.bfloat16_products = bfloat16_products
+    begin_domain(trainer, domain)
+    return trainer.loop.step_function(domain, torch.zeros(())), method.model
+
+
 def import_authors_code(checkout: Path, domain: DomainData) -> tuple[Any, Any]:
     """Return the authors' classes for the method and the network, without their data sets or debugger."""
     data_set = SimpleNamespace(
@@ -168,14 +184,8 @@ def main(
     settings = resolve(load_preset(preset), find_method("udil"), {"method.discriminator_restart": True})
     trainer, domain = resumed(run, stream) if run else trained_on_old_domains(stream, settings)
 
-    jobs = {}
-    for name, (two_updates, bfloat16_products) in VARIANTS.items():
-        each = deepcopy(trainer)
-        each.method.two_updates = two_updates
-        each.method.bfloat16_products = bfloat16_products
-        torch.manual_seed(0)  # for the discriminator's new output
-        each.method.begin(domain)
-        jobs[name] = each.loop.step_function(domain, torch.zeros(())), each.method.model
+    jobs = {name: our_step(deepcopy(trainer), domain, *variant) for name, variant in VARIANTS.items()}
+    begin_domain(trainer, domain)
     jobs["authors"] = authors_step(checkout, trainer, domain, settings)
 
     batches = list(islice(trainer.batches(domain), COMPARED_STEPS))
