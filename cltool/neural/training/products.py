@@ -32,9 +32,6 @@ MIN_SIDE = 128
 MAX_DENSITY = 0.4
 """The largest share of nonzero entries in a matrix that is treated as sparse. The two products took equally
 long at about 0.5 on an AMD Zen 1, 0.25 on a Zen 3 and 0.4 on a Zen 5."""
-MAX_SPARSE_THREADS = 4
-"""One thread alone finds the nonzero entries, so more threads gain more from a dense product. The value was
-chosen by judgement, as we have timed only one thread."""
 DENSITY_STRIDE = 7
 """A matrix's density is estimated from every seventh row and column. The value was chosen by judgement."""
 BLOCK_COLUMNS = 80
@@ -54,8 +51,12 @@ def faster_products(
 
 
 def prefers_sparse() -> bool:
-    """Return True with few threads on a processor with AVX2, which torch's fast embedding kernels need."""
-    return bool(torch.cpu.get_capabilities().get("avx2")) and torch.get_num_threads() <= MAX_SPARSE_THREADS
+    """Return True with one thread on a processor with AVX2, which torch's fast embedding kernels need.
+
+    More threads do not share the search for the nonzero entries. With two threads of an AMD Zen 3, a step of
+    UDIL took 94 ms with sparse products and 84 ms without them.
+    """
+    return bool(torch.cpu.get_capabilities().get("avx2")) and torch.get_num_threads() == 1
 
 
 def prefers_onednn() -> bool:
