@@ -98,11 +98,11 @@ def test_a_scaled_sum_with_a_product_keeps_its_scale(processor):
 @pytest.mark.parametrize(
     ("features", "threads", "sparse", "onednn"),
     [
-        ({"avx2", "sse4a", "avx512_f"}, 2, True, True),
-        ({"avx2", "sse4a", "avx512_f"}, 32, False, True),
-        ({"avx2", "sse4a"}, 2, True, False),
-        ({"avx2", "avx512_f"}, 32, False, False),
-        ({"neon"}, 2, False, False),
+        ({"avx2", "sse4a", "avx512_f"}, 1, True, True),
+        ({"avx2", "sse4a", "avx512_f"}, 2, False, True),
+        ({"avx2", "sse4a"}, 1, True, False),
+        ({"avx2", "avx512_f"}, 2, False, False),
+        ({"neon"}, 1, False, False),
     ],
 )
 def test_the_processor_decides_which_ways_are_used(features, threads, sparse, onednn, processor, monkeypatch):
