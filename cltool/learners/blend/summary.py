@@ -144,7 +144,7 @@ def _tiny_batch(batch: Batch, problem: Problem, earlier: SyntheticRows) -> Rows:
     new = _rows_of(batch, problem)
     earlier_counts = earlier.expected(new.classes).mean(axis=0) * earlier.rows
     is_kept = (new.y.sum(axis=0).round() >= MIN_GROUP_ROWS) | (earlier_counts >= MIN_ROWS)
-    new = new.take(new.y[:, is_kept].any(axis=1))
+    new = new.take(new.y[:, is_kept].sum(axis=1) > 0)
     y = new.y[:, is_kept]
     return replace(new, classes=list(compress(new.classes, is_kept)), y=y / y.sum(axis=1, keepdims=True))
 
